@@ -1,6 +1,7 @@
 """The one way in which a trace is made, whether it is recorded or imported."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self, TypeVar, cast
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from timeloom.formats.arrays import FOREVER, Ints, sum_by_key
-from timeloom.formats.building.counts import CountTrack, TotalsTrack
+from timeloom.formats.building.counts import CountTrack, TotalsTrack, TransferTrack
 from timeloom.formats.building.definitions import Definitions
 from timeloom.formats.building.links import LinkTable
 from timeloom.formats.building.series import CounterTrack, MarkTrack, StateTrack
@@ -42,7 +43,7 @@ PATHS_CAPPED = Notice(
     "Flat profiles and timelines are exact all the same.",
 )
 
-_AnyTrack = EventTrack | SampleTrack | CounterTrack | CountTrack | TotalsTrack
+_AnyTrack = EventTrack | SampleTrack | CounterTrack | CountTrack | TransferTrack | TotalsTrack
 _Track = TypeVar("_Track", bound=_AnyTrack)
 
 _MOST_WAITING = 4_000_000  # Rows, over all threads. Beyond it short blocks are written.
@@ -116,7 +117,10 @@ class Builder(Definitions):
         if key not in self._tracks:
             self._tracks[key] = track = make(self._shared, len(self._tracks))
             if not isinstance(track, TotalsTrack):
-                self._open.setdefault(thread, ThreadTracks(self._shared, self._unwound)).adopt(kind, track)
+                if thread not in self._open:
+                    off_cpu = partial(self._track, TransferTrack, thread, TrackKind.OFF_CPU)
+                    self._open[thread] = ThreadTracks(self._shared, self._unwound, off_cpu)
+                self._open[thread].adopt(kind, track)
         if type(self._tracks[key]) is not make:
             raise ValueError("a track given to the builder cannot have both totals and times")
         return cast(_Track, self._tracks[key])
@@ -169,8 +173,7 @@ class Builder(Definitions):
     ) -> None:
         """Calls within a span of time that were counted and not logged. Spans come in time order.
 
-        Each row has its index from `path`, its region, and the region of the nearest logged caller, which
-        keeps its time (or NONE). A path holds the logged callers, and the counted ones below the nearest.
+        Each row has its index from `path`, its region, and the region of the nearest logged caller, or NONE.
         """
         paths, (start, end) = _column(paths, 0, len(self._shared.paths)), span
         if paths.size:
@@ -179,6 +182,16 @@ class Builder(Definitions):
             track = self._track(CountTrack, thread, TrackKind.COUNTS, self._time())
             track.add(*times, paths, self._regions(regions), callers, _column(calls))
             self.saw(thread, start)
+            self.saw(thread, end)
+
+    def add_transfers(
+        self, thread: int, end: int, spans: ArrayLike, transfers: ArrayLike, times: ArrayLike
+    ) -> None:
+        """The time of indices from `transfer`, each within so many ns before `end`. Ends come in order."""
+        transfers, end = _column(transfers, 0, len(self._shared.transfers)), max(0, end)
+        if transfers.size:
+            track = self._track(TransferTrack, thread, TrackKind.TRANSFERS)
+            track.add(np.full(transfers.size, end), _column(spans).clip(0, end), transfers, _column(times, 0))
             self.saw(thread, end)
 
     def add_call_totals(
@@ -353,7 +366,8 @@ class Builder(Definitions):
     def end_thread(self, thread: int) -> None:
         """Nothing more will be added for this thread, so what is held of it can go."""
         if thread in self._open:
-            self.note(NEVER_RETURNED, self._open.pop(thread).finish(self.threads[thread].end))
+            self.note(NEVER_RETURNED, self._open[thread].finish(self.threads[thread].end))
+            del self._open[thread]
         self._due.discard(thread)
 
     def _finish(self) -> None:
@@ -363,6 +377,7 @@ class Builder(Definitions):
         store, paths = self._store, self._shared.paths.rows()
         self.note(PATHS_CAPPED, int(np.count_nonzero(paths[1] == MORE_PATHS_INDEX)))
         store.append("paths", paths)
+        store.write("transfers", self._shared.transfers)
         store.append("stacks", self._shared.stacks.rows())
         store.write("tracks", [(*key, track.count, track.depth) for key, track in self._tracks.items()])
         self._write_definitions()

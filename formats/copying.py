@@ -17,6 +17,7 @@ from timeloom.formats.links import Links, link_batches
 from timeloom.formats.loose_ends import LOOSE_TABLES, Table, loose_rows, named, times_of
 from timeloom.formats.matching import Members
 from timeloom.formats.model import (
+    FILTERED_INDEX,
     KIND_BITS,
     KIND_MASK,
     LEAVE,
@@ -27,11 +28,13 @@ from timeloom.formats.model import (
     Notice,
     Track,
     TrackKind,
+    Transfer,
+    TransferKind,
 )
 from timeloom.formats.selection import Selection
 from timeloom.formats.sessions import ORIGIN, whole_number
 from timeloom.formats.streams import blocks_in, event_batches, sample_batches
-from timeloom.formats.totals import calls_within, totals
+from timeloom.formats.totals import part_within, totals
 from timeloom.formats.trace import Trace
 from timeloom.formats.trees import Tree
 from timeloom.formats.units import format_time
@@ -75,6 +78,7 @@ class Copy:
         )
         self.threads = np.full(len(trace.threads), NONE)
         self._stacks_seen: dict[int, int] = {}
+        self._transfers: dict[int, int] = {}
         self._paths: dict[int, int] = {NONE: NONE}
         self._kept_stacks = kept_regions(trace.stacks, self._dropped)
         self._kept_paths = kept_regions(trace.paths, self._dropped)
@@ -147,13 +151,37 @@ class Copy:
         start, end = self._window
         for block in blocks_in(self._trace, index, self._window):
             rows = self._trace.index.counts(block)
-            rows[5] = calls_within(rows, start, end) * ~self._dropped[rows[3]]
+            rows[5] = part_within(rows, start, end) * ~self._dropped[rows[3]]
             for (until, span), group in groupby(rows[:, rows[5] > 0].T.tolist(), lambda row: row[:2]):
                 _, _, paths, regions, callers, calls = zip(*group, strict=True)
                 times = self._span(until - span, until)
                 heirs = self.regions[list(map(self._heir, paths, callers))]
                 columns = list(map(self._path, paths)), self.regions[list(regions)], heirs, calls
                 yield times[0], partial(self._builder.add_counts, thread, times, *columns)
+
+    def _end_of(self, path: int, region: int) -> tuple[int, int]:
+        """One end of a transfer. A function that is dropped gives its place to its caller."""
+        if region == NONE or not self._dropped[region]:
+            return self._path(path), int(self.regions[region])
+        kept = self._kept_paths[self._trace.paths.nodes_of(path)]
+        return self._path(path), int(self.regions[np.append(FILTERED_INDEX, kept[kept != NONE])[-1]])
+
+    def _transfer(self, index: int) -> int:
+        if index not in self._transfers:
+            kind, *ends = self._trace.transfers[:, index].tolist()
+            transfer = Transfer(TransferKind(kind), *self._end_of(*ends[:2]), *self._end_of(*ends[2:]))
+            self._transfers[index] = self._builder.transfer(transfer)
+        return self._transfers[index]
+
+    def _amounts(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
+        for block in blocks_in(self._trace, index, self._window):
+            rows = self._trace.index.amounts(block)
+            rows[3] = part_within(rows, *self._window)
+            for until, group in groupby(rows[:, rows[3] > 0].T.tolist(), lambda row: row[0]):
+                _, spans, transfers, times = zip(*group, strict=True)
+                starts, ends = np.array([self._span(until - span, until) for span in spans]).T
+                columns = ends - starts, list(map(self._transfer, transfers)), times
+                yield int(starts.min()), partial(self._builder.add_transfers, thread, int(ends[0]), *columns)
 
     def _readings(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
         counter = self._builder.counter(self._trace.counters[track.metric])
@@ -182,7 +210,7 @@ class Copy:
 
     def _totals(self, index: int, track: Track, thread: int) -> None:
         name, metric = self._trace.metrics[track.metric].name, self._metrics[track.metric]
-        selection = Selection(name, threads=[track.thread], dropped=self._dropped)
+        selection = Selection(name, threads=[track.thread], dropped=self._dropped, as_logged=True)
         if track.kind == TrackKind.REGIONS:
             tree, own = path_costs(self._trace, selection)
             paths = _grafted(self._builder, tree, self.regions)
@@ -245,10 +273,13 @@ class Copy:
             TrackKind.SAMPLES: self._samples,
             TrackKind.COUNTS: self._counts,
             TrackKind.COUNTER: self._readings,
+            TrackKind.TRANSFERS: self._amounts,
         }
         streams = []
         for number in tracks:
             track = self._trace.tracks[number]
+            if track.kind == TrackKind.OFF_CPU:  # The builder derives it anew.
+                continue
             if track.kind == TrackKind.SAMPLES and self._trace.metrics[track.metric].whole_run:
                 if self._selection.is_whole(self._trace):
                     self._totals(number, track, thread)
@@ -288,7 +319,6 @@ def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
         )
     if selection.dropped is not None and selection.dropped.any():
         run.settings["filtered"] = f"{selection.dropped.sum():,} functions' cost is in their callers"
-        run.call_costs = {}  # The dropped calls' overhead is still in there, but their counts are gone.
     if (origin := whole_number(run, ORIGIN)) is not None:
         run.settings[ORIGIN] = str(origin + start)
     for notice, count in inherited_notices(trace).items():

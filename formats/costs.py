@@ -4,10 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timeloom.formats.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.functions import function_rows, known, no_stacks, sum_known
-from timeloom.formats.model import FILTERED_INDEX, MORE_PATHS_INDEX, NONE, TIME, Metric, logged_time
+from timeloom.formats.model import FILTERED_INDEX, MORE_PATHS_INDEX, NONE, TIME, Basis, Metric, logged_time
+from timeloom.formats.profiles.folding import folded_nodes
+from timeloom.formats.profiles.net_time import call_times, summed
+from timeloom.formats.profiles.waiting import waiting_regions, waits_in
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
@@ -29,6 +33,19 @@ class Costs:
     calls: Ints | None = None
     exclusive_samples: Ints | None = None
     inclusive_samples: Ints | None = None
+    waiting: Ints | None = None  # Within `exclusive`. None where the metric is not one of time.
+    estimated: Ints | None = None  # Not 0 where the figures are estimates although the metric's are not.
+
+    @property
+    def work(self) -> Ints:
+        return self.exclusive if self.waiting is None else self.exclusive - self.waiting
+
+    def basis(self, metric: Metric, place: int | None = None) -> Basis:
+        """That of one key, or else of all."""
+        estimated = (
+            self.estimated is not None and (self.estimated if place is None else self.estimated[place]).any()
+        )
+        return "estimated" if estimated else metric.basis
 
     def where(self, chosen: Flags | Ints) -> "Costs":
         return Costs(*(None if column is None else column[chosen] for column in vars(self).values()))  # type: ignore[arg-type]
@@ -43,7 +60,7 @@ class Costs:
         may_lack = name == "calls" or (name == "inclusive" and (is_logged(metric) or not metric.has_stacks))
         if column is not None and may_lack:
             values = [None if value == NONE else value for value in values]
-        if metric.scale != 1 and name in ("exclusive", "inclusive"):
+        if metric.scale != 1 and name in ("exclusive", "inclusive", "waiting"):
             values = [value and metric.figure(value) for value in values]
         return values
 
@@ -67,21 +84,40 @@ def kept_regions(tree: Tree, dropped: Flags) -> Ints:
     return np.where(dropped[tree.region], np.where(tree.parent == NONE, FILTERED_INDEX, NONE), tree.region)
 
 
-def _without(tree: Tree, dropped: Flags, row_keys: Ints | None = None) -> tuple[Tree, Ints, Flags]:
-    """The filtered and renamed tree, each node's place in it, and which nodes were kept."""
-    from timeloom.formats.replay import PathTable  # numba takes long to import.
-
-    table, regions = PathTable(), kept_regions(tree, dropped)
-    if row_keys is not None:
-        regions = np.append(row_keys, NONE)[regions]
-    places = table.graft(tree.parent, regions)
-    return Tree(*table.rows()), places, regions != NONE
-
-
 def _own_costs(trace: Trace, selection: Selection, logged: bool) -> tuple[Tree, Ints, Ints]:
-    """The unfiltered tree, the nodes that have a cost, and their counts and costs."""
-    rows = totals(trace, "paths" if logged else "stacks", selection.tracks(trace), *selection.window)
-    return *(trace.paths if logged else trace.stacks).part(rows[0]), rows[1:]
+    """The unfiltered tree, the nodes that have a cost, and their count, cost, waiting and estimated."""
+    metric = selection.chosen_metric(trace)
+    if logged:
+        times = call_times(trace, selection)
+        whole, rows = times.tree, summed(times.paths)
+    else:
+        whole, rows = trace.stacks, totals(trace, "stacks", selection.tracks(trace), *selection.window)
+        rows = np.vstack([rows, np.zeros_like(rows[:2])])
+    tree, places = whole.part(rows[0])
+    if metric.follows_time:
+        waits = waiting_regions(trace)[tree.region] if logged else waits_in(trace, tree) != NONE
+        rows[3] = np.where(waits[places], rows[2], rows[3])
+    return tree, places, rows[1:]
+
+
+def _shown_regions(trace: Trace, selection: Selection, tree: Tree) -> Ints:
+    """For each node the region that keys its row, or NONE where it joins its caller."""
+    regions = tree.region if selection.dropped is None else kept_regions(tree, selection.dropped)
+    folded = folded_nodes(trace, selection, tree)
+    shown: Ints = np.append(selection.row_keys(trace), NONE)[np.where(folded, NONE, regions)]
+    return shown
+
+
+def sampling_variances(trace: Trace, selection: Selection) -> NDArray[np.float64]:
+    """For each region, the sum of the squares of its exclusive samples. Taken by frequency, those differ."""
+    squares, (start, end) = np.zeros(len(trace.stacks)), selection.window
+    for track in selection.tracks(trace).tolist():
+        for block in trace.index.cover(track, start, end, lambda nodes: nodes < 0).blocks.tolist():
+            times, stacks, values = trace.index.samples(block)[:3]
+            np.add.at(squares, stacks, np.square(values * ((start <= times) & (times < end)), dtype=float))
+    tree, places = trace.stacks.part(sampled := np.flatnonzero(squares))
+    tree, moved = tree.regrouped(_shown_regions(trace, selection, tree))
+    return np.bincount(tree.region[moved[places]], squares[sampled], len(trace.regions)).astype(float)
 
 
 def path_costs(trace: Trace, selection: Selection) -> tuple[Tree, Costs]:
@@ -91,41 +127,46 @@ def path_costs(trace: Trace, selection: Selection) -> tuple[Tree, Costs]:
         raise no_stacks(trace, metric)
     logged = is_logged(metric)
     tree, places, figures = _own_costs(trace, selection, logged)
-    if selection.dropped is not None or selection.renaming is not None:
-        dropped = np.zeros(len(trace.regions), np.bool_) if selection.dropped is None else selection.dropped
-        tree, moved, kept = _without(tree, dropped, selection.row_keys(trace))
+    regions = _shown_regions(trace, selection, tree)
+    if (regions != tree.region).any():
         if logged:
-            figures[0] *= kept[places]
+            figures[0] *= regions[places] != NONE
+        tree, moved = tree.regrouped(regions)
         places = moved[places]
-    own = np.zeros((2, len(tree)), np.int64)
+    own = np.zeros((4, len(tree)), np.int64)
     for column, values in zip(own, figures, strict=True):
         np.add.at(column, places, values)
-    nodes = np.arange(len(tree))
+    counts, exclusive, waiting, estimated = own
+    sums = tree.subtree_sums(own[:2])
+    costs = Costs(np.arange(len(tree)), exclusive, sums[1], waiting=waiting if metric.follows_time else None)
     if logged:
-        return tree, Costs(nodes, own[1], tree.subtree_sums(own[1:])[0], calls=own[0])
-    sums = tree.subtree_sums(own)
+        return tree, replace(costs, calls=counts, estimated=estimated)
     if metric.form == "weights":
-        return tree, Costs(nodes, own[1], sums[1])
-    return tree, Costs(nodes, own[1], sums[1], exclusive_samples=own[0], inclusive_samples=sums[0])
+        return tree, costs
+    return tree, replace(costs, exclusive_samples=counts, inclusive_samples=sums[0])
 
 
 def _handed_to_callers(trace: Trace, selection: Selection, dropped: Flags, rows: Ints) -> Ints:
-    """Filter rows of region, calls, exclusive and inclusive. Only paths can say who the callers were."""
-    tree, places, (calls, exclusive) = _own_costs(trace, selection, logged=True)
-    filtered, moved, kept = _without(tree, dropped)
+    """Filter rows of a region and its figures. Only paths can say who the callers were."""
+    tree, places, figures = _own_costs(trace, selection, logged=True)
+    regions = kept_regions(tree, dropped)
+    filtered, moved = tree.regrouped(regions)
     heirs, lost = filtered.region[moved[places]], dropped[tree.region[places]]
     own = np.zeros((1, len(tree)), np.int64)
-    own[0, places] = exclusive
+    own[0, places] = figures[1]
     under_roots = tree.subtree_sums(own)[0, (tree.parent == NONE) & dropped[tree.region]].sum()
-    untraced = rows[2, dropped[rows[0]]].sum() - exclusive[lost].sum()
-    gains = np.array([heirs, calls * kept[places], exclusive, np.zeros_like(calls)])[:, lost]
-    rest = np.array([[FILTERED_INDEX, 0, 0, under_roots], [MORE_PATHS_INDEX, 0, untraced, untraced]]).T
-    rows = sum_by_key(np.hstack([rows[:, ~dropped[rows[0]]], gains, rest]))
+    untraced = rows[2, dropped[rows[0]]].sum() - figures[1, lost].sum()
+    figures[0] *= regions[places] != NONE
+    gains = np.vstack([heirs, figures, np.zeros_like(heirs)])[:, lost]
+    rest = np.array(
+        [[FILTERED_INDEX, 0, 0, 0, 0, under_roots], [MORE_PATHS_INDEX, 0, untraced, 0, 0, untraced]]
+    )
+    rows = sum_by_key(np.hstack([rows[:, ~dropped[rows[0]]], gains, rest.T]))
     return rows[:, rows[1:].any(axis=0)]
 
 
 def _renamed(trace: Trace, selection: Selection, rows: Ints) -> Ints:
-    """Merge rows of region, calls, exclusive and inclusive. Only paths can say how their times overlap."""
+    """Merge rows of a region and its figures. Only paths can say how their inclusive times overlap."""
     keys, size = selection.row_keys(trace), len(trace.regions)
     merged = sum_by_key(np.vstack([keys[rows[0]], rows[1:]]))
     shared = np.bincount(keys[rows[0]], minlength=size)[merged[0]] > 1
@@ -136,9 +177,22 @@ def _renamed(trace: Trace, selection: Selection, rows: Ints) -> Ints:
         np.add.at(apart, labels, costs.inclusive * (tree.recursive == 0))
         np.add.at(together, labels, costs.inclusive * ~repeats(tree.parent, labels))
         # Where the paths fall short of the functions' own sums, some calls lie beyond the limit on paths.
-        traced = np.where(apart[merged[0]] == merged[3], together[merged[0]], NONE)
-        merged[3, shared] = traced[shared]
+        traced = np.where(apart[merged[0]] == merged[-1], together[merged[0]], NONE)
+        merged[-1, shared] = traced[shared]
     return merged
+
+
+def _logged_costs(trace: Trace, selection: Selection) -> Costs:
+    rows, timed = summed(call_times(trace, selection).regions), selection.chosen_metric(trace).follows_time
+    rows[3] = np.where(waiting_regions(trace)[rows[0]], rows[2], rows[3])
+    if selection.dropped is not None:
+        rows = _handed_to_callers(trace, selection, selection.dropped, rows)
+    if selection.renaming is not None:
+        rows = _renamed(trace, selection, rows)
+    regions, calls, exclusive, waiting, estimated, inclusive = rows
+    return Costs(
+        regions, exclusive, inclusive, calls, waiting=waiting if timed else None, estimated=estimated
+    )
 
 
 def function_costs(trace: Trace, selection: Selection) -> Costs:
@@ -146,14 +200,11 @@ def function_costs(trace: Trace, selection: Selection) -> Costs:
     metric = selection.chosen_metric(trace)
     if not metric.has_stacks:
         regions, exclusive, *others = function_rows(trace, selection)
-        return Costs(regions, exclusive, *map(known, others))
+        waits = metric.follows_time and metric.form != "maxima"
+        waiting = exclusive * waiting_regions(trace)[regions] if waits else None
+        return replace(Costs(regions, exclusive, *map(known, others)), waiting=waiting)
     if is_logged(metric):
-        rows = totals(trace, "regions", selection.tracks(trace), *selection.window)[:4]
-        if selection.dropped is not None:
-            rows = _handed_to_callers(trace, selection, selection.dropped, rows)
-        if selection.renaming is not None:
-            rows = _renamed(trace, selection, rows)
-        return Costs(rows[0], calls=rows[1], exclusive=rows[2], inclusive=rows[3])
+        return _logged_costs(trace, selection)
     tree, costs = path_costs(trace, selection)
     costs = costs.grouped(tree.region, tree.recursive == 0)
     if metric.form == "weights" and logged_time() in trace.metrics:

@@ -116,6 +116,7 @@ def export(
     format_name = format_for(path, format_name)
     refuse_output(path, format_name, force)
     selection.chosen_metric(trace)  # Refuses one that the trace lacks.
+    selection = replace(selection, unfold=True)  # Other tools have their own ways to fold.
     writer = _writer(format_name)
     if getattr(writer, "PUBLISHES", False):
         return list(writer.write(trace, selection, path, force))

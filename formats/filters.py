@@ -87,10 +87,12 @@ class Filter:
         quick = self._last_match(region, "quick")
         return quick is not None and not quick.excludes
 
-    def warnings(self) -> list[str]:
-        """About the patterns that have matched none of the regions judged so far."""
+    def warnings(self, typed: bool | None = None) -> list[str]:
+        """About the patterns that have matched no region so far: all, the quick ones, or the file's."""
         idle = [
-            f"{r.pattern} ({r.origin})" for index, r in enumerate(self.rules) if index not in self._matched
+            f"{rule.pattern} ({rule.origin})"
+            for index, rule in enumerate(self.rules)
+            if index not in self._matched and typed in (None, rule.subject == "quick")
         ]
         if not idle:
             return []

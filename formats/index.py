@@ -13,6 +13,7 @@ from timeloom.formats.store.reader import StoreReader
 from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT, MOST_TIERS, RAW, SUMMARIES, tier_table
 
 _OF_EVENTS = (TrackKind.REGIONS, TrackKind.STATES, TrackKind.MARKS)
+_OF_SPANS = (TrackKind.COUNTS, TrackKind.TRANSFERS, TrackKind.OFF_CPU)
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,8 @@ class Index:
         """Searches rely on the order of each tier, and descents on each node spanning its children."""
         check, order = self._store.check, self._order
         keys, start, end = keys[order], self.start[order], self.end[order]
-        # Spans of counted calls may overlap, so only their ends are in order.
-        later = np.where(kinds[self.track[order]] == TrackKind.COUNTS, end, start)
+        # Spans may overlap, so only their ends are in order.
+        later = np.where(np.isin(kinds[self.track[order]], _OF_SPANS), end, start)
         check((start <= end).all(), "a node ends before it starts")
         check(((later[1:] >= end[:-1]) | (keys[1:] != keys[:-1])).all(), "its nodes are out of order")
         upper = np.flatnonzero(self.tier[order])
@@ -130,6 +131,10 @@ class Index:
     def counts(self, block: int) -> Ints:
         """A block's rows of the table of counts, with end times in place of deltas."""
         return self._block("counts", block)
+
+    def amounts(self, block: int) -> Ints:
+        """The same for the table of amounts."""
+        return self._block("amounts", block)
 
     def readings(self, block: int) -> Ints:
         """A block of a counter, as levels: time, last, low and high."""

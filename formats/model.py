@@ -1,10 +1,12 @@
 """The things a trace is made of. Importing this loads no array library."""
 
+import re
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Basis = Literal["exact", "sampled", "estimated"]
 
@@ -22,8 +24,11 @@ KIND_BITS = 2
 KIND_MASK = (1 << KIND_BITS) - 1
 ENTER = 0
 LEAVE = 1
-INHERIT = 2  # Enters a call that began elsewhere (before a fork), so it is not counted again.
+INHERIT = 2  # Enters a call that is counted elsewhere: before a fork, or as a throttled one.
 UNFINISHED = 3  # Closes a call that never returned.
+
+# A throttled call that lasts 5 ms is logged after all, with a start that is right to within 1 ms.
+SLOW_CALL = 4_000_000
 
 NONE = -1  # No parent, no stack, no location; in a column of figures, unknown.
 
@@ -36,6 +41,7 @@ class RegionKind(IntEnum):
     MANUAL = 2
     ARTIFICIAL = 3  # Stands for something that is not code, such as the lost part of a stack.
     LIBRARY = 4  # A wrapped call, or a construct such as a parallel region. Its module names the library.
+    INLINED = 5  # A native function that has no code of its own.
 
 
 class TrackKind(IntEnum):
@@ -48,9 +54,34 @@ class TrackKind(IntEnum):
     COUNTER = 4  # Belongs to the whole process, and is kept with its main thread.
     COUNTS = 5  # Calls that were counted and not logged.
     FUNCTIONS = 6  # Totals with no stacks.
+    TRANSFERS = 7  # Time that logged calls give up to counted ones and to the probe.
+    OFF_CPU = 8  # The time in which logged calls were blocked or preempted.
 
 
 METRIC_KINDS = (TrackKind.REGIONS, TrackKind.SAMPLES, TrackKind.COUNTS, TrackKind.FUNCTIONS)
+
+
+class TransferKind(IntEnum):
+    """What a part of a logged call's exclusive time really was."""
+
+    COUNTED = 0  # That of a call below it which was only counted.
+    PROBE = 1  # That of the hooks of calls that were not logged.
+    STALL = 2  # Waiting for the recorder.
+    OFF_CPU = 3  # Blocked or preempted in the call itself.
+    INTERRUPTED = 4  # Preempted so briefly that it may have been in a counted call.
+
+
+class Transfer(NamedTuple):
+    """From a logged call, or NONE for the time outside all.
+
+    `path` and `region` are those of the counted call. For an excluded one, they are its caller's.
+    """
+
+    kind: TransferKind
+    source_path: int
+    source_region: int
+    path: int = NONE
+    region: int = NONE
 
 
 class LinkKind(IntEnum):
@@ -83,15 +114,30 @@ class Region:
     line: int = 0
     kind: RegionKind = RegionKind.NATIVE
 
+    @property
+    def in_system_header(self) -> bool:
+        return _is_system_header(self.file)
+
+    def folds_into(self, caller: "Region") -> bool:
+        """Whether its cost counts to its caller. A user's lambda that a header inlines does not."""
+        return self.in_system_header or (self.kind == RegionKind.INLINED and not caller.in_system_header)
+
 
 # Parts of a source file's path. The last three find a compiler's own headers wherever it is installed.
 SYSTEM_HEADERS = ("/usr/include/", "/usr/local/include/", "/include/c++/", "/lib/gcc/", "/lib64/gcc/")
+
+
+@lru_cache(maxsize=1 << 14)
+def _is_system_header(file: str) -> bool:
+    return any(part in file for part in (*SYSTEM_HEADERS, "/rustc/"))
+
 
 TRUNCATED = Region("[truncated]", kind=RegionKind.ARTIFICIAL)
 MORE_PATHS = Region("[more paths]", kind=RegionKind.ARTIFICIAL)
 PROBE = Region("[timeloom]", kind=RegionKind.ARTIFICIAL)
 UNKNOWN = Region("[unknown]", kind=RegionKind.ARTIFICIAL)
 FILTERED = Region("[filtered]", kind=RegionKind.ARTIFICIAL)  # A dropped function that has no caller.
+UNLOGGED = Region("[unlogged]", kind=RegionKind.ARTIFICIAL)  # A logging thread's time outside all its calls.
 WRAPPER = Region("[wrapper]", kind=RegionKind.ARTIFICIAL)  # A frame of ours that weaving replaces or hides.
 
 STATE_REGIONS = tuple(Region(state.name.lower(), kind=RegionKind.ARTIFICIAL) for state in State)
@@ -101,6 +147,14 @@ FIXED_REGIONS = (MORE_PATHS, TRUNCATED, PROBE, UNKNOWN, FILTERED)
 MORE_PATHS_INDEX, TRUNCATED_INDEX, PROBE_INDEX, UNKNOWN_INDEX, FILTERED_INDEX = range(len(FIXED_REGIONS))
 
 
+class Site(NamedTuple):
+    """A line of a function."""
+
+    region: Region
+    file: str
+    line: int
+
+
 @dataclass(frozen=True, slots=True)
 class Location:
     """The instruction at which a sample landed."""
@@ -108,6 +162,7 @@ class Location:
     address: int  # As in the module's own symbol table, whatever its load address.
     file: str = ""
     line: int = 0
+    user: Site | None = None  # For a function that folds into its caller: the line that led to it.
 
 
 @dataclass(slots=True)
@@ -138,6 +193,11 @@ class Metric:
         return self.form not in ("functions", "maxima")
 
     @property
+    def follows_time(self) -> bool:
+        """Whether it grows steadily while a thread runs, as a clock or the CPU's cycles do."""
+        return self.unit == "ns" or bool(_CYCLES.fullmatch(self.name))
+
+    @property
     def whole_run(self) -> bool:
         """Whether it has only totals, even in a trace with a timeline. Its samples are blocks of the heap."""
         return self.name in HEAP_METRICS and self.basis == "exact"
@@ -152,6 +212,8 @@ class Metric:
 
 
 TIME = "time"
+CPU_TIME = "cpu-clock"
+_CYCLES = re.compile(r"(\w+/)?(cpu-|ref-)?cycles([:/]\w*)?")
 HEAP_METRICS = ("heap-allocated", "heap-live", "heap-peak")
 
 
@@ -184,7 +246,7 @@ class Run:
     exit_status: int | None = None
     build_ids: dict[str, str] = field(default_factory=dict)  # By module path, in hexadecimal.
     settings: dict[str, str] = field(default_factory=dict)  # How it was measured, such as the sampling rate.
-    # The ns that the probe adds to a call: "native", "native counted", "python" and "python counted".
+    # The ns that recording adds to a call, as recorder/calibration.py names them.
     call_costs: dict[str, float] = field(default_factory=dict)
 
 
@@ -199,6 +261,13 @@ class Track:
     depth: int  # The rows that its flame chart needs.
 
 
+# By name, since stored traces have only that.
+_ROUTINE = {
+    "no-hardware-counters", "kernel-unseen", "kernel-unnamed", "events-apart", "rate-limited",
+    "blocking-only", "stalled-us", "closed-late", "unfinished_calls", "capped_paths", "idle-rules",
+}  # fmt: skip
+
+
 @dataclass(frozen=True, slots=True)
 class Notice:
     """A kind of loss, repair or caveat. `text` is a sentence, in which `{count}` stands for how many."""
@@ -206,6 +275,11 @@ class Notice:
     name: str
     text: str
     missing: bool = False  # Whether it makes the trace incomplete.
+
+    @property
+    def routine(self) -> bool:
+        """Whether it would change no conclusion, and so is for `info` alone."""
+        return self.name in _ROUTINE
 
     def sentence(self, count: int) -> str:
         return self.text.replace("{count}", f"{count:,}")

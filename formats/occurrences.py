@@ -7,7 +7,7 @@ import numpy as np
 
 from timeloom.formats.arrays import Flags, Ints, joined, no_rows
 from timeloom.formats.jit import kernel
-from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED
+from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, SLOW_CALL, UNFINISHED
 from timeloom.formats.store.schema import FANOUT, RAW
 from timeloom.formats.trace import Trace
 
@@ -16,17 +16,23 @@ START, END, DEPTH, CALLED, CUT_SHORT, TRACK = range(6)
 
 
 @kernel
-def _list_calls(times: Ints, codes: Ints, depth: int, wanted: Flags, rows: Ints, calls: Ints) -> int:
-    """List the wanted calls that begin here. `rows[d]` is the row of the call open at depth d, if listed."""
+def _list_calls(
+    times: Ints, codes: Ints, depth: int, wanted: Flags, late: Flags, rows: Ints, calls: Ints
+) -> int:
+    """List the wanted calls that begin here. `rows[d]` is the row of the call open at depth d, if listed.
+
+    Those that were entered with INHERIT are listed only for regions that are `late`, and marked under TRACK.
+    """
     count = 0
     for event in range(times.size):
         kind, region = codes[event] & KIND_MASK, codes[event] >> KIND_BITS
         if not kind & LEAVE:
             rows[depth] = NONE
-            if kind == ENTER and wanted[region]:
+            if wanted[region] and (kind == ENTER or late[region]):
                 rows[depth] = count
                 calls[START, count], calls[END, count] = times[event], NONE
                 calls[DEPTH, count], calls[CALLED, count] = depth, region
+                calls[TRACK, count] = kind != ENTER
                 count += 1
             depth += 1
         elif depth:
@@ -37,13 +43,17 @@ def _list_calls(times: Ints, codes: Ints, depth: int, wanted: Flags, rows: Ints,
 
 
 def block_calls(trace: Trace, block: int, wanted: Flags, window: tuple[int, int]) -> Ints:
-    """The calls of the wanted regions that begin in both the block and the window, with their true ends."""
+    """The calls of the wanted regions that begin in both the block and the window, with their true ends.
+
+    A throttled call that was logged late has its true start only if it was slow.
+    """
     index = trace.index
     times, codes = index.events(block)
     depth = index.open_frames(block).size
     calls = np.empty((6, times.size), np.int64)
-    calls = calls[:, : _list_calls(times, codes, depth, wanted, np.full(depth + times.size, NONE), calls)]
-    calls[TRACK] = index.track[block]
+    rows = np.full(depth + times.size, NONE)
+    calls = calls[:, : _list_calls(times, codes, depth, wanted, trace.throttled, rows, calls)]
+    late, calls[TRACK] = calls[TRACK] != 0, index.track[block]
     outlasting = np.flatnonzero(calls[END] == NONE)
     if outlasting.size:
         following = index.following(block)
@@ -52,12 +62,19 @@ def block_calls(trace: Trace, block: int, wanted: Flags, window: tuple[int, int]
         calls[END, outlasting], calls[CUT_SHORT, outlasting] = index.frames[
             4:, frames[calls[DEPTH, outlasting]]
         ]
-    return calls[:, (window[0] <= calls[START]) & (calls[START] < window[1])]
+    whole = ~late | (calls[END] - calls[START] >= SLOW_CALL)
+    return calls[:, whole & (window[0] <= calls[START]) & (calls[START] < window[1])]
 
 
 def _regions_of(trace: Trace, node: int, wanted: Flags) -> Ints:
     rows = trace.index.summaries("regions", np.array([node]))
     return rows[:, wanted[rows[0]]]
+
+
+def _may_begin(trace: Trace, rows: Ints) -> Flags:
+    """For rows of a summary of regions. A slow call that was logged late is counted elsewhere."""
+    found: Flags = (rows[1] > 0) | trace.throttled[rows[0]] & (rows[3] > 0)
+    return found
 
 
 def _roots(tiers: list[Ints]) -> list[tuple[int, int]]:
@@ -69,7 +86,7 @@ def _roots(tiers: list[Ints]) -> list[tuple[int, int]]:
 def tracks_with(trace: Trace, tracks: Ints, wanted: Flags) -> Ints:
     """Those of the tracks that call a wanted region at all."""
     totals = trace.totals("regions")
-    return np.intersect1d(tracks, totals[0, wanted[totals[1]] & (totals[2] > 0)])
+    return np.intersect1d(tracks, totals[0, wanted[totals[1]] & _may_begin(trace, totals[1:])])
 
 
 def blocks_with(
@@ -83,7 +100,7 @@ def blocks_with(
         node = int(tiers[tier][place])
         if index.end[node] < window[0] or index.start[node] >= window[1]:
             continue
-        if index.shift[node] != RAW and not _regions_of(trace, node, wanted)[1].any():
+        if index.shift[node] != RAW and not _may_begin(trace, _regions_of(trace, node, wanted)).any():
             continue
         if tier:
             pending += [(tier - 1, place * FANOUT + child) for child in range(FANOUT)][::step]

@@ -22,6 +22,8 @@ RECURSIVE_PATHS = 200_000
 ALL_PATHS = 1_000_000
 PATH_DEPTH = 1024
 
+_NO_MOMENTS = np.empty(0, np.int64)
+
 _PARENT, _REGION, _DEPTH, _RECENT = range(4)  # Of a tree's node. The child seen last saves most hashing.
 _CALLS, _EXCLUSIVE, _SEEN, _INCLUSIVE, _CALLEES, _LONGEST, _OPEN, _SINCE = range(8)  # Of the sums.
 REGION, PATH, START, FRAME = range(4)  # Of an open call.
@@ -68,14 +70,6 @@ def _intern(nodes: Small, slots: Small, size: Ints, regions: Ints, offsets: Ints
 
 
 @kernel
-def _graft(nodes: Small, slots: Small, size: Ints, parents: Ints, regions: Ints, found: Ints) -> None:
-    for node in range(parents.size):
-        found[node] = found[parents[node]]
-        if regions[node] != NONE:
-            found[node] = _child(nodes, slots, size, found[node], regions[node], nodes.shape[0])
-
-
-@kernel
 def _is_on_path(nodes: Small, path: int, region: int) -> bool:
     while path != NONE and nodes[path, _REGION] != region:
         path = nodes[path, _PARENT]
@@ -114,13 +108,6 @@ class PathTable:
             self.reserve(int(bounds[-1] - bounds[0]))
             _intern(self.nodes, self.slots, self.size, regions, bounds, found[first : first + step])
         return found
-
-    def graft(self, parents: Ints, regions: Ints) -> Ints:
-        """Add a whole tree, and return each node's index. A node whose region is NONE joins its parent."""
-        self.reserve(parents.size)
-        found = np.full(parents.size + 1, NONE)
-        _graft(self.nodes, self.slots, self.size, parents, regions, found)
-        return found[:NONE]
 
     def capped_child(self, parent: int, region: int) -> int:
         self.reserve(2)
@@ -166,7 +153,7 @@ def _collect(sums: Ints, seen: Ints, columns: Ints) -> Ints:
 def _replay(
     times: Ints, codes: Ints, bounds: Ints, stack: Ints, depth: int, shift: int,
     nodes: Small, slots: Small, size: Ints, with_paths: bool, grow: bool,
-    regions: Ints, paths: Ints, seen: Ints, calls: Ints, closed: Ints, last_bucket: Ints,
+    regions: Ints, paths: Ints, seen: Ints, calls: Ints, closed: Ints, last_bucket: Ints, asked: Ints,
 ) -> tuple[int, int, int, int, int, int, int, int]:  # fmt: skip
     begin, finish, low, high = bounds[0], bounds[1], bounds[2], bounds[3]
     seen_regions = seen_paths = drawn = frames_closed = unmatched = unlogged = 0
@@ -187,8 +174,13 @@ def _replay(
         seen[1, seen_paths] = path
         seen_paths += 1
 
+    answered, next_asked = 0, asked[0, 0]
     for event in range(times.size):
         time = times[event]
+        while next_asked < time:
+            asked[1, answered], asked[2, answered] = path, region
+            answered += 1
+            next_asked = asked[0, answered]
         clipped = min(max(time, low), high)
         regions[region, _EXCLUSIVE] += clipped - now
         paths[path, _EXCLUSIVE] += clipped - now
@@ -264,6 +256,7 @@ class Replayed:
     deepest: int
     unmatched: int  # Leaves with no call open.
     unlogged: int  # Events of the kinds INHERIT and UNFINISHED.
+    found: Ints  # For each moment that was asked about, the innermost call's path and region.
 
 
 class Replayer:
@@ -287,11 +280,13 @@ class Replayer:
         span: tuple[int, int],
         window: tuple[int, int] = (0, FOREVER),
         shift: int = 62,
+        moments: Ints = _NO_MOMENTS,
     ) -> Replayed:
         """Sum what lies in `window`, of a block that covers `span` and begins with `stack` open.
 
         Of the calls that end in one bucket of `1 << shift` ns at one depth, the first is kept for drawing.
         That keeps every call that is longer than a bucket, and lets no stretch of thin calls vanish.
+        `moments` are in order, and come before the last event.
         """
         table, depth, most = self._table, len(stack), len(stack) + times.size + 1
         if self._grow:
@@ -303,11 +298,12 @@ class Replayer:
         room = np.empty((most, 4), np.int64)
         room[:depth] = stack
         seen, calls = np.empty((2, most), np.int64), np.empty((5, times.size), np.int64)
-        closed = np.empty((3, depth), np.int64)
+        closed, asked = np.empty((3, depth), np.int64), np.full((3, moments.size + 1), NONE)
+        asked[0, :-1], asked[0, -1] = moments, FOREVER
         depth, deepest, regions, paths, drawn, frames, unmatched, unlogged = _replay(
             times, codes, np.array([*span, *window]), room, depth, shift,
             table.nodes, table.slots, table.size, self._with_paths, self._grow,
-            self._regions, self._paths, seen, calls, closed, np.full(DRAWN_DEPTH, NONE),
+            self._regions, self._paths, seen, calls, closed, np.full(DRAWN_DEPTH, NONE), asked,
         )  # fmt: skip
         return Replayed(
             regions=_collect(self._regions, seen[0, :regions], self._REGION_COLUMNS),
@@ -318,4 +314,5 @@ class Replayer:
             deepest=deepest,
             unmatched=unmatched,
             unlogged=unlogged,
+            found=asked[1:, :-1],
         )

@@ -39,6 +39,8 @@ class Selection:
     renaming: Renaming | None = None
     components: Sequence[str] | None = None  # For each region.
     folds: bool = False  # Whether, with no stacks, the call graph may say who gets a dropped function's cost.
+    unfold: bool = False  # Whether inlined functions and those of system headers keep their own samples.
+    as_logged: bool = False  # Whether calls keep all the time between their timestamps, as on the timeline.
 
     def regions(self, trace: Trace) -> Sequence[Region]:
         """The trace's regions, under the names that they are shown by."""
@@ -105,6 +107,7 @@ def select(
     end: int | None,
     tids: Sequence[int],
     rules: Filter | None = None,
+    unfold: bool = False,
 ) -> Selection:
     """What a user asked for. A mistake is refused, as an empty table would hide it."""
     known = sorted({thread.tid for thread in trace.threads})
@@ -117,7 +120,7 @@ def select(
         )
     dropped = np.array([rules.excludes(region) for region in trace.regions]) if rules else None
     selection = Selection(
-        metric, start, end, threads or None, dropped, tuple(rules.warnings() if rules else ())
+        metric, start, end, threads or None, dropped, tuple(rules.warnings() if rules else ()), unfold=unfold
     )
     start, end = selection.window
     if start == end:

@@ -13,9 +13,10 @@ import numpy as np
 
 from timeloom.formats.arrays import Ints, no_rows
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.model import FIXED_REGIONS, NONE, Notice, Region, Run, TrackKind
+from timeloom.formats.model import FIXED_REGIONS, NONE, Notice, Region, Run, TrackKind, Transfer, TransferKind
 from timeloom.formats.names import some
 from timeloom.formats.selection import Selection, module_name
+from timeloom.formats.store.records import location_record
 from timeloom.formats.store.writer import StoreWriter
 from timeloom.formats.sums import TABLES, Nodes, Owner, Quantity, Series, Sum, interned, merged, renumbered
 from timeloom.formats.trace import Trace
@@ -158,12 +159,12 @@ def _notices(total: Sum, metrics: list[_Metric]) -> Iterator[tuple[int, bool, st
             yield more, missing, name, "More notices like the last, which `timeloom info` gives: {count}."
 
 
-def _threads(owners: list[Owner], duration: int) -> Iterator[tuple[int | str, ...]]:
-    """A process is known by host and pid, which ranks in containers may share."""
+def _threads(owners: list[Owner]) -> Iterator[tuple[int | str, ...]]:
+    """A process is known by host and pid, which ranks in containers may share. A sum has no lifetimes."""
     ranks = Counter(process[:2] for process in {(owner.host, owner.pid, owner.rank) for owner in owners})
     for host, rank, pid, tid, name in owners:
         shared = ranks[host, pid] > 1 and rank != NONE
-        yield pid, tid, rank, 0, duration, f"{host} (rank {rank})".lstrip() if shared else host, name
+        yield pid, tid, rank, 0, 0, f"{host} (rank {rank})".lstrip() if shared else host, name
 
 
 def _table(total: Sum, name: str, group: list[Series], scale: int, numbers: dict[str, Ints]) -> Ints | None:
@@ -177,6 +178,21 @@ def _table(total: Sum, name: str, group: list[Series], scale: int, numbers: dict
     return merged(name, np.hstack(parts), group[0].quantity.form) if parts else None
 
 
+def _write_waiting(store: StoreWriter, waits: list[tuple[int, Ints]], tracks: list[tuple[int, ...]]) -> None:
+    """Adds tracks of transfers, which move nothing: they say what was waiting, and what is an estimate."""
+    transfers: dict[Transfer, int] = {}
+    for thread, rows in waits:
+        moved = []
+        for region, waiting, estimated in rows.T.tolist():
+            for kind, time in [(TransferKind.OFF_CPU, waiting)] + [(TransferKind.PROBE, 0)] * bool(estimated):
+                moved.append(
+                    (len(tracks), transfers.setdefault(Transfer(kind, NONE, region), len(transfers)), time)
+                )
+        store.write("totals/moved", moved)
+        tracks.append((thread, TrackKind.TRANSFERS, NONE, len(moved), 0))
+    store.write("transfers", transfers)
+
+
 def _write_tracks(store: StoreWriter, total: Sum, metrics: list[_Metric], numbers: dict[str, Ints]) -> None:
     metric_of = {member: index for index, metric in enumerate(metrics) for member in metric.members}
     owners = {owner: index for index, owner in enumerate(sorted({series.owner for series in total.tables}))}
@@ -185,13 +201,16 @@ def _write_tracks(store: StoreWriter, total: Sum, metrics: list[_Metric], number
         groups[owners[series.owner], series.kind, metric_of[series.quantity]].append(series)
         if "functions" in tables and NONE in tables["functions"][4]:
             uncounted.add(metric_of[series.quantity])
-    tracks = []
+    tracks: list[tuple[int, ...]] = []
+    waits = []
     for track, (key, group) in enumerate(sorted(groups.items())):
         tracks.append((*key, sum(total.counts[series] for series in group), 0))
         metric = metrics[key[2]]
         for name in TABLES:
             rows = _table(total, name, group, metric.scale, numbers)
-            if rows is not None and (name != "arcs" or _has_all_arcs(total, metric)):
+            if rows is not None and name == "waiting":
+                waits.append((key[0], rows))
+            elif rows is not None and (name != "arcs" or _has_all_arcs(total, metric)):
                 if name == "functions" and key[2] in uncounted:
                     rows[4] = NONE  # Samples are known for all functions or for none.
                 store.append(f"totals/{name}", np.vstack([np.full(rows.shape[1], track), rows]))
@@ -200,14 +219,17 @@ def _write_tracks(store: StoreWriter, total: Sum, metrics: list[_Metric], number
         marked = np.unique(numbers["regions"][[total.regions[region] for region in total.throttled]])
         track = next((n for n, row in enumerate(tracks) if row[1] == TrackKind.COUNTS), 0)
         store.append("totals/unlogged", np.array([0 * marked + track, marked, 0 * marked + NONE, 0 * marked]))
+    _write_waiting(store, waits, tracks)
     store.write("tracks", tracks)
-    store.write("threads", _threads(list(owners), total.duration))
+    store.write("threads", _threads(list(owners)))
 
 
 def _write(store: StoreWriter, total: Sum) -> None:
     run, metrics = total.run or Run(), _metrics(total)
     regions, renumbering, builds = _regions(total)
-    places = sorted(total.locations, key=lambda place: (place.file, place.line, place.address))
+    places = sorted(
+        total.locations, key=lambda place: (place.file, place.line, place.address, repr(place.user))
+    )
     numbers = {
         "regions": renumbering,
         "locations": interned({place: index for index, place in enumerate(places)}, total.locations),
@@ -222,13 +244,14 @@ def _write(store: StoreWriter, total: Sum) -> None:
     store.write("command", [(word,) for word in run.command])
     terms = f"{counted(total.files, 'file')} with {counted(total.threads, 'thread')}"
     store.write("settings", sorted((run.settings | {SUMMED: terms, TIMELINES: str(total.timelines)}).items()))
-    ways = sorted(total.calls.keys() - total.uncalibrated)
-    store.write("call_costs", [(round(total.picoseconds[way] / total.calls[way]), way) for way in ways])
     store.write("modules", builds.items())
     store.write("notices", _notices(total, metrics))
     store.write("metrics", [(metric.scale, metric.name, *metric.members[0][1:4]) for metric in metrics])
     store.write("regions", [(r.line, r.kind, r.name, r.symbol, r.module, r.file) for r in regions])
-    store.write("locations", [((p.address + 2**63) % 2**64 - 2**63, p.line, p.file) for p in places])
+    store.write(
+        "locations",
+        [location_record(place, lambda user: renumbering[total.regions[user]]) for place in places],
+    )
     store.finish()
 
 

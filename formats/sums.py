@@ -7,21 +7,23 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints, sum_by_key
+from timeloom.formats.arrays import FOREVER, Ints, no_rows, sum_by_key
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.functions import sum_known
 from timeloom.formats.model import (
     METRIC_KINDS,
     NONE,
+    TIME,
     Basis,
     Form,
     Location,
     Notice,
     Region,
-    RegionKind,
     Run,
     TrackKind,
+    logged_time,
 )
+from timeloom.formats.profiles.net_time import call_times
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals_by_track
 from timeloom.formats.trace import Trace
@@ -41,6 +43,9 @@ TABLES = {
     "regions": Table(("regions",), (2, 3, 5), (TrackKind.REGIONS, TrackKind.COUNTS)),
     "paths": Table(("paths",), (2,), (TrackKind.REGIONS, TrackKind.COUNTS)),
     "unlogged": Table(("regions", "regions"), (), (TrackKind.COUNTS,)),
+    "waiting": Table(
+        ("regions",), (), (TrackKind.REGIONS,)
+    ),  # Its columns: the time, and whether it is estimated.
     "stacks": Table(("stacks",), (2,), (TrackKind.SAMPLES,)),
     "places": Table(("regions", "locations"), (3,), (TrackKind.SAMPLES, TrackKind.FUNCTIONS)),
     "functions": Table(("regions",), (1, 2), (TrackKind.FUNCTIONS,)),
@@ -158,9 +163,6 @@ class Sum:
     with_arcs: Counter[Quantity] = field(default_factory=Counter)
     places: dict[Quantity, int] = field(default_factory=dict)  # The earliest among a file's metrics.
     throttled: set[Region] = field(default_factory=set)
-    calls: Counter[str] = field(default_factory=Counter)  # By the keys of `Run.call_costs`.
-    picoseconds: Counter[str] = field(default_factory=Counter)  # What the probe added to those.
-    uncalibrated: set[str] = field(default_factory=set)
     builds: set[tuple[str, str]] = field(default_factory=set)  # A module and its build ID.
     twins: set[str] = field(default_factory=set)  # Build IDs that one file has under two paths.
     tids: set[int] = field(default_factory=set)  # Those of the scope that were found.
@@ -206,6 +208,8 @@ class Sum:
 
 def _rows(trace: Trace, name: str, tracks: Ints, window: tuple[int, int]) -> Ints:
     """Led by their track."""
+    if name == "waiting":
+        return no_rows(4)
     if name not in ("functions", "arcs"):
         rows = totals_by_track(trace, name, tracks, *window)
         figures = rows[1 + len(TABLES[name].keys) : 5]  # A longest call alone does not make a row.
@@ -224,22 +228,27 @@ def _tree_numbers(known: Nodes, tree: Tree, used: Ints, regions: Ints, callers: 
     return numbers
 
 
-def _probe_costs(total: Sum, trace: Trace, tables: dict[str, Ints]) -> None:
-    """Each file has its own calibration, so the sum's is their mean, weighted by calls."""
-    python = np.array([region.kind == RegionKind.PYTHON for region in trace.regions])
-    ways = []
-    if (rows := tables.get("regions")) is not None:
-        rows = rows[:, trace.track_rows[1, rows[0]] == TrackKind.REGIONS]
-        ways.append(("", rows[1], rows[2] + rows[5]))
-    if (rows := tables.get("unlogged")) is not None:
-        ways.append((" counted", rows[1], rows[3]))
-    for suffix, regions, calls in ways:
-        for language, chosen in (("python", python[regions]), ("native", ~python[regions])):
-            if count := int(calls[chosen].sum()):
-                total.calls[way := language + suffix] = count
-                total.picoseconds[way] = count * round(1000 * trace.run.call_costs.get(way, 0))
-                if way not in trace.run.call_costs:
-                    total.uncalibrated.add(way)
+def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: dict[str, Ints]) -> Tree:
+    """Puts the times that a profile gives in place of those that were logged, and returns their tree.
+
+    Each file has its own threads and its own calibration, so this cannot wait until they are added.
+    """
+    chosen = sorted(
+        (track for track, each in series.items() if each.quantity.name == TIME),
+        key=lambda track: -series[track].kind,
+    )
+    leaders = np.full(len(trace.threads), NONE)
+    leaders[trace.track_rows[0, chosen]] = chosen
+    threads = np.flatnonzero(leaders != NONE).tolist()
+    times = call_times(trace, Selection(TIME, scope.start, scope.end, threads))
+    owners, regions, calls, exclusive, waiting, estimated, inclusive = times.regions
+    tables["regions"] = np.array(
+        [leaders[owners], regions, calls, exclusive, inclusive, 0 * calls, 0 * calls]
+    )
+    tables["waiting"] = np.array([leaders[owners], regions, waiting, estimated])
+    if scope.callers:
+        tables["paths"] = np.vstack([leaders[times.paths[0]], times.paths[1:4]])
+    return times.tree
 
 
 def _series(total: Sum, trace: Trace, scope: Scope) -> dict[int, Series]:
@@ -284,7 +293,9 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
         if tracks and (scope.callers or name not in ("paths", "arcs")):
             tables[name] = _rows(trace, name, np.array(tracks), window if scope.windowed else (0, FOREVER))
     total.throttled = {trace.regions[index] for index in np.flatnonzero(trace.throttled).tolist()}
-    _probe_costs(total, trace, tables)
+    trees = {"paths": trace.paths, "stacks": trace.stacks}
+    if trace.is_recording and logged_time() in trace.metrics:
+        trees["paths"] = _net_times(trace, series, scope, tables)
 
     numbers = {"regions": interned(total.regions, trace.regions)}
     if "places" in tables:
@@ -292,8 +303,10 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
         numbers["locations"] = np.full(len(trace.locations) + 1, NONE)
         numbers["locations"][used] = interned(total.locations, (trace.locations[i] for i in used))[:-1]
     for name in tables.keys() & {"paths", "stacks"}:
-        trees = getattr(total, name), getattr(trace, name)
-        numbers[name] = _tree_numbers(*trees, np.unique(tables[name][1]), numbers["regions"], scope.callers)
+        used = np.unique(tables[name][1])
+        numbers[name] = _tree_numbers(
+            getattr(total, name), trees[name], used, numbers["regions"], scope.callers
+        )
 
     distinct: dict[Series, int] = {}
     labels = np.zeros(len(trace.tracks), np.int64)

@@ -43,13 +43,13 @@ def _sampled(trace: Trace, name: str, blocks: list[int], window: tuple[int, int]
         yield np.array([*keys, np.ones_like(values), values])
 
 
-def calls_within(rows: Ints, start: int, end: int) -> Ints:
-    """Rows of counts say only between which two times their calls fell, so this spreads them evenly."""
-    ends, spans, calls = rows[0], rows[1], rows[5]
+def part_within(rows: Ints, start: int, end: int) -> Ints:
+    """Counts and amounts say only between which two times they fell, so this spreads them evenly."""
+    ends, spans, figures = rows[0], rows[1], rows[-1]
 
     def before(time: int) -> Ints:
         share = np.clip(time - (ends - spans), 0, spans) / np.maximum(spans, 1)
-        made: Ints = np.where(time > ends, calls, np.round(calls * share).astype(np.int64))
+        made: Ints = np.where(time > ends, figures, np.round(figures * share).astype(np.int64))
         return made
 
     return before(end) - before(start)
@@ -58,10 +58,21 @@ def calls_within(rows: Ints, start: int, end: int) -> Ints:
 def _counted(trace: Trace, name: str, blocks: list[int], window: tuple[int, int]) -> Iterator[Ints]:
     for block in blocks:
         rows = trace.index.counts(block)
-        yield count_summaries(rows[2], rows[3], rows[4], calls_within(rows, *window))[name]
+        yield count_summaries(rows[2], rows[3], rows[4], part_within(rows, *window))[name]
 
 
-_READERS = {TrackKind.SAMPLES: _sampled, TrackKind.COUNTS: _counted}
+def _moved(trace: Trace, name: str, blocks: list[int], window: tuple[int, int]) -> Iterator[Ints]:
+    for block in blocks:
+        rows = trace.index.amounts(block)
+        yield sum_by_key(np.array([rows[2], part_within(rows, *window)]))
+
+
+_READERS = {
+    TrackKind.SAMPLES: _sampled,
+    TrackKind.COUNTS: _counted,
+    TrackKind.TRANSFERS: _moved,
+    TrackKind.OFF_CPU: _moved,
+}
 
 
 def totals_by_track(trace: Trace, name: str, tracks: Ints, start: int, end: int) -> Ints:

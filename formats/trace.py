@@ -1,8 +1,10 @@
 """An open trace: what it defines, with each table read when it is first needed."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, get_args
+from typing import Any, Self, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from timeloom.formats.model import (
     METRIC_KINDS,
     NONE,
     TIME,
+    UNLOGGED,
     Basis,
     Counter,
     Form,
@@ -26,11 +29,16 @@ from timeloom.formats.model import (
     Thread,
     Track,
     TrackKind,
+    TransferKind,
 )
+from timeloom.formats.spool import uprobe_file
 from timeloom.formats.store.layers import LayeredFile
 from timeloom.formats.store.reader import StoreReader
+from timeloom.formats.store.records import stored_location
 from timeloom.formats.store.schema import SIGNATURE
 from timeloom.formats.trees import Tree
+
+_Value = TypeVar("_Value")
 
 _FORMS = {
     TrackKind.REGIONS: ("calls",),
@@ -42,9 +50,23 @@ _TOTALLED = {
     "regions": (TrackKind.REGIONS, TrackKind.COUNTS, TrackKind.STATES, TrackKind.MARKS),
     "paths": (TrackKind.REGIONS, TrackKind.COUNTS),
     "unlogged": (TrackKind.COUNTS,),
+    "moved": (TrackKind.TRANSFERS, TrackKind.OFF_CPU),
     "stacks": (TrackKind.SAMPLES,),
     "places": (TrackKind.SAMPLES,),
 }
+
+
+_RARELY_TRUNCATED = 0.05  # Of the samples.
+
+
+def _losses_first(notices: Iterable[Notice]) -> list[Notice]:
+    return sorted(notices, key=lambda notice: not notice.missing)
+
+
+def _with_inlining(region: Region) -> Region:
+    """Format 1 has no kind for an inlined function, but gives only those a file and no line."""
+    inlined = region.kind == RegionKind.NATIVE and region.symbol and "/" in region.file and not region.line
+    return replace(region, kind=RegionKind.INLINED) if inlined else region
 
 
 def is_trace(path: Path) -> bool:
@@ -71,8 +93,17 @@ class Trace:
         self.duration = self.store.duration
         self.has_timeline = self.store.has_timeline
         self._totals: dict[str, Ints] = {}
+        self._remembered: dict[str, tuple[object, Any]] = {}
+
+    def remembered(self, topic: str, key: object, make: Callable[[], _Value]) -> _Value:
+        """What `make` gives. The latest of each topic is kept for as long as its key is asked for."""
+        kept = self._remembered.get(topic)
+        if kept is None or kept[0] != key:
+            kept = self._remembered[topic] = key, make()
+        return cast(_Value, kept[1])
 
     def close(self) -> None:
+        self._remembered.clear()
         self.store.close()
 
     def __enter__(self) -> Self:
@@ -101,13 +132,21 @@ class Trace:
         kinds = {kind.value: kind for kind in RegionKind}
         regions = [Region(*texts, line=line, kind=kinds[kind]) for line, kind, *texts in records]  # type: ignore[misc]
         self.store.check(tuple(regions[: len(FIXED_REGIONS)]) == FIXED_REGIONS, "regions are missing")
-        return regions
+        if self.store.version == 1:
+            regions = list(map(_with_inlining, regions))
+        return regions + [UNLOGGED] * (self.is_recording and UNLOGGED not in regions)
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether timeloom logged its calls, and so knows its threads' whole time."""
+        settings = self.run.settings
+        return "imported from" not in settings and not settings.keys().isdisjoint(
+            ("calls", uprobe_file.SETTING)
+        )
 
     @cached_property
     def locations(self) -> list[Location]:
-        return [
-            Location(address % 2**64, file, line) for address, line, file in self.store.records("locations")
-        ]
+        return [stored_location(record, self.regions) for record in self.store.records("locations")]
 
     @cached_property
     def threads(self) -> list[Thread]:
@@ -146,11 +185,16 @@ class Trace:
         ranked = sorted(self.metrics, key=lambda metric: metric.name != TIME)
         ranked = [metric for metric in ranked if not metric.whole_run] or ranked
         if ranked[1:] and ranked[0].name == TIME and any(r.kind == RegionKind.LIBRARY for r in self.regions):
-            logged = self.totals("regions")
-            regions = logged[1, np.isin(self.track_rows[1, logged[0]], (TrackKind.REGIONS, TrackKind.COUNTS))]
-            if all(self.regions[region].kind == RegionKind.LIBRARY for region in set(regions.tolist())):
+            kinds = {self.regions[region].kind for region in np.flatnonzero(self.logged).tolist()}
+            if kinds <= {RegionKind.LIBRARY, RegionKind.ARTIFICIAL}:
                 return min(ranked[1:], key=lambda metric: metric.basis != "sampled")
         return ranked[0] if ranked else None
+
+    @cached_property
+    def cpu_metric(self) -> Metric | None:
+        """The sampled metric that says best where threads ran: a clock if there is one, or else cycles."""
+        steady = [m for m in self.metrics if m.form == "samples" and m.basis != "exact" and m.follows_time]
+        return min(steady, key=lambda metric: metric.unit != "ns", default=None)
 
     @cached_property
     def track_rows(self) -> Ints:
@@ -164,7 +208,9 @@ class Trace:
         if self.has_timeline:
             self.store.check_range(counts, 0, FOREVER, "track's size")
         else:
-            self.store.check(np.isin(kinds, METRIC_KINDS).all(), "a track needs a timeline")
+            self.store.check(
+                np.isin(kinds, (*METRIC_KINDS, TrackKind.TRANSFERS)).all(), "a track needs a timeline"
+            )
         return rows
 
     @cached_property
@@ -190,8 +236,10 @@ class Trace:
         counting = [index for index, each in enumerate(self.metrics) if each.form != "weights"]
         sampled = np.isin(kind, (TrackKind.SAMPLES, TrackKind.FUNCTIONS)) & np.isin(metric, counting)
         counts = np.bincount(metric[sampled], count[sampled])
-        independent = self.run.settings.get("sampled events") == "independent"
-        return int(counts.sum() if independent else counts.max(initial=0))
+        if (how := self.run.settings.get("sampled events")) == "independent":
+            return int(counts.sum())
+        clock = np.array([bool(how) and each.unit == "ns" for each in self.metrics], np.bool_)[: counts.size]
+        return int(counts[clock].sum() + counts[~clock].max(initial=0))
 
     @property
     def links(self) -> int:
@@ -208,10 +256,20 @@ class Trace:
         return {Notice(name, text, bool(missing)): count for count, missing, name, text in records}
 
     @property
+    def remarks(self) -> list[str]:
+        """All the notices as sentences, losses first."""
+        return [notice.sentence(self.notices[notice]) for notice in _losses_first(self.notices)]
+
+    @property
     def warnings(self) -> list[str]:
-        """The notices as sentences, losses first."""
-        ordered = sorted(self.notices.items(), key=lambda item: not item[0].missing)
-        return [notice.sentence(count) for notice, count in ordered]
+        """Those that could change a conclusion."""
+        rare = _RARELY_TRUNCATED * self.samples
+        return [
+            notice.sentence(self.notices[notice])
+            for notice in _losses_first(self.notices)
+            if not notice.routine
+            and (notice.name != "stacks-truncated" or self.notices[notice] > max(1, rare))
+        ]
 
     @property
     def complete(self) -> bool:
@@ -222,6 +280,30 @@ class Trace:
         """For each region, whether some of its calls were counted and not logged."""
         regions = self.totals("unlogged")[1]
         return np.bincount(regions, minlength=len(self.regions)) > 0
+
+    @cached_property
+    def logged(self) -> Flags:
+        """For each region, whether it has calls, logged or counted."""
+        tracks, regions = self.totals("regions")[:2]
+        called = np.isin(self.track_rows[1, tracks], (TrackKind.REGIONS, TrackKind.COUNTS))
+        return np.bincount(regions[called], minlength=len(self.regions)) > 0
+
+    @cached_property
+    def probed(self) -> Flags:
+        """For each region, whether uprobes logged it."""
+        listed = self.run.settings.get(uprobe_file.SETTING)
+        names = set(listed.split(uprobe_file.SEPARATOR)) if listed else set()
+        return np.array(
+            [region.kind == RegionKind.NATIVE and region.name in names for region in self.regions]
+        )
+
+    @cached_property
+    def transfers(self) -> Ints:
+        """The columns of a Transfer."""
+        rows = self.store.rows("transfers")
+        counted = rows[0] == TransferKind.COUNTED
+        self.store.check((rows[4, counted] != NONE).all(), "a transfer has no function")
+        return rows
 
     def _tree(self, table: str) -> Tree:
         parent, region, depth, recursive = self.store.rows(table)

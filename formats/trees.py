@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints, distinct
+from timeloom.formats.arrays import Flags, Ints, distinct, joined, no_rows, sum_by_key
 from timeloom.formats.model import NONE
 
 
@@ -20,6 +20,12 @@ def repeats(parent: Ints, labels: Ints) -> Flags:
         going = ~same & (ancestors != NONE)
         nodes, ancestors = nodes[going], ancestors[going]
     return found
+
+
+def _by_depth(depths: Ints) -> list[Ints]:
+    """The positions that have each depth."""
+    order = np.argsort(depths.astype(np.min_scalar_type(depths.max(initial=0))), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(depths))[:-1])
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,25 @@ class Tree:
 
     def levels(self) -> list[Ints]:
         """The nodes of each depth, roots first."""
-        order = np.argsort(self.depth.astype(np.min_scalar_type(self.depth.max(initial=0))), kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.depth))[:-1])
+        return _by_depth(self.depth)
+
+    def regrouped(self, regions: Ints) -> tuple["Tree", Ints]:
+        """The tree in which each node has this region, or for NONE joins its parent; and their places."""
+        places, levels, size = np.full(len(self) + 1, NONE), [no_rows(3)], 0
+        above, depths = np.append(self.parent, NONE), np.full(len(self) + 1, NONE)
+        for level in self.levels():  # From here on `above` skips the nodes that join their parents.
+            parents = self.parent[level]
+            above[level] = np.where((parents != NONE) & (regions[parents] == NONE), above[parents], parents)
+            depths[level] = depths[above[level]] + 1
+        kept = np.flatnonzero(regions != NONE)
+        for depth, level in enumerate(_by_depth(depths[kept])):
+            nodes = kept[level]
+            keys, found = np.unique((places[above[nodes]] + 1) << 32 | regions[nodes], return_inverse=True)
+            places[nodes], size = size + found, size + keys.size
+            levels.append(np.array([(keys >> 32) - 1, keys & 0xFFFFFFFF, np.full(keys.size, depth)]))
+        parent, region, deep = np.hstack(levels)
+        places = np.where(regions == NONE, places[above[:NONE]], places[:NONE])
+        return Tree(parent, region, deep, repeats(parent, region).astype(np.int64)), places
 
     def subtree_sums(self, own: Ints) -> Ints:
         """For each column of `own`, every node's figure plus those of all below it."""
@@ -77,3 +100,15 @@ class Tree:
             for column in sums:
                 np.add.at(column, parents, column[level])
         return sums
+
+
+def inclusive_sums(tree: Tree, rows: Ints) -> Ints:
+    """From rows of thread, node and figures to those of thread, region and figures with the callees'."""
+    carried, found = no_rows(len(rows)), []
+    for level in reversed(_by_depth(tree.depth[rows[1]])):
+        carried = sum_by_key(np.hstack([carried, rows[:, level]]), keys=2)
+        outermost = carried[:, tree.recursive[carried[1]] == 0]
+        outermost[1] = tree.region[outermost[1]]
+        found.append(outermost)
+        carried[1] = tree.parent[carried[1]]
+    return sum_by_key(joined(found, len(rows)), keys=2)

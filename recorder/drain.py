@@ -26,7 +26,7 @@ class Policy:
 
     throttle: bool = False
     log: bool = True
-    summarize: bool = False  # Count and time every call by its path, whether or not it is logged.
+    summarize: bool = False  # Without `log`: time every call by its path, exactly.
     judged: bool = False  # Each new function waits for `Drain.judge`.
     spool_limit: int | None = None  # The most bytes that the drain writes.
 
@@ -70,19 +70,19 @@ class Drain:
         self._native.drain_start.restype = ctypes.c_void_p
         name = f"timeloom-{secrets.token_hex(8)}"
         with ExitStack() as files:
-            self._memory = os.memfd_create(name)
-            files.callback(os.close, self._memory)
+            self.memory = os.memfd_create(name)
+            files.callback(os.close, self.memory)
             self._file = files.enter_context(output.open("xb", buffering=0))
             self._files = files.pop_all()
         # /proc may belong to another pid namespace than ours, so ask it who we are.
-        self.address = f"/proc/{os.readlink('/proc/self')}/fd/{self._memory} {name}"
+        self.address = f"/proc/{os.readlink('/proc/self')}/fd/{self.memory} {name}"
 
     def start(self) -> None:
         policy = self.policy
         flags = policy.throttle | policy.log << 1 | policy.summarize << 2 | policy.judged << 3
         limit = 2**62 if policy.spool_limit is None else min(max(0, policy.spool_limit), 2**62)
         handle = self._native.drain_start(
-            self._memory, self._file.fileno(), self._use_tsc, flags, ctypes.c_uint64(limit)
+            self.memory, self._file.fileno(), self._use_tsc, flags, ctypes.c_uint64(limit)
         )
         if not handle:
             raise RecordError(

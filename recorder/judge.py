@@ -1,6 +1,7 @@
 """Applies a filter during a run. The probe knows no names, so it asks about each new function."""
 
 import os
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.drain import Drain, Treatment
 
 _POLL_SECONDS = 0.02
+_MAY_NAME_A_LINE = re.compile(r"(@|^\\?[!*?[]).*\d")
 
 
 class _Unheard:
@@ -31,6 +33,8 @@ class Judge:
     def __init__(self, drain: Drain, rules: Filter, program: str | None) -> None:
         self._drain, self._rules = drain, rules
         self._symbols = Symbols(_Unheard())
+        # The exact line of an OpenMP construct takes tenths of a second to find, and few patterns need it.
+        self._quickly = not any(_MAY_NAME_A_LINE.search(rule.pattern) for rule in rules.rules)
         self._stopping = False
         self._failures = 0
         self._thread = threading.Thread(target=self._run, name="timeloom-judge", daemon=True)
@@ -58,7 +62,7 @@ class Judge:
         while not self._stopping:
             if asked := self._drain.next_definition(_POLL_SECONDS):
                 try:
-                    treatment = self._treatment(asked.region(self._symbols))
+                    treatment = self._treatment(asked.region(self._symbols, self._quickly))
                 except Exception:  # The program is waiting, so it gets an answer whatever went wrong.
                     self._failures += 1
                     treatment = Treatment.DEFAULT
@@ -68,5 +72,7 @@ class Judge:
         unjudged = Notice("unjudged", "Functions that could not be named were not filtered: {count}.")
         return [
             (unjudged, self._failures),
-            *((Notice("idle-patterns", text), 1) for text in self._rules.warnings()),
+            *((Notice("idle-patterns", text), 1) for text in self._rules.warnings(typed=True)),
+            # A rebuild with the same file leaves none of its functions to match.
+            *((Notice("idle-rules", text), 1) for text in self._rules.warnings(typed=False)),
         ]

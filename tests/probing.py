@@ -48,7 +48,7 @@ def calls_in(path):
         return Calls(
             {"/".join(row.path): row.calls for row in paths if row.calls},
             {row.name: row.calls for row in functions if row.calls},
-            " ".join(trace.warnings),
+            " ".join(trace.remarks),
             trace.complete,
             list(trace.threads),
             trace.events,
@@ -60,7 +60,7 @@ def calls_in(path):
 def draining(folder, policy=LOGGED):
     spool = Spool(folder / "run.h5.spool")
     spool.folder.mkdir()
-    summarized = policy.summarize and not policy.log
+    summarized = policy.summarize
     origin = time.monotonic_ns()
     spool.write_header(Header(Run(host="here"), origin, True, False, finished=True, summarized=summarized))
     with Drain(spool.events, tsc_is_usable(), policy) as drain:
@@ -98,8 +98,8 @@ def spooling(folder, policy=LOGGED, treatments=None):
         yield spool, with_probe(os.environ, drain.address)
 
 
-def built(spool, summary=None):
-    build_trace(spool, spool.trace, force=True, summary=summary)
+def built(spool):
+    build_trace(spool, spool.trace, force=True)
     return calls_in(spool.trace)
 
 

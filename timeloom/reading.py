@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -109,16 +110,18 @@ class Trace:
         module: str | None = None,
         top: int | None = None,
         rules: AnyPath | None = None,
+        sort: str = "work",
+        unfold: bool = False,
     ) -> "Profile":
         """As `timeloom profile`. `threads` are thread ids, and `rules` is the path of a rules file."""
         from timeloom.formats.profile import profile
         from timeloom.formats.rules import load_rules
         from timeloom.results import Profile, published
 
-        selection = self._select(metric, start, end, threads)
+        selection = replace(self._select(metric, start, end, threads), unfold=unfold)
         if rules is not None:
             selection = load_rules(Path(rules)).apply(self._trace, selection)
-        found = profile(self._trace, selection, by, module, _most_rows(top))
+        found = profile(self._trace, selection, by, module, _most_rows(top), sort)
         return published(Profile, found, _columns=found.columns)
 
     def calls(
@@ -261,6 +264,7 @@ def diff(
     by: str = "function",
     rules: AnyPath | None = None,
     fail_above: float | None = None,
+    unfold: bool = False,
 ) -> "Diff":
     """As `timeloom diff`. `fail_above` is a share of the base total: 0.1 for 10%."""
     from timeloom.results import Diff, published
@@ -268,4 +272,4 @@ def diff(
 
     if fail_above is not None and not 0 <= fail_above < math.inf:
         raise TimeloomError(f"fail_above cannot be {fail_above}. Give a share of the total: 0.1 for 10%.")
-    return published(Diff, diff_paths(Path(base), Path(new), metric, by, rules, fail_above))
+    return published(Diff, diff_paths(Path(base), Path(new), metric, by, rules, fail_above, unfold=unfold))

@@ -35,6 +35,8 @@ class Row:
     exclusive_samples: int | None
     inclusive_samples: int | None
     throttled: bool
+    basis: str
+    waiting: float | None
     path: tuple[str, ...] | None
     address: int | None
     host: str | None
@@ -45,7 +47,7 @@ class Row:
 
 @dataclass(slots=True)
 class Profile:
-    """Costs, the largest first. `total` is the sum of `exclusive`, also over rows that `top` left out."""
+    """Costs, the most work first. `total` is the sum of `exclusive`, also over rows that `top` left out."""
 
     metric: str
     unit: str
@@ -70,7 +72,7 @@ class Profile:
         frame = pandas.DataFrame(self.records(), columns=list(self._columns), dtype=object)
         cost = "Float64" if isinstance(self.total, float) else "Int64"
         types = dict.fromkeys(_WHOLE, "Int64") | {"address": "UInt64", "throttled": "bool"}
-        types |= {"exclusive": cost, "inclusive": cost}
+        types |= dict.fromkeys(("exclusive", "inclusive", "waiting"), cost)
         frame = frame.astype({column: types[column] for column in self._columns if column in types})
         frame.attrs = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
         return frame
@@ -108,6 +110,7 @@ class Calls:
     name: str
     basis: str
     calls: int
+    throttled_calls: int
     p50: int | None
     p90: int | None
     p99: int | None
@@ -251,13 +254,14 @@ class Change:
     base_calls: float | None
     new_calls: float | None
     calls_change: float | None
+    waiting_change: float
     status: str | None
     path: tuple[str, ...] | None
 
 
 @dataclass(slots=True)
 class Diff:
-    """What changed between two sides, the largest change first."""
+    """What changed between two sides, the largest change in work first."""
 
     metric: str
     unit: str

@@ -1,4 +1,6 @@
-"""Calls that were counted and not logged, and profiles that come as totals."""
+"""Calls that were counted and not logged, transfers of time, and profiles that come as totals."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -7,7 +9,7 @@ from timeloom.formats.building.backlog import Backlog
 from timeloom.formats.building.pyramid import Node
 from timeloom.formats.building.tracks import SMALL_SHARE, Shared
 from timeloom.formats.model import MORE_PATHS_INDEX, NONE, Notice
-from timeloom.formats.store.schema import SAMPLE_BLOCK
+from timeloom.formats.store.schema import SAMPLE_BLOCK, layout
 from timeloom.formats.trees import Tree, repeats
 
 CAPPED_SUMMARY = Notice(
@@ -17,15 +19,16 @@ CAPPED_SUMMARY = Notice(
 )
 
 
-class CountTrack:
-    """How many calls of each path fell between two times."""
+class _SpanTrack(ABC):
+    """Figures that fell between two times. Rows have their table's columns, with ends in place of deltas."""
 
     depth = 0
+    table: str
 
     def __init__(self, shared: Shared, index: int) -> None:
         self._shared = shared
         self._pyramid = shared.pyramid(index)
-        self.backlog = Backlog(6)  # The columns of the table of counts, with end times in place of deltas.
+        self.backlog = Backlog(len(layout(self.table).numbers))
         self.count = 0
 
     def add(self, *columns: Ints) -> None:
@@ -33,19 +36,42 @@ class CountTrack:
         while self.backlog.size >= SAMPLE_BLOCK:
             self._write_block(SAMPLE_BLOCK)
 
+    @abstractmethod
+    def _summarise(self, rows: Ints) -> dict[str, Ints]:
+        """Also adds to `count`."""
+
     def _write_block(self, count: int) -> None:
         rows = np.array(self.backlog.take(count))
         start, end = int((rows[0] - rows[1]).min()), int(rows[0, -1])
-        tables = count_summaries(*rows[2:])
+        tables = self._summarise(rows)
         rows[0] = np.diff(rows[0], prepend=start)
-        node = Node(start, end, count, tables, self._shared.log("counts", rows))
+        node = Node(start, end, count, tables, self._shared.log(self.table, rows))
         self._pyramid.add(node, raw=count < SAMPLE_BLOCK // SMALL_SHARE)
-        self.count += int(rows[5].sum())
 
     def finish(self) -> None:
         if self.backlog.size:
             self._write_block(self.backlog.size)
         self._pyramid.finish()
+
+
+class CountTrack(_SpanTrack):
+    """Calls of each path."""
+
+    table = "counts"
+
+    def _summarise(self, rows: Ints) -> dict[str, Ints]:
+        self.count += int(rows[5].sum())
+        return count_summaries(*rows[2:])
+
+
+class TransferTrack(_SpanTrack):
+    """The time of each transfer."""
+
+    table = "amounts"
+
+    def _summarise(self, rows: Ints) -> dict[str, Ints]:
+        self.count += rows.shape[1]
+        return {"moved": sum_by_key(rows[2:])}
 
 
 class TotalsTrack:

@@ -2,7 +2,8 @@
 
 from timeloom.formats.building.tracks import Shared
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.model import NONE, Counter, Location, Metric, Notice, Region, Run, Thread
+from timeloom.formats.model import NONE, Counter, Location, Metric, Notice, Region, Run, Thread, Transfer
+from timeloom.formats.store.records import location_record
 
 LONGEST_NAME = 1_000_000
 
@@ -28,7 +29,17 @@ class Definitions:
         return self._shared.regions.index(region)
 
     def location(self, location: Location) -> int:
+        if location.user:
+            self.region(location.user.region)
         return self._locations.setdefault(location, len(self._locations))
+
+    def transfer(self, transfer: Transfer) -> int:
+        paths, regions = len(self._shared.paths), len(self._shared.regions)
+        if not all(
+            NONE <= index < size for index, size in zip(transfer[1:], [paths, regions] * 2, strict=True)
+        ):
+            raise ValueError("a transfer given to the builder has no such path or region")
+        return self._shared.transfer(transfer)
 
     def counter(self, counter: Counter) -> int:
         return self._counters.setdefault(counter, len(self._counters))
@@ -77,9 +88,7 @@ class Definitions:
         store.write("metrics", [(m.scale, m.name, m.unit, m.basis, m.form) for m in self.metrics])
         regions = self._shared.regions.regions
         store.write("regions", [(r.line, r.kind, r.name, r.symbol, r.module, r.file) for r in regions])
-        # Kernel addresses need all 64 bits, so they are stored in two's complement.
-        places = [((p.address + 2**63) % 2**64 - 2**63, p.line, p.file) for p in self._locations]
-        store.write("locations", places)
+        store.write("locations", [location_record(place, self.region) for place in self._locations])
         store.write("threads", map(_thread_record, self.threads))
 
 

@@ -1,5 +1,7 @@
 """The tracks that run beside a thread's calls and samples: its states, its marks, and counters."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,7 @@ from timeloom.formats.arrays import FOREVER, Ints, joined, levels_by_bucket
 from timeloom.formats.building.backlog import Backlog
 from timeloom.formats.building.pyramid import Node, node_shift
 from timeloom.formats.building.tracks import REORDERED, SMALL_SHARE, EventTrack, Shared
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, STATE_REGIONS
+from timeloom.formats.model import KIND_BITS, LEAVE, NONE, STATE_REGIONS, State
 from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK
 
 
@@ -32,11 +34,16 @@ class StateTrack(_AsCalls):
     def __init__(self, shared: Shared, index: int) -> None:
         super().__init__(shared, index)
         self._enters = np.array([shared.regions.index(region) << KIND_BITS for region in STATE_REGIONS])
-        self._state = NONE
+        self._state, self._since = NONE, 0
+        self.on_off_cpu: Callable[[Ints, Ints, Ints], None] = lambda *_: (
+            None
+        )  # Takes starts, ends and states.
 
     def add(self, times: Ints, states: Ints) -> None:
-        before = np.append(self._state, states[:-1])
-        self._state = int(states[-1])
+        before, starts = np.append(self._state, states[:-1]), np.append(self._since, times[:-1])
+        self._state, self._since = int(states[-1]), int(times[-1])
+        if (off := (before > State.RUNNING) & (times > starts)).any():
+            self.on_off_cpu(starts[off], times[off], before[off])
         codes = np.column_stack([np.full(times.size, LEAVE), self._enters[states]])
         wanted = np.column_stack([before != NONE, states != NONE]) & (before != states)[:, None]
         self._log(times.repeat(2)[wanted.ravel()], codes[wanted])

@@ -1,6 +1,7 @@
 """Cutting one track into blocks, and summarising each."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +10,7 @@ from timeloom.formats.arrays import Ints, first_of_each, sum_by_key
 from timeloom.formats.building.backlog import Backlog
 from timeloom.formats.building.pyramid import Node, Pyramid, node_shift
 from timeloom.formats.building.regions import RegionTable
-from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice
+from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice, Transfer
 from timeloom.formats.replay import FRAME, PATH, REGION, START, PathTable, Replayer
 from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK
 from timeloom.formats.store.writer import StoreWriter
@@ -30,6 +31,7 @@ class Shared:
     paths: PathTable = field(default_factory=PathTable)
     stacks: PathTable = field(default_factory=PathTable)
     notices: Counter[Notice] = field(default_factory=Counter)
+    transfers: dict[Transfer, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.replayer = Replayer(self.paths, grow=True)
@@ -37,6 +39,9 @@ class Shared:
     def log(self, table: str, rows: Ints) -> int:
         """Append rows that only a timeline needs."""
         return self.store.append(table, rows) if self.timeline else NONE
+
+    def transfer(self, transfer: Transfer) -> int:
+        return self.transfers.setdefault(transfer, len(self.transfers))
 
     def pyramid(self, track: int) -> Pyramid:
         return Pyramid(self.store, track, self.timeline)
@@ -57,6 +62,9 @@ class EventTrack:
         self._stack: Ints = np.empty((0, 4), np.int64)
         self.backlog = Backlog(2)
         self.end = NONE  # Of the last block.
+        # Rows that begin with a moment, and who is told of them with the path and region that were open then.
+        self.moments = Backlog(4)
+        self.found: Callable[[tuple[Ints, ...], Ints], None] = lambda *_: None
         self.count = 0
         self.depth = 0
 
@@ -80,9 +88,13 @@ class EventTrack:
         times, codes = self.backlog.take(count)
         start, end = int(times[0]) if self.end == NONE else self.end, int(times[-1])
         frame = self._checkpoint()
+        self.moments.take(self.moments.before(self.end))
+        asked = self.moments.take(self.moments.before(end))
         block = shared.replayer.replay(
-            times, codes, self._stack, len(shared.regions), (start, end), shift=node_shift(start, end)
-        )
+            times, codes, self._stack, len(shared.regions), (start, end),
+            shift=node_shift(start, end), moments=asked[0],
+        )  # fmt: skip
+        self.found(asked, block.found)
         if block.closed.size:
             shared.log("returns", block.closed.copy())
         if block.unmatched:
@@ -101,6 +113,13 @@ class EventTrack:
         self._stack, self.end = block.stack, end
         self.count += (times.size - block.unlogged) * shared.timeline
         self.depth = max(self.depth, block.deepest)
+
+    def answer_before(self, time: int) -> None:
+        """For a time before which no event is left to write."""
+        self.moments.take(self.moments.before(self.end))
+        asked = self.moments.take(self.moments.before(time))
+        innermost = self._stack[-1, [PATH, REGION]] if len(self._stack) else np.full(2, NONE)
+        self.found(asked, innermost[:, None].repeat(asked[0].size, axis=1))
 
     def finish(self, end: int) -> int:
         """Write the rest, closing at `end` the calls that never returned. Returns how many those are."""

@@ -24,6 +24,7 @@ from timeloom.formats.model import (
     TrackKind,
     async_time,
 )
+from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.selection import Selection
 from timeloom.formats.streams import blocks_in, event_batches, sample_batches
 from timeloom.formats.trace import Trace
@@ -166,13 +167,14 @@ class _Events:
         return frame, regions
 
     def _samples(self, track: int, thread: int) -> Iterator[str]:
-        """Perfetto does not show `P` events, so runs of samples are drawn as a flame chart too."""
+        """Perfetto does not show `P` events, so runs of samples are also a flame chart, in CPU time."""
         index = self._trace.tracks[track].metric
         metric, sampled = self._trace.metrics[index], self._trace.threads[thread]
         head = f'{{"ph":"P",{self._place(thread)},"name":{_text(metric.name)},"timeloom":"sample"'
         place = f'"pid":{self._pids[thread]},"tid":{next(self._unused)}{_DRAWN}'
         opened: tuple[int, ...] = ()
-        last = max(self._window[0], sampled.start)
+        last, ns = max(self._window[0], sampled.start), ns_per_unit(self._trace, metric)
+        drawn = self._selection.metric or self._trace.cpu_metric in (None, metric)
 
         def move_to(regions: tuple[int, ...], time: int) -> Iterator[str]:
             nonlocal opened
@@ -187,10 +189,13 @@ class _Events:
             for time, stack, value in rows[:3].T.tolist():
                 frame, regions = self._stack(stack)
                 yield f'{head},{self._ts(time)},"sf":"{frame}","args":{{"weight":{value}}}}}'
-                # A sample stands for the time since the one before, unless it is a time far short of that.
-                if metric.unit == "ns" and time - last > 1.5 * value / metric.scale >= 0:
+                self.metrics.add(index)
+                if not drawn:
+                    continue
+                # A sample stands for the time since the one before, unless it took far less time than that.
+                if ns and time - last > 1.5 * value * ns >= 0:
                     yield from move_to((), last)
-                    last = time - value // metric.scale
+                    last = time - int(value * ns)
                 if regions != opened:
                     yield from move_to(regions, last)
                 last = time
@@ -198,7 +203,6 @@ class _Events:
             yield from move_to((), last)
             title = _text(f"{sampled.name or 'thread'} {sampled.tid}: {metric.name} samples")
             yield f'{{"ph":"M",{place},"name":"thread_name","args":{{"name":{title}}}}}'
-            self.metrics.add(index)
             self.losses[_AS_SLICES] = None
 
     def _flows(self) -> Iterator[str]:

@@ -164,5 +164,10 @@ class Attributes(ctypes.Structure):
         return copy
 
     @property
+    def is_cycles(self) -> bool:
+        """The upper half of `config` may name a type of core."""
+        return bool(self.type == EventType.HARDWARE and self.config & 0xFFFFFFFF == 0)
+
+    @property
     def is_clock(self) -> bool:
         return bool(self.type == EventType.SOFTWARE and self.config <= 1)

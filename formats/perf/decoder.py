@@ -10,6 +10,7 @@ from timeloom.formats.builder import Builder
 from timeloom.formats.model import Metric, Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record
+from timeloom.formats.perf.cpu_time import Samples
 from timeloom.formats.perf.layout import Layout, Layouts, Readings
 from timeloom.formats.perf.records import Ints, Records, damaged, groups, spans
 from timeloom.formats.perf.stacks import Stacks
@@ -48,6 +49,7 @@ class Decoder:
         self.origin = origin
         self.floor = 0  # No sample is added before this time. One that comes late is moved up to it.
         self.lost = 0
+        self.triggered: list[Samples] = []  # Those of the first event in the last records, if they are live.
         self._builder = builder
         self._live = live
         self.stacks = Stacks(builder, symbols, self.tasks)
@@ -68,6 +70,7 @@ class Decoder:
         self.lost += int(records.of_type(Record.LOST).word(2).sum())
         # perf ends a file with the same losses once more, by event.
         self.lost += 0 if self.lost else int(records.of_type(Record.LOST_SAMPLES).word(1).sum())
+        self.triggered = []
         self._throttled += len(records.of_type(Record.THROTTLE))
 
         others = records.of_type(*KINDS)
@@ -131,6 +134,8 @@ class Decoder:
             ordered = np.maximum(times[own], max(self.floor, self._latest.get(track, 0)))
             self._latest[track] = int(ordered[-1])
             self._builder.add_samples(*track, ordered, values[group], stacks[own], locations[own])
+            if self._live and not events[group[0]]:
+                self.triggered.append(Samples(thread, ordered, values[group], stacks[own], locations[own]))
 
     def _values(self, event: int, samples: Records, readings: Readings | None) -> tuple[Ints, Ints, Ints]:
         """What each sample adds to each metric, as columns: sample, event, value."""

@@ -10,6 +10,7 @@ from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record
 from timeloom.formats.perf.counters import add_counters
+from timeloom.formats.perf.cpu_time import CpuTime
 from timeloom.formats.perf.decoder import Decoder
 from timeloom.formats.perf.layout import text_of
 from timeloom.formats.perf.multiplexing import Shares
@@ -21,6 +22,7 @@ from timeloom.formats.symbols.resolver import Symbols
 
 _PIECE = 4 << 20
 _UNREAD_WORTH_SAYING = 0.05
+_UNSEEN_WORTH_SAYING, _LEAST_UNSEEN_NS = 0.25, 50_000_000
 
 UNWRITTEN = Notice(
     "samples-unwritten",
@@ -47,6 +49,8 @@ class SampleFeed:
         self._decoder = Decoder(builder, symbols, host, origin, live=True)
         self._states = States(builder, self._decoder.tasks, origin)
         self._shares = Shares()
+        self._cpu_time: CpuTime | None = None  # Where cycles trigger the samples, and no clock is read.
+        self._sampled_ns = 0
         self._file = SealedFile(path)
         self._waiting = b""  # Taken from the file, and not yet added.
         self._ended = self._cut = False
@@ -70,9 +74,12 @@ class SampleFeed:
             self._ended = False  # Only a record that was checked can say so.
         self._states.end(self._decoder.floor)
         for first in (layout.attributes for layout in self._decoder.layouts.all[:1]):
-            cycles = (first.type, first.config) == (abi.EventType.HARDWARE, 0)
-            if first.inherit and (first.is_clock or cycles) and not self._decoder.lost:
-                self._states.note_unsampled()
+            whole = first.inherit and (first.is_clock or first.is_cycles) and not self._decoder.lost
+            unwillingly = (
+                first.exclude_kernel and "u" not in self._decoder.layouts.all[0].name.partition(":")[2]
+            )
+            if whole and not self._states.note_unsampled() and unwillingly:
+                self._note_unseen_kernel()
         self._decoder.note_losses()
         self._note_unread()
         for notice in self._shares.notices([layout.name for layout in self._decoder.layouts.all]):
@@ -83,6 +90,19 @@ class SampleFeed:
         self._builder.note(DAMAGED, left_out)
         if not (self._ended or samples or left_out):
             self._builder.note(CUT_OFF)
+
+    def _note_unseen_kernel(self) -> None:
+        ran, seen = self._states.running_time, self._cpu_time.total if self._cpu_time else self._sampled_ns
+        if (
+            seen
+            and ran - seen > max(_LEAST_UNSEEN_NS, _UNSEEN_WORTH_SAYING * ran)
+            and not any(self._file.losses())
+        ):
+            text = (
+                f"Samples leave out the kernel, and with it {1 - seen / ran:.0%} of the running time."
+                " To see it, record as root or set kernel.perf_event_paranoid to 1."
+            )
+            self._builder.note(Notice("much-in-kernel", text))
 
     def _note_unread(self) -> None:
         pairs = np.frombuffer(self._totals, "<i8", len(self._totals) // 16 * 2)
@@ -110,6 +130,17 @@ class SampleFeed:
         self._add(records)
         return True
 
+    def _add_cpu_time(self) -> None:
+        first, *others = self._decoder.layouts.all
+        if not first.attributes.is_cycles or any(other.attributes.is_clock for other in others):
+            self._sampled_ns += first.attributes.is_clock * sum(
+                int(s.values.sum()) for s in self._decoder.triggered
+            )
+            return
+        for samples in self._decoder.triggered:
+            self._cpu_time = self._cpu_time or CpuTime(self._builder, first.name)
+            self._cpu_time.add(samples, self._states.running_times(samples.thread, samples.times))
+
     def _add(self, records: Records) -> None:
         decoder = self._decoder
         decoder.layouts.learn(records)
@@ -130,6 +161,7 @@ class SampleFeed:
         decoder.add(records, scale)
         samples, layout = records.of_type(Record.SAMPLE), decoder.layouts.all[0]
         self._states.add(records, layout.column(samples, Field.TID), layout.column(samples, Field.TIME))
+        self._add_cpu_time()
         add_counters(self._builder, decoder.tasks, records, decoder.origin)
         if len(rounds):
             decoder.floor = max(decoder.floor, int(rounds.word(1)[-1]) - decoder.origin)

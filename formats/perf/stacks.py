@@ -1,5 +1,7 @@
 """Turns call chains of addresses into stacks of regions. Python runs once for each distinct address."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ from timeloom.formats.perf.records import Ints, groups, spans
 from timeloom.formats.perf.spaces import Space
 from timeloom.formats.perf.tasks import Tasks
 from timeloom.formats.symbols.kernel import KERNEL_MODULE, KernelSymbols
+from timeloom.formats.symbols.module import Frames, user_site
 from timeloom.formats.symbols.resolver import VDSO, Symbols
 
 KERNEL = Region("[kernel]", module=KERNEL_MODULE, kind=RegionKind.ARTIFICIAL)
@@ -70,11 +73,22 @@ class Stacks:
         frames = frames[::-1][np.argsort(sample[::-1], kind="stable")]
         last = np.cumsum(np.bincount(sample, minlength=len(pids))) - 1
 
-        leaves, leaf_of = np.unique(frames[last], return_inverse=True)
-        locations = [
-            self._location(*places[leaf]) if leaf < len(places) else NONE for leaf in leaves.tolist()
-        ]
-        return self._intern(table, frames, last), np.array(locations, np.int64)[leaf_of]
+        return self._intern(table, frames, last), self._locations(places, len(table), frames, last)
+
+    def _locations(self, places: list[tuple[Space, int]], count: int, frames: Ints, last: Ints) -> Ints:
+        """For each sample. Of the `count` kinds of frame, the first are at `places`."""
+        found = [self._frames(*place) for place in places] + [None] * (count - len(places))
+        folded = np.array([each is not None and user_site(each) is None for each in found])
+        first = np.append(0, last[:-1] + 1)
+        users = np.maximum.accumulate(np.where(folded[frames], 0, np.arange(frames.size)))[last].clip(first)
+        pairs, pair_of = np.unique(frames[last] * count + frames[users], return_inverse=True)
+        locations = []
+        for leaf, user in ((found[pair // count], found[pair % count]) for pair in pairs.tolist()):
+            location = leaf and (
+                leaf[1] if user is leaf or not user else replace(leaf[1], user=user_site(user))
+            )
+            locations.append(self._builder.location(location) if location else NONE)
+        return np.array(locations, np.int64)[pair_of]
 
     def _kernel_frames(self, ips: Ints, in_kernel: Flags, words: Ints, lengths: Ints) -> tuple[Ints, Ints]:
         """Each one's sample and region. A kernel without names has one frame."""
@@ -126,11 +140,11 @@ class Stacks:
             known = self._known[key] = [self._builder.region(region) for region in regions]
         return known
 
-    def _location(self, space: Space, address: int) -> int:
+    def _frames(self, space: Space, address: int) -> Frames | None:
         if (mapping := space.find(address)) is None or not _has_symbols(mapping.path):
-            return NONE
+            return None
         module = self._symbols.module(mapping.path, mapping.build_id)
-        return self._builder.location(module.frames_at_offset(address - mapping.start + mapping.offset)[1])
+        return module.frames_at_offset(address - mapping.start + mapping.offset)
 
 
 def _has_symbols(path: str) -> bool:

@@ -1,7 +1,5 @@
 """Works out what the scheduler was doing with each thread, from switches, forks, exits and samples."""
 
-from collections import Counter
-
 import numpy as np
 
 from timeloom.formats.builder import Builder
@@ -25,10 +23,18 @@ GAPS = Notice(
 
 
 @kernel
-def _follow(threads: Ints, times: Ints, signs: Ints, gap_end: int, current: Ints, changes: Ints) -> None:
-    """A sign is a State that a switch reports, or one of the others that tasks.py lists."""
+def _follow(threads: Ints, times: Ints, signs: Ints, gap_end: int, known: Ints, found: Ints) -> None:
+    """A sign is a State that a switch reports, or one of the others that tasks.py lists.
+
+    `known` has each thread's state, since when, and its running time until then. `found` gets each sign's
+    change of state, and its thread's running time.
+    """
+    current, since, ran, changes = known[0], known[1], known[2], found[0]
     for i in range(len(signs)):
         sign, before = signs[i], current[threads[i]]
+        if before == _RUNNING:
+            ran[threads[i]] += max(0, times[i] - since[threads[i]])
+        since[threads[i]], found[1, i] = times[i], ran[threads[i]]
         state = sign
         if sign == ENDED:
             state = _GONE
@@ -61,10 +67,10 @@ class States:
         self._builder = builder
         self._tasks = tasks
         self._origin = origin
-        self._current = np.empty(0, np.int64)  # By thread.
-        self._ran: Counter[int] = (
-            Counter()
-        )  # By thread: the ends of its running stretches, less their starts.
+        self._known = np.empty((3, 0), np.int64)  # As `_follow` has it.
+        self._clocks: dict[
+            int, list[Ints]
+        ] = {}  # By thread: rows of time and running time, of the last records.
         self._sampled: set[int] = set()
         self._gap_end = self._latest = -(1 << 62)
 
@@ -80,8 +86,9 @@ class States:
         distinct, inverse = np.unique(tasks, return_inverse=True)
         indices = [self._tasks.thread(task & 0xFFFFFFFF, task >> 32) for task in distinct.tolist()]
         threads = np.array(indices, np.int64)[inverse]
-        unseen = len(self._builder.threads) - len(self._current)
-        self._current = np.append(self._current, np.full(unseen, NONE))
+        unseen = len(self._builder.threads) - self._known.shape[1]
+        self._known = np.hstack([self._known, np.tile([[NONE], [0], [0]], unseen)])
+        self._clocks.clear()
 
         gaps, first = records.of_type(Record.GAP), 0
         for start, end in (np.array([gaps.word(1), gaps.word(2)]).T - self._origin).tolist():
@@ -95,31 +102,42 @@ class States:
     def end(self, time: int) -> None:
         """Every thread's state holds until this time, and is unknown from then on."""
         self._latest = max(self._latest, time, 0)
-        for thread in np.flatnonzero(self._current > NONE).tolist():
+        current, since, ran = self._known
+        for thread in np.flatnonzero(current > NONE).tolist():
             self._builder.add_states(thread, [self._latest], [NONE])
-            self._ran[thread] += self._latest if self._current[thread] == _RUNNING else 0
-            self._current[thread] = NONE
+            ran[thread] += (self._latest - since[thread]) * (current[thread] == _RUNNING)
+            current[thread] = NONE
 
-    def note_unsampled(self) -> None:
+    def running_times(self, thread: int, times: Ints) -> Ints:
+        """For how long a thread had run at each of these times, which lie within the last records."""
+        known = np.hstack(self._clocks.get(thread) or [np.zeros((2, 1), np.int64)])
+        ran: Ints = np.rint(np.interp(times, known[0], known[1])).astype(np.int64)
+        return ran
+
+    @property
+    def running_time(self) -> int:
+        return int(self._known[2].sum())
+
+    def note_unsampled(self) -> bool:
         """After the end, where samples follow time. A new thread runs a whole period before its first."""
-        unsampled = sum(time for thread, time in self._ran.items() if thread not in self._sampled)
-        if unsampled > max(_LEAST_UNSAMPLED_NS, _UNSAMPLED_WORTH_SAYING * self._ran.total()):
-            share = unsampled / self._ran.total()
+        unsampled = self.running_time - int(self._known[2, list(self._sampled)].sum())
+        if unsampled > max(_LEAST_UNSAMPLED_NS, _UNSAMPLED_WORTH_SAYING * self.running_time):
+            share = unsampled / self.running_time
             text = f"{share:.0%} of the running time was in threads too brief to get a sample. Raise -F."
             self._builder.note(Notice("threads-unsampled", text))
+            return True
+        return False
 
     def _add(self, threads: Ints, times: Ints, signs: Ints) -> None:
         if not len(times):
             return
-        changes, before = np.empty_like(signs), self._current.copy()
+        changes, ran = found = np.empty((2, signs.size), np.int64)
         self._sampled.update(np.unique(threads[signs == SAMPLED]).tolist())
-        _follow(threads, times, signs, self._gap_end, self._current, changes)
-        changed = changes != _UNCHANGED
-        times = np.maximum(times, max(self._latest, 0))
-        self._latest = int(times[-1])
-        threads, times, changes = threads[changed], times[changed], changes[changed]
+        _follow(threads, times, signs, self._gap_end, self._known, found)
+        ordered = np.maximum(times, max(self._latest, 0))
+        self._latest = int(ordered[-1])
         for rows in groups(threads):
-            thread, when, states = int(threads[rows[0]]), times[rows], changes[rows]
-            ended = np.append(before[thread], states[:-1]) == _RUNNING
-            self._ran[thread] += int(when[ended].sum() - when[states == _RUNNING].sum())
-            self._builder.add_states(thread, when, states)
+            thread, changed = int(threads[rows[0]]), rows[changes[rows] != _UNCHANGED]
+            self._clocks.setdefault(thread, []).append(np.array([times[rows], ran[rows]]))
+            if changed.size:
+                self._builder.add_states(thread, ordered[changed], changes[changed])

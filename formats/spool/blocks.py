@@ -33,6 +33,7 @@ class Kind(IntEnum):
     TREE = 8
     SPILLED = 9
     STOPPED = 10
+    TRANSFERS = 11
 
 
 class BadBlock(Exception):

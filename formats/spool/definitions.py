@@ -27,7 +27,7 @@ class Definition:
     module: tuple[str, str] | None  # Its path and build id.
     address: int
 
-    def region(self, symbols: "Symbols") -> Region:
+    def region(self, symbols: "Symbols", quickly: bool = False) -> Region:
         name, module, file = self.texts[:3]
         if self.kind in _NAMED_KINDS:
             return Region(name, "", module, file, self.address, _NAMED_KINDS[self.kind])
@@ -37,7 +37,7 @@ class Definition:
             )
         if not self.module:
             return Region(name, module=module, kind=RegionKind.LIBRARY)
-        place, file, line = symbols.module(*self.module).source_place(self.address)
+        place, file, line = symbols.module(*self.module).source_place(self.address, quickly)
         return Region(f"{name} @{place}", "", module, file, line, RegionKind.LIBRARY)
 
 

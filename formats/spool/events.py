@@ -5,12 +5,13 @@ import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
 from timeloom.formats.builder import NEVER_RETURNED, Builder
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, UNFINISHED, UNKNOWN, Location, Region
+from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, UNKNOWN, Location, Region
 from timeloom.formats.spool import blocks, definitions, notices
 from timeloom.formats.spool.blocks import BadBlock, Kind
 from timeloom.formats.spool.folder import LONGEST_RUN
@@ -121,7 +122,8 @@ class EventFeed:
             Kind.END: self._read_end,
             Kind.COUNTS: self._read_counts,
             Kind.CLOSE: self._read_close,
-            Kind.TREE: self._read_tree,
+            Kind.TREE: partial(self._read_tree, read=self._trees.read),
+            Kind.TRANSFERS: partial(self._read_tree, read=self._trees.read_transfers),
             Kind.SPILLED: self._read_spilled,
             Kind.STOPPED: self._read_stopped,
         }
@@ -258,8 +260,9 @@ class EventFeed:
         number, ticks, count = blocks.EVENTS.unpack_from(body)
         if number not in self._streams or not 0 <= count <= len(body):
             raise BadBlock
-        if not self._summary:
-            self._enqueue(self._clock.time(ticks), self._feed_events, self._streams[number], body)
+        if self._summary:
+            raise BadBlock
+        self._enqueue(self._clock.time(ticks), self._feed_events, self._streams[number], body)
 
     def _feed_events(self, thread: _Thread, body: memoryview) -> None:
         _, ticks, count = blocks.EVENTS.unpack_from(body)
@@ -279,8 +282,16 @@ class EventFeed:
         number, ticks, ending, _ = blocks.END.unpack(body)
         if number not in self._streams:
             raise BadBlock
+        since, regions = self._trees.slow_calls(number, ticks, self._clock.tick_ns)
+        if regions:
+            self._enqueue(0, partial(self._feed_slow_calls, since, regions), self._streams[number], body)
         self._trees.end(number, ticks, ending == blocks.ENDED_IN_ORDER)
         self._enqueue(0, self._feed_end, self._streams.pop(number), body)
+
+    def _feed_slow_calls(self, since: int, regions: list[int], thread: _Thread, _: memoryview) -> None:
+        thread.state[DEPTH] += len(regions)
+        thread.state[TIME] = time = max(self._clock.time(since), int(thread.state[TIME]))
+        self._add_events(thread.index, np.full(len(regions), time), np.array(regions) << KIND_BITS | INHERIT)
 
     def _feed_end(self, thread: _Thread, body: memoryview) -> None:
         _, ticks, ending, name = blocks.END.unpack(body)
@@ -296,12 +307,12 @@ class EventFeed:
         if code == UNFINISHED:
             self._builder.note(NEVER_RETURNED, depth)
 
-    def _read_tree(self, body: memoryview) -> None:
+    def _read_tree(self, body: memoryview, read: Callable[..., None]) -> None:
         number, start, end, *_ = blocks.TREE.unpack_from(body)
         if number not in self._streams:
             raise BadBlock
         span = self._clock.time(start), self._clock.time(max(start, end))
-        self._trees.read(body, self._streams[number].index, span, self._regions)
+        read(body, self._streams[number].index, span, self._regions, self._clock.tick_ns)
 
     def _read_spilled(self, body: memoryview) -> None:
         thread = next(iter(self._threads)) if self._threads else self._builder.thread(self._host, 0, 0)

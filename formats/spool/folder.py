@@ -13,7 +13,7 @@ from timeloom.formats.errors import DamagedError, TimeloomError
 from timeloom.formats.model import Notice, Run
 from timeloom.formats.spool.checked_json import checked, with_checksum
 
-SPOOL_VERSION = 1
+SPOOL_VERSION = 2
 SUFFIX = ".spool"
 LONGEST_RUN = 1 << 58  # In ns, about nine years. A later time is damage, and sums of such would overflow.
 
@@ -122,13 +122,13 @@ class Spool:
             if version > SPOOL_VERSION:
                 raise TimeloomError(
                     f"{self.folder} is a spool of version {version}, from a newer timeloom, and this one"
-                    f" reads version {SPOOL_VERSION}. Upgrade timeloom, or use the one that recorded it."
+                    f" reads up to version {SPOOL_VERSION}. Upgrade timeloom, or use the one that made it."
                 )
             fields = checked(fields)
             del fields["format"], fields["version"]
             fields["run"] = Run(**fields["run"])
             fields["notices"] = [(Notice(**notice), count) for notice, count in fields["notices"]]
-            if version != SPOOL_VERSION or not _is_sound(header := Header(**fields)):
+            if version < 1 or not _is_sound(header := Header(**fields)):
                 raise ValueError
             return header
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

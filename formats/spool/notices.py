@@ -8,8 +8,8 @@ COUNTS = (
     None,
     Notice(
         "stalled-us",
-        "Threads waited {count} µs in all for the recorder to empty their rings or apply a filter. The calls"
-        " that were open include that time.",
+        "Threads waited {count} µs in all for the recorder to empty their rings or apply a filter. Profiles"
+        " give that time to [timeloom], and single calls include it.",
     ),
     Notice(
         "closed-late",
@@ -71,8 +71,8 @@ FLAT_SUMMARY = Notice(
 def logging_stopped(time: int) -> Notice:
     return Notice(
         "logging-stopped",
-        f"Logging stopped at {format_time(time)}, at the size limit. Later calls are counted exactly, but"
-        " their time stays with the calls that were open, and later marks are missing.",
+        f"Logging stopped at {format_time(time)}, at the size limit. Later calls are counted exactly, and"
+        " their times are estimated. Only the first slow ones are on the timeline, and marks are missing.",
         missing=True,
     )
 

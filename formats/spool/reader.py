@@ -59,10 +59,10 @@ def _give_rank(builder: Builder, setting: str) -> None:
 
 
 def open_sources(
-    spool: Spool, header: Header, builder: Builder, files: ExitStack, summary: bool
+    spool: Spool, header: Header, builder: Builder, files: ExitStack
 ) -> tuple[list[Source], Nesting]:
     """The feeds of a spool's files, which `files` closes."""
-    if summary:
+    if summary := header.summarized:
         builder.drop_timeline()
     shared = builder, Symbols(builder), header.run.host, header.origin
     sources, nesting = [], Nesting(builder)
@@ -100,18 +100,15 @@ def build_trace(
     output: Path,
     force: bool = False,
     wait_for_more: Callable[[], bool] = lambda: False,
-    summary: bool | None = None,
     limit: int | None = None,
 ) -> None:
     """`wait_for_more` is called at the end of the data, until it says that the spool will grow no more.
 
-    A run that was both logged and summarized gives either kind of trace, as `summary` says. `limit` is the
-    Builder's.
+    `limit` is the Builder's.
     """
     header = spool.read_header()
-    summary = header.summarized if summary is None else summary
     with Builder(output, force=force, limit=limit) as builder, ExitStack() as files:
-        sources, nesting = open_sources(spool, header, builder, files, summary)
+        sources, nesting = open_sources(spool, header, builder, files)
         merge(sources, [nesting.settle, builder.settle], wait_for_more)
         nesting.settle(FOREVER)
 

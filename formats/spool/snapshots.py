@@ -69,9 +69,7 @@ class Snapshots:
         self._publish, self._files = publish, ExitStack()
         self._file = LayeredFile(base)
         self._builder = _LiveBuilder(self._file)
-        self._sources, self._nesting = open_sources(
-            spool, header, self._builder, self._files, header.summarized
-        )
+        self._sources, self._nesting = open_sources(spool, header, self._builder, self._files)
         describe_run(self._builder, header)
         self._child = 0
         self._forked = self._due = 0.0

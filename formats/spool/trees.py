@@ -1,4 +1,4 @@
-"""Counted calls and summaries, from snapshots of the trees that recorder/native/probe/tree.c keeps."""
+"""Counted calls, their times and summaries, from snapshots of the trees of recorder/native/probe/tree.c."""
 
 import sys
 from dataclasses import dataclass, field
@@ -8,7 +8,15 @@ import numpy as np
 from timeloom.formats.arrays import FOREVER, Ints, sum_by_key
 from timeloom.formats.builder import NEVER_RETURNED, Builder
 from timeloom.formats.errors import DamagedError
-from timeloom.formats.model import MORE_PATHS_INDEX, NONE, UNKNOWN_INDEX
+from timeloom.formats.model import (
+    MORE_PATHS_INDEX,
+    NONE,
+    PROBE_INDEX,
+    SLOW_CALL,
+    UNKNOWN_INDEX,
+    Transfer,
+    TransferKind,
+)
 from timeloom.formats.spool import blocks, notices
 from timeloom.formats.spool.blocks import BadBlock
 
@@ -16,6 +24,7 @@ from timeloom.formats.spool.blocks import BadBlock
 _ROOT = 1
 _KEY_LOGGED = 1
 _MORE_KEY = ((1 << 20) - 1) << 1
+_KEY_TRANSFER, _TRANSFER_BITS = 1 << 22, 2
 
 
 def _varints(body: memoryview, count: int) -> Ints:
@@ -33,6 +42,20 @@ def _varints(body: memoryview, count: int) -> Ints:
     return values
 
 
+def _region(key: int, regions: Ints) -> int:
+    if key == _MORE_KEY:
+        return MORE_PATHS_INDEX
+    if key >> 1 >= len(regions) or (region := int(regions[key >> 1])) == NONE:
+        raise BadBlock
+    return region
+
+
+def _kind(number: int) -> TransferKind:
+    if number > TransferKind.STALL:
+        raise BadBlock
+    return TransferKind(number)
+
+
 @dataclass(slots=True)
 class _Node:
     parent: "_Node | None"
@@ -43,6 +66,10 @@ class _Node:
     depth: int
     path: int | None = None  # Known once a row needs it, so that the trace has no empty paths.
     logged_path: int = NONE  # The path as the events have it, without the counted callers.
+    source: "_Node | None" = (
+        None  # If it is a transfer to its parent: the logged call that gives the time up.
+    )
+    kind: TransferKind = TransferKind.COUNTED
 
 
 @dataclass(slots=True)
@@ -50,7 +77,7 @@ class _Tree:
     thread: int
     nodes: list[_Node] = field(default_factory=list)
     figures: Ints = field(default_factory=lambda: np.zeros((2, 0), np.int64))  # Calls and ticks, by node.
-    current: int = _ROOT  # In a summary, the node that is owed the time from `since` on.
+    current: int = _ROOT  # The innermost counted call. It has been open since `since` at least.
     since: int = 0
     seen: int = 0  # The ticks of the last snapshot.
 
@@ -67,12 +94,14 @@ class Trees:
 
     def _admit(self, calls: float, ticks: float) -> None:
         """No sum of the figures that come in may overflow."""
-        calls, ticks = self._calls + calls, self._ticks + ticks * self._summary
+        calls, ticks = self._calls + calls, self._ticks + ticks
         if max(calls, ticks) >= FOREVER:
             raise BadBlock
         self._calls, self._ticks = calls, ticks
 
-    def read(self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints) -> None:
+    def read(
+        self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints, tick_ns: float
+    ) -> None:
         stream, _, seen, since, current, new, rows = blocks.TREE.unpack_from(body)
         values = _varints(body[blocks.TREE.size :], 2 * new + 3 * rows)
         tree = self._trees.setdefault(stream, _Tree(thread))
@@ -84,10 +113,16 @@ class Trees:
         if rows and indices.max() >= len(tree.nodes):
             raise BadBlock
         self._admit(calls.sum(dtype=float), ticks.sum(dtype=float))
+        tree.current, tree.since, tree.seen = current, since, seen
         if self._summary:
-            tree.current, tree.since, tree.seen = current, since, seen
             tree.figures[:, indices] += calls, ticks
             return
+        moved = [
+            (self._transfer(node.kind, node.source, node.parent), count)
+            for index, count in zip(indices.tolist(), ticks.tolist(), strict=True)
+            if count and (node := tree.nodes[index]).source and node.parent
+        ]
+        self._add_transfers(thread, span, moved, tick_ns)
         counted = [
             (self._path(node), node.region, node.caller, count)
             for index, count in zip(indices.tolist(), calls.tolist(), strict=True)
@@ -95,6 +130,35 @@ class Trees:
         ]
         if counted:
             self._builder.add_counts(thread, span, *np.array(counted).T)
+
+    def _transfer(self, kind: TransferKind, source: _Node, counted: _Node) -> Transfer:
+        return Transfer(kind, self._path(source), source.region, self._path(counted), counted.region)
+
+    def _add_transfers(
+        self, thread: int, span: tuple[int, int], moved: list[tuple[Transfer, int]], tick_ns: float
+    ) -> None:
+        """`moved` is in ticks. A long call's time is known only at its end, so it reaches further back."""
+        if any(each.kind == TransferKind.COUNTED and each.region == NONE for each, _ in moved):
+            raise BadBlock
+        times = (
+            np.rint(np.array([ticks for _, ticks in moved], float) * tick_ns)
+            .clip(0, span[1])
+            .astype(np.int64)
+        )
+        transfers = [self._builder.transfer(transfer) for transfer, _ in moved]
+        self._builder.add_transfers(thread, span[1], times.clip(span[1] - span[0]), transfers, times)
+
+    def read_transfers(
+        self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints, tick_ns: float
+    ) -> None:
+        """Those of a tree that did not fit, which have no paths."""
+        rows = _varints(body[blocks.TREE.size :], 4 * blocks.TREE.unpack_from(body)[-1]).reshape(-1, 4)
+        self._admit(0, rows[:, 3].sum(dtype=float))
+        moved = []
+        for number, counted, logged, ticks in rows.tolist():
+            source, target = (_region(key, regions) if key else NONE for key in (logged, counted))
+            moved.append((Transfer(_kind(number), NONE, source, NONE, target), ticks))
+        self._add_transfers(thread, span, [] if self._summary else moved, tick_ns)
 
     @staticmethod
     def _node(nodes: list[_Node], index: int, key: int, regions: Ints) -> _Node:
@@ -105,9 +169,14 @@ class Trees:
         parent = nodes[index]
         if key == _MORE_KEY:
             return _Node(parent, MORE_PATHS_INDEX, False, parent.caller, True, parent.depth)
-        if key >> 1 >= len(regions) or (region := int(regions[key >> 1])) == NONE:
+        if parent.source:
             raise BadBlock
-        logged = bool(key & _KEY_LOGGED)
+        if key >= _KEY_TRANSFER:
+            source, kind = divmod(key - _KEY_TRANSFER, 1 << _TRANSFER_BITS)
+            if source >= len(nodes):
+                raise BadBlock
+            return _Node(parent, PROBE_INDEX, True, NONE, False, 1, source=nodes[source], kind=_kind(kind))
+        region, logged = _region(key, regions), bool(key & _KEY_LOGGED)
         return _Node(
             parent, region, logged, region if logged else parent.caller, parent.flat, parent.depth + 1
         )
@@ -129,6 +198,19 @@ class Trees:
         self._flattened |= wanted.flat
         return path
 
+    def slow_calls(self, stream: int, ticks: int, tick_ns: float) -> tuple[int, list[int]]:
+        """The counted calls that have long been open as a thread ends: their starts in ticks, and regions."""
+        tree, regions = self._trees.get(stream), []
+        if not tree or self._summary or tree.current >= len(tree.nodes):
+            return ticks, []
+        node = tree.nodes[tree.current]
+        while (ticks - tree.since) * tick_ns >= SLOW_CALL and node.parent and not node.logged:
+            regions += [node.region] * (node.region != MORE_PATHS_INDEX)
+            if node.flat:
+                break
+            node = node.parent
+        return tree.since, regions[::-1]
+
     def end(self, stream: int, ticks: int, in_order: bool) -> None:
         tree = self._trees.pop(stream, None)
         if not tree or not self._summary:
@@ -148,18 +230,18 @@ class Trees:
     def read_spilled(self, body: memoryview, thread: int, end: int, regions: Ints) -> None:
         """Totals of functions, whose threads and paths are unknown."""
         rows = int.from_bytes(body[:8], sys.byteorder)
-        numbers, counted, logged, ticks = _varints(body[8:], 4 * rows).reshape(-1, 4).T
-        self._admit(counted.sum(dtype=float) + logged.sum(dtype=float), ticks.sum(dtype=float))
+        numbers, counted, _, ticks = _varints(body[8:], 4 * rows).reshape(-1, 4).T
+        self._admit(counted.sum(dtype=float), ticks.sum(dtype=float))
         named = np.where(numbers < len(regions), regions[numbers % len(regions)], NONE)
         named[named == NONE] = UNKNOWN_INDEX
         paths = np.full(rows, self._builder.path(NONE, MORE_PATHS_INDEX))
         if self._summary:
-            self._totals.setdefault(thread, []).append(np.array([paths, named, counted + logged, ticks]))
+            self._totals.setdefault(thread, []).append(np.array([paths, named, counted, ticks]))
             self._flattened = True
         else:
             columns = np.array([paths, named, np.full(rows, NONE), counted])
             self._builder.add_counts(thread, (0, end), *columns[:, counted > 0])
-        self._builder.note(notices.SPILLED, int((counted + logged * self._summary).sum()))
+        self._builder.note(notices.SPILLED, int(counted.sum()))
 
     def finish(self, tick_ns: float) -> None:
         try:

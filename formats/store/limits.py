@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from timeloom.formats.arrays import FOREVER
-from timeloom.formats.model import KIND_BITS, NONE, LinkKind, RegionKind, TrackKind
+from timeloom.formats.model import KIND_BITS, NONE, LinkKind, RegionKind, TrackKind, TransferKind
 from timeloom.formats.store.schema import DRAWN_DEPTH, LINK_BLOCK, MOST_TIERS, RAW, layout
 
 INSTANTS = "instants"  # In place of a table: one for each ns from 0 to the trace's duration.
@@ -34,11 +34,13 @@ _BY_NAME = {
     **dict.fromkeys(("thread", "source", "target"), _row("threads")),
     **dict.fromkeys(("region", "callee"), _row("regions")),
     **dict.fromkeys(("unfinished", "recursive"), _FLAG),
-    **dict.fromkeys(("depth", "below"), _AMOUNT),
+    **dict.fromkeys(("depth", "below", "amount"), _AMOUNT),
     **dict.fromkeys(("waiting", "earliest"), Limit(-FOREVER, FOREVER)),  # A wait may predate the trace.
     "track": _row("tracks"),
     "path": _row("paths"),
     "stack": _row("stacks"),
+    "transfer": _row("transfers"),
+    "user": _row("regions", NONE),
     "caller": _row("regions", NONE),
     "location": _row("locations", NONE),
     "frame": _row("frames", NONE),
@@ -63,6 +65,11 @@ _BY_TABLE = {
     "stacks": {"parent": _row("stacks", NONE)},
     "frames": {"parent": _row("frames", NONE)},
     "counts": {"calls": _AMOUNT},
+    "transfers": {
+        "kind": Limit(0, len(TransferKind)),
+        **dict.fromkeys(("path", "source_path"), _row("paths", NONE)),
+        **dict.fromkeys(("region", "source_region"), _row("regions", NONE)),
+    },
     "links": {"kind": Limit(0, len(LinkKind)), "region": _row("regions", NONE)},
     "link_blocks": {"count": Limit(1, LINK_BLOCK + 1)},
     "loose/sends": _LOOSE,

@@ -17,7 +17,7 @@ from timeloom.formats.model import FORMAT_VERSION
 from timeloom.formats.store import chunks
 from timeloom.formats.store.layers import LayeredFile
 from timeloom.formats.store.limits import INSTANTS, limits
-from timeloom.formats.store.schema import FORMAT_NAME, REALS, SIGNATURE, layout, number_type
+from timeloom.formats.store.schema import ADDED_COLUMNS, FORMAT_NAME, REALS, SIGNATURE, layout, number_type
 
 _SMALL_CHUNK = 1 << 16  # Bytes.
 _LARGEST_CHUNK = 1 << 26
@@ -175,11 +175,15 @@ class StoreReader:
     def _numbers(self, table: str, name: str) -> _Column | None:
         return self._column(f"{table}/{name}", number_type(name))
 
+    def _predates(self, table: str, name: str) -> bool:
+        return self.version == 1 and f"{table}/{name}" in ADDED_COLUMNS
+
     def size(self, table: str) -> int:
         """How many rows of numbers a table has. None is read."""
         if table not in self._sizes:
             with self._checked():
-                columns = [self._numbers(table, name) for name in layout(table).numbers]
+                names = [name for name in layout(table).numbers if not self._predates(table, name)]
+                columns = [self._numbers(table, name) for name in names]
             sizes = {column.size if column else 0 for column in columns}
             self.check(len(sizes) <= 1, f"the columns of {table} differ in length")
             self._sizes[table] = max(sizes, default=0)
@@ -214,8 +218,10 @@ class StoreReader:
         self.check(there and total <= size, f"rows of {table} are missing")
         rows = np.empty((len(names), total), np.int64)
         with self._checked():
-            columns = [column for name in names if (column := self._numbers(table, name))]
-            for column, values in zip(columns, rows, strict=True):
+            for name, values in zip(names, rows, strict=True):
+                if self._predates(table, name) or not (column := self._numbers(table, name)):
+                    values[:] = ADDED_COLUMNS[f"{table}/{name}"]
+                    continue
                 done = 0
                 for first, count in extents:
                     self._fill(values[done : done + count], column, first, cached)
@@ -237,6 +243,10 @@ class StoreReader:
 
     def records(self, table: str) -> list[tuple[Any, ...]]:
         """A whole table. Each record has the table's numbers, then its texts."""
-        columns = self.rows(table).tolist() + [self._texts(f"{table}/{name}") for name in layout(table).texts]
+        columns = self.rows(table).tolist()
+        for name in layout(table).texts:
+            path = f"{table}/{name}"
+            old = self._predates(table, name)
+            columns.append([ADDED_COLUMNS[path]] * self.size(table) if old else self._texts(path))
         self.check(len(set(map(len, columns))) == 1, f"the columns of {table} differ in length")
         return list(zip(*columns, strict=True))

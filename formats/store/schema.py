@@ -45,6 +45,7 @@ SUMMARIES = {
     "stacks": _layout("stack samples value"),
     "places": _layout("region location samples value"),
     "unlogged": _layout("region caller calls"),
+    "moved": _layout("transfer amount"),
 }
 SUMS = {
     "regions": Sums(maxima=1),
@@ -52,6 +53,7 @@ SUMS = {
     "stacks": Sums(),
     "places": Sums(keys=2),
     "unlogged": Sums(keys=2),
+    "moved": Sums(),
 }
 
 TABLES = {
@@ -63,7 +65,7 @@ TABLES = {
     "metrics": _layout("scale", "name unit basis form"),
     "counters": _layout("cumulative", "name unit"),
     "regions": _layout("line kind", "name symbol module file"),
-    "locations": _layout("address line", "file"),
+    "locations": _layout("address line user user_line", "file user_file"),
     "threads": _layout("pid tid rank start end", "host name"),
     "tracks": _layout("thread kind metric count depth"),
     "paths": _layout("parent region depth recursive"),
@@ -71,6 +73,8 @@ TABLES = {
     "events": _layout("delta code", chunk=EVENT_BLOCK),
     "samples": _layout("delta stack value depth below location"),
     "counts": _layout("delta span path region caller calls"),
+    "transfers": _layout("kind source_path source_region path region"),
+    "amounts": _layout("delta span transfer amount"),
     "readings": _layout("delta reading"),
     "frames": _layout("parent region path start"),
     "returns": _layout("frame end unfinished"),
@@ -84,6 +88,15 @@ TABLES = {
     "nodes": _layout("track tier start end shift first count frame"),
     "extents": _layout(" ".join(f"{name}_first {name}_count" for name in SUMMARIES)),
 } | {f"totals/{name}": Layout(("track", *SUMMARIES[name].numbers)) for name in SUMS}
+
+# What a column holds in a file of format 1, which lacks it.
+ADDED_COLUMNS: dict[str, int | str] = {
+    "extents/moved_first": 0,
+    "extents/moved_count": 0,
+    "locations/user": -1,
+    "locations/user_line": 0,
+    "locations/user_file": "",
+}
 
 
 def tier_table(tier: int, name: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 
 import pycxxfilt
 
-from timeloom.formats.model import PROBE, WRAPPER, Location, Region
+from timeloom.formats.model import NONE, PROBE, WRAPPER, Location, Region, RegionKind, Site
 from timeloom.formats.symbols.debug import Lines, SourceFrame, separate_debug_file
 from timeloom.formats.symbols.elf import Elf, Symbol
 from timeloom.formats.symbols.openings import Openings
@@ -44,6 +44,20 @@ def _preference(symbol: Symbol) -> tuple[bool, bool, int, int, str]:
     """Of several names for one address, the one that a programmer would have typed comes first."""
     name = symbol.name
     return not symbol.exported, "." in name, len(name) - len(name.lstrip("_")), len(name), name
+
+
+def _innermost_kept(regions: tuple[Region, ...]) -> int:
+    """The place of the last that does not fold into its caller, or NONE."""
+    kept = (at for at in range(len(regions) - 1, 0, -1) if not regions[at].folds_into(regions[at - 1]))
+    return next(kept, NONE if regions[0].in_system_header else 0)
+
+
+def user_site(frames: Frames) -> Site | None:
+    """The line at which the user's function is, or None if all these frames fold into their caller."""
+    regions, location = frames
+    if _innermost_kept(regions) == len(regions) - 1:
+        return Site(regions[-1], location.file, location.line)
+    return location.user
 
 
 class Module:
@@ -91,15 +105,28 @@ class Module:
     def frames_at(self, address: int) -> Frames:
         """The same for an address as the symbol table counts them."""
         source = self._source(address)
-        inlined = [self._inlined(frame) for frame in source[1:] if frame.symbol not in ("", "?")]
-        location = Location(address, source[-1].file, source[-1].line) if source else Location(address)
-        return (self.function(address), *inlined), location
+        if not source:
+            return (self.function(address),), Location(address)
+        named = [source[0], *(frame for frame in source[1:] if frame.symbol not in ("", "?"))]
+        regions = self.function(address), *map(self._inlined, named[1:])
+        user = _innermost_kept(regions)
+        site = (
+            None
+            if user in (NONE, len(regions) - 1)
+            else Site(regions[user], named[user].file, named[user].line)
+        )
+        return regions, Location(address, source[-1].file, source[-1].line, site)
 
-    def source_place(self, address: int) -> tuple[str, str, int]:
-        """A short name for an address, and its file and line. With no lines, its function names it."""
+    def source_place(self, address: int, quickly: bool = False) -> tuple[str, str, int]:
+        """A short name for an address, and its file and line. With no lines, its function names it.
+
+        `quickly` may give the line of a function's first statement in place of its opening one.
+        """
         if (source := self._source(address)) and source[-1].line:
             file, line = source[-1].file, source[-1].line
-            if self._openings and address in self._by_start and (opening := self._openings.at(address)):
+            if address in self._by_start and quickly:
+                file, line = source[0].file, source[0].line
+            elif self._openings and address in self._by_start and (opening := self._openings.at(address)):
                 name, line = opening
                 file = str(PurePosixPath(source[0].file).with_name(name or "?"))
             return f"{PurePosixPath(file).name}:{line}", file, line
@@ -161,7 +188,7 @@ class Module:
         if copies:
             # Of overloads, the last that begins before this line.
             return min(copies, key=lambda region: (region.line > frame.line, abs(frame.line - region.line)))
-        region = Region(name, symbol, self.path, frame.file)
+        region = Region(name, symbol, self.path, frame.file, kind=RegionKind.INLINED)
         return self._only_inlined.setdefault((name, "" if unique else frame.file), region)
 
     @cached_property

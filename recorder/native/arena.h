@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define ARENA_MAGIC 0x04616e6572616c74u /* "tlarena", then the version of this layout. */
+#define ARENA_MAGIC 0x05616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
@@ -87,13 +87,12 @@ struct shared_function {
     _Atomic bool throttled;
     bool manual;
     _Atomic uint64_t tally;
-    /* What found no room in a tree or in the spool. Calls are indexed by KEY_LOGGED. */
-    _Atomic uint64_t spilled_calls[2], spilled_ticks;
+    _Atomic uint64_t spilled_calls, spilled_ticks; /* What found no room in a tree or in the spool. */
 };
 
-/* A call path. Its key is `definition << 1`, with KEY_LOGGED if its calls are in the ring too. */
+/* A call path. Its key is `definition << 1`, with KEY_LOGGED if its calls are in the ring instead. */
 struct node {
-    _Atomic uint64_t calls, ticks; /* Ticks are exclusive. Only the tree's thread writes these. */
+    _Atomic uint64_t calls, ticks; /* Only the tree's thread writes these. A summary's ticks are exclusive. */
     uint32_t parent, key;
     uint32_t caller; /* The key of the nearest logged node from here up, or 0. */
     uint32_t depth;
@@ -102,13 +101,28 @@ _Static_assert(RING_BYTES + TREE_NODES * sizeof(struct node) == SLOT_BYTES, "");
 enum { KEY_LOGGED = 1, MORE_KEY = (MAX_DEFINITIONS - 1) << 1 };
 enum { NO_NODE, ROOT_NODE, SPILL_NODE };
 
+/* A logged call's time holds that of the counted calls below it, and the probe's. A transfer is a node whose
+ * ticks say how much. Its key is `KEY_TRANSFER | logged call's node << TRANSFER_BITS | kind`, and its parent is
+ * the counted call, or the caller of an excluded one. The kinds are those of TransferKind in formats/model.py. */
+enum { KEY_TRANSFER = 1 << 22, TRANSFER_BITS = 2 };
+enum transfer_kind { TO_COUNTED, TO_PROBE, TO_STALL };
+
+/* A transfer waits for as long as a call that was open at its `time` may yet prove slow, and be logged. */
+struct transfer {
+    uint64_t time, ticks;
+    uint32_t kind, node, logged;
+};
+enum { MOST_PENDING = 6 };
+
 enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LIVE };
 
 /* The controls of one thread's ring. Each side writes its position to a cache line of its own. */
 struct slot {
     _Alignas(64) _Atomic uint64_t head;
     _Atomic uint64_t limit; /* The head may advance to here. The drain zeroes it to get the thread's ear. */
-    _Atomic uint64_t since; /* In a summary, from when the node `current` is owed time. */
+    /* The innermost counted call, and the thread's last reading of the clock. In a summary, that call is
+     * owed the time from then on. */
+    _Atomic uint64_t since;
     _Atomic uint32_t current;
     _Atomic uint32_t node_count;
     _Alignas(64) _Atomic uint64_t tail;
@@ -120,6 +134,16 @@ struct slot {
     _Atomic uint64_t farewell; /* When the thread began to exit or exec in good order; else 0. */
     char name[NAME_BYTES];
     pthread_mutex_t alive; /* Held by the thread; the kernel gives it up if the thread dies. */
+    uint32_t pending_count;
+    struct transfer pending[MOST_PENDING];
+};
+
+/* The recorder's beat, by which counted calls are timed. Threads read its first line at every call. */
+struct beat {
+    _Alignas(64) _Atomic uint64_t latest; /* In ticks of the clock, as is the next. */
+    _Atomic uint64_t slow_before;         /* A call that began before this has been open for three beats. */
+    _Alignas(64) _Atomic uint32_t heard;  /* Whether a thread has noticed a beat since the recorder last looked. */
+    _Atomic uint32_t parked;              /* A futex: 1 while there are no beats, as nobody listens. */
 };
 
 struct arena {
@@ -131,6 +155,9 @@ struct arena {
     _Atomic uint32_t window;          /* The words that a ring may hold. */
     _Atomic uint64_t budget;          /* The words that all rings together may hold. */
     _Atomic bool stopped;             /* Whether new calls are counted in place of being logged. */
+    _Atomic bool full;                /* Whether not even slow calls are logged. */
+    _Atomic uint64_t tiny_calls;      /* Of all functions that were logged although they proved tiny. */
+    struct beat beat;
     _Atomic bool has_interpreter;
     char interpreter[PATH_BYTES];
     _Atomic uint32_t closed;
@@ -168,6 +195,8 @@ static inline uint64_t read_ticks(bool use_tsc) {
     (void)use_tsc;
     return monotonic_ns();
 }
+
+static inline uint64_t later(uint64_t one, uint64_t other) { return one > other ? one : other; }
 
 static inline void futex_wait(_Atomic uint32_t *word, uint32_t expected, long milliseconds) {
     struct timespec timeout = {0, milliseconds * 1000000};

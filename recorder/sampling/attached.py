@@ -36,10 +36,10 @@ def attached_attributes(plan: Plan, target: Target, cpu: int, stack_size: int) -
 class AttachedSampler(Sampler):
     """Samples a target from `began`, on CLOCK_MONOTONIC, until it is stopped."""
 
-    def __init__(self, plan: Plan, target: Target, output: Path) -> None:
+    def __init__(self, plan: Plan, target: Target, output: Path, arena: int = -1) -> None:
         self._target = target
         self.began = 0
-        super().__init__(plan, 0, output)
+        super().__init__(plan, 0, output, arena)
 
     def _refusal(self, error: OSError) -> SamplingUnavailable:
         return refusal(self._target, error)
@@ -80,7 +80,7 @@ class AttachedSampler(Sampler):
         drain.start(self._room(), watches, sources, snapshot(target.processes(), before))
         self.began = time.monotonic_ns()
         # The second time reaches a thread that was copying a stopped event during the first.
-        for fds in 2 * (events[:1] if plan.grouped else events):
+        for fds in 2 * [fds for index, fds in enumerate(events) if plan.triggers(index)]:
             for fd in fds.values():
                 fcntl.ioctl(fd, ENABLE)
         return True
@@ -94,7 +94,7 @@ class AttachedSampler(Sampler):
             fds: dict[int, int] = {}
             try:
                 for index, attributes in wanted.items():
-                    leader = fds[0] if self._plan.grouped and index > 0 else -1
+                    leader = -1 if index < 0 or self._plan.triggers(index) else fds[0]
                     fds[index] = self._open(attributes, handle, cpu, leader, flags)
                     if leader < 0:
                         fcntl.ioctl(fds[index], SET_OUTPUT, ring)

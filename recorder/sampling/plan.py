@@ -53,12 +53,19 @@ class Plan:
     frequency: int
     period: int | None = None  # Of the first event, in place of `frequency`.
     grouped: bool = False
+    adds_clock: bool = False  # Whether the last event was not asked for, and samples alone to give CPU time.
     unwinds: bool = False
     kernel_stacks: bool = False  # Whether samples hold the kernel's own frames.
     build_ids: bool = True  # Whether the kernel can put them in its mmap records.
     spool_limit: int | None = None  # In bytes. Samples beyond it are dropped and counted.
     notices: list[Notice] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
+
+    def _is_added(self, index: int) -> bool:
+        return self.adds_clock and index == len(self.events) - 1
+
+    def triggers(self, index: int) -> bool:
+        return not (index and self.grouped) or self._is_added(index)
 
     def attributes(
         self, index: int, base: Attributes, stack_size: int = 8192, tracks: bool = True
@@ -83,9 +90,11 @@ class Plan:
             sample_regs_user=_X86_64_REGISTERS if self.unwinds else 0,
             sample_stack_user=stack_size if self.unwinds else 0,
         )
-        if index and self.grouped:
+        if not self.triggers(index):
             return attributes.changed(precise_ip=0, pinned=0, exclusive=0)
         rate = self.period or self.frequency
+        if self._is_added(index):
+            rate = 10**9 // DEFAULT_FREQUENCY if self.period else min(rate, DEFAULT_FREQUENCY)
         attributes = attributes.changed(
             disabled=1, enable_on_exec=1, freq=not self.period, sample_period=rate
         )
@@ -235,6 +244,15 @@ def _caveats(plan: Plan, kernel_visible: bool) -> Iterator[Notice]:
         )
 
 
+def _add_clock(plan: Plan, kernel_visible: bool) -> None:
+    """Every recording gets CPU time. For samples of cycles, formats/perf/cpu_time.py derives it."""
+    bases = [event.variants[0].attributes for event in plan.events]
+    if not (bases[0].is_cycles or any(base.is_clock for base in bases)) and len(bases) < native.EVENT_LIMIT:
+        name = "cpu-clock:u" if all("u" in event.modifiers for event in plan.events) else "cpu-clock"
+        plan.events.append(fit(parse_event(name), kernel_visible))
+        plan.adds_clock = True
+
+
 def plan_sampling(events: Sequence[str], frequency: int | None, period: int | None) -> Plan:
     """`events` are the lists typed after -e; with none, the best that the machine has."""
     wanted = [parse_event(name) for name in split_events(events)]
@@ -271,9 +289,13 @@ def plan_sampling(events: Sequence[str], frequency: int | None, period: int | No
     in_kernel = any(not event.variants[0].attributes.exclude_kernel for event in plan.events)
     plan.kernel_stacks = in_kernel and kernel_has_names()
     plan.notices += _caveats(plan, kernel_visible)
+    names = ", ".join(event.name for event in plan.events)
+    _add_clock(plan, kernel_visible)
     plan.settings = {
-        "events": ", ".join(event.name for event in plan.events),
+        "events": names,
         "sampling": f"every {period} of {first.name}" if period else f"{rate} Hz",
         "stacks": "unwind tables" if plan.unwinds else "frame pointers",
     }
+    if plan.adds_clock or (len(wanted) > 1 and not plan.grouped):
+        plan.settings["sampled events"] = "read together, and a clock" if plan.grouped else "independent"
     return plan

@@ -37,7 +37,7 @@ _SAMPLES_AT_LEAST = 32
 
 def buffer_sizes(plan: Plan, cpus: int) -> Iterator[tuple[int, int]]:
     """Sizes for a ring and for a stack copy, best first. Locked memory may allow only the later ones."""
-    rate = plan.frequency * (1 if plan.grouped else len(plan.events))
+    rate = plan.frequency * sum(map(plan.triggers, range(len(plan.events))))
     if plan.period:
         rate = 10**9 // plan.period if plan.events[0].variants[0].attributes.is_clock else 4 * rate
     wanted = max(1 << 20, int(rate * _RING_SECONDS * (LARGEST_STACK if plan.unwinds else 1024)))
@@ -60,10 +60,13 @@ def allow_files(count: int) -> None:
 
 
 class Sampler:
-    """Samples `pid` and all that it starts, from its next exec. `output` must not exist."""
+    """Samples `pid` and all that it starts, from its next exec. `output` must not exist.
 
-    def __init__(self, plan: Plan, pid: int, output: Path) -> None:
-        self._plan = plan
+    `arena` is the descriptor of the probe's memory, which does not count as the program's.
+    """
+
+    def __init__(self, plan: Plan, pid: int, output: Path, arena: int = -1) -> None:
+        self._plan, self._arena = plan, arena
         self._pid = pid
         self._fds: list[int] = []
         self._leaders: list[int] = []
@@ -133,7 +136,8 @@ class Sampler:
     def _map(self, rings: list[int], size: int) -> native.Drain | None:
         """None where the rings are too large to lock."""
         try:
-            self._drain = native.Drain(self._output, self._plan.attributes(0, DUMMY).sample_type, rings, size)
+            fields = self._plan.attributes(0, DUMMY).sample_type
+            self._drain = native.Drain(self._output, fields, rings, size, self._arena)
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.ENOMEM):
                 raise
@@ -157,14 +161,14 @@ class Sampler:
                 if base := event.on(cpu):
                     attributes = plan.attributes(index, base, stack_size)
                     opened[index][pid, cpu] = self._open(
-                        attributes, pid, cpu, rings[cpu] if plan.grouped else -1
+                        attributes, pid, cpu, -1 if plan.triggers(index) else rings[cpu]
                     )
 
         self._leaders = list(rings.values())
         if not (drain := self._map(self._leaders, ring_size)):
             return False
-        for fds in [] if plan.grouped else opened[1:]:
-            for (_, cpu), fd in fds.items():
+        for index in filter(plan.triggers, range(1, len(opened))):
+            for (_, cpu), fd in opened[index].items():
                 fcntl.ioctl(fd, SET_OUTPUT, rings[cpu])
         self._write_header(opened, stack_size)
         drain.start(self._room(), self._watches(opened, cpus))

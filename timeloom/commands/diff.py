@@ -10,6 +10,7 @@ from timeloom.commands.options import (
     format_option,
     rules_option,
     top_option,
+    unfold_option,
     worker_options,
     workers,
 )
@@ -29,6 +30,7 @@ from timeloom.commands.progress import importing, working
     help="What one row stands for. Components come from --rules.",
 )
 @rules_option
+@unfold_option
 @click.option(
     "--fail-above", type=SHARE, metavar="PERCENT",
     help="Exit with 1 if the total, or one function's exclusive cost, rises significantly by more than "
@@ -43,6 +45,7 @@ def command(
     metric: str | None,
     by: str,
     rules_file: Path | None,
+    unfold: bool,
     fail_above: float | None,
     top: int | None,
     style: str,
@@ -63,8 +66,8 @@ def command(
     from timeloom.workflows.diff import diff_paths
 
     with workers(jobs, scheduler) as readers, working("comparing"):
-        diff = diff_paths(base, new, metric, by, rules_file, fail_above, importing, readers)
+        diff = diff_paths(base, new, metric, by, rules_file, fail_above, importing, readers, unfold)
     report = {"table": reports.table, "json": reports.json_lines, "markdown": reports.markdown}[style]
     print_lines(report(diff, top))
-    warn_all(diff.warnings, diff.basis)
+    warn_all(diff.warnings)
     return int(diff.regressed)

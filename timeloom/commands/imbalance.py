@@ -53,7 +53,6 @@ def command(
         style,
         result.warnings,
         None if result.rows else absence(result.by, result.metric),
-        result.basis,
         table=lambda: imbalance_lines(result),
         csv=lambda: imbalance_csv(result),
         json=lambda: as_json(asdict(result, dict_factory=_without_indices)),

@@ -93,6 +93,10 @@ rules_option = click.option(
     "--rules", "rules_file", type=PATH, metavar="FILE",
     help="Group, rename and fold functions as this TOML file says.",
 )  # fmt: skip
+unfold_option = click.option(
+    "--unfold", is_flag=True,
+    help="Give inlined functions and those of system headers rows of their own.",
+)  # fmt: skip
 
 
 def format_option(*others: str) -> _Decorator:

@@ -12,9 +12,6 @@ from timeloom.commands.progress import cleared, working
 from timeloom.formats.names import printable
 
 _BUILDING = "building the trace"
-# Notices that most traces of a machine share, by their first words. `record` and `info` give them in full.
-_NO_COUNTERS = "This machine offers no hardware counters"
-_KERNEL_UNSEEN = "Samples leave out time in the kernel"
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -33,14 +30,13 @@ def print_result(
     style: str,
     warnings: list[str],
     nothing: str | None = None,
-    basis: str = "exact",
     **styles: Callable[[], Iterable[str]],
 ) -> None:
     """`nothing` says why a result is empty. It stands for the table, and a script finds it in `warnings`."""
     if nothing and style != "table":
         warnings.append(nothing)
     print_lines([nothing] if nothing and style == "table" else styles[style]())
-    warn_all(warnings, basis)
+    warn_all(warnings)
 
 
 def say(text: str) -> None:
@@ -52,12 +48,9 @@ def warn(text: str) -> None:
     say(f"warning: {text}")
 
 
-def warn_all(texts: Iterable[str], basis: str = "exact") -> None:
-    """Without what has no bearing on a result of this basis: routine warnings teach people to read none."""
-    routine = (_NO_COUNTERS,) if basis == "sampled" else (_NO_COUNTERS, _KERNEL_UNSEEN)
-    for text in texts:
-        if not text.startswith(routine):
-            warn(text)
+def warn_all(texts: Iterable[str]) -> None:
+    for text in dict.fromkeys(texts):
+        warn(text)
 
 
 @contextmanager

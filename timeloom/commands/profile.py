@@ -13,6 +13,7 @@ from timeloom.commands.options import (
     format_option,
     rules_option,
     top_option,
+    unfold_option,
     window_options,
     worker_options,
     workers,
@@ -38,16 +39,20 @@ def _is_one_trace(files: tuple[Path, ...]) -> bool:
     return runs_of(files[0]) == [files[0]] and not is_session_folder(files[0])
 
 
-def _select_in_sum(trace: "Trace", scope: "Scope", metric: str | None, filters: "Filter") -> "Selection":
+def _select_in_sum(
+    trace: "Trace", scope: "Scope", metric: str | None, filters: "Filter", unfold: bool
+) -> "Selection":
     """The sum holds only the scope's window and threads."""
     from timeloom.formats.selection import select
     from timeloom.formats.sum_trace import SUMMED, Windowed
 
     say(f"summed {trace.run.settings[SUMMED]}")
-    selection = select(trace, metric, None, None, (), filters)
+    selection = select(trace, metric, None, None, (), filters, unfold)
     if not scope.start and (scope.end is None or scope.end > trace.duration):
         return selection
-    return Windowed(metric, scope.start, scope.end, None, selection.dropped, selection.warnings)
+    return Windowed(
+        metric, scope.start, scope.end, None, selection.dropped, selection.warnings, unfold=unfold
+    )
 
 
 @click.command()
@@ -60,6 +65,14 @@ def _select_in_sum(trace: "Trace", scope: "Scope", metric: str | None, filters: 
     show_default=True,
     help="What one row stands for.",
 )
+@click.option(
+    "--sort",
+    type=click.Choice(["work", "exclusive", "inclusive", "calls"]),
+    default="work",
+    show_default=True,
+    help="What orders the rows. Work is exclusive cost without waiting.",
+)
+@unfold_option
 @window_options
 @click.option("--module", metavar="NAME", help="Only the functions of this executable or library.")
 @filter_options
@@ -71,6 +84,8 @@ def command(
     files: tuple[Path, ...],
     metric: str | None,
     by: str,
+    sort: str,
+    unfold: bool,
     start: int | None,
     end: int | None,
     tids: tuple[int, ...],
@@ -97,6 +112,8 @@ def command(
     """
     if style in ("tree", "gprof") and by not in ("function", "path"):
         raise click.UsageError(f"--format {style} shows functions, so it cannot go with --by {by}.")
+    if style in ("tree", "gprof") and sort != "work":
+        raise click.UsageError(f"--format {style} has an order of its own, so it cannot go with --sort.")
     from timeloom.formats.filters import load_filter
     from timeloom.formats.rules import load_rules
     from timeloom.formats.selection import select
@@ -123,11 +140,11 @@ def command(
             trace = summed(files, scope, workers=readers)
     with trace, working("summing the profile"):
         if scope is None:
-            selection = select(trace, metric, start, end, tids, filters)
+            selection = select(trace, metric, start, end, tids, filters, unfold)
         else:
-            selection = _select_in_sum(trace, scope, metric, filters)
+            selection = _select_in_sum(trace, scope, metric, filters, unfold)
         selection = rules.apply(trace, selection) if rules else selection
-        request = Request(trace, selection, "function" if style == "gprof" else by, module, top)
+        request = Request(trace, selection, "function" if style == "gprof" else by, module, top, sort)
         reports: dict[str, Callable[[], Iterable[str]]] = {
             "table": lambda: list(table.table(request)),
             "tree": lambda: list(tree.tree(request)),
@@ -136,6 +153,8 @@ def command(
             "json": lambda: records.json_lines(request.profile(top=top)),
         }
         lines = reports[style]()
-        summary = replace(request, by=by if by in ("module", "component") else "function").profile(top=1)
+        summary = replace(
+            request, by=by if by in ("module", "component") else "function", sort="work"
+        ).profile(top=1)
     print_lines(lines)
-    warn_all(summary.warnings, summary.basis)
+    warn_all(summary.warnings)

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import click
 
-from timeloom.commands.options import PATH, rules_option, trace_argument, worker_options, workers
+from timeloom.commands.options import (
+    PATH,
+    rules_option,
+    trace_argument,
+    unfold_option,
+    worker_options,
+    workers,
+)
 from timeloom.commands.printing import print_lines, say
 from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import newest_trace
@@ -17,6 +24,7 @@ from timeloom.formats.units import format_size
 @click.option("--base", type=PATH, metavar="BASE", help="Also show what changed since this file or folder.")
 @click.option("--metric", metavar="NAME", help="Profile and compare by this. `timeloom info` lists them.")
 @rules_option
+@unfold_option
 @click.option("--template", type=PATH, metavar="FILE", help="Add the sections of this Jinja template.")
 @click.option("--title", metavar="TEXT", help="The page's title, in place of the file's name.")
 @click.option("--force", is_flag=True, help="Replace the page if it exists.")
@@ -27,6 +35,7 @@ def command(
     base: Path | None,
     metric: str | None,
     rules_file: Path | None,
+    unfold: bool,
     template: Path | None,
     title: str | None,
     force: bool,
@@ -48,7 +57,7 @@ def command(
     file = file or newest_trace()
     with workers(jobs, scheduler) as readers, working(f"writing {output.name}"):
         findings = write_report(
-            file, output, base, rules_file, template, title, force, metric, importing, readers
+            file, output, base, rules_file, template, title, force, metric, importing, readers, unfold
         )
     print_lines(findings)
     say(f"wrote {output} ({format_size(output.stat().st_size)})")

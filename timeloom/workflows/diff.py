@@ -41,18 +41,22 @@ def common_metric(base: Trace, new: Trace, wanted: str | None = None) -> str:
     raise TimeloomError(f"the two sides {problem}: {has}. {remedy}.")
 
 
-def measure_run(trace: Trace, metric: str, by: str = "function", rules: "Rules | None" = None) -> Measured:
-    selection = Selection(metric)
+def measure_run(
+    trace: Trace, metric: str, by: str = "function", rules: "Rules | None" = None, unfold: bool = False
+) -> Measured:
+    selection = Selection(metric, unfold=unfold)
     measured = measure(trace, rules.apply(trace, selection) if rules else selection, by)
     if trace.run.settings.get(TIMELINES, "0") != "0" and not selection.chosen_metric(trace).whole_run:
         return replace(measured, repeatable=False)  # A sum has no timeline, but its terms were real runs.
     return measured
 
 
-def _measure_file(metric: str, by: str, rules: "Rules | None", file: Input) -> Measured | TimeloomError:
+def _measure_file(
+    metric: str, by: str, rules: "Rules | None", unfold: bool, file: Input
+) -> Measured | TimeloomError:
     try:
         with opened(file, totals=True) as trace:
-            return measure_run(trace, metric, by, rules)
+            return measure_run(trace, metric, by, rules, unfold)
     except TimeloomError as error:
         return error.with_traceback(None)
 
@@ -64,10 +68,11 @@ def measure_runs(
     rules: "Rules | None" = None,
     workers: Workers | None = None,
     failures: set[str] | None = None,
+    unfold: bool = False,
 ) -> list[Measured]:
     """Each process has one run open at a time. With `failures`, a bad run is noted there and left out."""
     measured = []
-    for result in (workers or Workers()).map(partial(_measure_file, metric, by, rules), paths):
+    for result in (workers or Workers()).map(partial(_measure_file, metric, by, rules, unfold), paths):
         if isinstance(result, Measured):
             measured.append(result)
         elif failures is None:
@@ -102,6 +107,7 @@ def diff_paths(
     fail_above: float | None = None,
     watch: Watcher = nullcontext,
     workers: Workers | None = None,
+    unfold: bool = False,
 ) -> Diff:
     """`fail_above` is a share of the base total: 0.1 for 10%."""
     if base == new == STDIN:
@@ -120,9 +126,9 @@ def diff_paths(
             firsts.append(stack.enter_context(first))
             others.append(rest)
         metric = common_metric(firsts[0], firsts[1], metric)
-        measured = [[measure_run(trace, metric, by, rules)] for trace in firsts]
+        measured = [[measure_run(trace, metric, by, rules, unfold)] for trace in firsts]
     for runs, rest in zip(measured, others, strict=True):
-        runs += measure_runs(rest, metric, by, rules, workers, failures)
+        runs += measure_runs(rest, metric, by, rules, workers, failures, unfold)
     diff = compare(measured[0], measured[1], fail_above)
     diff.warnings[:0] = left_out(failures)
     return diff

@@ -79,6 +79,7 @@ def write_report(
     metric: str | None = None,
     watch: Watcher = nullcontext,
     workers: Workers | None = None,
+    unfold: bool = False,
 ) -> list[str]:
     """Returns the main findings as sentences. `path` and `base` are each a file or a folder of runs."""
     refuse_existing(output, force)
@@ -96,14 +97,18 @@ def write_report(
             first, rest = first_readable(base_runs, watch, workers, failures)
             with first:  # A pipe can be read only once.
                 common = common_metric(first, trace, metric)
-                old, new = ([measure_run(each, common, rules=rules)] for each in (first, trace))
+                old, new = (
+                    [measure_run(each, common, rules=rules, unfold=unfold)] for each in (first, trace)
+                )
             for side, others in ((old, rest), (new, [run for run in runs if run != typical])):
-                side += measure_runs(others, common, rules=rules, workers=workers, failures=failures)
+                side += measure_runs(
+                    others, common, rules=rules, workers=workers, failures=failures, unfold=unfold
+                )
             diff = compare(old, new)
         trace.notices.update({Notice("unreadable_run", text): 1 for text in left_out(failures)})
         names = [each.absolute().name for each in (path, base or path)]
         page, findings = report(
-            trace, Options(title or names[0], metric, rules, custom, diff, names[1], len(runs))
+            trace, Options(title or names[0], metric, rules, custom, diff, names[1], len(runs), unfold)
         )
     with whole_file(output, force) as temporary:
         temporary.write_text(page, "utf-8")

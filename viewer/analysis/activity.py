@@ -7,6 +7,7 @@ import numpy as np
 
 from timeloom.formats.costs import path_costs
 from timeloom.formats.model import FIXED_REGIONS, NONE, Metric, Region, RegionKind, TrackKind
+from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 
@@ -51,7 +52,7 @@ def _is_own(region: Region) -> bool:
 
 def _main_path(trace: Trace, thread: int, metric: Metric, start: int, end: int) -> tuple[list[int], int]:
     """The regions of the costliest path, for as long as a callee outweighs its caller's own cost."""
-    tree, costs = path_costs(trace, Selection(metric.name, start, end, [thread]))
+    tree, costs = path_costs(trace, Selection(metric.name, start, end, [thread], as_logged=True))
     assert costs.inclusive is not None
     total, node = int(costs.exclusive.sum()), NONE
     path: list[int] = []
@@ -99,6 +100,6 @@ def activity(trace: Trace, thread: int, start: int, end: int, preempted: int = 0
         for metric in _metrics(trace, thread, TrackKind.SAMPLES):
             path, total = _main_path(trace, thread, metric, start, end)
             # A stray sample says nothing of a thread that was mostly asleep.
-            if path and (metric.unit != "ns" or 5 * metric.figure(total) >= end - start - preempted):
+            if path and 5 * total * ns_per_unit(trace, metric) >= end - start - preempted:
                 return described(trace, path, metric.basis)
     return described(trace, logged, "exact")

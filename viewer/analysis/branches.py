@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -42,19 +41,13 @@ class Paths:
         return children_of(self.tree.parent)
 
 
-_latest: "WeakKeyDictionary[Trace, tuple[object, Paths]]" = WeakKeyDictionary()
-
-
 def paths_of(trace: Trace, selection: Selection) -> Paths:
     """The latest is kept, because opening a node or changing the panel asks about the same selection."""
     if selection.dropped is not None:
         return Paths(*path_costs(trace, selection))
     threads = None if selection.threads is None else tuple(selection.threads)
-    key = selection.chosen_metric(trace).name, selection.window, threads
-    kept = _latest.get(trace)
-    if kept is None or kept[0] != key:
-        kept = _latest[trace] = key, Paths(*path_costs(trace, selection))
-    return kept[1]
+    key = selection.chosen_metric(trace).name, selection.window, threads, selection.unfold
+    return trace.remembered("paths", key, lambda: Paths(*path_costs(trace, selection)))
 
 
 @dataclass(frozen=True)

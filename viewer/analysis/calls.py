@@ -1,17 +1,16 @@
 """One function's calls: how long they take, and what held up the slowest."""
 
 import difflib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from timeloom.formats.arrays import Flags, Ints, joined, no_rows, sum_by_key
 from timeloom.formats.costs import path_costs
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.model import STATE_REGIONS, Region, TrackKind
+from timeloom.formats.model import SLOW_CALL, STATE_REGIONS, Region, TrackKind
 from timeloom.formats.names import plain_name, short_name
 from timeloom.formats.occurrences import END, START, block_calls, blocks_with, slowest_calls, tracks_with
-from timeloom.formats.overhead import unlogged_calls
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
@@ -53,6 +52,7 @@ class Calls:
     slowest: list[Call]
     warnings: list[str]
     basis: str = "exact"
+    throttled_calls: int = 0  # Beside `calls`: those that were only counted, and so were not slow.
 
 
 def _spellings(region: Region) -> tuple[tuple[str, ...], ...]:
@@ -67,8 +67,7 @@ def _spellings(region: Region) -> tuple[tuple[str, ...], ...]:
 
 def regions_named(trace: Trace, name: str) -> tuple[str, Flags]:
     """The full name of the one logged function that `name` means, and its regions."""
-    rows = totals(trace, "regions", Selection().tracks(trace, TrackKind.REGIONS), *Selection().window)
-    logged = [trace.regions[index] for index in rows[0].tolist()]
+    logged = [trace.regions[index] for index in np.flatnonzero(trace.logged).tolist()]
     spelled = [_spellings(region) for region in logged]
     for level in range(3):
         found = sorted(
@@ -99,9 +98,37 @@ def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tupl
     return sum_by_key(joined(counts, 2))
 
 
-def percentile(counts: Ints, percent: int) -> int | None:
-    rank = -(-int(counts[1].sum()) * percent // 100)
-    return int(counts[0, np.searchsorted(np.cumsum(counts[1]), rank)]) if rank else None
+def call_counts(trace: Trace, selection: Selection, wanted: Flags) -> tuple[int, int]:
+    """How many calls of these regions were logged as they began, and how many were counted."""
+    kinds = TrackKind.REGIONS, TrackKind.COUNTS
+    tables = (totals(trace, "regions", selection.tracks(trace, kind), *selection.window) for kind in kinds)
+    logged, counted = (int(rows[1, wanted[rows[0]]].sum()) for rows in tables)
+    return logged, counted
+
+
+def percentile(counts: Ints, percent: int, unseen: int = 0) -> int | None:
+    """Slow calls are all logged, so `unseen` further calls are taken to be like the quick in `counts`."""
+    quick = counts[0] < SLOW_CALL
+    seen, ranks = int(counts[1, quick].sum()), np.cumsum(counts[1])
+    rank = -(-(int(counts[1].sum()) + unseen) * percent // 100)
+    if unseen and rank <= seen + unseen:
+        rank = -(-rank * seen // (seen + unseen))
+    else:
+        rank -= unseen
+    return int(counts[0, np.searchsorted(ranks, rank)]) if rank else None
+
+
+def coverage(trace: Trace, name: str, logged: int, unseen: int) -> str:
+    """What the percentiles of a throttled function rest on."""
+    slow = (
+        "Slow calls may be missing too."
+        if trace.store.version == 1 or not trace.complete
+        else "Every call of 5 ms or more is listed, to within 1 ms."
+    )
+    return (
+        f"{name} was throttled: {logged:,} of its {logged + unseen:,} calls were logged, and the percentiles"
+        f" take the others to be like those. {slow} Record with --include or --no-throttle to log them all."
+    )
 
 
 def time_in_states(trace: Trace, thread: int, start: int, end: int) -> list[int] | None:
@@ -116,7 +143,7 @@ def explain(trace: Trace, track: int, start: int, end: int, depth: int, unfinish
     """Where the time of one call went."""
     index = trace.tracks[track].thread
     tree, costs = path_costs(
-        trace, Selection(trace.metrics[trace.tracks[track].metric].name, start, end, [index])
+        trace, Selection(trace.metrics[trace.tracks[track].metric].name, start, end, [index], as_logged=True)
     )
     assert costs.inclusive is not None
     below = costs.inclusive * (tree.depth == depth + 1)
@@ -144,11 +171,11 @@ def calls(trace: Trace, name: str, selection: Selection | None = None, slowest: 
     explained = [
         explain(trace, track, start, end, depth, bool(cut)) for start, end, depth, _, cut, track in worst
     ]
-    p50, p90, p99, longest = (percentile(counts, percent) for percent in (50, 90, 99, 100))
-    warnings, (regions, _, unlogged) = trace.warnings, unlogged_calls(trace, selection)
-    if unseen := int(unlogged[wanted[regions]].sum()):
-        warnings.append(
-            f"{name} was throttled, so these figures cover only some of its calls: {unseen:,} more were "
-            "counted but not logged. Record with --include or --no-throttle to see them all."
-        )
-    return Calls(name, int(counts[1].sum()), p50, p90, p99, longest, explained, warnings)
+    listed, (logged, counted) = int(counts[1].sum()), call_counts(trace, selection, wanted)
+    unseen = max(0, logged + counted - listed) if counted else 0
+    p50, p90, p99 = (percentile(counts, percent, unseen) for percent in (50, 90, 99))
+    result = Calls(name, listed, p50, p90, p99, percentile(counts, 100), explained, trace.warnings)
+    if not counted:
+        return result
+    result.warnings.append(coverage(trace, name, listed, unseen))
+    return replace(result, basis="estimated", throttled_calls=unseen)

@@ -10,23 +10,22 @@ import numpy as np
 
 from timeloom.formats.arrays import FOREVER, Flags, Ints
 from timeloom.formats.links import link_batches
-from timeloom.formats.model import KIND_BITS, LEAVE, TIME, RegionKind, TrackKind
+from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, TIME, Region, RegionKind, TrackKind
 from timeloom.formats.selection import Selection
 from timeloom.formats.store import chunks
 from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.visits import Reals, has_heap, probed_regions
+from timeloom.viewer.analysis.visits import Reals, has_heap
 
 _MOST_CHUNKS = 256  # Of a longer trace, this many are looked at, evenly spread.
 _MOST_REBUILT = 50_000_000  # Events. Rebuilding more would take longer than an estimate is worth.
-_MOST_HASTENED = 0.9  # Of the gaps that are one step too long. Some are long whatever a hook costs.
 _TICKS_PER_NS = 3  # The spool counts in the clock's own ticks.
 _PARTS = {
     "events": ("events",),
     "index": ("calls", "regions", "paths"),  # In the tiers.
     "samples": ("samples", "picks", "stacks", "places"),
-    "counts": ("counts", "unlogged"),
+    "counts": ("counts", "unlogged", "moved"),
 }
 # Typical figures, for a file that has no events to measure.
 _TIMELINE_BYTES, _EVENT_BYTES, _SAMPLE_BYTES, _SPOOLED_EVENT_BYTES = 50_000, 1.3, 10, 2.5
@@ -39,7 +38,7 @@ class Density:
     """A trace's size is `fixed`, plus `per_event` for each event, plus so much for each ns that it lasts."""
 
     fixed: float
-    per_event: Reals  # For each region of the summary, with the events' share of the index.
+    per_event: Reals  # For each region, with the events' share of the index.
     sampled_per_ns: float  # Samples, thread states and counters.
     counted_per_ns: float
     spooled_per_event: float
@@ -48,6 +47,7 @@ class Density:
     # For each wrapped call, logged or not: its links in the trace, and its wrapper's notes in the spool.
     linked_per_call: float = _LINK_BYTES
     noted_per_call: float = _NOTE_BYTES
+    late: Reals | float = 0  # For each region, how many of its counted calls were logged after all.
 
 
 def _stored(path: Path) -> tuple[Counter[str], bool]:
@@ -60,6 +60,8 @@ def _stored(path: Path) -> tuple[Counter[str], bool]:
         if isinstance(item, h5py.Dataset):
             if steps[0] == "tiers":
                 sizes[parts.get(steps[2], "samples")] += item.id.get_storage_size()
+            elif steps[0] == "amounts":
+                sizes["counts"] += item.id.get_storage_size()
             elif steps[0] in ("events", "samples", "counts", "links", "readings"):
                 sizes[steps[0]] += item.id.get_storage_size()
 
@@ -72,54 +74,23 @@ def _varint_bytes(values: Ints) -> float:
     return 1 + sum(float(np.mean(values >> bits > 0)) for bits in range(7, 42, 7))
 
 
-def _hastened(deltas: Ints, ns: float) -> Ints:
-    """The gaps between events, had each been `ns` shorter on average.
-
-    This matters where the clock moves in steps about as long as a hook: a little more work in the hook makes
-    more gaps take an extra step, and those are what compresses badly.
-    """
-    values, counts = np.unique(deltas, return_counts=True)
-    common = values[counts > deltas.size // 100]
-    common = common[np.diff(common, prepend=-3) > 2]  # A neighbour is the same step, rounded the other way.
-    steps = np.diff(common).tolist()
-    if not ns or not steps:
-        return deltas
-    step, hastened = min(steps), deltas.copy()
-    left = round(ns * deltas.size / step)
-    # A hook of even length gives two neighbouring steps, so the longest of the common gaps go first.
-    for level in range(common[-1], common[0] + 2, -step):
-        longer = np.flatnonzero(np.abs(hastened - level) <= 2)
-        most = longer.size if level - step > common[0] + 2 else round(_MOST_HASTENED * longer.size)
-        chosen = np.random.default_rng(0).choice(longer, min(left, most), replace=False)
-        hastened[chosen] -= step
-        left -= chosen.size
-    return hastened
-
-
-def _event_bytes(trace: Trace, stored: int, surcharge: float) -> tuple[Reals, float]:
-    """For each region the bytes of an event in the chunks where it occurs; and those of one in a spool."""
+def _event_bytes(trace: Trace, stored: int) -> tuple[Reals, float, Reals]:
+    """For each region the bytes of an event in its chunks; those of one in a spool; and `Density.late`."""
     size = len(trace.regions)
-    weights, sums, spooled = np.zeros(size), np.zeros(size), []
+    (weights, sums, late), spooled = np.zeros((3, size)), []
     firsts = range(0, stored, EVENT_BLOCK)
     for first in firsts[:: -(-len(firsts) // _MOST_CHUNKS)]:
         deltas, codes = trace.store.take("events", [(first, min(EVENT_BLOCK, stored - first))], cached=False)
-        regions = codes[codes & LEAVE == 0] >> KIND_BITS
-        trace.store.check_range(regions, 0, size, "region")
-        calls = np.bincount(regions, minlength=size)
+        enters = codes[codes & LEAVE == 0]
+        trace.store.check_range(enters >> KIND_BITS, 0, size, "region")
+        calls = np.bincount(enters >> KIND_BITS, minlength=size)
         weights += calls
-        gaps = min(
-            len(chunks.encode(column, codes.size)) for column in (deltas, _hastened(deltas, surcharge))
-        )
-        sums += calls * (gaps + len(chunks.encode(codes, codes.size))) / codes.size
+        late += np.bincount(enters >> KIND_BITS, enters & INHERIT > 0, size)
+        sums += calls * sum(len(chunks.encode(column, codes.size)) for column in (deltas, codes)) / codes.size
         spooled.append((_varint_bytes(deltas * _TICKS_PER_NS) + _varint_bytes(codes), codes.size))
     rates = np.where(weights > 0, sums / np.maximum(weights, 1), sums.sum() / max(1, weights.sum()))
-    return rates, float(np.average([each for each, _ in spooled], weights=[count for _, count in spooled]))
-
-
-def places_in(trace: Trace, summary: Trace) -> Ints:
-    """For each region of the summary its index in another trace of the run, or -1."""
-    known = {region: index for index, region in enumerate(trace.regions)}
-    return np.array([known.get(region, -1) for region in summary.regions], np.int64)
+    each, seen = np.array(spooled).T
+    return rates, float(np.average(each, weights=seen)), late * stored / seen.sum()
 
 
 def _spooled_samples(trace: Trace) -> float:
@@ -146,71 +117,70 @@ def _events_of(trace: Trace, regions: Flags) -> int:
     return 2 * int(rows[1, regions[rows[0]]].sum())
 
 
-def with_notes(density: Density, excerpt: Trace, spooled: int) -> Density:
-    """What the events do not explain of the `spooled` bytes of the excerpt's calls, the notes took."""
-    hooked = _events_of(excerpt, ~probed_regions(excerpt))
+def with_notes(density: Density, trace: Trace, spooled: int) -> Density:
+    """What the events do not explain of the `spooled` bytes of the trace's calls, the notes took."""
+    hooked = _events_of(trace, ~trace.probed)
     notes = max(0, spooled - hooked * density.spooled_per_event)
-    if has_heap(excerpt):  # Allocations are no calls, and they far outnumber the wrapped ones.
-        per_ns = density.spooled_per_ns + notes / max(1, excerpt.duration)
+    if has_heap(trace):  # Allocations are no calls, and they far outnumber the wrapped ones.
+        per_ns = density.spooled_per_ns + notes / max(1, trace.duration)
         return replace(density, spooled_per_ns=per_ns, noted_per_call=0)
-    return replace(density, noted_per_call=notes / _noted_calls(excerpt))
+    return replace(density, noted_per_call=notes / _noted_calls(trace))
 
 
-def modelled_density(summary: Trace) -> Density:
-    duration = max(1, summary.duration)
+def modelled_density(trace: Trace) -> Density:
+    duration = max(1, trace.duration)
     return Density(
-        fixed=_TIMELINE_BYTES + summary.store.bytes,
-        per_event=np.full(len(summary.regions), _EVENT_BYTES),
-        sampled_per_ns=_SAMPLE_BYTES * summary.samples / duration,
+        fixed=_TIMELINE_BYTES + trace.store.bytes,
+        per_event=np.full(len(trace.regions), _EVENT_BYTES),
+        sampled_per_ns=_SAMPLE_BYTES * trace.samples / duration,
         counted_per_ns=0,
         spooled_per_event=_SPOOLED_EVENT_BYTES,
-        spooled_per_ns=_spooled_samples(summary) / duration,
+        spooled_per_ns=_spooled_samples(trace) / duration,
         measured=False,
     )
 
 
-def measured_density(excerpt: Trace, summary: Trace, surcharge: float = 0) -> Density:
-    """`excerpt` is one of our own files. Summarizing added `surcharge` ns to each of its events."""
-    sizes, tiered = _stored(excerpt.path)
-    _, kinds, _, counts, _ = excerpt.track_rows
+def measured_density(trace: Trace, regions: list[Region]) -> Density:
+    """For these regions, from one of our own files."""
+    sizes, tiered = _stored(trace.path)
+    _, kinds, _, counts, _ = trace.track_rows
     stored = int(counts[np.isin(kinds, (TrackKind.REGIONS, TrackKind.STATES, TrackKind.MARKS))].sum())
-    rates, spooled = (
-        _event_bytes(excerpt, stored, surcharge) if stored else (np.zeros(len(excerpt.regions)), 0)
-    )
+    none = np.zeros(len(trace.regions))
+    rates, spooled, late = _event_bytes(trace, stored) if stored else (none, 0, none)
     stored = max(1, stored)
     index = sizes["index"] / stored
-    rates += index if tiered or stored < EVENT_BLOCK * FANOUT // 2 else index * FANOUT / (FANOUT - 1)
+    rates = rates + (index if tiered or stored < EVENT_BLOCK * FANOUT // 2 else index * FANOUT / (FANOUT - 1))
     typical = (sizes["events"] + sizes["index"]) / stored
-    duration = max(1, excerpt.duration)
+    duration, known = max(1, trace.duration), {region: place for place, region in enumerate(trace.regions)}
+    places = np.array([known.get(region, -1) for region in regions], np.int64)
     return Density(
-        fixed=excerpt.store.bytes - sizes.total(),
-        per_event=np.append(rates, typical)[places_in(excerpt, summary)],
-        sampled_per_ns=(sizes["samples"] + sizes["readings"] + typical * (stored - excerpt.events))
-        / duration,
+        fixed=trace.store.bytes - sizes.total(),
+        per_event=np.append(rates, typical)[places],
+        sampled_per_ns=(sizes["samples"] + sizes["readings"] + typical * (stored - trace.events)) / duration,
         counted_per_ns=sizes["counts"] / duration,
         spooled_per_event=spooled,
-        spooled_per_ns=_spooled_samples(excerpt) / duration,
+        spooled_per_ns=_spooled_samples(trace) / duration,
         measured=True,
-        linked_per_call=sizes["links"] / _noted_calls(excerpt),
+        linked_per_call=sizes["links"] / _noted_calls(trace),
+        late=np.append(late, 0)[places],
     )
 
 
-def filtered_density(whole: Density, excerpt: Trace, summary: Trace, dropped: Flags) -> Density:
-    """What remains is sparser and compresses less well, so the excerpt is rebuilt without these regions."""
-    if not dropped.any() or excerpt.events > _MOST_REBUILT:
+def filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
+    """What remains is sparser and compresses less well, so the trace is rebuilt without these regions."""
+    if not dropped.any() or trace.events > _MOST_REBUILT:
         return whole
     from timeloom.formats.builder import Builder  # numba takes long to import.
     from timeloom.formats.copying import copy_trace
 
-    flags = np.append(dropped, False)[places_in(summary, excerpt)]
     with tempfile.TemporaryDirectory(prefix="timeloom-") as folder:
         with Builder(path := Path(folder, "filtered.h5")) as builder:
-            copy_trace(excerpt, Selection(TIME, dropped=flags), builder)
+            copy_trace(trace, Selection(TIME, dropped=dropped), builder)
         with Trace(path) as rebuilt:
             if not rebuilt.events:
                 return whole
             # A filter leaves a recording's samples alone, though it thins those of a copy.
-            density = measured_density(rebuilt, summary)
+            density = measured_density(rebuilt, trace.regions)
             return replace(
                 density,
                 sampled_per_ns=whole.sampled_per_ns,

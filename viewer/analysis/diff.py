@@ -14,7 +14,7 @@ from timeloom.formats.names import display_name
 from timeloom.viewer.analysis import diff_noise
 from timeloom.viewer.analysis.diff_caveats import caveats
 from timeloom.viewer.analysis.diff_noise import Floats, Intervals, typical
-from timeloom.viewer.analysis.diff_runs import Figures, Key, Measured, measure, stable_name
+from timeloom.viewer.analysis.diff_runs import BASES, Figures, Key, Measured, measure, stable_name
 
 __all__ = ["Change", "Diff", "Measured", "compare", "measure", "stable_name"]
 
@@ -22,7 +22,6 @@ TOTAL = "[total]"
 
 Method = Literal["runs", "sampling", "exact", "unknown"]
 _Table = dict[Key, Figures]
-_BASES: tuple[Basis, ...] = ("exact", "sampled", "estimated")
 _SAME_CALLS = 0.05
 _ADVICE = "Record each side with `timeloom record --repeat 10`."
 
@@ -42,6 +41,11 @@ class Change:
     new_calls: float | None = None
     status: Literal["new", "vanished"] | None = None
     path: tuple[str, ...] | None = None
+    waiting_change: float = 0  # Within `change`.
+
+    @property
+    def mostly_waiting(self) -> bool:
+        return abs(self.waiting_change) > abs(self.change - self.waiting_change)
 
     @property
     def relative(self) -> float | None:
@@ -55,7 +59,7 @@ class Change:
 
 @dataclass
 class Diff:
-    """Rows come with the largest change first, up or down."""
+    """Rows come with the largest change in work first, up or down."""
 
     metric: str
     unit: str
@@ -149,13 +153,29 @@ def _recounted(base: float | None, new: float | None) -> bool:
 
 
 def _worth(run: Measured) -> float:
-    return run.total / run.total_samples if run.total_samples else 0
+    """The value of the sample in which a typical part of the total lies."""
+    variances = [row.variance for row in run.functions.values() if row.variance is not None]
+    if variances and run.total:
+        return sum(variances) / abs(run.total)
+    return abs(run.total) / run.total_samples if run.total_samples else 0
 
 
-def _worths(keys: list[Key], run: Measured, table: _Table) -> Floats:
-    rows = (table.get(key) for key in keys)
+def _variances(keys: list[Key], run: Measured, table: _Table) -> Floats:
+    """The total's and each key's: the sum of the squares of its samples, as far as those are known."""
     usual = _worth(run)
-    return np.array([usual, *(row.value / row.samples if row and row.samples else usual for row in rows)])
+
+    def variance(row: Figures) -> float:
+        if row.variance is not None:
+            return row.variance
+        return abs(row.value) * max(usual, abs(row.value) / row.samples if row.samples else 0)
+
+    return np.array([abs(run.total) * usual, *(variance(table.get(key, Figures())) for key in keys)])
+
+
+def _waiting(keys: list[Key], tables: list[_Table]) -> Floats:
+    absent = Figures()
+    waits = np.array([[table.get(key, absent).waiting for key in keys] for table in tables], np.float64).T
+    return typical(np.vstack([waits.sum(axis=0), waits]))
 
 
 def _changes(
@@ -177,8 +197,8 @@ def _changes(
             recounted={row for row, pair in enumerate(zip(*calls, strict=True)) if _recounted(*pair)},
         )
     elif method == "sampling":
-        worths = _worths(keys, base[0], old[0]), _worths(keys, new[0], fresh[0])
-        intervals = diff_noise.sampling_intervals(before, after, *worths)
+        variance = _variances(keys, base[0], old[0]) + _variances(keys, new[0], fresh[0])
+        intervals = diff_noise.sampling_intervals(before, after, variance)
     elif method == "exact":
         intervals = Intervals(after - before, after - before)
 
@@ -190,7 +210,16 @@ def _changes(
     if intervals:
         for row, low, high in zip(rows, _plain(intervals.low), _plain(intervals.high), strict=True):
             row.low, row.high, row.significant = low, high, low > 0 or high < 0
-    rows[1:] = sorted(rows[1:], key=lambda row: (-abs(row.change), -abs(row.calls_change or 0), -row.new))
+    for row, waited in zip(rows, _plain(_waiting(keys, fresh) - _waiting(keys, old)), strict=True):
+        row.waiting_change = waited
+    threads = max(run.threads for run in (*base, *new))
+
+    def size(row: Change) -> tuple[float, ...]:
+        """One slower function can keep all the other threads waiting, and it is the one to blame."""
+        blame = row.change - row.waiting_change + row.waiting_change / threads
+        return -abs(blame), -abs(row.calls_change or 0), -row.new
+
+    rows[1:] = sorted(rows[1:], key=size)
     return rows, intervals.common if intervals else 0
 
 
@@ -241,7 +270,7 @@ def compare(
         rows, _ = _changes(base, new, _base_tables(base, new), [run.rows for run in new])
     for row in functions if first.by == "path" else (*functions, *rows):
         row.path = None
-    method, basis = _method(base, new), max((run.basis for run in (*base, *new)), key=_BASES.index)
+    method, basis = _method(base, new), max((run.basis for run in (*base, *new)), key=BASES.index)
     diff = Diff(
         first.metric, first.unit, basis, first.by, functions[0], rows[1:], len(base), len(new),
         method, _noise(method, base, new, advice), fail_above, warnings=caveats(base, new),

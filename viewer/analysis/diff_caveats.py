@@ -6,7 +6,6 @@ from timeloom.formats.names import display_name, some
 from timeloom.viewer.analysis.diff_runs import Measured
 
 _NAMED = 3
-_NOTICEABLE = 0.01  # Of a run's total.
 
 
 def _settings(*keys: str) -> Callable[[Measured], str]:
@@ -23,8 +22,7 @@ _CONDITIONS: dict[str, Callable[[Measured], str]] = {
     "hosts": lambda run: run.run.host,
     "kernels or CPUs": lambda run: run.run.system,
     "formats": lambda run: run.run.settings.get("imported from", "timeloom"),
-    "bases of the figures": lambda run: run.basis,
-    "sampled events": lambda run: ", ".join(run.events) or "none",
+    "bases of the figures": lambda run: "sampled" if run.total_samples is not None else "not sampled",
     "sampling rates": _ours(_settings("sampling")),
     "filters": _settings("filter", "filtered"),
     "settings for logging and throttling": _ours(_settings("calls")),
@@ -43,22 +41,13 @@ def _differences(base: Sequence[Measured], new: Sequence[Measured]) -> Iterator[
         before, after = ({describe(run) for run in side} - {""} for side in (base, new))
         if before and after and len(before | after) > 1:
             yield f"The {what} differ: {_some(before)} in the base, {_some(after)} in the new."
-    before, after = ({name for run in side for name in run.throttled} for side in (base, new))
-    if before != after:
-        yield (
-            f"Throttling differs: {_some(before ^ after)} was throttled on one side only, which moves time "
-            "to callers. Compare a sampled metric, or record with --no-throttle."
-        )
+    if any(run.untimed for run in (*base, *new)):
+        yield "A trace of format 1 has no times for throttled calls, so theirs are rough. Record it anew."
 
 
 def caveats(base: Sequence[Measured], new: Sequence[Measured]) -> list[str]:
     """Each side's first run speaks for it, except where another lost data or failed."""
     sentences = list(_differences(base, new))
-    if any(run.by == "function" and run.from_headers > _NOTICEABLE * abs(run.total) for run in (*base, *new)):
-        sentences.append(
-            "Functions from system headers, such as the STL's, count with their callers here, "
-            "unlike in a profile. A comparison by path keeps them apart."
-        )
     shared = [text for text in base[0].warnings if text in new[0].warnings]
     for side in (base, new):
         for run in side:

@@ -93,10 +93,9 @@ def _margins(base: Floats, new: Floats, risks: Floats) -> tuple[Floats, Floats]:
     return _critical_values(risks, freedom) * spread * math.sqrt(1 / kept[0] + 1 / kept[1]), spread
 
 
-def sampling_intervals(base: Floats, new: Floats, base_worth: Floats, new_worth: Floats) -> Intervals:
-    """For one run a side, whose counts of samples are taken as Poisson. A worth is one sample's value."""
-    error = np.sqrt(np.abs(base * base_worth) + np.abs(new * new_worth))
-    margin = _critical_values(_risks(base + new)) * error
+def sampling_intervals(base: Floats, new: Floats, variance: Floats) -> Intervals:
+    """For one run a side, whose samples come as a Poisson process. `variance` is that of both."""
+    margin = _critical_values(_risks(base + new)) * np.sqrt(variance)
     return Intervals(new - base - margin, new - base + margin)
 
 

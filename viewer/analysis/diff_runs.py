@@ -5,15 +5,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from timeloom.formats.costs import path_costs
+from timeloom.formats.costs import sampling_variances
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.headers import from_headers, users_of_headers
-from timeloom.formats.model import Basis, Metric, Run
+from timeloom.formats.model import PROBE, Basis, Metric, Run
 from timeloom.formats.profile import Row, profile
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 
 GROUPINGS = ("function", "path", "module", "component")
+
+BASES: tuple[Basis, ...] = ("exact", "sampled", "estimated")  # The surest first.
 
 Key = tuple[str, ...]  # A name, or a path of names from the root.
 
@@ -61,6 +62,8 @@ class Figures:
     value: float = 0
     calls: int | None = None
     samples: int | None = None
+    waiting: float = 0  # Within `value`.
+    variance: float | None = None  # Of sampling, where single samples are known.
 
 
 @dataclass
@@ -79,11 +82,10 @@ class Measured:
     timed: bool = True  # Whether it depends on the machine's speed.
     source: str = ""
     run: Run = field(default_factory=Run)
-    events: tuple[str, ...] = ()  # The sampled metrics.
-    throttled: frozenset[str] = frozenset()
+    threads: int = 1
+    untimed: bool = False  # Whether its throttled calls were not timed, so that a model stands in.
     complete: bool = True
     warnings: tuple[str, ...] = ()
-    from_headers: float = 0  # How much of the total went from system headers' functions to their callers.
 
 
 def _is_repeatable(trace: Trace, metric: Metric) -> bool:
@@ -103,12 +105,18 @@ def _plus(one: int | None, other: int | None) -> int | None:
     return None if one is None or other is None else one + other
 
 
-def _merged(rows: list[Row], by: str, metric: Metric) -> dict[Key, Figures]:
+def _merged(rows: list[Row], by: str, metric: Metric, variances: Sequence[float] = ()) -> dict[Key, Figures]:
+    """Without our own cost, which changes with what is throttled and says nothing of the program."""
     merged: dict[Key, Figures] = {}
     for row in rows:
-        if (known := merged.get(key := _key(row, by))) is None:
-            merged[key] = Figures(row.exclusive, row.calls, row.exclusive_samples)
+        if (row.path or (row.name,))[-1] == PROBE.name:
             continue
+        variance = variances[row.region] if variances else None
+        if (known := merged.get(key := _key(row, by))) is None:
+            merged[key] = Figures(row.exclusive, row.calls, row.exclusive_samples, row.waiting or 0, variance)
+            continue
+        known.waiting += row.waiting or 0
+        known.variance = None if variance is None else variance + (known.variance or 0)
         both = known.value, row.exclusive
         known.value = max(both) if metric.form == "maxima" else sum(both)
         known.calls = _plus(known.calls, row.calls)
@@ -116,49 +124,32 @@ def _merged(rows: list[Row], by: str, metric: Metric) -> dict[Key, Figures]:
     return merged
 
 
-def _with_callers(trace: Trace, selection: Selection, rows: list[Row]) -> tuple[list[Row], float]:
-    """The rows with the system headers' samples given to their callers, and the cost that moved.
-
-    Which of several inlined helpers a sample lands in depends on the CPU, and none is the user's to mend.
-    """
-    metric = selection.chosen_metric(trace)
-    if metric.form != "samples" or not (headers := from_headers(trace, selection)).any():
-        return rows, 0
-    tree, costs = path_costs(trace, selection)
-    users = users_of_headers(trace, tree, headers)
-    summed, regions = costs.grouped(users), selection.regions(trace)
-    figures = (summed.figures(name, metric) for name in ("exclusive", "exclusive_samples"))
-    rows = [
-        Row(regions[key].name, exclusive=value or 0, exclusive_samples=int(samples or 0))
-        for key, value, samples in zip(summed.keys.tolist(), *figures, strict=True)
-    ]
-    return rows, metric.figure(int(costs.exclusive[users != tree.region].sum()))
-
-
 def measure(trace: Trace, selection: Selection, by: str = "function") -> Measured:
     """Sum a selection for `compare`."""
     if by not in GROUPINGS:
         raise TimeloomError(f"cannot compare by {by!r}. Choose from: {', '.join(GROUPINGS)}.")
     metric, flat = selection.chosen_metric(trace), profile(trace, selection)
-    rows, moved = _with_callers(trace, selection, flat.rows)
-    functions = _merged(rows, "function", metric)
+    weighed = metric.form == "samples" and trace.has_timeline and not metric.whole_run
+    variances = (sampling_variances(trace, selection) / metric.scale**2).tolist() if weighed else []
+    functions = _merged(flat.rows, "function", metric, variances)
+    own = [row for row in flat.rows if row.name == PROBE.name]
+    samples = flat.total_samples and flat.total_samples - sum(row.exclusive_samples or 0 for row in own)
     repeatable = _is_repeatable(trace, metric)
     return Measured(
         metric.name,
         metric.unit,
-        metric.basis,
+        max((metric.basis, *(row.basis for row in flat.rows if row not in own)), key=BASES.index),
         by,
-        flat.total,
-        None if metric.basis == "exact" else flat.total_samples,
+        flat.total - sum(row.exclusive for row in own),
+        None if metric.basis == "exact" else samples,
         functions if by == "function" else _merged(profile(trace, selection, by).rows, by, metric),
         functions,
         repeatable,
         timed=not (repeatable or metric.unit == "bytes" or _WORK.search(metric.name)),
         source=str(trace.path),
         run=trace.run,
-        events=tuple(each.name for each in trace.metrics if each.basis != "exact"),
-        throttled=frozenset(stable_name(row.name) for row in flat.rows if row.throttled),
+        threads=max(1, len(set(trace.track_rows[0, selection.tracks(trace)].tolist()))),
+        untimed=trace.store.version == 1 and any(row.throttled and row.calls for row in flat.rows),
         complete=trace.complete,
         warnings=tuple(flat.warnings),
-        from_headers=moved,
     )

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from timeloom.formats.model import TIME, Form
+from timeloom.formats.model import Form
 from timeloom.formats.names import display_name, printable
-from timeloom.formats.profile import Profile
+from timeloom.formats.profile import Line, Ranked
+from timeloom.formats.profiles.ranking import Part
+from timeloom.formats.profiles.waiting import waiting_regions
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_size, format_time, format_value
 from timeloom.viewer.analysis.diff import Change, Diff
@@ -14,10 +16,10 @@ from timeloom.viewer.analysis.imbalance import Imbalance
 from timeloom.viewer.analysis.memory import Allocations, Growth
 from timeloom.viewer.analysis.tails import Tail
 from timeloom.viewer.analysis.waits import Waits
-from timeloom.viewer.analysis.work import waiting_regions
 
 _HOT = 0.05  # Of the total.
 _FEW_SAMPLES = 100
+_DISTORTING = 0.25  # Of the total, for our own cost.
 _TAIL_TIMES = 10  # The median.
 _NOTICEABLE = 0.01  # Of the run's duration.
 _COSTLY = 0.05  # Of the run's duration.
@@ -93,7 +95,7 @@ def caveats(section: str, warnings: Sequence[str], basis: str) -> Iterator[Findi
 
 
 def _moved(row: Change, unit: str) -> list[str]:
-    how = row.status or f"{row.relative or 0:+,.0%}"
+    how = (row.status or f"{row.relative or 0:+,.0%}") + ", waiting" * row.mostly_waiting
     return [
         named(row.name),
         f" ({'+' if row.change > 0 else '-'}{format_value(abs(row.change), unit)}, {how})",
@@ -127,28 +129,44 @@ def regressions(diff: Diff) -> Iterator[Finding]:
         yield Finding("Change", "changes", parts, diff.basis, "caution" if worse else "plain")
     elif worse:
         yield Finding("Regression", "changes", parts, diff.basis, "bad")
+    elif total.change > least:
+        yield Finding("Change", "changes", parts, diff.basis, "caution")
     else:
+        better = better and total.change <= 0
         yield Finding("Improvement" if better else "No regression", "changes", parts, diff.basis, "good")
 
 
-def hot_functions(flat: Profile, form: Form) -> Iterator[Finding]:
-    if flat.total <= 0 or not flat.rows:
+def _shares(lines: Sequence[Line], whole: float) -> list[str]:
+    def share(line: Line) -> list[str]:
+        place = [", in ", named(line.within), "" if line.within_all else " and others"] if line.within else []
+        return [named(line.row.name), f" ({line.cost / whole:.0%}", *place, ")"]
+
+    return listed(list(map(share, lines)))
+
+
+def hot_functions(ranked: Ranked, form: Form) -> Iterator[Finding]:
+    flat, whole = ranked.profile, ranked.whole
+    work, waits, own = ([line for line in ranked.lines if line.part == part] for part in Part)
+    if flat.total <= 0 or not ranked.lines:
         return
-    first, total = flat.rows[0], f"{clipped(flat.metric)} ({format_value(flat.total, flat.unit)})"
-    hot = [row for row in flat.rows[:3] if row.exclusive >= _HOT * flat.total]
+    total = f"{clipped(flat.metric)} ({format_value(flat.total, flat.unit)})"
+    hot, waits = ([line for line in lines[:3] if line.cost >= _HOT * whole] for lines in (work, waits))
     if form == "maxima":
-        parts = [named(first.name), f" has the highest {total}."]
+        parts = [named(work[0].row.name), f" has the highest {total}."]
     elif hot:
-        shares = [(named(row.name), f" ({row.exclusive / flat.total:.0%})") for row in hot]
         lead = "The largest shares of {} are in " if hot[1:] else "The largest share of {} is in "
-        parts = [lead.format(total), *listed(shares), "."]
+        parts = [lead.format(total), *_shares(hot, whole), "."]
+    elif work:
+        share = f", has {work[0].cost / whole:.1%}."
+        parts = [f"No function's work dominates {total}: the largest, ", named(work[0].row.name), share]
     else:
-        share = f", has {first.exclusive / flat.total:.1%}."
-        parts = [f"No function dominates {total}: the largest, ", named(first.name), share]
+        parts = [f"None of {total} is work."]
+    if waits:
+        parts += [" Apart from work, threads waited in ", *_shares(waits, whole), "."]
+    if own and own[0].cost >= _DISTORTING * whole:
+        parts.append(f" Recording took {own[0].cost / whole:.0%}; `timeloom estimate` proposes a filter.")
     if flat.basis == "sampled" and flat.total_samples is not None and flat.total_samples < _FEW_SAMPLES:
         parts.append(f" With only {counted(flat.total_samples, 'sample')}, this is rough.")
-    if form == "calls" and flat.metric == TIME:
-        parts.append(" This is elapsed time, so it includes waiting.")
     yield Finding("Hot functions", "profile", parts, flat.basis)
 
 
@@ -163,7 +181,7 @@ def tail_latencies(trace: Trace, tails: Sequence[Tail]) -> Iterator[Finding]:
             continue
         parts = [
             named(trace.regions[tail.region].name),
-            f" usually takes {format_time(tail.p50)}, but the slowest of its {tail.calls:,} logged calls "
+            f" usually takes {format_time(tail.p50)}, but the slowest of its {tail.calls:,} calls "
             f"took {format_time(call.duration)}",
         ]
         if call.child and 2 * call.child.inclusive > call.duration:
@@ -237,7 +255,7 @@ def uneven_work(trace: Trace, result: Imbalance) -> Iterator[Finding]:
             yield Finding("Imbalance", "imbalance", [named(row.name), text], result.basis, "caution")
 
 
-def ranked(findings: Sequence[Finding]) -> list[Finding]:
+def by_importance(findings: Sequence[Finding]) -> list[Finding]:
     """A comparison is what was asked for, so it leads. Then comes what is wrong, and last the caveats."""
     tones = ["bad", "caution", "plain", "good"]
     return sorted(

@@ -13,7 +13,8 @@ from timeloom.viewer.analysis.otf2_sizes import otf2_bytes_per_visit, own_record
 from timeloom.viewer.analysis.visits import Reals, Visits, cost_of_each
 
 # As in the probe.
-THROTTLE_CALLS = 100_000
+STRETCH_CALLS = 1000
+TINY_ALLOWANCE = 100_000
 THROTTLE_NS = 1000
 
 
@@ -32,7 +33,7 @@ class Choices:
     dropped: Flags
     throttle: bool
     exempt: Flags
-    rebuilt: bool = False  # Whether the native functions that are dropped have lost their hooks.
+    unhooked: Flags | None = None  # After a rebuild: which functions lose their hooks if they are dropped.
     cautious: bool = False  # Whether a function that is only just tiny is taken to escape throttling.
 
 
@@ -43,7 +44,7 @@ class Forecast:
     dropped: Flags
     throttled: Flags
     calls: Ints
-    logged: Ints
+    logged: Ints  # With those that are counted, and then logged after all.
     region_bytes: Reals
     region_time: Reals  # Summed over the threads.
     region_otf2_bytes: Ints
@@ -52,6 +53,8 @@ class Forecast:
     process_bytes: int  # The events of the largest process.
     process_otf2_bytes: int
     added_time: int
+    added_range: tuple[int, int]  # The least and the most that it may be.
+    duration: float  # Of the same binary, run without timeloom.
 
     @property
     def events(self) -> int:
@@ -63,17 +66,21 @@ class Forecast:
 
 
 class Forecaster:
-    """`seen` has, for each region that a run was seen to throttle, the calls that it logged; else -1."""
+    """`seen` says for each region whether a run was seen to throttle it."""
 
-    def __init__(self, visits: Visits, costs: Mapping[str, float], scale: Scale, seen: Ints) -> None:
+    def __init__(self, visits: Visits, costs: Mapping[str, float], scale: Scale, seen: Flags) -> None:
         self.visits, self.scale, self._seen = visits, scale, seen
         self.width = scale.ranks / visits.processes if scale.ranks else 1
         self.calls: Ints = np.round(visits.calls * scale.length * self.width).astype(np.int64)
-        self.duration = visits.duration * scale.length
+        # The share of a run that goes to taking samples. The run that was seen had it too.
+        self._sampling = min(1, visits.samples_per_ns * costs.get("sample", 0))
+        self.duration = visits.duration * (1 - self._sampling) * scale.length
+        self._hooks = costs.get("native hooks", 0)
+        self._most_saved = visits.exclusive / np.maximum(visits.calls, 1) + self._hooks / 2
         self._logged_cost, self._counted_cost, self._excluded_cost = (
             cost_of_each(visits.regions, costs, way, visits.probed) for way in ("", " counted", " excluded")
         )
-        self._native = visits.of_kind(RegionKind.NATIVE)
+        self._hooked = visits.hooked
         self._wrapped = visits.of_kind(RegionKind.LIBRARY)
         self._functions = (
             visits.of_kind(RegionKind.NATIVE, RegionKind.PYTHON) & ~visits.probed | self._wrapped
@@ -90,22 +97,36 @@ class Forecaster:
         # By the time that a function is judged, its tiny callees are mostly throttled themselves.
         inclusive = self.visits.each + self._logged_cost / 2 + self.visits.below * self._counted_cost
         tiny = inclusive < (THROTTLE_NS / 2 if choices.cautious else THROTTLE_NS)
-        # A tiny function that was seen to need a second stretch of calls was held up in that run alone.
-        trusted = (self._seen >= 0) & ~(tiny & (self._seen >= 2 * THROTTLE_CALLS))
-        most = np.where(trusted, self._seen, np.where(tiny, THROTTLE_CALLS, np.inf))
-        most = np.where(self._functions & ~choices.exempt, most * max(1, self.width), np.inf)
-        logged: Ints = np.minimum(self.calls, most).astype(np.int64) * ~choices.dropped
+        tiny = (tiny | self._seen) & self._functions & ~choices.exempt & ~choices.dropped
+        # Each tiny function logs a stretch. They share what is left of the allowance as they share the calls.
+        copies = max(1, self.width)
+        first = np.minimum(self.calls, STRETCH_CALLS * copies)
+        rest = (self.calls - first) * tiny
+        left = max(0, TINY_ALLOWANCE * copies - first[rest > 0].sum())
+        most = np.where(tiny, first + rest * min(1, left / max(1, rest.sum())), self.calls)
+        logged: Ints = np.rint(most).astype(np.int64) * ~choices.dropped
         return logged
 
     def forecast(self, choices: Choices, density: Density) -> Forecast:
         visits, length = self.visits, self.scale.length
         logged, kept = self._logged(choices), ~choices.dropped
-        share = logged / np.maximum(self.calls, 1)
         throttled = kept & (logged < self.calls)
-        excluded_cost = self._excluded_cost * ~(self._native & choices.rebuilt)
-        cost = np.where(kept, share * self._logged_cost + (1 - share) * self._counted_cost, excluded_cost)
-        added = visits.wall_time(cost) * length
-        lasts = (self.duration + added) * self.width
+        late = np.rint(density.late * throttled * length * self.width).astype(np.int64)
+        logged = np.minimum(self.calls, logged + late)
+        share = logged / np.maximum(self.calls, 1)
+        gone = choices.dropped & (False if choices.unhooked is None else choices.unhooked)
+        cost = np.where(
+            kept, share * self._logged_cost + (1 - share) * self._counted_cost, self._excluded_cost
+        )
+        costs = [(cost + self._hooked * extra).clip(0) * ~gone for extra in visits.extra]
+        if gone.any():  # The calls that remain are sparser, and may find the probe's tables cold.
+            costs[2] = np.maximum(costs[2], (self._logged_cost + self._hooked * visits.extra[2]) * ~gone)
+        # The functions that lose their hooks get faster, though not by more than all their time.
+        saved = min(visits.wall_time(np.where(gone, self._hooks, 0)), visits.wall_time(gone * self._most_saved))
+        duration = max(0, self.duration - saved * length)
+        times = (visits.wall_time(each) * length for each in costs)
+        least, added, most = (round(time + (duration + time) * self._sampling) for time in times)
+        lasts = (duration + added) * self.width
         per_call = 2 * share * density.per_event + self._wrapped * density.linked_per_call
         region_bytes = self.calls.astype(float) * per_call
         per_ns = density.sampled_per_ns + density.counted_per_ns * bool(throttled.any())
@@ -120,13 +141,15 @@ class Forecaster:
             calls=self.calls,
             logged=logged,
             region_bytes=region_bytes,
-            region_time=cost * self.calls.astype(float),
+            region_time=costs[1] * self.calls.astype(float),
             region_otf2_bytes=self.calls * otf2,
             file_bytes=round(size),
             temporary_bytes=round(size + spool),
             process_bytes=round(visits.busiest(per_call, visits.process) * length),
             process_otf2_bytes=round(visits.busiest(otf2.astype(float), visits.process) * length),
-            added_time=round(added),
+            added_time=added,
+            added_range=(least, most),
+            duration=duration,
         )
 
     def everything(self, choices: Choices, density: Density) -> Forecast:

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from timeloom.formats.arrays import Ints, first_of_each, sum_by_key
-from timeloom.formats.costs import is_logged
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.model import FIXED_REGIONS, MORE_PATHS_INDEX, NONE, TIME, TrackKind, logged_time
+from timeloom.formats.model import FIXED_REGIONS, MORE_PATHS_INDEX, NONE, TIME, UNLOGGED, logged_time
 from timeloom.formats.names import plain_name, short_name
-from timeloom.formats.overhead import throttling_warnings
+from timeloom.formats.profiles.waiting import waiting_regions
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.activity import Who
-from timeloom.viewer.analysis.work import waiting_regions, work
+from timeloom.viewer.analysis.work import work
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,8 @@ class Workload:
         self.by = by or ("rank" if self._ranked.size > 1 else "thread")
         rows, self._estimated = work(trace, selection, most_blocks)
         self._capped = bool((rows[1] == MORE_PATHS_INDEX).any())
-        rows = rows[:, rows[1] >= len(FIXED_REGIONS)]
+        ours = [index for index, region in enumerate(trace.regions) if region == UNLOGGED]
+        rows = rows[:, (rows[1] >= len(FIXED_REGIONS)) & ~np.isin(rows[1], ours)]
         rows = rows[:, np.lexsort((rows[0], -rows[2]))]
         if self.by == "rank":  # A rank is done when its busiest thread is.
             rows = rows[:, ranks[rows[0]] != NONE]
@@ -126,8 +126,6 @@ class Workload:
             mean = total / count
             rows.append(Spread(name, count, least, mean, most, most - mean, self._who(member), index))
         warnings = trace.warnings
-        if is_logged(metric):
-            warnings += throttling_warnings(trace, self._selection)
         if not metric.has_stacks:
             warnings.append(f"{metric.name} has no stacks, so each figure leaves out the function's callees.")
         if self._capped:
@@ -145,6 +143,21 @@ def absence(by: str, metric: str) -> str:
     )
 
 
+def usual_metric(trace: Trace) -> str | None:
+    """`time` wherever work was logged, as in OpenMP's regions; or else the metric of CPU time."""
+    if (
+        logged_time() in trace.metrics
+        and (trace.logged & ~waiting_regions(trace))[len(FIXED_REGIONS) :].any()
+    ):
+        return TIME
+    first = trace.default_metric
+    return (
+        trace.cpu_metric.name
+        if trace.cpu_metric and first and first.form == "samples" and first.follows_time
+        else None
+    )
+
+
 def imbalance(
     trace: Trace,
     selection: Selection | None = None,
@@ -152,13 +165,6 @@ def imbalance(
     region: str | None = None,
     top: int | None = None,
 ) -> Imbalance:
-    """The default metric is `time` wherever work was logged, as in OpenMP's regions."""
     selection = selection or Selection()
-    if selection.metric is None and logged_time() in trace.metrics:
-        logged = trace.totals("regions")
-        regions = logged[1, trace.track_rows[1, logged[0]] == TrackKind.REGIONS]
-        trace.store.check_range(regions, 0, len(trace.regions), "region")
-        if not waiting_regions(trace)[regions[regions >= len(FIXED_REGIONS)]].all():
-            selection = replace(selection, metric=TIME)
-    workload = Workload(trace, selection, by)
+    workload = Workload(trace, replace(selection, metric=selection.metric or usual_metric(trace)), by)
     return workload.report(top, None if region is None else workload.named(region))

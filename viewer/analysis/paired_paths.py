@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from timeloom.formats.arrays import Flags, Ints
 from timeloom.formats.costs import path_costs
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, PROBE_INDEX
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.formats.trees import Tree
@@ -35,38 +35,28 @@ class PairedPaths:
         return children_of(self.parent)
 
 
-def _merged(forest: Tree) -> tuple[Ints, Ints, Ints]:
-    """Join the nodes whose paths are equal: each joined node's parent and label, and each old one's place."""
-    place = np.full(len(forest) + 1, NONE)  # The last entry is the place of NONE.
-    found, count = [np.zeros(0, np.int64)], 0
-    for level in forest.levels():
-        keys = (place[forest.parent[level]] + 1) << 32 | forest.region[level]
-        keys, ranks = np.unique(keys, return_inverse=True)
-        place[level] = count + ranks
-        found.append(keys)
-        count += keys.size
-    keys = np.concatenate(found)
-    return (keys >> 32) - 1, keys & 0xFFFFFFFF, place[:NONE]
-
-
-def paired_paths(base: Sequence[Trace], new: Sequence[Trace], metric: str) -> PairedPaths:
-    """Whole runs, matched by the names that hold across builds. Every run must have stacks for `metric`."""
-    selection = Selection(metric)
+def paired_paths(base: Sequence[Trace], new: Sequence[Trace], selection: Selection) -> PairedPaths:
+    """Whole runs, matched by the names that hold across builds. Every run must have stacks for the metric."""
     labels: dict[str, int] = {}
     nodes, figures, count = [], [], 0
     for side, runs in enumerate((base, new)):
         for trace in runs:
             tree, costs = path_costs(trace, selection)
+            own = np.flatnonzero(tree.region != PROBE_INDEX)  # As in a comparison's totals.
+            tree, places = tree.part(own)
+            exclusive = np.zeros((1, len(tree)), np.int64)
+            exclusive[0, places] = costs.exclusive[own]
             regions, ranks = np.unique(tree.region, return_inverse=True)
             names = (stable_name(selection.regions(trace)[region].name) for region in regions.tolist())
             label = np.array([labels.setdefault(name, len(labels)) for name in names], np.int64)[ranks]
             parent = np.where(tree.parent == NONE, NONE, tree.parent + count)
             nodes.append(np.array([parent, label, tree.depth, np.full(len(tree), side)], np.int64))
             divisor = len(runs) * selection.chosen_metric(trace).scale
-            figures.append(np.array([costs.exclusive, costs.inclusive]) / divisor)
+            figures.append(np.vstack([exclusive, tree.subtree_sums(exclusive)]) / divisor)
             count += len(tree)
     parent, label, depth, sides = np.hstack(nodes)
-    parent, label, place = _merged(Tree(parent, label, depth, np.zeros_like(depth)))
+    joined, place = Tree(parent, label, depth, np.zeros_like(depth)).regrouped(label)
+    parent, label = joined.parent, joined.region
     sums, seen = np.zeros((2, 2, parent.size)), np.zeros((2, parent.size), np.bool_)
     for total, values in zip(sums, np.hstack(figures), strict=True):
         np.add.at(total, (sides, place), values)

@@ -13,6 +13,7 @@ from timeloom.formats.arrays import Flags, Ints
 from timeloom.formats.model import TrackKind
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
+from timeloom.viewer.analysis.tracks import usual_period
 
 _RUN_BLOCKS = 32  # A run of samples is followed through so many blocks each way.
 
@@ -42,11 +43,7 @@ def run_around(trace: Trace, track: int, time: int, belongs: Callable[[Ints], Fl
     index = trace.index
     blocks = index.tiers(track)[0]
     home = max(int(np.searchsorted(index.start[blocks], time, "right")) - 1, 0)
-    times, _, values = index.samples(int(blocks[home]))[:3]
-    if trace.metrics[trace.tracks[track].metric].unit == "ns":
-        period = max(int(np.median(values)), 1)
-    else:
-        period = max(int(np.quantile(np.diff(times), 0.25)), 1) if times.size > 4 else 1
+    period = usual_period(trace, track, index.samples(int(blocks[home]))[2])
 
     def follow(some: Ints, step: int) -> tuple[int, int, bool]:
         edge, count = time, 0

@@ -29,22 +29,29 @@ class Targets:
     def __bool__(self) -> bool:
         return self.size is not None or self.overhead is not None
 
-    def excess(self, forecast: Forecast, duration: float, margin: float = 1) -> tuple[bool, bool]:
-        """Whether it is too large, and whether it is too slow."""
+    def excess(self, forecast: Forecast, margin: float = 1) -> tuple[bool, bool]:
+        """Whether it is too large, and whether it may be too slow."""
         return (
             self.size is not None and forecast.file_bytes > self.size * margin,
-            self.overhead is not None and forecast.added_time > self.overhead * duration * margin,
+            self.overhead is not None
+            and forecast.added_range[1] > self.overhead * forecast.duration * margin,
         )
 
 
+def _dispensable(visits: Visits, choices: Choices) -> Flags:
+    """Long calls are the outline of a run, so they stay. So do manual regions."""
+    own = visits.of_kind(RegionKind.NATIVE, RegionKind.PYTHON) & np.isin(visits.types, ("USR", "COM"))
+    found: Flags = own & (visits.each < _CLASSES_NS[-1]) & ~choices.exempt
+    return found
+
+
 def _eligible(forecaster: Forecaster, choices: Choices) -> Flags:
-    """Rare and long calls are the outline of a run, so they stay. So do manual regions."""
+    """Leaving out a rare function gains nothing."""
     visits = forecaster.visits
     frequent = forecaster.calls >= _FREQUENT * visits.processes * forecaster.width
     # A longer run is not known to call `main` more often.
     frequent &= visits.calls > len(visits.process)
-    own = visits.of_kind(RegionKind.NATIVE, RegionKind.PYTHON) & np.isin(visits.types, ("USR", "COM"))
-    eligible = own & frequent & (visits.each < _CLASSES_NS[-1]) & ~choices.exempt
+    eligible = frequent & _dispensable(visits, choices)
     # A filter knows functions by name, so one that must stay protects its namesakes.
     staying = (visits.calls > 0) & ~eligible & ~choices.dropped
     names = {visits.regions[region].name for region in np.flatnonzero(staying)}
@@ -65,14 +72,14 @@ def _without(choices: Choices, regions: Ints) -> Choices:
 
 
 def _fewest(forecaster: Forecaster, choices: Choices, density: Density, targets: Targets) -> Ints:
-    visits, duration = forecaster.visits, forecaster.duration
+    visits = forecaster.visits
 
     def forecast(regions: Ints) -> Forecast:
         return forecaster.forecast(_without(choices, regions), density)
 
     candidates = np.flatnonzero(_eligible(forecaster, choices))
     before, least = forecast(candidates[:0]), forecast(candidates)
-    too_large, too_slow = targets.excess(before, duration, MARGIN)
+    too_large, too_slow = targets.excess(before, MARGIN)
     gain = too_large * before.region_bytes / before.file_bytes
     gain += too_slow * before.region_time / max(1, before.region_time.sum())
     classes = np.searchsorted(_CLASSES_NS, visits.each) + len(_CLASSES_NS) * (np.array(visits.types) == "COM")
@@ -80,11 +87,14 @@ def _fewest(forecaster: Forecaster, choices: Choices, density: Density, targets:
 
     # Where a target is out of reach, the last hundredth is not worth a function.
     size = targets.size is not None and max(targets.size * MARGIN, least.file_bytes * 1.01)
-    time = targets.overhead is not None and max(targets.overhead * duration * MARGIN, least.added_time * 1.01)
+    time = targets.overhead is not None and targets.overhead * least.duration * MARGIN
+    time = time is not False and max(time, least.added_range[1] * 1.01)
 
     def fits(regions: Ints) -> bool:
         result = forecast(regions)
-        return (size is False or result.file_bytes <= size) and (time is False or result.added_time <= time)
+        return (size is False or result.file_bytes <= size) and (
+            time is False or result.added_range[1] <= time
+        )
 
     chosen = order[: bisect_left(range(order.size), True, key=lambda count: fits(order[:count]))]
     # A dear function may have made cheap ones needless. The least useful are taken back first.
@@ -96,21 +106,42 @@ def _fewest(forecaster: Forecaster, choices: Choices, density: Density, targets:
     return chosen
 
 
-def propose(
+def _for_targets(
     forecaster: Forecaster, choices: Choices, targets: Targets, density_of: Callable[[Flags], Density]
 ) -> Flags:
-    """The regions to drop, with those that `choices` drop already. `density_of` measures under a filter."""
-    if not targets:
-        visits = forecaster.visits
-        hot = visits.calls >= _WORTHWHILE * visits.calls[~choices.dropped].sum()
-        tiny = (visits.each < THROTTLE_NS) & (np.array(visits.types) == "USR")
-        return _with_namesakes(visits, choices, choices.dropped | _eligible(forecaster, choices) & hot & tiny)
-    choices = replace(choices, rebuilt=True, cautious=True)
     density = density_of(choices.dropped)
     for _ in range(_REMEASURED):
         trial = _without(choices, _fewest(forecaster, choices, density, targets))
         again = density_of(trial.dropped)
-        if not any(targets.excess(forecaster.forecast(trial, again), forecaster.duration, MARGIN)):
+        if not any(targets.excess(forecaster.forecast(trial, again), MARGIN)):
             break
         density = replace(again, per_event=np.maximum(again.per_event, density.per_event))
-    return _with_namesakes(forecaster.visits, choices, trial.dropped)
+    return trial.dropped
+
+
+def propose(
+    forecaster: Forecaster,
+    choices: Choices,
+    targets: Targets,
+    density_of: Callable[[Flags], Density],
+    companions: Callable[[int], Ints],
+) -> Flags:
+    """The regions to drop, with those that `choices` drop already.
+
+    `density_of` measures under a filter. A rebuild removes a function's hooks only with its `companions`.
+    """
+    visits, eligible = forecaster.visits, _eligible(forecaster, choices)
+    may_go, unhooked = _dispensable(visits, choices) | choices.dropped, np.zeros_like(eligible)
+    groups = {region: companions(region) for region in np.flatnonzero(eligible | choices.dropped).tolist()}
+    unhooked[[region for region, group in groups.items() if group.size and may_go[group].all()]] = True
+    if targets:
+        cautious = replace(choices, unhooked=unhooked, cautious=True)
+        dropped = _for_targets(forecaster, cautious, targets, density_of)
+    else:
+        hot = visits.calls >= _WORTHWHILE * visits.calls[~choices.dropped].sum()
+        tiny = (visits.each < THROTTLE_NS) & (np.array(visits.types) == "USR")
+        dropped = choices.dropped | eligible & hot & tiny
+    if targets.size is None or targets.overhead is not None:  # A budget alone needs no rebuild.
+        for region in np.flatnonzero(dropped & unhooked & ~choices.dropped).tolist():
+            dropped[groups[region]] = True
+    return _with_namesakes(visits, choices, dropped)

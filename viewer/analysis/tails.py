@@ -9,7 +9,7 @@ from timeloom.formats.model import FIXED_REGIONS, TrackKind
 from timeloom.formats.occurrences import slowest_calls, tracks_with
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.calls import Call, duration_counts, explain, percentile
+from timeloom.viewer.analysis.calls import Call, call_counts, duration_counts, explain, percentile
 from timeloom.viewer.analysis.durations import log_histogram, spread_blocks
 
 FEWEST_CALLS = 10
@@ -34,7 +34,7 @@ class Tail:
 def _candidates(trace: Trace, tracks: Ints) -> Ints:
     """Rows of region and calls, by how far the longest call exceeds the mean."""
     rows = trace.totals("regions")
-    rows = rows[:, np.isin(rows[0], tracks)]
+    rows = rows[:, np.isin(rows[0], np.append(tracks, Selection().tracks(trace, TrackKind.COUNTS)))]
     trace.store.check_range(rows[1], 0, len(trace.regions), "region")
     longest = np.zeros(len(trace.regions), np.int64)
     np.maximum.at(longest, rows[1], rows[-1])
@@ -57,10 +57,11 @@ def tails(trace: Trace, most: int) -> list[Tail]:
         if not counts.size:
             continue
         start, end, depth, _, cut, track = slowest_calls(trace, tracks, wanted, whole, 1)[:, 0].tolist()
-        p50, p90, p99 = (percentile(counts, percent) or 0 for percent in (50, 90, 99))
+        unseen = call_counts(trace, Selection(), wanted)[1]
+        p50, p90, p99 = (percentile(counts, percent, unseen) or 0 for percent in (50, 90, 99))
         slowest = explain(trace, track, start, end, depth, bool(cut))
         histogram = log_histogram(counts, end - start)[1].tolist()
-        basis = "exact" if counts[1].sum() >= calls else "estimated"
+        basis = "exact" if counts[1].sum() >= calls and not unseen else "estimated"
         recursive = bool(trace.paths.recursive[trace.paths.region == region].any())
         found.append(Tail(region, calls, p50, p90, p99, slowest, histogram, basis, recursive))
     return found

@@ -5,11 +5,18 @@ from collections import defaultdict
 import numpy as np
 
 from timeloom.formats.model import TrackKind
+from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.slices import Picks, Slices, call_slices, sample_picks
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.raster import Ints, Window, sample_spans
 
 _SURVEYED = 256  # Samples from which the usual time between them is judged.
+
+
+def usual_period(trace: Trace, track: int, values: Ints) -> int:
+    """The running time that one of these samples stands for. The gaps between them would count sleep too."""
+    ns = ns_per_unit(trace, trace.metrics[trace.tracks[track].metric])
+    return max(1, int(np.median(values) * ns)) if len(values) else 1
 
 
 def tracks_by_thread(trace: Trace, kind: TrackKind) -> dict[int, int]:
@@ -70,8 +77,4 @@ class ThreadTracks:
         middle = int(picks.time[len(picks.time) // 2])
         reach = (end - start) * _SURVEYED // track.count + 1
         picks = sample_picks(trace, index, max(middle - reach, 0), middle + reach, max(1, reach >> 16))
-        if trace.metrics[track.metric].unit == "ns":
-            return max(1, int(np.median(picks.value))) if len(picks.value) else 1
-        # A thread that mostly sleeps has mostly long gaps, so the median would paint its sleep as work.
-        gaps = np.diff(picks.time)
-        return max(1, int(np.quantile(gaps, 0.25))) if len(gaps) >= 4 else 1
+        return usual_period(trace, index, picks.value)

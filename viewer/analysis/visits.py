@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 from timeloom.formats.arrays import FOREVER, Flags, Ints
 from timeloom.formats.costs import function_costs, path_costs
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.model import NONE, TIME, Metric, Region, RegionKind, TrackKind, logged_time
-from timeloom.formats.overhead import unlogged_calls
+from timeloom.formats.model import NONE, PROBE_INDEX, TIME, Metric, Region, RegionKind, TrackKind, logged_time
+from timeloom.formats.profiles.sampled_time import cpu_samples
+from timeloom.formats.profiles.transfers import by_thread, sampled_probe_time
 from timeloom.formats.selection import Selection, module_name
-from timeloom.formats.spool.uprobe_file import SEPARATOR, SETTING
-from timeloom.formats.totals import totals, totals_by_track
+from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
 from timeloom.formats.trees import Tree
 
 Reals = NDArray[np.float64]
 
+_ENOUGH_SAMPLES = 30
 TYPES = ("USR", "COM", "MPI", "OMP", "PTHREAD", "IO")
 _BY_LIBRARY = {"MPI": "MPI", "OpenMP": "OMP", "pthread": "PTHREAD", "I/O": "IO"}
 _BY_NAME = {
@@ -54,12 +55,6 @@ def region_types(regions: list[Region], tree: Tree) -> list[str]:
     return types
 
 
-def probed_regions(trace: Trace) -> Flags:
-    """Those that uprobes logged."""
-    names = set(trace.run.settings[SETTING].split(SEPARATOR)) if SETTING in trace.run.settings else set()
-    return np.array([region.kind == RegionKind.NATIVE and region.name in names for region in trace.regions])
-
-
 def cost_of_each(regions: list[Region], costs: Mapping[str, float], way: str, probed: Flags) -> Reals:
     """The ns of one call of each region. `way` is a suffix of the keys of `Run.call_costs`."""
     native, python = (costs.get(language + way, costs.get(language, 0)) for language in ("native", "python"))
@@ -84,10 +79,18 @@ class Visits:
     defined: int  # The regions that another tool's trace would have to number.
     probed: Flags  # Whether uprobes log it.
     timed: bool = True  # Otherwise only the calls are known, and the times are 0 or infinite.
+    # The ns by which a native call costs this program more than the calibration's: least, likeliest and most.
+    extra: tuple[float, float, float] = (0, 0, 0)
+    samples_per_ns: float = 0  # In a thread that runs.
 
     @property
     def processes(self) -> int:
         return len(set(self.process[self.by_thread[0]].tolist()) or set(self.process.tolist()))
+
+    @property
+    def hooked(self) -> Flags:
+        """Whether native code in the process itself logs it: a compiler's hooks, a wrapper or timeloom.h."""
+        return ~self.of_kind(RegionKind.PYTHON, RegionKind.ARTIFICIAL) & ~self.probed
 
     def of_kind(self, *kinds: RegionKind) -> Flags:
         return np.array([region.kind in kinds for region in self.regions])
@@ -105,10 +108,9 @@ class Visits:
 
 def _parallelism(trace: Trace, cpus: int) -> float:
     duration = max(1, trace.duration)
-    for metric in trace.metrics:
-        if metric.name.partition(":")[0] in ("cpu-clock", "task-clock"):
-            ran = totals(trace, "stacks", Selection(metric.name).tracks(trace), 0, FOREVER)[2].sum()
-            return max(1, float(ran) / duration)
+    if sampled := cpu_samples(trace, Selection()):
+        ran = totals(trace, "stacks", sampled[0].tracks(trace), 0, FOREVER)[2].sum() * sampled[1]
+        return max(1, float(ran) / duration)
     start, end = trace.lifetimes
     return max(1, min(cpus, float((end - start).sum()) / duration))
 
@@ -132,13 +134,11 @@ def _imported_visits(trace: Trace, metric: Metric) -> Visits:
             each[known.keys] = (
                 flat.inclusive[np.isin(flat.keys, known.keys)] / metric.scale / calls[known.keys]
             )
-    by_thread = []
+    found = []
     for thread in set(trace.track_rows[0, selection.tracks(trace)].tolist()):
         own = function_costs(trace, replace(selection, threads=[thread]))
         if own.calls is not None:
-            by_thread.append(
-                np.array([np.full(own.keys.size, thread), own.keys, own.calls])[:, own.calls > 0]
-            )
+            found.append(np.array([np.full(own.keys.size, thread), own.keys, own.calls])[:, own.calls > 0])
     types = [_own_type(region) for region in trace.regions]
     return Visits(
         regions=trace.regions,
@@ -147,12 +147,12 @@ def _imported_visits(trace: Trace, metric: Metric) -> Visits:
         exclusive=exclusive,
         each=each,
         below=np.zeros(size),
-        by_thread=np.hstack(by_thread),
+        by_thread=np.hstack(found),
         process=_processes(trace),
         duration=float(exclusive.sum()),
         parallelism=1,
         defined=int(np.count_nonzero(calls)),
-        probed=probed_regions(trace),
+        probed=trace.probed,
         timed=timed,
     )
 
@@ -170,8 +170,37 @@ def has_heap(trace: Trace) -> bool:
     return any(metric.name.startswith("heap-") for metric in trace.metrics)
 
 
-def read_visits(trace: Trace, costs: Mapping[str, float], cpus: int) -> Visits:
-    """`costs` stand in for the probe's where a recording does not give its own."""
+def _recorded_costs(trace: Trace, calls: Ints) -> Reals:
+    """For each region, what recording added to its average call in this run, by the calibration."""
+    costs = trace.run.call_costs if trace.is_recording else {}
+    regions, _, counted = totals(trace, "unlogged", Selection().tracks(trace, TrackKind.COUNTS), 0, FOREVER)
+    share = np.bincount(regions, counted, calls.size) / np.maximum(calls, 1)
+    logged, unlogged = (cost_of_each(trace.regions, costs, way, trace.probed) for way in ("", " counted"))
+    each: Reals = (1 - share) * logged + share * unlogged
+    return each
+
+
+def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
+    """Calibration's loop misses no cache and no branch, so the samples in the probe know this program better.
+
+    They also hold some of what the hooks cost when nothing records: anything from none of that to all.
+    """
+    each, native = _recorded_costs(trace, visits.calls), visits.hooked
+    visits = replace(visits, samples_per_ns=trace.samples / max(1, trace.duration) / visits.parallelism)
+    hooks, sampled = trace.run.call_costs.get("native hooks", 0.0), sampled_probe_time(trace)
+    others = visits.calls[visits.of_kind(RegionKind.PYTHON) | visits.probed].sum()
+    if sampled and sampled[1] >= _ENOUGH_SAMPLES and (calls := visits.calls[native].sum()) > others:
+        most = (sampled[0] - (visits.calls * native) @ each) / calls
+        visits = replace(visits, extra=(min(0, most - hooks), most - hooks / 2, max(0, most)))
+        each, own_time = (each + native * visits.extra[1]).clip(0), round(sampled[0])
+    # Calibration can claim more time than the run had. The accounts cannot.
+    claimed = max(1, float(visits.calls @ each))
+    return replace(
+        visits, duration=max(0, trace.duration - visits.wall_time(each * min(1, own_time / claimed)))
+    )
+
+
+def read_visits(trace: Trace, cpus: int) -> Visits:
     if has_heap(trace) and "imported from" not in trace.run.settings and logged_time() not in trace.metrics:
         return _no_visits(trace)
     if logged_time() not in trace.metrics:
@@ -186,61 +215,25 @@ def read_visits(trace: Trace, costs: Mapping[str, float], cpus: int) -> Visits:
             f"{trace.path} has no call counts. Build the program with `timeloom instrument`, and run "
             "`timeloom estimate -- COMMAND`."
         )
-
-    def by_region(keys: Ints, values: Ints | Reals) -> Reals:
-        return np.bincount(keys, values, size).astype(float)
-
-    calls = np.zeros(size, np.int64)
-    calls[flat.keys] = flat.calls
-    unlogged, keepers, counted = unlogged_calls(trace, selection)
-    timed = calls - by_region(unlogged, counted)
-    timed_share = timed / np.maximum(calls, 1)
-
-    # The probe's time is spread as in formats/overhead.py. Another tool's is not known.
-    costs = {} if "imported from" in trace.run.settings else {**costs, **trace.run.call_costs}
-    way = "" if trace.has_timeline or trace.run.call_costs else " summarized"
-    probed = probed_regions(trace)
-    timed_cost = cost_of_each(trace.regions, costs, way, probed)
-    counted_cost = cost_of_each(trace.regions, costs, " counted", probed)
-    inside = timed_share * timed_cost / 2
-    whole = 2 * inside + (1 - timed_share) * counted_cost
+    calls, exclusive, inclusive = np.zeros((3, size), np.int64)
+    calls[flat.keys], exclusive[flat.keys], inclusive[flat.keys] = flat.calls, flat.exclusive, flat.inclusive
     tree, paths = path_costs(trace, selection)
     assert paths.calls is not None
-    nested, outermost = tree.parent != NONE, tree.recursive == 0
-    from_callees = by_region(tree.region[tree.parent[nested]], (paths.calls * inside[tree.region])[nested])
-    known = keepers != NONE
-    from_callees += by_region(keepers[known], (counted * counted_cost[unlogged])[known])
-    exclusive = np.maximum(0, by_region(flat.keys, flat.exclusive) - calls * inside - from_callees)
-
-    sums = tree.subtree_sums(np.array([paths.calls * whole[tree.region], paths.calls]).astype(np.int64))
-    probe, within = (by_region(tree.region, column * outermost) for column in sums)
-    outside = by_region(tree.region, paths.calls * outermost) * (whole - inside)
-    inclusive = by_region(flat.keys, flat.inclusive) - np.maximum(0, probe - outside) * timed_share
-    each = np.where(timed > 0, np.maximum(inclusive, exclusive) / np.maximum(timed, 1), np.inf)
-
-    # Calls that were only counted are taken to be like the logged ones, and their caller gives the time up.
-    moved = counted * (exclusive / np.maximum(timed, 1))[unlogged]
-    exclusive = np.maximum(0, exclusive - by_region(keepers[known], moved[known])) + by_region(
-        unlogged, moved
-    )
-
-    tracks = np.concatenate([selection.tracks(trace, kind) for kind in (TrackKind.REGIONS, TrackKind.COUNTS)])
-    by_thread = totals_by_track(trace, "regions", tracks, 0, FOREVER)[:3]
-    by_thread[0] = trace.track_rows[0, by_thread[0]]
+    within = np.bincount(tree.region, tree.subtree_sums(paths.calls[None])[0] * (tree.recursive == 0), size)
+    threads = by_thread(trace, "regions", selection, TrackKind.REGIONS, TrackKind.COUNTS)[:3]
     real = sum(region.kind != RegionKind.ARTIFICIAL for region in trace.regions)
     visits = Visits(
         regions=trace.regions,
         types=region_types(trace.regions, tree),
         calls=calls,
-        exclusive=exclusive,
-        each=each,
+        exclusive=1.0 * exclusive * (calls > 0),
+        each=np.where(calls > 0, inclusive / np.maximum(calls, 1), np.inf),
         below=np.maximum(0, within - calls) / np.maximum(calls, 1),
-        by_thread=by_thread[:, by_thread[2] > 0],
+        by_thread=threads[:, threads[2] > 0],
         process=_processes(trace),
         duration=trace.duration,
         parallelism=_parallelism(trace, cpus),
         defined=real if "imported from" in trace.run.settings else int(np.count_nonzero(calls)),
-        probed=probed,
+        probed=trace.probed,
     )
-    # The hooks' cost is itself uncertain, so where it is nearly all of the run, something is left standing.
-    return replace(visits, duration=max(trace.duration - visits.wall_time(whole), trace.duration / 20))
+    return _with_real_costs(trace, visits, int(exclusive[PROBE_INDEX])) if trace.is_recording else visits

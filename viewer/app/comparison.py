@@ -68,9 +68,12 @@ class Comparison:
         numbered = reversed(list(enumerate(self.trace.regions)))
         return {stable_name(region.name): index for index, region in numbered}
 
-    def _diff(self, metric: str, by: str) -> Diff:
-        base, new = ([measure(run, Selection(metric), by) for run in s.runs] for s in (self.base, self.new))
+    def _diff(self, metric: str, by: str, unfold: bool) -> Diff:
+        base, new = (
+            [measure(run, Selection(metric, unfold=unfold), by) for run in s.runs]
+            for s in (self.base, self.new)
+        )
         return compare(base, new)
 
-    def _paths(self, metric: str) -> PairedPaths:
-        return paired_paths(self.base.runs, self.new.runs, metric)
+    def _paths(self, metric: str, unfold: bool) -> PairedPaths:
+        return paired_paths(self.base.runs, self.new.runs, Selection(metric, unfold=unfold))

@@ -9,7 +9,7 @@ import numpy as np
 
 from timeloom.formats.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import NONE, TrackKind
-from timeloom.formats.overhead import throttling_warnings
+from timeloom.formats.profiles.folding import foldable
 from timeloom.formats.search import matching_pixels, next_match, stacks_with
 from timeloom.formats.selection import Selection
 from timeloom.formats.slices import sample_picks
@@ -86,7 +86,10 @@ def _pixels(trace: Trace, sought: _Sought, tracks: Ints, start: int, end: int, w
 
 def survey(trace: Trace, question: Question) -> Answer:
     """What the page needs beside the outline."""
-    return {"regions": len(trace.regions), "throttled": throttling_warnings(trace, Selection())}
+    return {
+        "regions": len(trace.regions),
+        "folds": any(foldable(trace, Selection(m.name)).any() for m in trace.metrics),
+    }
 
 
 def row_matches(trace: Trace, question: Question) -> Answer:

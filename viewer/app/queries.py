@@ -145,6 +145,7 @@ class Queries:
             start=question.get("start"),
             end=question.get("end"),
             threads=tuple(threads) if threads else None,
+            unfold=bool(question.get("unfold")),
         )
         options = {**question.get("options", {}), "source_roots": self._source_roots}  # Never the browser's.
         return panel.query(self.trace, selection, options)

@@ -29,7 +29,10 @@ def namesakes(regions: Iterable[Region], name: str) -> list[str]:
 
 
 def calls_lines(result: Calls) -> Iterator[str]:
-    yield printable(f"{result.name}: {counted(result.calls, 'call')} ({result.basis})")
+    logged = f", of which {result.calls:,} are logged" * bool(result.throttled_calls)
+    yield printable(
+        f"{result.name}: {counted(result.calls + result.throttled_calls, 'call')}{logged} ({result.basis})"
+    )
     if result.calls:
         yield ""
         ranks = ("p50", "p90", "p99", "max")

@@ -13,7 +13,7 @@ from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
 _ROWS = 30
 _NAMED = 5
 _PATH_NAMES = 6
-_FIELDS = ("name", "base", "new", "change", "relative", "significant", "low", "high")
+_FIELDS = ("name", "base", "new", "change", "relative", "significant", "low", "high", "waiting_change")
 _CALLS = ("base_calls", "new_calls", "calls_change")
 
 
@@ -34,6 +34,10 @@ def _interval(row: Change, unit: str) -> str:
 def _label(row: Change) -> str:
     names = [short_name(name) for name in row.path or (row.name,)]
     return " > ".join(names if len(names) <= _PATH_NAMES else ["…", *names[-_PATH_NAMES:]])
+
+
+def waiting_mark(row: Change) -> str:
+    return " (waiting)" * row.mostly_waiting
 
 
 def _direction(row: Change) -> str:
@@ -110,7 +114,7 @@ def _columns(diff: Diff, rows: Sequence[Change]) -> list[Column]:
                 "%", [_percent(c / base if base and c is not None else None) for c, base in changes], "calls"
             ),
         ]
-    return [*columns, Column(diff.by, [_label(row) for row in rows], left=True)]
+    return [*columns, Column(diff.by, [_label(row) + waiting_mark(row) for row in rows], left=True)]
 
 
 def table(diff: Diff, top: int | None = None) -> Iterator[str]:

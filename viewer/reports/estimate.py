@@ -36,6 +36,9 @@ class Estimate:
     targets_met: bool | None = None
     compiler_flags: list[str] = field(default_factory=list)
     unreachable: list[str] = field(default_factory=list)  # Functions that those flags must leave alone.
+    idle: list[Region] = field(
+        default_factory=list
+    )  # They did not run, and gcc drops them with the proposal.
     filter_file: Path | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -57,7 +60,7 @@ class Estimate:
 
 def _totals(forecast: Forecast) -> dict[str, Any]:
     keys = "events file_bytes otf2_bytes added_time temporary_bytes process_bytes process_otf2_bytes"
-    return {key: getattr(forecast, key) for key in keys.split()}
+    return {key: getattr(forecast, key) for key in keys.split()} | {"added_time_range": forecast.added_range}
 
 
 def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:
@@ -84,6 +87,7 @@ def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:
         "everything": _totals(estimate.everything),
         "without_proposal": _totals(estimate.recorded),
         "added_time_rebuilt": estimate.rebuilt and estimate.rebuilt.added_time,
+        "duration_rebuilt": estimate.rebuilt and round(estimate.rebuilt.duration),
         "targets_met": estimate.targets_met,
         "compiler_flags": estimate.compiler_flags,
     }
@@ -91,21 +95,21 @@ def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:
 
 
 def _headline(estimate: Estimate) -> Iterator[str]:
-    duration = estimate.forecaster.duration
     ways = {"everything logged": estimate.everything, "as record would": estimate.recorded}
     if estimate.filtered and estimate.proposed:
         ways["with the proposal"] = estimate.filtered
     if estimate.rebuilt:
         ways["and rebuilt"] = estimate.rebuilt
-    titles = ["events", "file size", "temporary disk space", "largest process", "added time", "slowdown"]
+    titles = ["events", "file size", "temporary disk space", "largest process", "added time"]
+    titles += ["  at least", "  at most", "slowdown"]
     columns = [Column("", [*titles, "Score-P's OTF2"], left=True)]
     for title, way in ways.items():
         sizes = map(format_size, (way.file_bytes, way.temporary_bytes, way.process_bytes))
-        slowdown = f"{way.added_time / duration:,.1%}" if duration else UNKNOWN
+        slowdown = f"{way.added_time / way.duration:,.1%}" if way.duration else UNKNOWN
         cells = [
             f"{way.events:,}",
             *sizes,
-            format_time(way.added_time),
+            *map(format_time, (way.added_time, *way.added_range)),
             slowdown,
             format_size(way.otf2_bytes),
         ]
@@ -161,10 +165,10 @@ def _advice(estimate: Estimate) -> Iterator[str]:
         yield "To remove the hooks of what is left out too, rebuild with gcc:"
         yield f"  timeloom instrument --filter {path} COMPILER ..."
     if estimate.compiler_flags:
-        yield "or add this flag. gcc matches substrings, and only the functions that ran were checked:"
+        yield "or add this flag:"
         yield f"  {shlex.join(estimate.compiler_flags)}"
         if estimate.unreachable:
-            yield f"It misses {counted(len(estimate.unreachable), 'function')} named like kept ones."
+            yield f"Either misses {counted(len(estimate.unreachable), 'function')} named like kept ones."
 
 
 def table(estimate: Estimate, top: int | None) -> Iterator[str]:
@@ -195,6 +199,13 @@ def table(estimate: Estimate, top: int | None) -> Iterator[str]:
     yield from map(printable, _advice(estimate))
 
 
+def _exclusion(region: Region) -> str:
+    if region.kind == RegionKind.NATIVE and region.symbol not in ("", region.name):
+        # Tools spell a C++ name in several ways, but they all agree on the linker's.
+        return f"  EXCLUDE {escaped(region.name)} MANGLED {escaped(region.symbol)}"
+    return f"  EXCLUDE {escaped(region.name)}"
+
+
 def filter_lines(estimate: Estimate, rules: Filter) -> Iterator[str]:
     """The user's own rules and the proposal, as one file in Score-P's syntax."""
     yield f"# {printable(f'Proposed by timeloom estimate for {estimate.subject}')}"
@@ -211,11 +222,9 @@ def filter_lines(estimate: Estimate, rules: Filter) -> Iterator[str]:
     quick = Filter([rule for rule in rules.rules if rule.subject == "quick"])
     regions = [estimate.forecaster.visits.regions[region] for region in estimate.order]
     lines = [f"  INCLUDE {escaped(region.name)}" for region in regions if quick.insists_on(region)]
-    for region in [*filter(quick.excludes, regions), *estimate.proposed]:
-        if region.kind == RegionKind.NATIVE and region.symbol not in ("", region.name):
-            # Tools spell a C++ name in several ways, but they all agree on the linker's.
-            lines.append(f"  EXCLUDE {escaped(region.name)} MANGLED {escaped(region.symbol)}")
-        else:
-            lines.append(f"  EXCLUDE {escaped(region.name)}")
+    lines += map(_exclusion, [*filter(quick.excludes, regions), *estimate.proposed])
+    if estimate.idle:
+        lines.append("  # These did not run. Their names hold those above, and gcc matches substrings.")
+        lines += map(_exclusion, estimate.idle)
     yield from dict.fromkeys(lines)
     yield "SCOREP_REGION_NAMES_END"

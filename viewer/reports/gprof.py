@@ -10,7 +10,7 @@ from timeloom.formats.model import NONE
 from timeloom.formats.names import printable
 from timeloom.formats.profile import Profile, Row
 from timeloom.viewer.reports.columns import UNKNOWN
-from timeloom.viewer.reports.request import THROTTLED, Request
+from timeloom.viewer.reports.request import THROTTLED, Request, throttling_note
 
 _RULE = "-" * 47
 
@@ -96,11 +96,11 @@ def _graph(request: Request, graph: Arcs, rows: list[Row]) -> Iterator[str]:
 
 
 def gprof(request: Request) -> Iterator[str]:
-    request = replace(request, selection=request.parted_selection())
+    request = replace(request, selection=request.parted_selection(), sort="exclusive")
     result = request.profile(top=request.top)
     yield from ("Flat profile:", "", printable(request.heading(result)))
     yield from _flat(result, result.rows)
-    yield from request.throttling_notes(row.region for row in result.rows)
+    yield from throttling_note(any(row.throttled for row in result.rows))
     if (graph := arcs(request.trace, request.selection)) is not None:
         yield from ("\f", "\t\t\tCall graph", "", "")
         yield from _graph(request, graph, result.rows)

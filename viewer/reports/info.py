@@ -57,7 +57,7 @@ def info_record(trace: Trace) -> dict[str, Any]:
         "threads": [asdict(thread) for thread in trace.threads],
         "modules": [{"path": path, "build_id": build_id or None} for path, build_id in run.build_ids.items()],
         "notices": dict(notices),
-        "warnings": trace.warnings,
+        "warnings": trace.remarks,
     }
 
 
@@ -142,5 +142,5 @@ def info_lines(trace: Trace) -> Iterator[str]:
     if trace.threads:
         yield ""
         yield from _threads(trace)
-    if trace.warnings:
-        yield from ("", "notices", *(printable(f"  {text}") for text in trace.warnings))
+    if trace.remarks:
+        yield from ("", "notices", *(printable(f"  {text}") for text in trace.remarks))

@@ -32,7 +32,10 @@ def csv_line(cells: list[object]) -> str:
 
 
 def csv_lines(result: Profile) -> Iterator[str]:
-    """Every row names its metric, unit and basis, as a spreadsheet has no other place for them."""
-    yield csv_line([*result.columns, "metric", "unit", "basis"])
+    """Every row names its metric and unit, as a spreadsheet has no other place for them."""
+    cut = result.columns.index("basis")
+    columns = [*result.columns[:cut], "metric", "unit", *result.columns[cut:]]
+    yield csv_line(list(columns))
     for record in result.records():
-        yield csv_line([*record.values(), result.metric, result.unit, result.basis])
+        record |= {"metric": result.metric, "unit": result.unit}
+        yield csv_line([record[column] for column in columns])

@@ -1,20 +1,21 @@
 """What a profile report is asked for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from timeloom.formats.arrays import sum_by_key
-from timeloom.formats.model import HEAP_METRICS, NONE
-from timeloom.formats.names import printable, short_name, some
-from timeloom.formats.overhead import unlogged_calls
-from timeloom.formats.profile import Profile, profile
+from timeloom.formats.model import HEAP_METRICS, PROBE, UNLOGGED, State
+from timeloom.formats.names import short_name
+from timeloom.formats.profile import Line, Profile, Ranked, profile, ranked
+from timeloom.formats.profiles.ranking import Ranking
+from timeloom.formats.profiles.sampled_time import time_in_state
 from timeloom.formats.selection import Selection, regions_in_module
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_time, format_value
 
 THROTTLED = " †"  # Follows a throttled function's name.
+THROTTLING = "Throttled: all its calls were counted, and the time of most is estimated."
+SAMPLED_ROWS = "Sampled rows are code that is not logged. Their time is also in the row that they are in."
+_WORTH_SAYING = 0.01  # Of the whole.
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,17 @@ class Request:
     by: str = "function"
     module: str | None = None
     top: int | None = None
+    sort: str = "work"
 
     def profile(self, metric: str | None = None, top: int | None = None) -> Profile:
+        """In the order that was asked for, unless it is of another metric."""
         selection = replace(self.selection, metric=metric) if metric else self.selection
-        return profile(self.trace, selection, self.by, self.module, top or None)
+        return profile(
+            self.trace, selection, self.by, self.module, top or None, "work" if metric else self.sort
+        )
+
+    def ranked(self, top: int | None) -> Ranked:
+        return ranked(self.trace, self.selection, self.by, self.module, top)
 
     def parted_selection(self) -> Selection:
         """The selection whose rows `profile` gives: none has functions both in the module and outside it."""
@@ -40,7 +48,7 @@ class Request:
     def most_rows(self, default: int) -> int | None:
         return default if self.top is None else self.top or None
 
-    def heading(self, result: Profile) -> str:
+    def heading(self, result: Profile, ranking: Ranking | None = None) -> str:
         """What was summed, and to what."""
         parts = [f"{format_value(result.total, result.unit)} of {result.metric} ({result.basis})"]
         if result.unit not in ("ns", "bytes", "count", "none"):
@@ -56,36 +64,50 @@ class Request:
             parts.append(f"summed over {counted(len(threads), 'thread')}")
         if self.module:
             parts.append(f"in {self.module}")
-        if result.overhead and result.overhead >= result.total / 1000:
-            parts[-1] += (
-                f"; about {format_time(min(result.overhead, result.total))} of it is the probe's (estimated)"
-            )
+        if ranking and ranking.beside > _WORTH_SAYING * ranking.whole:
+            parts[-1] += f", and {format_time(ranking.beside)} of CPU time in threads that log no calls"
         return " ".join(parts)
 
-    def throttling_notes(self, regions: Iterable[int]) -> Iterator[str]:
-        """For the throttled among the regions shown: where the time of their unlogged calls went."""
-        selection = self.parted_selection()
-        throttled = selection.throttled(self.trace)
-        shown = [region for region in dict.fromkeys(regions) if region != NONE and throttled[region]]
-        if not shown:
+    def unseen_waiting(self) -> Iterator[str]:
+        """For samples of CPU time: the threads' other time, where there is much of it."""
+        metric = self.selection.chosen_metric(self.trace)
+        if metric.form != "samples" or not metric.follows_time or self.module:
             return
-        yield ""
-        yield f"{THROTTLED.strip()} throttled: the times of `time` cover only the calls that were logged."
-        rows = unlogged_calls(self.trace, selection)
-        rows = sum_by_key(
-            np.vstack([np.append(selection.row_keys(self.trace), NONE)[rows[:2]], rows[2]]), keys=2
+        running, blocked, preempted = (
+            int(time_in_state(self.trace, self.selection, state).sum()) for state in State
         )
-        about = "" if self.selection.is_whole(self.trace) else "about "
-        for region in shown:
-            _, callers, calls = rows[:, rows[0] == region]
-            if calls.size:
-                names = [self._name(caller) for caller in callers[np.argsort(-calls)].tolist()]
-                keepers = some(names, 2)
-                text = f"{about}{counted(int(calls.sum()), 'call')} only counted; their time is in {keepers}"
-                yield printable(f"  {self._name(region)}: {text}")
+        if blocked + preempted > running / 10:
+            yield (
+                f"Samples do not see waiting off the CPU. Threads ran for {format_time(running)}, were"
+                f" blocked for {format_time(blocked)} and were preempted for {format_time(preempted)}."
+            )
 
-    def _name(self, region: int) -> str:
-        return "no row" if region == NONE else short_name(self.selection.regions(self.trace)[region].name)
+
+def line_columns(result: Profile, lines: list[Line]) -> dict[str, tuple[list[float | None], str]]:
+    """The figures beside the lines' cost, with their units. None is for one that does not apply."""
+    rows = [line.row for line in lines]
+    columns: dict[str, tuple[list[float | None], str]] = {
+        "inclusive": (
+            [None if result.by in ("thread", "process") else row.inclusive for row in rows],
+            result.unit,
+        ),
+        "calls": ([None if row.name in (PROBE.name, UNLOGGED.name) else row.calls for row in rows], "count"),
+        # A line that holds only a part of a row's cost has no count of samples of its own.
+        "blocks" if result.metric in HEAP_METRICS else "samples": (
+            [line.row.exclusive_samples if line.cost == line.row.exclusive else None for line in lines],
+            "count",
+        ),
+    }
+    return {name: column for name, column in columns.items() if any(value is not None for value in column[0])}
+
+
+def place_of(line: Line) -> str:
+    """Follows the name of code that is only sampled."""
+    return f" (in {short_name(line.within)}{'' if line.within_all else ' and others'})" if line.within else ""
+
+
+def throttling_note(throttled: bool) -> list[str]:
+    return [f"{THROTTLED.strip()} {THROTTLING}"] * throttled
 
 
 def left_out(shown: int, count: int) -> list[str]:

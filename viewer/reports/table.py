@@ -1,84 +1,70 @@
 """A profile as a table for people, with the trace's other metrics beside the chosen one."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from timeloom.formats.costs import is_logged
-from timeloom.formats.model import HEAP_METRICS, PROBE, Region
+from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region
 from timeloom.formats.names import printable, short_name
-from timeloom.formats.profile import Profile, Row
+from timeloom.formats.profile import Line, Profile, Row
+from timeloom.formats.profiles.ranking import Part
 from timeloom.formats.selection import module_name
 from timeloom.formats.units import counted
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
-from timeloom.viewer.reports.request import THROTTLED, Request, left_out
+from timeloom.viewer.reports.request import (
+    SAMPLED_ROWS,
+    THROTTLED,
+    Request,
+    left_out,
+    line_columns,
+    place_of,
+    throttling_note,
+)
 
 _DEFAULT_ROWS = 40
-_LEADERS = 3
 _MOST_METRICS = 4  # Side by side.
 
 
-def _profiles(request: Request) -> list[Profile]:
-    """Paths of calls and paths of samples are different things, so they do not go side by side."""
+def _others(request: Request, chosen: Profile) -> list[Profile]:
+    """Paths of calls and paths of samples are different things, so they do not go side by side.
+
+    Nor does a metric that has nothing to say of many rows, or that `time` has already drawn on.
+    """
+    trace = request.trace
     if request.by == "path":
-        return [request.profile(top=request.most_rows(_DEFAULT_ROWS))]
-    chosen = request.profile()
-    metrics = [m for m in request.trace.metrics if m.name != chosen.metric and m.form != "maxima"]
+        return []
+    metrics = [m for m in trace.metrics if m.name != chosen.metric and m.form != "maxima"]
     metrics = [metric for metric in metrics if metric.whole_run == (chosen.metric in HEAP_METRICS)]
-    if request.by in ("line", "address"):
+    if trace.is_recording and chosen.metric == TIME:
+        metrics = [metric for metric in metrics if metric != trace.cpu_metric]
+    elif trace.is_recording or request.by in ("line", "address"):
         metrics = [metric for metric in metrics if not is_logged(metric)]
     others = (other for metric in metrics if (other := request.profile(metric.name)).rows)
-    return [chosen, *islice(others, _MOST_METRICS - 1)]
+    return list(islice(others, _MOST_METRICS - 1))
 
 
-def _ranked(profiles: list[Profile]) -> list[Row]:
-    """In the chosen metric's order. A function that is not all logged ranks by its share of samples.
-
-    The unlogged stay behind the first few, as in the viewer: their cost is also in a logged caller's.
-    """
-    ranks: dict[int, tuple[float, Row]] = {}
-    sampled = [
-        result for result in profiles[1:] if result.basis == "sampled" and profiles[0].basis == "exact"
-    ]
-    for result in profiles[0], *sampled:
-        for row in result.rows:
-            share = row.exclusive / (result.total or 1)
-            if row.key not in ranks and (result is profiles[0] or row.exclusive):
-                ranks[row.key] = share, row
-            elif row.key in ranks and row.throttled:
-                ranks[row.key] = max(share, ranks[row.key][0]), row
-    rows = [row for _, row in sorted(ranks.values(), key=lambda rank: -rank[0])]
-    logged = {row.key for row in profiles[0].rows}
-    leaders = {row.key for row in islice((row for row in rows if row.key in logged), _LEADERS)}
-    return sorted(rows, key=lambda row: row.key not in leaders)
+def _chosen_columns(result: Profile, lines: list[Line], whole: float, title: str) -> list[Column]:
+    rows, costs = [line.row for line in lines], [line.cost for line in lines]
+    columns = [Column(title, figures(costs, result.unit)), Column("share", shares(costs, whole))]
+    for name, (values, unit) in line_columns(result, lines).items():
+        texts = zip(values, figures(values, unit), strict=True)
+        columns.append(Column(name, ["" if value is None else text for value, text in texts]))
+    if len({row.basis for row in rows} | {result.basis}) > 1:
+        columns.append(Column("basis", [row.basis for row in rows], left=True))
+    return columns
 
 
-def _metric_columns(result: Profile, rows: list[Row], whole: bool) -> list[Column]:
+def _other_columns(result: Profile, rows: list[Row]) -> list[Column]:
     """No samples is a measured zero; no logged calls means that the function is not logged."""
     absent = None if result.basis == "exact" else 0
-    by_key = {row.key: row for row in result.rows}
-
-    def values(name: str) -> list[float | None]:
-        return [getattr(by_key[row.key], name) if row.key in by_key else absent for row in rows]
-
-    def known(name: str) -> bool:
-        return whole and any(getattr(row, name) is not None for row in result.rows)
-
+    by_key = {row.key: row.exclusive for row in result.rows}
+    values = [by_key.get(row.key, absent) for row in rows]
     columns = [
-        Column("exclusive", figures(values("exclusive"), result.unit)),
-        Column("share", shares(values("exclusive"), result.total)),
+        Column("exclusive", figures(values, result.unit)),
+        Column("share", shares(values, result.total)),
     ]
-    if known("inclusive") and result.by not in ("thread", "process"):
-        columns.append(Column("inclusive", figures(values("inclusive"), result.unit)))
-    if known("calls"):
-        columns.append(Column("calls", figures(values("calls"))))
-    if known("exclusive_samples"):
-        columns.append(
-            Column(
-                "blocks" if result.metric in HEAP_METRICS else "samples", figures(values("exclusive_samples"))
-            )
-        )
     return [replace(column, group=f"{result.metric}, {result.basis}") for column in columns]
 
 
@@ -109,19 +95,28 @@ def told_apart(functions: Sequence[Row] | Sequence[Region], keys: Sequence[int |
     ]
 
 
-def _function_names(rows: list[Row]) -> list[str]:
+def _function_names(lines: list[Line]) -> list[str]:
+    rows = [line.row for line in lines]
     names = told_apart(rows, [row.region for row in rows])
-    return [name + THROTTLED * row.throttled for name, row in zip(names, rows, strict=True)]
+    return [
+        name + THROTTLED * line.row.throttled + place_of(line)
+        for name, line in zip(names, lines, strict=True)
+    ]
 
 
-def _legend(by: str, rows: list[Row]) -> Iterator[str]:
+def _legend(by: str, lines: list[Line]) -> Iterator[str]:
+    rows = [line.row for line in lines]
+    yield from throttling_note(any(row.throttled for row in rows))
+    if any(line.within for line in lines):
+        yield SAMPLED_ROWS
     if any(row.name == PROBE.name for row in rows):
-        yield f"{PROBE.name} is the cost of logging calls. For a filter, see `timeloom estimate`."
+        yield f"{PROBE.name} is the cost of recording calls. For a filter, see `timeloom estimate`."
     if by == "line" and not any(row.file for row in rows):
         yield "No line is known here. Lines need native code built with -g; Python's are not sampled."
 
 
-def _naming_columns(by: str, rows: list[Row]) -> list[Column]:
+def _naming_columns(by: str, lines: list[Line]) -> list[Column]:
+    rows = [line.row for line in lines]
     if by == "path":
         return [
             Column(
@@ -145,32 +140,66 @@ def _naming_columns(by: str, rows: list[Row]) -> list[Column]:
         columns.append(Column("address", [UNKNOWN if r.address is None else f"{r.address:#x}" for r in rows]))
     if by in ("line", "address"):
         columns.append(Column("line", [_place(row) for row in rows], left=True))
-    modules = [module_name(row.module or UNKNOWN) for row in rows]
-    if len(set(modules)) > 1:
+    modules = [module_name(row.module or "") for row in rows]
+    if len(set(modules) - {""}) > 1:
         columns.append(Column("module", modules, left=True))
-    return [*columns, Column("function", _function_names(rows), left=True)]
+    return [*columns, Column("function", _function_names(lines), left=True)]
+
+
+def _with_titles(columns: list[Column], lines: list[Line], title: Callable[[Part], str]) -> list[Column]:
+    """The first column changes its meaning with each part, so each later part begins with its own title."""
+    starts = [at for at in range(1, len(lines)) if lines[at].part != lines[at - 1].part]
+
+    def cells(column: Column) -> list[str]:
+        found = list(column.cells)
+        for at in reversed(starts):
+            found[at:at] = ["", title(lines[at].part) * (column is columns[0])]
+        return found
+
+    return [replace(column, cells=cells(column)) for column in columns]
+
+
+def _rows(
+    request: Request, chosen: Profile, lines: list[Line], whole: float, title: Callable[[Part], str]
+) -> Generator[str, None, list[Profile]]:
+    """Returns the profiles that it shows."""
+    others, rows = _others(request, chosen), [line.row for line in lines]
+    columns = _chosen_columns(chosen, lines, whole, title(lines[0].part))
+    if others:
+        columns = [replace(column, group=f"{chosen.metric}, {chosen.basis}") for column in columns]
+        columns += [column for other in others for column in _other_columns(other, rows)]
+        columns += _instructions_per_cycle([chosen, *others], rows)
+    yield from aligned(_with_titles([*columns, *_naming_columns(request.by, lines)], lines, title))
+    return [chosen, *others]
 
 
 def table(request: Request, footer: bool = True) -> Iterator[str]:
-    profiles = _profiles(request)
-    ranked = _ranked(profiles)
-    rows = ranked[: request.most_rows(_DEFAULT_ROWS)]
-    yield printable(request.heading(profiles[0]))
-    if not rows:
+    top = request.most_rows(_DEFAULT_ROWS)
+    if request.sort == "work":
+        found = request.ranked(top)
+        chosen, lines, count, whole, title = (
+            found.profile,
+            found.lines,
+            found.ranking.key.size,
+            found.whole,
+            found.title,
+        )
+        yield printable(request.heading(chosen, found.ranking))
+    else:
+        chosen = request.profile(top=top)
+        lines = [Line(Part.WORK, row, row.exclusive) for row in chosen.rows]
+        count, whole, title = chosen.row_count, chosen.total, lambda part: "exclusive"
+        yield printable(request.heading(chosen))
+    if not lines:
         return
     yield ""
-    columns = []
-    for result in profiles:
-        columns += _metric_columns(result, rows, whole=result is profiles[0] or len(profiles) == 2)
-    yield from aligned(
-        [*columns, *_instructions_per_cycle(profiles, rows), *_naming_columns(request.by, rows)]
-    )
-    if footer:
-        yield from left_out(len(rows), max(len(ranked), profiles[0].row_count))
-        shown = {result.metric for result in profiles}
-        if len(shown) == _MOST_METRICS and (
-            rest := [m.name for m in request.trace.metrics if m.name not in shown]
-        ):
-            yield printable(f"... and {counted(len(rest), 'more metric')} for --metric: {', '.join(rest)}")
-        yield from _legend(request.by, rows)
-    yield from request.throttling_notes(row.region for row in rows)
+    shown = {result.metric for result in (yield from _rows(request, chosen, lines, whole, title))}
+    if not footer:
+        return
+    yield from left_out(len(lines), count)
+    if len(shown) == _MOST_METRICS and (
+        rest := [m.name for m in request.trace.metrics if m.name not in shown]
+    ):
+        yield printable(f"... and {counted(len(rest), 'more metric')} for --metric: {', '.join(rest)}")
+    if legend := [*_legend(request.by, lines), *request.unseen_waiting()]:
+        yield from ("", *legend)

@@ -11,7 +11,7 @@ from timeloom.formats.model import NONE
 from timeloom.formats.names import printable
 from timeloom.formats.selection import regions_in_module
 from timeloom.viewer.reports.columns import Column, aligned, figures, shares
-from timeloom.viewer.reports.request import THROTTLED, Request, left_out
+from timeloom.viewer.reports.request import THROTTLED, Request, left_out, throttling_note
 from timeloom.viewer.reports.table import told_apart
 
 _DEFAULT_ROWS = 100
@@ -64,4 +64,4 @@ def tree(request: Request) -> Iterator[str]:
     names = [name + THROTTLED * bool(throttled[r]) for name, r in zip(names, regions, strict=True)]
     yield from aligned([*columns, Column("function", list(map(str.__add__, lines, names)), left=True)])
     yield from left_out(shown.size, order.size)
-    yield from request.throttling_notes(regions)
+    yield from throttling_note(bool(throttled[regions].any()))

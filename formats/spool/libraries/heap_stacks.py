@@ -1,6 +1,7 @@
 """Turns the places and stacks that recorder/native/heap describes into stacks of regions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from timeloom.formats.model import (
     UNKNOWN_INDEX,
     WRAPPER,
     Region,
+    Site,
 )
-from timeloom.formats.symbols.module import Frames
+from timeloom.formats.symbols.module import Frames, user_site
 
 _ROOT, _TRUNCATED_ROOT, _NO_ROOM = range(3)
 
@@ -34,24 +36,24 @@ class Stacks:
     def __init__(self, builder: Builder, frames: Callable[[int, int], Frames]) -> None:
         self._builder, self._frames = builder, frames
         self._nodes: dict[tuple[int, int], int] = {}  # By parent and region.
-        self._places: dict[tuple[int, int], tuple[list[int], int]] = {}
+        self._places: dict[tuple[int, int], tuple[list[int], Frames | None]] = {}
         self._allocators: set[int] = set()
 
     def _child(self, parent: int, region: int) -> int:
         return self._nodes.setdefault((parent, region), len(self._nodes))
 
-    def _place(self, place: tuple[int, int] | None) -> tuple[list[int], int]:
-        """Its regions, outermost first, and its location."""
+    def _place(self, place: tuple[int, int] | None) -> tuple[list[int], Frames | None]:
+        """The indices of its regions, outermost first, and its frames."""
         if place is None:
-            return [UNKNOWN_INDEX], NONE
+            return [UNKNOWN_INDEX], None
         if place not in self._places:
             regions, location = self._frames(*place)
             if regions[0] in (WRAPPER, PROBE):
-                self._places[place] = [PROBE_INDEX], NONE
+                self._places[place] = [PROBE_INDEX], None
             else:
                 indices = list(map(self._builder.region, regions))
                 self._allocators.update(i for i, r in zip(indices, regions, strict=True) if _allocates(r))
-                self._places[place] = indices, self._builder.location(location)
+                self._places[place] = indices, (regions, location)
         return self._places[place]
 
     def resolve(
@@ -59,9 +61,12 @@ class Stacks:
     ) -> Ints:
         """The node and location of each of a process's stacks. A killed one may have described only some."""
         roots = {_TRUNCATED_ROOT: TRUNCATED_INDEX, _NO_ROOM: MORE_PATHS_INDEX}
-        # For each stack: the node that its callees hang from, and the node and location of its own blocks.
-        known = {number: (n := self._child(NONE, region), n, NONE) for number, region in roots.items()}
-        known[_ROOT] = NONE, self._child(NONE, UNKNOWN_INDEX), NONE
+        # For each stack: the node that its callees hang from, the node and location of its own blocks, and
+        # the line at which the user's function is.
+        known: dict[int, tuple[int, int, int, Site | None]] = {
+            number: (n := self._child(NONE, region), n, NONE, None) for number, region in roots.items()
+        }
+        known[_ROOT] = NONE, self._child(NONE, UNKNOWN_INDEX), NONE, None
         for stack in wanted:
             chain = []
             while stack not in known:
@@ -69,9 +74,14 @@ class Stacks:
                 if stack in stacks:
                     chain.append(stack)
                     stack = stacks[stack][0]
-            node, leaf, location = known[stack]
+            node, leaf, location, user = known[stack]
             for stack in reversed(chain):
-                regions, here = self._place(places.get(stacks[stack][1]))
+                regions, frames = self._place(places.get(stacks[stack][1]))
+                here = NONE
+                if frames:
+                    own = user_site(frames)
+                    here = self._builder.location(frames[1] if own else replace(frames[1], user=user))
+                    user = own or user
                 for region in regions:
                     if region == PROBE_INDEX:  # Our frames show only where they themselves allocate.
                         leaf, location = self._child(node, region), NONE
@@ -79,8 +89,8 @@ class Stacks:
                     node = self._child(node, region)
                     if region not in self._allocators:
                         leaf, location = node, here if region == regions[-1] else NONE
-                known[stack] = node, leaf, location
-        return np.array([known[stack][1:] for stack in wanted], np.int64).reshape(-1, 2).T
+                known[stack] = node, leaf, location, user
+        return np.array([known[stack][1:3] for stack in wanted], np.int64).reshape(-1, 2).T
 
     def tree(self) -> Ints:
         """Each node's parent and region."""

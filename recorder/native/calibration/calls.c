@@ -1,4 +1,5 @@
-/* Prints the ns that one call took in the median round: with hooks, then without. */
+/* Prints the ns that one call took in the median round: with hooks, then without.
+ * With an argument, it prints for how many ns it is typically interrupted. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -41,7 +42,22 @@ UNHOOKED static double typical(long (*function)(int)) {
     return took[(WARM + ROUNDS) / 2] / CALLS;
 }
 
-int main(void) {
+UNHOOKED static double interruption(void) {
+    enum { GAPS = 101, SHORTEST_NS = 1000, PATIENCE_NS = 100000000 };
+    double gaps[GAPS] = {0}, last = now(), end = last + PATIENCE_NS;
+    size_t count = 0;
+    while (count < GAPS && last < end) {
+        double time = now();
+        if (time - last > SHORTEST_NS) gaps[count++] = time - last;
+        last = time;
+    }
+    qsort(gaps, count, sizeof *gaps, ascending);
+    return gaps[count / 2];
+}
+
+int main(int count, char **words) {
+    (void)words;
+    if (count > 1) return printf("%f\n", interruption()) < 0;
     double with_hooks = typical(hooked);
     printf("%f %f\n", with_hooks, typical(plain));
 }

@@ -14,8 +14,11 @@ enum block_kind {
     BLOCK_COUNTS,
     BLOCK_CLOSE,
     BLOCK_TREE,
-    BLOCK_SPILLED, /* A count of rows, each four varints: definition, counted and logged calls, ticks. */
+    BLOCK_SPILLED, /* A count of rows, each four varints: definition, calls, 0, ticks. */
     BLOCK_STOPPED, /* The ticks at which logging stopped. */
+    /* For a tree that did not fit, a tree_body whose rows are transfers: kind, the keys of the counted and of
+     * the logged call, and ticks. */
+    BLOCK_TRANSFERS,
 };
 
 enum ending { ENDED_IN_ORDER, ENDED_ABRUPTLY, STILL_RUNNING };

@@ -47,11 +47,19 @@ static uint32_t affordable_slots(void) {
     return slots;
 }
 
-static int start_thread(struct drain *drain) {
+static void stop_beater(struct drain *drain) {
+    drain->stopping = true;
+    drain->arena->beat.parked = 0;
+    futex_wake(&drain->arena->beat.parked);
+    pthread_join(drain->beater, NULL);
+}
+
+static int start_threads(struct drain *drain) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals are for the thread that waits for the program. */
-    int error = pthread_create(&drain->thread, NULL, run, drain);
+    int error = pthread_create(&drain->beater, NULL, beat_run, drain);
+    if (!error && (error = pthread_create(&drain->thread, NULL, run, drain))) stop_beater(drain);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     while (!error && sem_wait(&drain->started)) {}
     return error;
@@ -66,7 +74,8 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
     arena->use_tsc = use_tsc;
     arena->slot_limit = slots;
     arena->policy = policy;
-    arena->stopped = !(policy & POLICY_LOG);
+    arena->stopped = arena->full = !(policy & POLICY_LOG);
+    arena->beat.parked = 1;
     robust_init(&arena->draining);
     robust_init(&arena->defining);
     arena->magic = ARENA_MAGIC;
@@ -82,7 +91,7 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
         drain->writer.limit = limit;
         drain->quiet_since = arena->stopped ? monotonic_ns() : 0;
         sem_init(&drain->started, 0, 0);
-        if (!(error = start_thread(drain))) return drain;
+        if (!(error = start_threads(drain))) return drain;
     }
     free(drain);
     munmap(arena, sizeof *arena);
@@ -119,7 +128,7 @@ EXPORT void drain_stop_logging(struct drain *drain) {
 
 /* Drains what is left, lets go of the threads that still run, and frees the drain. */
 EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
-    drain->stopping = true;
+    stop_beater(drain);
     ring_doorbell(drain->arena);
     pthread_join(drain->thread, NULL);
     const struct writer *writer = &drain->writer;

@@ -12,7 +12,7 @@ struct reader {
     struct packer packer;
     struct snapshot snapshot;
     uint64_t head, tail;
-    uint64_t next_snapshot; /* In ns. */
+    uint64_t next_calls, next_transfers; /* When each snapshot is due, in ns. */
     bool begun, ended;
     bool listed; /* Whether there was room to tell the spool of this stream. */
     bool cut;    /* Some of its events did not fit, so the later ones would make no sense. */
@@ -23,7 +23,7 @@ struct drain {
     int memory;
     bool use_tsc;
     uint32_t slot_limit;
-    pthread_t thread;
+    pthread_t thread, beater;
     sem_t started;
     _Atomic bool stopping, asked_to_stop_logging;
     bool capped, lacks_definitions;
@@ -37,6 +37,7 @@ struct drain {
     struct writer writer;
 };
 
+void *beat_run(void *drain);
 void drain_write_first_clock(struct drain *drain);
 void drain_set_window(struct drain *drain, size_t live);
 void drain_call_threads(struct drain *drain);

@@ -119,7 +119,7 @@ static void begin_stream(struct drain *drain, struct reader *reader) {
     drain->streams++;
     struct begin_body body = {slot->stream, slot->started, slot->pid, slot->tid};
     reader->snapshot.stream = slot->stream;
-    reader->snapshot.ticks = slot->started;
+    reader->snapshot.ticks[PART_CALLS] = reader->snapshot.ticks[PART_TRANSFERS] = slot->started;
     if (reader->ring) reader->snapshot.nodes = (const struct node *)(reader->ring + RING_WORDS);
     reader->listed = writer_fits(&drain->writer, sizeof body + ENDING_BYTES, ceiling(drain, ENDINGS));
     drain->listed_streams += reader->listed;
@@ -146,27 +146,33 @@ static void empty_ring(struct drain *drain, struct reader *reader) {
 }
 
 static void write_tree(struct drain *drain, struct reader *reader, struct clock_body clock, bool ending) {
-    if (!reader->ring || (!ending && clock.ns < reader->next_snapshot)) return;
+    if (!reader->ring || (!ending && clock.ns < reader->next_transfers)) return;
     struct snapshot *snapshot = &reader->snapshot;
-    uint64_t farewell = reader->slot->farewell, end = ending && farewell ? farewell : clock.ticks;
-    bool written = reader->listed && snapshot_write(snapshot, &drain->writer, reader->slot, end,
-                                                    ceiling(drain, ending ? ENDINGS : SNAPSHOTS));
-    if (!written && ending) snapshot_spill(snapshot, drain->arena);
-    uint64_t interval = SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS;
+    struct writer *writer = &drain->writer;
+    const struct slot *slot = reader->slot;
+    uint64_t farewell = slot->farewell, end = ending && farewell ? farewell : clock.ticks;
+    uint64_t room = ceiling(drain, ending ? ENDINGS : SNAPSHOTS);
     uint64_t quiet = drain->quiet_since ? (clock.ns - drain->quiet_since) / QUIET_SHARE : 0;
-    reader->next_snapshot = clock.ns + (interval > quiet ? interval : quiet);
+    reader->next_transfers = clock.ns + later(SNAPSHOT_NS, quiet);
+    if (reader->listed && !snapshot_write(snapshot, PART_TRANSFERS, false, writer, slot, end, room) && ending)
+        snapshot_write_transfers(snapshot, writer, end, ceiling(drain, EVENTS));
+    if (!ending && clock.ns < reader->next_calls) return;
+    reader->next_calls = clock.ns + later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
+    bool open = slot->current > ROOT_NODE && (ending || drain->arena->policy & POLICY_SUMMARIZE);
+    bool written = reader->listed && snapshot_write(snapshot, PART_CALLS, open, writer, slot, end, room);
+    if (!written && ending) snapshot_spill(snapshot, drain->arena);
 }
 
-/* `later` are the streams that began after this one. */
-static void end_stream(struct drain *drain, struct reader *reader, uint64_t now, struct reader **later,
-                       size_t later_count) {
+/* `younger` are the streams that began after this one. */
+static void end_stream(struct drain *drain, struct reader *reader, uint64_t now, struct reader **younger,
+                       size_t younger_count) {
     struct slot *slot = reader->slot;
     struct end_body body = {reader->packer.stream, slot->farewell, ENDED_IN_ORDER, {0}};
     if (!body.ticks) {
         body.ticks = now;
         body.ending = reader->ended ? ENDED_ABRUPTLY : STILL_RUNNING;
-        for (size_t index = 0; index < later_count; index++) { /* An exec may have reused the thread's id. */
-            const struct slot *next = later[index]->slot;
+        for (size_t index = 0; index < younger_count; index++) { /* An exec may have reused the thread's id. */
+            const struct slot *next = younger[index]->slot;
             if (next->tid == slot->tid && next->started < body.ticks) body.ticks = next->started;
         }
     }
@@ -208,7 +214,8 @@ void drain_once(struct drain *drain, bool last) {
         endings |= reader->ended && reader->listed; /* Room has been kept for their clock. */
         unread |= !reader->begun || reader->head != reader->tail;
         news |= reader->ended || reader->slot->waiting;
-        news |= !quiet && (reader->head != reader->tail || (nodes && start >= reader->next_snapshot));
+        news |= !quiet && (reader->head != reader->tail || (nodes && start >= reader->next_transfers));
+        news |= reader->head - reader->tail >= drain->window / 8; /* Slow calls, once logging has stopped. */
     }
     if (news || last) {
         struct clock_body clock = read_clocks(drain->use_tsc);
@@ -230,6 +237,7 @@ void drain_once(struct drain *drain, bool last) {
     }
     bool full = !last && !writer_fits(&drain->writer, 0, ceiling(drain, NEW_CALLS));
     if (!quiet && (full || drain->asked_to_stop_logging)) stop_logging(drain);
+    if (quiet && !writer_fits(&drain->writer, 0, ceiling(drain, RINGS))) drain->arena->full = true;
     drain_set_window(drain, live);
     writer_flush(&drain->writer);
     if (news || !unread) drain->settled = start - PUBLISH_NS;

@@ -12,18 +12,22 @@ static struct figures read_figures(const struct node *node) {
                             atomic_load_explicit(&node->ticks, memory_order_relaxed)};
 }
 
-static bool write_piece(struct snapshot *snapshot, struct writer *writer, const struct slot *slot,
-                        struct tree_body body, uint32_t first, uint32_t end, uint64_t ceiling) {
-    struct figures *read = malloc((end - first) * sizeof *read);
+static enum part part_of(const struct node *node) { return node->key & KEY_TRANSFER ? PART_TRANSFERS : PART_CALLS; }
+
+static bool write_piece(struct snapshot *snapshot, enum part part, bool tells_current, struct writer *writer,
+                        const struct slot *slot, struct tree_body body, uint32_t first, uint32_t end,
+                        uint64_t ceiling) {
+    struct told *read = malloc((end - first) * sizeof *read);
     if (!read) return false;
     uint8_t *start = next_body(writer), *out = start + sizeof body;
     for (uint32_t index = snapshot->told_count; index < end; index++, body.new_nodes++) {
         out = put_varint(put_varint(out, snapshot->nodes[index].parent), snapshot->nodes[index].key);
-        snapshot->told[index] = (struct figures){0, 0};
+        snapshot->told[index] = (struct told){{0, 0}, part_of(&snapshot->nodes[index])};
     }
     for (uint32_t index = first; index < end; index++) {
-        struct figures now = read[index - first] = read_figures(&snapshot->nodes[index]);
-        struct figures told = snapshot->told[index];
+        struct figures told = (read[index - first] = snapshot->told[index]).figures;
+        if (snapshot->told[index].part != part) continue;
+        struct figures now = read[index - first].figures = read_figures(&snapshot->nodes[index]);
         if (now.calls == told.calls && now.ticks == told.ticks) continue;
         out = put_varint(put_varint(put_varint(out, index), now.calls - told.calls), now.ticks - told.ticks);
         body.rows++;
@@ -32,8 +36,7 @@ static bool write_piece(struct snapshot *snapshot, struct writer *writer, const 
     body.current = slot->current;
     body.since = slot->since;
     size_t size = (size_t)(out - start);
-    /* In a summary it is news too that a call is still open. */
-    bool needed = size > sizeof body || (!first && body.current != ROOT_NODE);
+    bool needed = size > sizeof body || (!first && tells_current);
     bool fits = writer_fits(writer, size, ceiling);
     if (needed && fits) {
         memcpy(start, &body, sizeof body);
@@ -45,31 +48,55 @@ static bool write_piece(struct snapshot *snapshot, struct writer *writer, const 
     return fits || !needed;
 }
 
-bool snapshot_write(struct snapshot *snapshot, struct writer *writer, const struct slot *slot, uint64_t now,
-                    uint64_t ceiling) {
+bool snapshot_write(struct snapshot *snapshot, enum part part, bool tells_current, struct writer *writer,
+                    const struct slot *slot, uint64_t now, uint64_t ceiling) {
     uint32_t size = snapshot->node_count;
     if (size > snapshot->told_count) {
-        struct figures *larger = realloc(snapshot->told, size * sizeof *larger);
+        struct told *larger = realloc(snapshot->told, size * sizeof *larger);
         if (!larger) return false;
         snapshot->told = larger;
     }
-    struct tree_body body = {.stream = snapshot->stream, .start = snapshot->ticks, .end = now};
+    struct tree_body body = {.stream = snapshot->stream, .start = snapshot->ticks[part], .end = now};
     for (uint32_t first = 0; first < size; first += BLOCK_NODES) {
         uint32_t end = size - first < BLOCK_NODES ? size : first + BLOCK_NODES;
-        if (!write_piece(snapshot, writer, slot, body, first, end, ceiling)) return false;
+        if (!write_piece(snapshot, part, tells_current, writer, slot, body, first, end, ceiling)) return false;
     }
-    snapshot->ticks = now;
+    snapshot->ticks[part] = now;
     return true;
+}
+
+static struct figures untold(const struct snapshot *snapshot, uint32_t index) {
+    struct figures now = read_figures(&snapshot->nodes[index]), told = {0, 0};
+    if (index < snapshot->told_count) told = snapshot->told[index].figures;
+    return (struct figures){now.calls - told.calls, now.ticks - told.ticks};
+}
+
+void snapshot_write_transfers(const struct snapshot *snapshot, struct writer *writer, uint64_t now,
+                              uint64_t ceiling) {
+    struct tree_body body = {.stream = snapshot->stream, .start = snapshot->ticks[PART_TRANSFERS], .end = now};
+    uint8_t *start = next_body(writer), *out = start + sizeof body;
+    for (uint32_t index = SPILL_NODE; index < snapshot->node_count && body.rows < BLOCK_NODES; index++) {
+        const struct node *node = &snapshot->nodes[index];
+        uint64_t ticks = untold(snapshot, index).ticks;
+        if (part_of(node) != PART_TRANSFERS || !ticks) continue;
+        if (!writer_fits(writer, (size_t)(out - start) + MOST_NODE_BYTES, ceiling)) break;
+        out = put_varint(out, node->key % (1 << TRANSFER_BITS));
+        out = put_varint(out, snapshot->nodes[node->parent % TREE_NODES].key);
+        out = put_varint(put_varint(out, snapshot->nodes[(node->key >> TRANSFER_BITS) % TREE_NODES].key), ticks);
+        body.rows++;
+    }
+    memcpy(start, &body, sizeof body);
+    if (body.rows) seal(writer, BLOCK_TRANSFERS, (size_t)(out - start));
 }
 
 void snapshot_spill(const struct snapshot *snapshot, struct arena *arena) {
     for (uint32_t index = SPILL_NODE; index < snapshot->node_count; index++) {
-        struct figures now = read_figures(&snapshot->nodes[index]), told = {0, 0};
-        if (index < snapshot->told_count) told = snapshot->told[index];
         uint32_t key = snapshot->nodes[index].key;
+        if (part_of(&snapshot->nodes[index]) != PART_CALLS) continue;
         struct shared_function *function = &arena->functions[key < MORE_KEY ? key >> 1 : UNDEFINED];
-        function->spilled_calls[key & KEY_LOGGED] += now.calls - told.calls;
-        function->spilled_ticks += now.ticks - told.ticks;
+        struct figures rest = untold(snapshot, index);
+        function->spilled_calls += rest.calls;
+        function->spilled_ticks += rest.ticks;
     }
 }
 
@@ -80,10 +107,9 @@ void write_spilled(struct writer *writer, const struct arena *arena) {
         uint64_t rows = 0;
         for (; id < size && rows < BLOCK_NODES; id++) {
             const struct shared_function *function = &arena->functions[id];
-            uint64_t counted = function->spilled_calls[0], logged = function->spilled_calls[KEY_LOGGED];
-            uint64_t ticks = function->spilled_ticks;
-            if (!(counted | logged | ticks)) continue;
-            out = put_varint(put_varint(put_varint(put_varint(out, id), counted), logged), ticks);
+            uint64_t calls = function->spilled_calls, ticks = function->spilled_ticks;
+            if (!(calls | ticks)) continue;
+            out = put_varint(put_varint(put_varint(put_varint(out, id), calls), 0), ticks);
             rows++;
         }
         memcpy(start, &rows, sizeof rows);

@@ -56,6 +56,7 @@ static void pop(uint64_t time) {
     time = time_event(LEAVE, call->mode, time);
     if (call->mode & MODE_TALLY) tally_leave(function_of(call->code), time);
     if (call->mode & MODE_TIME) switch_node(self.top->node, time);
+    if (call->mode == MODE_COUNT) set_current(self.top->node);
 }
 
 static void close_skipped(const struct call *survivor, uint64_t time) {
@@ -69,16 +70,20 @@ static void close_skipped(const struct call *survivor, uint64_t time) {
 static void begin(struct call *call, uint32_t code, uint64_t time) {
     uint32_t mode = call->mode;
     call->node = mode & MODE_SKIP ? call[-1].node : NO_NODE;
+    if (mode & MODE_SKIP) call->mode = skipped_above(call - 1);
     if (mode & MODE_COUNT && !tree_resolve(call)) thread_mute();
     if (self.muted) return;
     time = time_event(code, mode, time);
     if (mode & MODE_TALLY) tally_enter(function_of(code), code, time);
     if (mode & MODE_TIME) switch_node(call->node, time);
-    if (!(mode & MODE_COUNT) || code & INHERIT) return;
-    if (call->node == SPILL_NODE)
-        arena->functions[code >> KIND_BITS].spilled_calls[key_of(code, mode) & KEY_LOGGED]++;
+    if (mode == MODE_COUNT || mode & MODE_SKIP) beats_listen();
+    if (!(mode & MODE_COUNT)) return;
+    bool spills = call->node == SPILL_NODE;
+    if (spills && !(code & INHERIT)) arena->functions[code >> KIND_BITS].spilled_calls++;
+    if (mode & MODE_TIME)
+        add_to(&self.nodes[call->node].calls, !spills && !(code & INHERIT));
     else
-        count_call(call->node, code);
+        count_call(call, spills ? INHERIT : code);
 }
 
 static void push(struct call call, uint32_t code, uint64_t time) {
@@ -86,6 +91,7 @@ static void push(struct call call, uint32_t code, uint64_t time) {
         thread_mute();
         return;
     }
+    if (call.mode & MODE_LOG && self.top->mode & MODE_IN_COUNT) beats_log_counted(time);
     *++self.top = call;
     begin(self.top, code, time);
 }
@@ -94,7 +100,7 @@ static void push(struct call call, uint32_t code, uint64_t time) {
 void calls_inherit(void) {
     for (struct call *call = self.calls + 1; call <= self.top; call++) {
         call->mode &= ~(uint32_t)MODE_TALLY;
-        if (self.stopped && call->mode & MODE_LOG) call->mode = (call->mode & MODE_TIME) | MODE_COUNT;
+        if (self.stopped && call->mode & MODE_LOG) call->mode = MODE_COUNT;
         begin(call, call->code | INHERIT, NOW);
     }
 }

@@ -16,9 +16,11 @@ INLINE void set_busy(uintptr_t mark) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
+INLINE bool same_beat(void) { return self.beat_seen == atomic_load_explicit(self.beat, memory_order_relaxed); }
+
 /* One comparison covers a new thread, a fork, an unloaded library and deferred events. */
 INLINE bool fast_path_open(void) {
-    return self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed);
+    return same_beat() && self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed);
 }
 
 INLINE bool log_quickly(uint32_t code, uint64_t time) {
@@ -46,6 +48,10 @@ INLINE uint32_t key_of(uint32_t code, uint32_t mode) {
     return code >> KIND_BITS << 1 | (mode & MODE_LOG ? KEY_LOGGED : 0);
 }
 
+INLINE uint32_t skipped_above(const struct call *parent) {
+    return MODE_SKIP | (parent->mode & MODE_IN_COUNT ? MODE_OVER_COUNT : 0);
+}
+
 INLINE uint64_t edge_of(uint32_t parent, uint32_t key) { return (uint64_t)key << NODE_BITS | parent; }
 
 /* The entry of an edge, or the empty one that it would take. */
@@ -67,7 +73,18 @@ INLINE void add_to(_Atomic uint64_t *sum, uint64_t amount) {
     atomic_store_explicit(sum, before + amount, memory_order_relaxed);
 }
 
-INLINE void count_call(uint32_t node, uint32_t code) { add_to(&self.nodes[node].calls, !(code & INHERIT)); }
+INLINE void set_current(uint32_t node) { atomic_store_explicit(&self.slot->current, node, memory_order_relaxed); }
+
+/* Should the call prove slow, the last reading of the clock stands for its start. Every beat brings one, and
+ * where calls are dense, every 256th call brings a nearer one. */
+INLINE void count_call(struct call *call, uint32_t code) {
+    _Atomic uint64_t *sum = &self.nodes[call->node].calls, *since = &self.slot->since;
+    uint64_t calls = atomic_load_explicit(sum, memory_order_relaxed) + !(code & INHERIT);
+    atomic_store_explicit(sum, calls, memory_order_relaxed);
+    if (UNLIKELY(!(uint8_t)calls)) atomic_store_explicit(since, read_ticks(self.use_tsc), memory_order_relaxed);
+    call->since = atomic_load_explicit(since, memory_order_relaxed);
+    set_current(call->node);
+}
 
 /* From here on, time goes to `node`. A deferred event can be older than the one before it. */
 INLINE void switch_node(uint32_t node, uint64_t time) {
@@ -78,7 +95,7 @@ INLINE void switch_node(uint32_t node, uint64_t time) {
         atomic_signal_fence(memory_order_seq_cst);
         add_to(&self.nodes[atomic_load_explicit(&slot->current, memory_order_relaxed)].ticks, time - since);
     }
-    atomic_store_explicit(&slot->current, node, memory_order_relaxed);
+    set_current(node);
 }
 
 /* Logs or counts the call that has been written just above the top. */
@@ -87,12 +104,13 @@ INLINE bool note_enter(struct call *call, uint32_t code, uint32_t mode) {
         uint32_t node = tree_find(call[-1].node, key_of(code, MODE_COUNT));
         if (UNLIKELY(!node)) return enter_generally(call, code);
         call->node = node;
-        count_call(node, code);
+        count_call(call, code);
         return true;
     }
-    if (mode == MODE_LOG) return log_quickly(code, read_ticks(self.use_tsc));
-    if (UNLIKELY(mode != (MODE_LOG | MODE_TALLY))) return enter_generally(call, code);
+    if (UNLIKELY(!(mode & MODE_LOG))) return enter_generally(call, code);
     uint64_t time = read_ticks(self.use_tsc);
+    if (UNLIKELY(call[-1].mode & MODE_IN_COUNT) && !beats_log_counted_quickly(time)) return false;
+    if (mode == MODE_LOG) return log_quickly(code, time);
     struct function *function = function_of(code);
     if (UNLIKELY(!function->calls_left || !log_quickly(code, time))) return false;
     tally_enter(function, code, time);
@@ -101,8 +119,13 @@ INLINE bool note_enter(struct call *call, uint32_t code, uint32_t mode) {
 
 INLINE bool note_leave(const struct call *call) {
     uint32_t mode = call->mode;
-    if (!(mode & (MODE_LOG | MODE_TIME))) return true;
-    if (UNLIKELY(mode & MODE_TIME)) return leave_timed(call);
+    if (!(mode & MODE_LOG)) {
+        if (UNLIKELY(mode & MODE_TIME))
+            leave_timed(call);
+        else if (LIKELY(mode == MODE_COUNT))
+            set_current(call[-1].node);
+        return true;
+    }
     uint64_t time = read_ticks(self.use_tsc);
     if (UNLIKELY(!log_quickly(LEAVE, time))) return false;
     if (mode & MODE_TALLY) tally_leave(function_of(call->code), time);

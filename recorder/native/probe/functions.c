@@ -5,9 +5,9 @@
 
 enum {
     FIRST_CAPACITY = 128,
-    FLUSH_CALLS = 1000,      /* A thread adds its tally to the shared one after so many. */
-    STRETCH_CALLS = 100000,  /* A function is judged after each stretch of so many. */
+    STRETCH_CALLS = 1000,    /* A function is judged after each stretch of so many. */
     TINY_NS = 1000,
+    TINY_ALLOWANCE = 100000, /* A run logs so many calls of tiny functions before it throttles any. */
     TALLY_CALL_BITS = 20,    /* A shared tally is one word, with its ticks above its calls. */
 };
 #define MOST_TALLY_TICKS (UINT64_MAX >> TALLY_CALL_BITS)
@@ -47,31 +47,32 @@ static void flush(uint32_t id) {
     }
     uint64_t before = shared->tally, after, calls, ticks;
     do {
-        calls = (before & ((1 << TALLY_CALL_BITS) - 1)) + FLUSH_CALLS - own->calls_left;
+        calls = (before & ((1 << TALLY_CALL_BITS) - 1)) + STRETCH_CALLS - own->calls_left;
         ticks = (before >> TALLY_CALL_BITS) + (own->ticks > 0 ? (uint64_t)own->ticks : 0);
         if (ticks > MOST_TALLY_TICKS) ticks = MOST_TALLY_TICKS;
         after = calls < STRETCH_CALLS ? ticks << TALLY_CALL_BITS | calls : 0;
     } while (!atomic_compare_exchange_weak(&shared->tally, &before, after));
-    if (calls >= STRETCH_CALLS && is_tiny(calls, ticks) && !atomic_exchange(&shared->throttled, true))
+    if (calls >= STRETCH_CALLS && is_tiny(calls, ticks) && (arena->tiny_calls += calls) >= TINY_ALLOWANCE &&
+        !atomic_exchange(&shared->throttled, true))
         count(COUNT_THROTTLED, 1);
     own->ticks = 0;
-    own->calls_left = FLUSH_CALLS;
+    own->calls_left = STRETCH_CALLS;
 }
 
 void functions_flush(void) {
     for (uint32_t id = 0; id < self.function_capacity; id++)
-        if (self.functions[id].mode & MODE_TALLY && self.functions[id].calls_left < FLUSH_CALLS) flush(id);
+        if (self.functions[id].mode & MODE_TALLY && self.functions[id].calls_left < STRETCH_CALLS) flush(id);
 }
 
 static enum verdict await_verdict(uint32_t id) {
     _Atomic uint32_t *verdict = &arena->functions[id].verdict;
     if (!(arena->policy & POLICY_JUDGED) || id == UNDEFINED) return VERDICT_DEFAULT;
     if (*verdict == VERDICT_AWAITED) {
-        uint64_t start = monotonic_ns();
+        uint64_t start = monotonic_ns(), start_ticks = read_ticks(self.use_tsc);
         futex_wake(&arena->log_size);
         while (*verdict == VERDICT_AWAITED && recorder_lives())
             futex_wait(verdict, VERDICT_AWAITED, PATIENCE_MS);
-        count(COUNT_STALLED_US, (monotonic_ns() - start + 999) / 1000);
+        beats_stalled(start_ticks, start);
     }
     return *verdict;
 }
@@ -80,10 +81,10 @@ static uint32_t choose_mode(uint32_t id) {
     enum verdict verdict = await_verdict(id);
     if (verdict == VERDICT_EXCLUDE) return MODE_SKIP;
     const struct shared_function *shared = &arena->functions[id];
-    uint32_t summing = arena->policy & POLICY_SUMMARIZE ? MODE_COUNT | MODE_TIME : 0;
-    if (self.stopped || shared->throttled) return MODE_COUNT | summing;
+    if (arena->policy & POLICY_SUMMARIZE) return MODE_COUNT | MODE_TIME;
+    if (self.stopped || shared->throttled) return MODE_COUNT;
     bool watched = arena->policy & POLICY_THROTTLE && verdict != VERDICT_KEEP && !shared->manual;
-    return MODE_LOG | (watched ? MODE_TALLY : 0) | summing;
+    return MODE_LOG | (watched ? MODE_TALLY : 0);
 }
 
 /* The mode of the next call, or 0 if the thread has run out of memory. */
@@ -99,7 +100,7 @@ uint32_t functions_mode(uint32_t code) {
     own->mode = choose_mode(id);
     if (own->mode & MODE_COUNT && !tree_prepare()) thread_mute();
     /* With none left, the sites that still have the old mode come here too. */
-    own->calls_left = own->mode & MODE_TALLY ? FLUSH_CALLS : 0;
+    own->calls_left = own->mode & MODE_TALLY ? STRETCH_CALLS : 0;
     return self.muted ? 0 : own->mode;
 }
 

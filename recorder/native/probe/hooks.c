@@ -16,6 +16,7 @@ SLOW void enter_slowly(uintptr_t function, uintptr_t caller, uintptr_t site, uin
         call.anchor = find_anchor(sp, caller);
         known->anchor_offset = (uint32_t)(call.anchor - sp);
         calls_enter(call, NOW, call.anchor >= self.top->anchor && on_signal_stack());
+        beats_follow(call.mode);
     }
     section_close(&section);
 }
@@ -37,7 +38,7 @@ INLINE bool enter_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     struct call *top = self.top;
     if (UNLIKELY(!known->address || top == self.last)) return false;
     uintptr_t anchor = sp + known->anchor_offset;
-    struct call call = {function, site, caller, anchor, sp, known->code, known->mode, NO_NODE};
+    struct call call = {function, site, caller, anchor, sp, known->code, known->mode, NO_NODE, 0};
     /* Open calls lie further up the stack, except those into which this one was inlined. */
     for (const struct call *open = top; open->anchor <= call.anchor; open--)
         if (UNLIKELY(!inlined_into(&call, open))) return false;
@@ -58,6 +59,9 @@ INLINE bool leave_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     return true;
 }
 
+/* A hook looks at the beat as it begins and as it ends. One that came in between fell in the probe's own time. */
+INLINE bool more_is_due(void) { return !same_beat() || self.generation == STALE; }
+
 EXPORT void __cyg_profile_func_enter(void *function, void *caller) {
     uintptr_t sp = STACK_POINTER(), site = (uintptr_t)__builtin_return_address(0);
     bool done = false;
@@ -68,8 +72,8 @@ EXPORT void __cyg_profile_func_enter(void *function, void *caller) {
     }
     if (UNLIKELY(!done))
         enter_slowly((uintptr_t)function, (uintptr_t)caller, site, sp);
-    else if (UNLIKELY(self.generation == STALE))
-        section_catch_up(sp);
+    else if (UNLIKELY(more_is_due()))
+        section_after_hook(sp, self.top->mode);
     NO_TAIL_CALL();
 }
 
@@ -83,7 +87,7 @@ EXPORT void __cyg_profile_func_exit(void *function, void *caller) {
     }
     if (UNLIKELY(!done))
         leave_slowly((uintptr_t)function, (uintptr_t)caller, site, sp);
-    else if (UNLIKELY(self.generation == STALE))
-        section_catch_up(sp);
+    else if (UNLIKELY(more_is_due()))
+        section_after_hook(sp, self.top[1].mode);
     NO_TAIL_CALL();
 }

@@ -13,13 +13,15 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-/* What is done with a call. 0 is not yet known. A call keeps the mode that it was entered with. */
+/* What is done with a call. 0 is not yet known. An open call's mode changes only from counted to logged. */
 enum mode {
     MODE_LOG = 1,
     MODE_TALLY = 2, /* With MODE_LOG: its function may yet be throttled. */
     MODE_COUNT = 4,
     MODE_TIME = 8,  /* With MODE_COUNT, in a summary. */
     MODE_SKIP = 16, /* Excluded. It is on the shadow stack only so that its leave is known. */
+    MODE_OVER_COUNT = 32, /* With MODE_SKIP: the nearest call below that is not skipped is counted. */
+    MODE_IN_COUNT = MODE_COUNT | MODE_OVER_COUNT,
 };
 
 enum { PATIENCE_MS = 50 }; /* Between a waiting thread's looks at whether the recorder lives. */
@@ -43,6 +45,7 @@ struct call {
     uint32_t code;
     uint32_t mode;
     uint32_t node; /* In the tree. NO_NODE until a counted call needs it. */
+    uint64_t since; /* Of a counted call: the thread's last reading of the clock before it. */
 };
 enum { OFF_STACK = 0 }; /* On a signal stack, whose addresses say nothing about those of the thread's. */
 
@@ -52,7 +55,7 @@ enum { NAMED_SITE = 1 };
 static inline uintptr_t named_function(uint32_t code) { return ~(uintptr_t)(code >> KIND_BITS); }
 static inline struct call named_call(const struct call *parent, uint32_t code, uint32_t mode) {
     return (struct call){named_function(code), NAMED_SITE, parent->caller, parent->anchor, parent->sp,
-                         code & ~(uint32_t)INHERIT, mode, NO_NODE};
+                         code & ~(uint32_t)INHERIT, mode, NO_NODE, 0};
 }
 
 /* What a thread remembers about a place that calls the enter hook. */
@@ -76,6 +79,8 @@ struct deferred {
 struct thread {
     uintptr_t busy;      /* See busy_mark. 0 outside the probe. */
     uint64_t generation; /* The fast path is open while this equals the process's. */
+    const _Atomic uint64_t *beat; /* And while this equals the last that the thread has seen. */
+    uint64_t beat_seen;
     struct slot *slot;
     uint64_t *ring;
     uint32_t epoch; /* The high half of the last time logged. */
@@ -94,6 +99,9 @@ struct thread {
     uint32_t pid; /* The process to which `slot` belongs. */
     uint32_t recording;
     uint64_t unloads;
+    uint64_t accounted;     /* The time before this has been given to a call. */
+    uint32_t section_depth; /* Of the shadow stack, when the section opened. */
+    bool listens;           /* Whether the thread has counted or skipped a call, and so needs beats. */
     unsigned epoch_words; /* In the ring so far. */
     bool stopped;         /* The arena's, as of the modes that this thread knows. */
     bool in_section, muted;
@@ -130,6 +138,7 @@ struct section {
 bool section_open(struct section *section, uintptr_t sp);
 void section_close(const struct section *section);
 void section_catch_up(uintptr_t sp);
+void section_after_hook(uintptr_t sp, uint32_t mode);
 bool section_interrupted(uintptr_t sp);
 void section_defer(const struct call *call, bool leaves);
 void thread_farewell(bool release);
@@ -157,6 +166,17 @@ void calls_leave_named(uint32_t code);
 void calls_inherit(void);
 void calls_free(void);
 
+/* beats.c */
+void beats_begin(void);
+void beats_listen(void);
+void beats_follow(uint32_t hook);
+void beats_stalled(uint64_t start_ticks, uint64_t start_ns);
+void beats_log_counted(uint64_t time);
+bool beats_log_counted_quickly(uint64_t time);
+struct call *beats_first_counted(void);
+void beats_mark_logged(struct call *call);
+void beats_flush(void);
+
 /* functions.c */
 uint32_t functions_mode(uint32_t code);
 void functions_flush(void);
@@ -167,8 +187,9 @@ void functions_free(void);
 /* tree.c */
 bool tree_prepare(void);
 bool tree_resolve(struct call *call);
+void tree_transfer(const struct transfer *transfer);
 bool enter_generally(struct call *call, uint32_t code);
-bool leave_timed(const struct call *call);
+void leave_timed(const struct call *call);
 void tree_free(void);
 
 /* sites.c */

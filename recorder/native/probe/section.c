@@ -5,7 +5,8 @@
 
 #include "probe.h"
 
-_Thread_local struct thread self = {.generation = STALE};
+static const _Atomic uint64_t no_beat;
+_Thread_local struct thread self = {.generation = STALE, .beat = &no_beat};
 
 enum { MAX_DEFERRED = 1 << 20 };
 #define DEFERRED_BYTES (MAX_DEFERRED * sizeof(struct deferred))
@@ -81,7 +82,11 @@ static void replay(void) {
 static void finish_abandoned_hook(void) {
     uint64_t parity = self.slot->head + self.epoch_words;
     for (const struct call *call = self.calls + 1; call <= self.top; call++) parity += call->mode & MODE_LOG;
-    if (parity & 1) self.top += self.ring[(self.slot->head - 1) % RING_WORDS] >> 32 == LEAVE ? -1 : 1;
+    uint32_t last = parity & 1 ? (uint32_t)(self.ring[(self.slot->head - 1) % RING_WORDS] >> 32) : 0;
+    if (parity & 1 && self.top->mode & MODE_IN_COUNT)
+        beats_mark_logged(beats_first_counted()); /* Above a counted call, only its own late enter is logged. */
+    else if (parity & 1)
+        self.top += last == LEAVE ? -1 : 1;
     functions_recount_open();
 }
 
@@ -109,6 +114,8 @@ static bool prepare_thread(bool abandoned) {
         functions_free(); /* A child's tallies and tree would repeat its parent's. */
         tree_free();
         functions_forget_modes();
+        beats_begin();
+        self.section_depth = 0;
         calls_inherit();
     } else {
         thread_mute();
@@ -116,8 +123,8 @@ static bool prepare_thread(bool abandoned) {
     return !self.muted;
 }
 
-/* Returns whether events can be logged. The section must be closed either way. */
-bool section_open(struct section *section, uintptr_t sp) {
+/* `hook` is as for beats_follow. */
+static bool open_section(struct section *section, uintptr_t sp, uint32_t hook) {
     uint64_t blocked = ~FAULTS;
     section->error = errno;
     syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &section->signals, sizeof blocked);
@@ -128,10 +135,15 @@ bool section_open(struct section *section, uintptr_t sp) {
     if (self.muted || !process_ready()) return false;
     uint64_t generation = process->generation; /* Read first, so that a change from here on is noticed. */
     if (!prepare_thread(abandoned)) return false;
+    self.section_depth = (uint32_t)(self.top - self.calls);
+    beats_follow(hook);
     replay();
     self.generation = generation;
     return true;
 }
+
+/* Returns whether events can be logged. The section must be closed either way. */
+bool section_open(struct section *section, uintptr_t sp) { return open_section(section, sp, 0); }
 
 void section_close(const struct section *section) {
     if (!self.slot || self.muted || switched_off) self.generation = STALE;
@@ -148,8 +160,16 @@ void section_catch_up(uintptr_t sp) {
     section_close(&section);
 }
 
+/* The same after the fast path of a hook, for a call of this mode. */
+void section_after_hook(uintptr_t sp, uint32_t mode) {
+    struct section section;
+    open_section(&section, sp, mode);
+    section_close(&section);
+}
+
 static void take_leave(void) {
     functions_flush();
+    beats_flush();
     stream_farewell();
 }
 

@@ -115,13 +115,13 @@ static bool make_room(uint64_t head) {
     ring_doorbell(arena);
     uint32_t window;
     if (!has_room(head, &window)) {
-        uint64_t start = monotonic_ns();
+        uint64_t start = monotonic_ns(), start_ticks = read_ticks(self.use_tsc);
         for (self.slot->waiting = 1; !has_room(head, &window); self.slot->waiting = 1) {
             futex_wait(&self.slot->waiting, 1, PATIENCE_MS);
             if (!recorder_lives()) return false;
         }
         self.slot->waiting = 0;
-        count(COUNT_STALLED_US, (monotonic_ns() - start + 999) / 1000);
+        beats_stalled(start_ticks, start);
     }
     set_limit(head + window / STRIDES);
     return true;

@@ -99,29 +99,34 @@ INLINE bool resolve(struct call *call, bool creates) {
 
 bool tree_resolve(struct call *call) { return tree_prepare() && resolve(call, true); }
 
+/* Once the tree is crowded, a new transfer keeps its two functions and gives up their paths. */
+void tree_transfer(const struct transfer *transfer) {
+    uint32_t node = transfer->node, logged = transfer->logged;
+    uint32_t found = tree_find(node, KEY_TRANSFER | logged << TRANSFER_BITS | transfer->kind);
+    if (!found && self.slot->node_count >= CROWDED_NODES) {
+        if (node > SPILL_NODE) node = flat_child(ROOT_NODE, self.nodes[node].key);
+        if (logged > SPILL_NODE) logged = flat_child(ROOT_NODE, self.nodes[logged].key);
+    }
+    if (!found) found = child_at(node, KEY_TRANSFER | logged << TRANSFER_BITS | transfer->kind, FLAT);
+    if (found != SPILL_NODE) add_to(&self.nodes[found].ticks, transfer->ticks);
+}
+
 /* The fast path for all that is rarer than a plain logged or counted call. */
 bool enter_generally(struct call *call, uint32_t code) {
     uint32_t mode = call->mode;
     if (mode == MODE_SKIP) {
         call->node = call[-1].node;
-        return true;
+        call->mode = skipped_above(call - 1);
+        return self.listens;
     }
     if (!(mode & MODE_COUNT) || !resolve(call, false) || call->node == SPILL_NODE) return false;
     if (mode & MODE_TIME) {
-        if (mode & MODE_TALLY && !function_of(code)->calls_left) return false;
-        uint64_t time = read_ticks(self.use_tsc);
-        if (mode & MODE_LOG && !log_quickly(code, time)) return false;
-        if (mode & MODE_TALLY) tally_enter(function_of(code), code, time);
-        switch_node(call->node, time);
+        switch_node(call->node, read_ticks(self.use_tsc));
+        add_to(&self.nodes[call->node].calls, !(code & INHERIT));
+    } else {
+        count_call(call, code);
     }
-    count_call(call->node, code);
     return true;
 }
 
-bool leave_timed(const struct call *call) {
-    uint64_t time = read_ticks(self.use_tsc);
-    if (call->mode & MODE_LOG && !log_quickly(LEAVE, time)) return false;
-    if (call->mode & MODE_TALLY) tally_leave(function_of(call->code), time);
-    switch_node(call[-1].node, time);
-    return true;
-}
+void leave_timed(const struct call *call) { switch_node(call[-1].node, read_ticks(self.use_tsc)); }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { BUDGET_NS = 1000000, TEXT_SIZE = 1024, UNKNOWN = -1 };
+enum { BUDGET_NS = 1000000, TEXT_SIZE = 4096, UNKNOWN = -1 };
 
 bool readings_possible(void) {
     char own[16] = "";
@@ -22,6 +22,12 @@ static bool read_text(uint32_t pid, const char *name, char text[TEXT_SIZE]) {
     close(fd);
     text[size > 0 ? size : 0] = 0;
     return size > 0;
+}
+
+/* In bytes. */
+static int64_t kilobytes(const char *text, const char *label) {
+    const char *line = strstr(text, label);
+    return line ? 1024 * strtoll(line + strlen(label), NULL, 10) : UNKNOWN;
 }
 
 static void write_reading(struct stream *stream, const struct process *process) {
@@ -47,9 +53,12 @@ static void read_process(struct stream *stream, struct process *process) {
     const char *fields = strrchr(text, ')'); /* The name before it may hold anything. */
     if (fields && sscanf(fields, ") %*c %*s %*s %*s %*s %*s %*s %" SCNd64 " %*s %" SCNd64, &one, &other) == 2)
         reading.values[READING_FAULTS] = one + other;
-    /* A size of 0 means that the main thread has gone, and tells nothing of the process's memory. */
-    if (read_text(process->pid, "statm", text) && sscanf(text, "%" SCNd64 " %" SCNd64, &one, &other) == 2 && one)
-        reading.values[READING_RESIDENT] = other * getpagesize();
+    /* Once the main thread has gone, the file says nothing of memory. */
+    if (read_text(process->pid, "status", text) && (one = kilobytes(text, "\nVmRSS:")) != UNKNOWN) {
+        int64_t shared = kilobytes(text, "\nRssShmem:");
+        int64_t ours = shared > 0 ? probe_memory_of(&stream->probe_memory, process->pid) : 0;
+        reading.values[READING_RESIDENT] = one - (ours && shared < ours ? shared : ours);
+    }
     if (read_text(process->pid, "io", text) &&
         sscanf(text, "rchar: %" SCNd64 " wchar: %" SCNd64, &one, &other) == 2) {
         reading.values[READING_READ] = one;

@@ -1,5 +1,6 @@
 /* The thread that empties the kernel's rings, one for each CPU. recorder/sampling/native.py is its face. */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -166,6 +167,7 @@ static void *run(void *argument) {
 }
 
 static void release(struct sampler *sampler) {
+    probe_memory_free(&sampler->stream.probe_memory);
     for (size_t i = 0; i < sampler->ring_count; i++)
         munmap(sampler->rings[i].page, sampler->rings[i].size + (size_t)getpagesize());
     processes_free(&sampler->stream.processes);
@@ -219,11 +221,13 @@ EXPORT bool timeloom_sampler_unwinds(void) {
 /* Maps the rings. The caller keeps every descriptor open until it has stopped the sampler.
  * On failure, returns NULL and sets errno. */
 EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, const int *rings,
-                                            size_t ring_count, size_t ring_size) {
+                                            size_t ring_count, size_t ring_size, int arena_file) {
     struct sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler) return NULL;
     sampler->stream.fd = output;
     sampler->stream.sample_type = sample_type;
+    if (arena_file >= 0 && (arena_file = fcntl(arena_file, F_DUPFD_CLOEXEC, 1)) > 0)
+        sampler->stream.probe_memory.file = arena_file;
     sampler->rings = calloc(ring_count, sizeof *sampler->rings);
     sampler->polled = calloc(ring_count + 1, sizeof *sampler->polled);
     int error = sampler->rings && sampler->polled ? 0 : ENOMEM;

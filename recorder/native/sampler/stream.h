@@ -5,6 +5,7 @@
 #include <linux/perf_event.h>
 #include <time.h>
 
+#include "probe_memory.h"
 #include "unwind.h"
 
 enum {
@@ -41,6 +42,7 @@ struct stream {
     size_t used;
     struct perf_event_header *switches; /* The latest record of them, while it is in the buffer. */
     size_t next_bucket;                 /* Of the processes, to take readings of. */
+    struct probe_memory probe_memory;
     uint64_t buffer[STREAM_BUFFER / sizeof(uint64_t)];
     struct module *modules;
     struct processes processes;

@@ -8,10 +8,11 @@ from statistics import median
 from typing import NamedTuple
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.model import TIME
 from timeloom.formats.names import plain_name
 from timeloom.formats.units import counted
 from timeloom.workflows.catalogue.runs import Which, bounded
-from timeloom.workflows.catalogue.schema import storable
+from timeloom.workflows.catalogue.schema import ATTRIBUTION, storable
 
 FIGURES = ("exclusive", "inclusive", "calls")
 ORDERS = ("natural", "time")
@@ -159,6 +160,7 @@ class _Reading(NamedTuple):
     started: int
     value: float | None
     throttled: bool | None  # None where the run does not have the function.
+    attribution: int  # Figures compare only where this is equal.
 
 
 def _points(readings: list[_Reading], order: str) -> list[Point]:
@@ -168,26 +170,36 @@ def _points(readings: list[_Reading], order: str) -> list[Point]:
         groups[reading.workload, reading.version].append(reading)
     places = sorted(groups, key=lambda key: (key[0], version_key(key[1]) if order == "natural" else []))
     points: list[Point] = []
+    rules = 0
     for workload, version in places:
         group = groups[workload, version]
         values = [reading.value for reading in group]
-        known = [value for value in values if value is not None]
+        earlier, rules = rules, max(reading.attribution for reading in group)
+        known = [each.value for each in group if each.value is not None and each.attribution == rules]
         middle, low, high = (median(known), min(known), max(known)) if known else (None, None, None)
-        before = points[-1].median if points and points[-1].workload == workload else None
+        before = (
+            points[-1].median if points and points[-1].workload == workload and rules == earlier else None
+        )
         change = (middle - before) / abs(before) if before and middle is not None else None
         runs = [reading.run for reading in group]
         points.append(Point(workload, version, group[0].started, middle, low, high, change, runs, values))
     return points
 
 
-def _history_warnings(readings: list[_Reading], figure: str) -> list[str]:
+def _history_warnings(readings: list[_Reading]) -> list[str]:
     warnings = []
     hosts: dict[str, set[str]] = defaultdict(set)
     for reading in readings:
         hosts[reading.workload] |= {reading.host} - {""}
     if (most := max(map(len, hosts.values()))) > 1:
         warnings.append(f"The runs of one workload come from {most:,} hosts, whose speeds may differ.")
-    if figure != "calls" and (throttled := sum(bool(reading.throttled) for reading in readings)):
+    old = [reading for reading in readings if reading.attribution < ATTRIBUTION]
+    if old and len(old) < len(readings):
+        warnings.append(
+            f"An earlier timeloom summed {counted(len(old), 'run')} by other rules, so no change is"
+            " given against those. `timeloom catalogue add` sums a run anew, given its trace and its labels."
+        )
+    elif throttled := sum(bool(reading.throttled) for reading in old):
         warnings.append(f"The function is throttled in {counted(throttled, 'run')}, so its time is too low.")
     if unknown := sum(reading.value is None for reading in readings):
         warnings.append(f"The figure is unknown in {counted(unknown, 'run')} of {len(readings):,}.")
@@ -207,9 +219,11 @@ def history(
     # No samples is a measured zero, but a function with no exact figure may be inlined or not logged.
     absent = "NULL" if figure == "calls" else "CASE WHEN basis != 'exact' THEN 0 END"
     value = f"CASE WHEN function IS NULL THEN {absent} ELSE figures.{figure} END" if function else "total"
+    moved = figure != "calls" and (chosen.name == TIME or (function and chosen.basis != "exact"))
+    rules = "attribution" if moved else ATTRIBUTION
     condition, parameters = which.condition()
     rows = database.execute(
-        f"""SELECT workload, version, host, runs.id, started, {value}, throttled
+        f"""SELECT workload, version, host, runs.id, started, {value}, throttled, {rules}
             FROM runs CROSS JOIN totals ON totals.run = runs.id AND totals.metric = :metric
             LEFT JOIN figures ON figures.run = runs.id AND figures.metric = :metric AND function = :function
             WHERE {condition} ORDER BY started, runs.id""",
@@ -221,7 +235,7 @@ def history(
     if not having:
         raise TimeloomError(f"none of these runs has {chosen.name} for {name}. Try another metric or label.")
     readings = [reading for reading in readings if reading.workload in having]
-    warnings, unit = chosen.warnings + _history_warnings(readings, figure), chosen.unit
+    warnings, unit = chosen.warnings + _history_warnings(readings), chosen.unit
     figure, unit = figure if function else "total", "count" if figure == "calls" else unit
     return History(name, figure, chosen.name, unit, chosen.basis, warnings, _points(readings, order))
 

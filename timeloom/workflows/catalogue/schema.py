@@ -45,7 +45,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
             throttled INTEGER NOT NULL,
             PRIMARY KEY (run, metric, function)) WITHOUT ROWID""",
     ),
+    ("ALTER TABLE runs ADD COLUMN attribution INTEGER NOT NULL DEFAULT 1",),
 ]
+# The rules by which a run's costs went to its functions. Under 1, callers kept the time of throttled calls
+# and of the probe, a thread's time outside its calls was left out, and inlined functions kept their samples.
+ATTRIBUTION = 2
 
 
 class CatalogueError(TimeloomError):

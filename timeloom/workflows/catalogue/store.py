@@ -20,7 +20,7 @@ from timeloom.workflows.catalogue.runs import (
     label_values,
     page,
 )
-from timeloom.workflows.catalogue.schema import prepare, storable, transaction
+from timeloom.workflows.catalogue.schema import ATTRIBUTION, prepare, storable, transaction
 
 if TYPE_CHECKING:
     from timeloom.workflows.catalogue.entries import Entry
@@ -63,6 +63,14 @@ def _insert_figures(database: sqlite3.Connection, run: int, entry: "Entry") -> N
         )
 
 
+def _delete_figures(database: sqlite3.Connection, run: int) -> None:
+    own = "id IN (SELECT function FROM figures WHERE run = ?)"
+    database.execute(f"UPDATE functions SET runs = runs - 1 WHERE {own}", [run])
+    database.execute(f"DELETE FROM functions WHERE runs = 0 AND {own}", [run])
+    for table in ("figures", "totals"):
+        database.execute(f"DELETE FROM {table} WHERE run = ?", [run])
+
+
 class Catalogue:
     """Any number of threads and processes may use one at once. Each method is one transaction."""
 
@@ -87,7 +95,7 @@ class Catalogue:
         """The run's number. `host` is the trace's own unless it is given.
 
         The same content with the same workload, version and host is the same run: it keeps its number, and
-        takes the new path and any further labels. Two versions can well give the very same file.
+        takes the new path, any further labels and today's figures. Two versions can give the same file.
         """
         from timeloom.workflows.catalogue.entries import read_entry  # Queries need no array library.
 
@@ -101,16 +109,25 @@ class Catalogue:
         given = {"workload": "", "version": "", "host": entry.host, **labels}
         others = {storable(name): storable(value) for name, value in given.items()}
         row = {name: others.pop(name) for name in MAIN_LABELS} | entry.facts
-        values = {**row, "path": self._stored_path(trace_path), "added": time.time_ns()}
+        values = {
+            **row,
+            "path": self._stored_path(trace_path),
+            "added": time.time_ns(),
+            "attribution": ATTRIBUTION,
+        }
         with transaction(self.path, write=True) as database:
             known = database.execute(
-                """SELECT id FROM runs
+                """SELECT id, attribution FROM runs
                     WHERE (hash, workload, version, host) = (:hash, :workload, :version, :host)""",
                 values,
             ).fetchone()
             if known:
                 run = int(known[0])
                 database.execute("UPDATE runs SET path = ? WHERE id = ?", (values["path"], run))
+                if known[1] < ATTRIBUTION:
+                    _delete_figures(database, run)
+                    _insert_figures(database, run, entry)
+                    database.execute("UPDATE runs SET attribution = ? WHERE id = ?", (ATTRIBUTION, run))
             else:
                 insert = f"INSERT INTO runs ({', '.join(values)}) VALUES (:{', :'.join(values)})"
                 run = database.execute(insert, values).lastrowid or 0
@@ -127,14 +144,9 @@ class Catalogue:
         """All of them or none. Their traces stay, and their numbers are never given again."""
         with transaction(self.path, write=True) as database:
             for run in dict.fromkeys(runs):
-                database.execute(
-                    """UPDATE functions SET runs = runs - 1
-                        WHERE id IN (SELECT function FROM figures WHERE run = ?)""",
-                    [bounded(run)],
-                )
+                _delete_figures(database, bounded(run))
                 if not database.execute("DELETE FROM runs WHERE id = ?", [bounded(run)]).rowcount:
                     raise self._missing(run)
-            database.execute("DELETE FROM functions WHERE runs = 0")
 
     def runs(self, which: Which = EVERY_RUN, limit: int | None = 50, offset: int = 0) -> Page:
         """Newest first."""

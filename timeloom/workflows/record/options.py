@@ -26,7 +26,9 @@ class RecordOptions:
     throttle: bool = True  # Whether tiny, hot calls are only counted.
     rules: Filter = field(default_factory=Filter)
     summarize: bool = False
-    excerpt: Path | None = None  # With `summarize`: where to write the start of an ordinary trace as well.
+    most_events: int | None = (
+        None  # The bytes of spool after which calls are only counted, with no other cap.
+    )
     max_size: int | None = None  # In bytes.
     wait_children: bool = False
     c_calls: bool = False  # Whether Python's calls into C functions are logged too.
@@ -65,7 +67,7 @@ class RecordOptions:
             for_commands[option] = given
             if given and self.command and not log_calls:
                 raise TimeloomError(f"{option} needs the probe, which --no-instrument turns off. Drop one.")
-        if self.heap and self.summarize and not self.excerpt:
+        if self.heap and self.summarize:
             raise TimeloomError("--heap logs each allocation, which --summarize turns off. Drop one of them.")
         for option, given in for_commands.items():
             if given and not self.command:

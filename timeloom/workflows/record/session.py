@@ -37,8 +37,6 @@ if TYPE_CHECKING:
     from timeloom.recorder.uprobes.choice import Choice
     from timeloom.recorder.uprobes.listener import Listener
 
-_EXCERPT_BYTES = 100_000_000
-
 
 @dataclass(frozen=True, slots=True)
 class Recording:
@@ -113,8 +111,16 @@ def _call_costs(options: RecordOptions, interpreter: str, keep: bool) -> dict[st
     """What a call in the trace's profile has cost."""
     costs = call_costs(interpreter, keep=keep)
     if options.summarize:
-        return {kind: costs[key] for kind in ("native", "python") if (key := f"{kind} summarized") in costs}
-    return {key: cost for key, cost in costs.items() if key.partition(" ")[2] in ("", "counted")}
+        costs |= {kind: costs[key] for kind in ("native", "python") if (key := f"{kind} summarized") in costs}
+    return {key: cost for key, cost in costs.items() if key.partition(" ")[2] in ("", "counted", "hooks")}
+
+
+def _uprobe_cost() -> dict[str, float]:
+    from timeloom.recorder.uprobes.cost import probed_call_cost
+
+    with suppress(TimeloomError):
+        return {"uprobe": probed_call_cost()}
+    return {}
 
 
 class Session(ABC):
@@ -144,12 +150,9 @@ class Session(ABC):
 
     def new_drain(self, spool: Spool, use_tsc: bool) -> Drain:
         options = self.options
-        logs = not options.summarize or bool(options.excerpt)
-        limit = _EXCERPT_BYTES if options.excerpt else self.room.events
-        throttles = logs and options.throttle
-        return Drain(
-            spool.events, use_tsc, Policy(throttles, logs, options.summarize, bool(options.rules), limit)
-        )
+        logs, limit = not options.summarize, options.most_events or self.room.events
+        policy = Policy(logs and options.throttle, logs, options.summarize, bool(options.rules), limit)
+        return Drain(spool.events, use_tsc, policy)
 
     @contextmanager
     def _filtering(self, drain: Drain | None) -> Iterator[None]:
@@ -220,14 +223,15 @@ class Session(ABC):
         """Samples and drains while it is open. With no target, `pid` is sampled from its next exec."""
         with self._filtering(drain), ExitStack() as sampling:
             origin, listener = None, self._listen(spool, pid, sampling)
+            arena = drain.memory if drain else -1
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
                     sampling.callback(
-                        (sampler := AttachedSampler(self._plan, self.target, spool.samples)).stop
+                        (sampler := AttachedSampler(self._plan, self.target, spool.samples, arena)).stop
                     )
                     origin = sampler.began
                 elif self._plan:
-                    sampling.callback(Sampler(self._plan, pid, spool.samples).stop)
+                    sampling.callback(Sampler(self._plan, pid, spool.samples, arena).stop)
             if drain:
                 drain.start()
             header = self._header(use_tsc, origin or time.monotonic_ns())
@@ -243,6 +247,8 @@ class Session(ABC):
             self.notices.append((Notice("dropped-events", text, missing=True), self.drained.dropped_events))
         if self.drained and self.drained.streams:
             header.run.call_costs = _call_costs(self.options, self.drained.interpreter, self.keeps_call_costs)
+        if listener:
+            header.run.call_costs |= _uprobe_cost()
         header.finished = True
         spool.write_header(header)
 
@@ -327,10 +333,6 @@ def record_session(session: Session, say: Callable[[str], None]) -> Recording:
             raise
         with _keeping(spool):
             summary = session.build(spool, output, say)
-            if options.excerpt:
-                from timeloom.formats.spool.reader import build_trace
-
-                build_trace(spool, options.excerpt, options.force, summary=False)
         spooled = spool.events.stat().st_size if spool.events.exists() else 0
         spool.remove()
     return Recording(output, status, summary, session.lacks_instrumentation, spooled)

@@ -13,7 +13,7 @@ from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.branches import paths_of
 from timeloom.viewer.analysis.labels import COLOURS
-from timeloom.viewer.app.panels.figures import Scale, companion, function, largest, subject, throttling_notes
+from timeloom.viewer.app.panels.figures import Scale, companion, function, largest, showing, subject
 
 PAGE = 50
 _ROOT = {"region": None, "label": "[no caller]", "colour": COLOURS, "hint": "[no caller]", "tag": None}
@@ -22,8 +22,9 @@ _RECURSION = "Under recursion, time counts once, for the outermost call. Inner c
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
     """Options: `region` and `limit`."""
+    selection = showing(trace, selection, options)
     costs, notes = function_costs(trace, selection), []
-    ranked = costs.keys[largest(costs, "exclusive")]
+    ranked = costs.keys[largest(costs, "work")]
     region, answer = subject(trace, options, ranked[np.argsort(ranked < len(FIXED_REGIONS), kind="stable")])
     if region is None:
         return answer
@@ -54,7 +55,10 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
 
     def of_arcs(title: str, chosen: Flags, named: Ints) -> dict[str, Any]:
         exclusive = np.full(named.size, NONE) if graph.exclusive is None else graph.exclusive
-        figures = Costs(named, exclusive, graph.inclusive, graph.calls).where(chosen)
+        estimated = (
+            None if costs.estimated is None else np.isin(graph.callee, costs.keys[costs.estimated > 0]) * 1
+        )
+        figures = Costs(named, exclusive, graph.inclusive, graph.calls, estimated=estimated).where(chosen)
         return section(title, figures.keys, graph.callee[chosen], figures)
 
     own = costs.where(costs.keys == region)
@@ -67,5 +71,4 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         section("This function", own.keys, own.keys, own),
         of_arcs("Calls", graph.caller == region, graph.callee),
     ]
-    notes += throttling_notes(trace, selection)
     return {**answer, "groups": [scale.heading(fields)], "sections": sections, "notes": notes}

@@ -49,7 +49,7 @@ def flame(comparison: Comparison, metric: Metric, options: dict[str, Any]) -> di
         return {
             "empty": f"{flat.path.name} has no call stacks for {metric.name}, so there is no flame graph."
         }
-    paths = comparison.paths(metric.name)
+    paths = comparison.paths(metric.name, options["unfold"])
     side = BASE if options.get("widths") == "base" else NEW
     sizes, totals = paths.inclusive[side], paths.exclusive.sum(axis=1).tolist()
     boxes: list[dict[str, Any]] = []

@@ -24,6 +24,7 @@ _COLUMNS = {
     "new_calls": ("Calls", "Calls in the new run"),
     "calls_change": ("Δ calls", "New calls less base calls"),
 }
+_WAITING = "waiting", "Most of this change is in waiting, which may be the effect of another"
 _STATUSES = {"new": "Not seen in the base", "vanished": "Not seen in the new run"}
 _MEANS = "The graph shows plain means, which add up. The totals and the table leave out the extreme runs."
 
@@ -71,7 +72,11 @@ def _table(comparison: Comparison, diff: Diff, options: dict[str, Any]) -> dict[
             "label": short_name(row.name)[:LONGEST_NAME],
             "colour": COLOURS if region is None else label(comparison.trace.regions[region])[1],
             "hint": row.name[:LONGEST_NAME],
-            "tag": row.status and (row.status, _STATUSES[row.status]),
+            "tag": (row.status, _STATUSES[row.status])
+            if row.status
+            else _WAITING
+            if row.mostly_waiting
+            else None,
             "change": row.change,
             "significant": row.significant,
             "cells": [_cell(row, key, diff.unit) for key in keys],
@@ -109,11 +114,11 @@ def _totals(comparison: Comparison, diff: Diff) -> dict[str, Any]:
 def query(comparison: Comparison, question: dict[str, Any]) -> dict[str, Any]:
     """Options: `by`, `status`, `sort`, `ascending`, `filter` and `limit`, and those of the flame graph."""
     metric, options = comparison.metric(question.get("metric")), question.get("options", {})
-    summable = metric.form != "maxima"
+    summable, unfold = metric.form != "maxima", bool(question.get("unfold"))
     diff = comparison.diff(
-        metric.name, "module" if summable and options.get("by") == "module" else "function"
+        metric.name, "module" if summable and options.get("by") == "module" else "function", unfold
     )
-    graph = flame(comparison, metric, options)
+    graph = flame(comparison, metric, options | {"unfold": unfold})
     if "boxes" in graph and max(diff.base_runs, diff.new_runs) > 2:
         whole = graph["boxes"][0]
         if not (isclose(whole["base"], diff.base_total) and isclose(whole["new"], diff.new_total)):

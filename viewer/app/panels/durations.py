@@ -7,12 +7,11 @@ import numpy as np
 from timeloom.formats.model import TrackKind
 from timeloom.formats.names import display_name
 from timeloom.formats.occurrences import slowest_calls, tracks_with
-from timeloom.formats.overhead import unlogged_calls
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_time
-from timeloom.viewer.analysis.calls import duration_counts, explain, percentile
+from timeloom.viewer.analysis.calls import call_counts, coverage, duration_counts, explain, percentile
 from timeloom.viewer.analysis.durations import log_histogram, spread_blocks
 from timeloom.viewer.app.panels.figures import subject
 
@@ -66,14 +65,8 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         return answer
     name = trace.regions[region].name
     wanted = np.array([each.name == name for each in trace.regions])
-    throttled, _, unlogged = unlogged_calls(trace, selection)
-    answer["notes"] = notes = []
-    if unseen := int(unlogged[wanted[throttled]].sum()):
-        about = "" if selection.is_whole(trace) else "about "
-        notes.append(
-            f"This function was throttled: {about}{unseen:,} more calls were counted but not logged, and are "
-            "left out here. Record with --include or --no-throttle to see them all."
-        )
+    count, unseen = call_counts(trace, selection, wanted)
+    answer["notes"] = notes = [coverage(trace, "This function", count, unseen)] * bool(unseen)
     tracks = tracks_with(trace, tracks, wanted)
     slowest = [_slow_call(trace, c) for c in slowest_calls(trace, tracks, wanted, window, SLOWEST).T.tolist()]
     if not slowest:
@@ -85,7 +78,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         return {**answer, "empty": "This function was only sampled, so its single calls are not known."}
 
     counts = duration_counts(trace, spread_blocks(trace, tracks, wanted, window), wanted, window)
-    read, count = int(counts[1].sum()), int(calls[wanted[regions]].sum())
+    read = int(counts[1].sum())
     longest, estimated = slowest[0]["duration"]["value"], read < count
     if estimated:
         notes.append(
@@ -101,11 +94,13 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
                 edges[:-1].tolist(), edges[1:].tolist(), heights.tolist(), strict=True
             )
         ]
-    ranks = [{"name": f"p{percent}", **_time(percentile(counts, percent))} for percent in (50, 90, 99)]
+    ranks = [
+        {"name": f"p{percent}", **_time(percentile(counts, percent, unseen))} for percent in (50, 90, 99)
+    ]
     return {
         **answer,
-        "count": count,
-        "basis": "estimated" if estimated else "exact",
+        "count": max(count, read),
+        "basis": "estimated" if estimated or unseen else "exact",
         "percentiles": [*ranks, {"name": "max", **_time(longest)}],
         "bins": bins,
         "slowest": slowest,

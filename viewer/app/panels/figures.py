@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from timeloom.formats.arrays import Ints
-from timeloom.formats.costs import Costs, is_logged
+from timeloom.formats.costs import Costs
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.model import NONE, TIME, Metric, async_time
-from timeloom.formats.overhead import throttling_warnings
+from timeloom.formats.model import NONE, TIME, Basis, Metric, async_time
+from timeloom.formats.profiles.folding import foldable
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_value
 from timeloom.viewer.analysis.labels import label
+from timeloom.viewer.reports.request import THROTTLING
 
 _CHOICES = 50
 LONGEST_NAME = 2000
-_THROTTLED = "†", "Throttled, so counted but not all logged: its time is partly in its caller's"
+_THROTTLED = "†", THROTTLING
 _HINTS = {
     "exclusive": "In the function itself",
+    "work": "In the function itself, and not waiting",
+    "waiting": "In the function itself, while blocked, preempted or waiting for other threads",
     "inclusive": "In the function and all that it calls",
     "calls": "How often it was called",
 }
@@ -68,12 +71,13 @@ def require_stacks(trace: Trace, metric: Metric) -> None:
         )
 
 
-def throttling_notes(trace: Trace, selection: Selection) -> list[str]:
-    """For a part of the trace. The page's notice already speaks of the whole."""
-    partial = not selection.is_whole(trace) or selection.threads is not None
-    return (
-        throttling_warnings(trace, selection) if partial and is_logged(selection.chosen_metric(trace)) else []
-    )
+def showing(trace: Trace, selection: Selection, options: dict[str, Any]) -> Selection:
+    """Unfolded if the option `region` is a function that folds, as one picked on the timeline may."""
+    region = options.get("region")
+    if not (isinstance(region, int) and 0 <= region < len(trace.regions)):
+        return selection
+    folds = any(foldable(trace, Selection(metric.name))[region] for metric in trace.metrics)
+    return replace(selection, unfold=selection.unfold or folds)
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class Scale:
     samples: int | None
     whole: bool
     known: frozenset[str]  # The fields that have a figure for some function.
+    basis: Basis
 
     @classmethod
     def of(cls, trace: Trace, selection: Selection, costs: Costs) -> "Scale":
@@ -94,7 +99,14 @@ class Scale:
         for field, column in ("inclusive", costs.inclusive), ("calls", costs.calls):
             if column is not None and (metric.has_stacks or (column != NONE).any()):
                 known.add(field)
-        return cls(metric, costs.total(metric), samples, selection.is_whole(trace), frozenset(known))
+        return cls(
+            metric,
+            costs.total(metric),
+            samples,
+            selection.is_whole(trace),
+            frozenset(known),
+            costs.basis(metric),
+        )
 
     def fields(self, first: str = "exclusive") -> list[str]:
         return [
@@ -109,7 +121,7 @@ class Scale:
         hint = f"Total: {self._text(self.total)}"
         return {
             "title": name,
-            "basis": self.metric.basis,
+            "basis": self.basis,
             "counts": f"{self.metric.counts.capitalize()}s",
             "hint": hint
             if self.samples is None
@@ -117,12 +129,18 @@ class Scale:
             "columns": [{"key": f"{name}.{f}", "title": f.capitalize(), "hint": _HINTS[f]} for f in fields],
         }
 
-    def amount(self, value: int, samples: int | None = None) -> dict[str, Any]:
-        share = value / self.total if self.total else 0
-        hint = f"{share:.1%} of {self.metric.name}, {self.metric.basis}"
+    def amount(self, value: int, samples: int | None = None, basis: Basis | None = None) -> dict[str, Any]:
+        """`basis` is that of this figure, if it may differ from the metric's."""
+        share, basis = value / self.total if self.total else 0, basis or self.metric.basis
+        hint = f"{share:.1%} of {self.metric.name}, {basis}"
         if samples is not None:
             hint += f", {counted(samples, self.metric.counts)}"
-        return {"value": value, "text": self._text(value), "share": share, "hint": hint}
+        return {
+            "value": value,
+            "text": "≈" * (basis != self.metric.basis) + self._text(value),
+            "share": share,
+            "hint": hint,
+        }
 
     def cell(self, costs: Costs, place: int, field: str, throttled: bool = False) -> dict[str, Any] | None:
         """None where the figure is unknown."""
@@ -131,8 +149,10 @@ class Scale:
             return None
         value = int(column[place])
         if field != "calls":
-            samples = getattr(costs, f"{field}_samples")
-            return self.amount(value, None if samples is None else int(samples[place]))
+            samples = getattr(costs, f"{field}_samples", None)
+            return self.amount(
+                value, None if samples is None else int(samples[place]), costs.basis(self.metric, place)
+            )
         if throttled and not self.whole:
             return {"value": value, "text": f"≈{value:,}", "hint": "Estimated: the function is throttled"}
         return {"value": value, "text": f"{value:,}"}

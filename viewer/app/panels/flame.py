@@ -7,7 +7,7 @@ from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.branches import paths_of
 from timeloom.viewer.app.panels.boxes import lay_out
-from timeloom.viewer.app.panels.figures import Scale, function, require_stacks, throttling_notes
+from timeloom.viewer.app.panels.figures import Scale, function, require_stacks
 
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         box = add(focus, box, 0, 1)
     focused, whole = len(boxes), paths.total if focus == NONE else int(costs.inclusive[focus])
 
-    notes = throttling_notes(trace, selection) + lay_out(
+    notes = lay_out(
         paths.children, costs.inclusive, lambda n: trace.regions[tree.region[n]].name, focus, box, whole, add
     )
     return {

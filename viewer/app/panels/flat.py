@@ -1,27 +1,27 @@
-"""The flat profile, with exact and sampled figures side by side."""
+"""The flat profile, in the order of `timeloom profile` unless a column is chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timeloom.formats.arrays import Ints
 from timeloom.formats.costs import Costs, function_costs, is_logged
 from timeloom.formats.model import NONE
-from timeloom.formats.overhead import distortion_warnings, overheads
 from timeloom.formats.profile import profile
+from timeloom.formats.profiles.ranking import Part, Ranking, rank
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
-from timeloom.viewer.app.panels.figures import Scale, companion, function, throttling_notes
+from timeloom.viewer.analysis.labels import label
+from timeloom.viewer.app.panels.figures import Scale, companion, function
 from timeloom.viewer.reports.records import csv_lines
+from timeloom.viewer.reports.request import SAMPLED_ROWS
 
 PAGE = 100  # Rows sent at first. They are sorted here, so they are the top of the whole profile.
-_LEADERS = 3
-
-_folded: "WeakKeyDictionary[Trace, list[str]]" = WeakKeyDictionary()
+_PAGE_OF_WORK = 16  # Where other parts follow, so that those are on the first screen too.
+_TITLES = {Part.WAITING: "Waiting", Part.PROBE: "Overhead"}
+_BLANK = {"text": ""}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class _Group:
     scale: Scale
     costs: Costs
     place: Ints  # For each region, its place in `costs`, or NONE.
+    fields: list[str]
 
     def column(self, field: str) -> Ints:
         """For each region, its figure, or NONE."""
@@ -40,20 +41,36 @@ class _Group:
         )
         return column
 
-    def shares(self) -> NDArray[np.float64]:
-        return self.column("exclusive") / max(self.scale.total, 1)
+    def cell(self, trace: Trace, region: int, field: str) -> dict[str, Any] | None:
+        """No samples is a measured zero."""
+        if (place := self.place[region]) != NONE:
+            return self.scale.cell(self.costs, place, field, trace.throttled[region])
+        return self.scale.amount(0, 0) if self.scale.samples is not None and field != "calls" else None
 
 
-def _group(trace: Trace, selection: Selection) -> _Group:
+def _group(trace: Trace, selection: Selection, first: bool) -> _Group:
     costs, place = function_costs(trace, selection), np.full(len(trace.regions), NONE)
     place[costs.keys] = np.arange(costs.keys.size)
-    return _Group(Scale.of(trace, selection, costs), costs, place)
+    scale = Scale.of(trace, selection, costs)
+    fields = scale.fields()
+    timed = trace.is_recording and is_logged(scale.metric)
+    if first and costs.waiting is not None and (timed or costs.waiting.any()):
+        fields[:1] = "work", "waiting"
+    return _Group(scale, costs, place, fields)
+
+
+def _beside(trace: Trace, selection: Selection) -> list[Selection]:
+    """As in the command's table, a recording's `time` has drawn on CPU time, and lacks most sampled rows."""
+    if (other := companion(trace, selection)) is None:
+        return []
+    metric = other.chosen_metric(trace)
+    return [] if trace.is_recording and (is_logged(metric) or metric == trace.cpu_metric) else [other]
 
 
 def _names(trace: Trace) -> list[str]:
-    if trace not in _folded:
-        _folded[trace] = [region.name.casefold() for region in trace.regions]
-    return _folded[trace]
+    return trace.remembered(
+        "casefolded names", None, lambda: [region.name.casefold() for region in trace.regions]
+    )
 
 
 def _sorted(regions: Ints, column: Ints, ascending: bool) -> Ints:
@@ -62,70 +79,68 @@ def _sorted(regions: Ints, column: Ints, ascending: bool) -> Ints:
     return regions[np.lexsort((values if ascending else -values, values == NONE))]
 
 
-def _hottest(trace: Trace, groups: list[_Group], regions: Ints) -> Ints:
-    """`time` misses the cost of throttled and unlogged functions, so those rank by their share of samples.
-
-    The unlogged stay behind the first few, as their cost is also in the time of a logged caller.
-    """
-    timed, sampled = groups
-    unlogged = timed.place == NONE
-    rank = np.where(trace.throttled | unlogged, np.maximum(timed.shares(), sampled.shares()), timed.shares())
-    order = regions[np.argsort(-rank[regions], kind="stable")]
-    leaders = np.flatnonzero(~unlogged[order])[:_LEADERS]
-    return np.concatenate([order[leaders], np.delete(order, leaders)])
-
-
 def _csv(trace: Trace, selections: list[Selection]) -> str:
     """The rows of `timeloom profile --format csv` for each metric, under one heading."""
     tables = (islice(csv_lines(profile(trace, each)), min(n, 1), None) for n, each in enumerate(selections))
     return "".join(f"{line}\r\n" for table in tables for line in table)
 
 
-def _notes(trace: Trace, selection: Selection) -> list[str]:
-    notes = throttling_notes(trace, selection)
-    if is_logged(selection.chosen_metric(trace)) and (overhead := overheads(trace, selection)) is not None:
-        notes += distortion_warnings(trace, function_costs(trace, selection), overhead)
-    return notes
+def _row(trace: Trace, groups: list[_Group], ranking: Ranking, at: int, parted: bool) -> dict[str, Any]:
+    """For one line of the ranking."""
+    region, chosen, part = int(ranking.key[at]), groups[0], Part(ranking.part[at])
+    cells = [group.cell(trace, region, field) for group in groups for field in group.fields]
+    row = {**function(trace, region), "cells": cells, "part": _TITLES.get(part) if parted else None}
+    if ranking.sampled[at]:
+        cells[: len(chosen.fields)] = [chosen.scale.amount(int(ranking.cost[at]), basis="sampled")] + [
+            _BLANK
+        ] * len(chosen.fields[1:])
+        if (within := int(ranking.within[at])) != NONE:
+            row["within"] = (
+                f"in {label(trace.regions[within])[0][:120]}{'' if ranking.within_all[at] else ' and others'}"
+            )
+            row["hint"] += f"\n{SAMPLED_ROWS}"
+    elif part == Part.WAITING and ranking.cost[at] != chosen.column("waiting")[region]:
+        cells[1] = chosen.scale.amount(int(ranking.cost[at]))  # With the samples of what it calls.
+    return row
 
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
     """Options: `sort` (a column's key, or "name"), `ascending`, `limit`, `filter` and `download`."""
-    selections = [selection, *filter(None, [companion(trace, selection)])]
-    groups = [_group(trace, each) for each in selections]
-    columns = {f"{g.scale.metric.name}.{field}": (g, field) for g in groups for field in g.scale.fields()}
-    regions = np.flatnonzero(np.any([group.place != NONE for group in groups], axis=0))
+    groups = [_group(trace, each, each is selection) for each in (selection, *_beside(trace, selection))]
+    ranking = rank(trace, selection, groups[0].costs)
+    groups[0] = replace(groups[0], scale=replace(groups[0].scale, total=ranking.whole))
+    columns = {f"{g.scale.metric.name}.{field}": (g, field) for g in groups for field in g.fields}
+    lines = np.arange(ranking.key.size)
     if wanted := str(options.get("filter", "")).strip().casefold():
         names = _names(trace)
-        regions = regions[np.array([wanted in names[region] for region in regions.tolist()], np.bool_)]
+        lines = lines[np.array([wanted in names[region] for region in ranking.key.tolist()], np.bool_)]
 
-    sort, ascending = options.get("sort"), bool(options.get("ascending"))
-    if sort == "name":
-        order = np.array(sorted(regions.tolist(), key=_names(trace).__getitem__, reverse=not ascending))
-    elif sort in columns:
-        group, field = columns[sort]
-        order = _sorted(regions, group.column(field), ascending)
+    sort, ascending, limit = options.get("sort"), bool(options.get("ascending")), options.get("limit")
+    if sort == "name" or sort in columns:
+        regions, firsts = np.unique(ranking.key[lines], return_index=True)
+        line_of = np.zeros(len(trace.regions), np.int64)
+        line_of[regions] = lines = lines[firsts]
+        if sort == "name":
+            order = sorted(regions.tolist(), key=_names(trace).__getitem__, reverse=not ascending)
+        else:
+            group, field = columns[sort]
+            figures = group.column(field)
+            if group is groups[0] and field == "work":
+                figures[ranking.key[ranking.sampled]] = ranking.cost[ranking.sampled]
+            order = _sorted(regions, figures, ascending).tolist()
+        shown = line_of[order][: int(limit or PAGE)]
     else:
-        sort, ascending = next(iter(columns)), False
-        order = _sorted(regions, groups[0].column("exclusive"), ascending)
-        if len(groups) == 2 and is_logged(groups[0].scale.metric) and groups[1].scale.samples is not None:
-            plain, order = order, _hottest(trace, groups, order)
-            sort = sort if np.array_equal(plain, order) else None
-
-    def line(region: int) -> dict[str, Any]:
-        cells = [
-            None if (at := g.place[region]) == NONE else g.scale.cell(g.costs, at, f, trace.throttled[region])
-            for g, f in columns.values()
-        ]
-        return {**function(trace, region), "cells": cells}
+        sort, ascending, parted = None, False, (ranking.part[lines] != Part.WORK).any()
+        shown = ranking.first(int(limit or (_PAGE_OF_WORK if parted else PAGE)), lines)
 
     answer = {
-        "groups": [group.scale.heading(group.scale.fields()) for group in groups],
-        "rows": [line(region) for region in order[: int(options.get("limit", PAGE))].tolist()],
-        "count": regions.size,
+        "groups": [group.scale.heading(group.fields) for group in groups],
+        "rows": [_row(trace, groups, ranking, at, sort is None) for at in shown.tolist()],
+        "count": lines.size,
         "sort": sort,
         "ascending": ascending,
-        "notes": [note for each in selections for note in _notes(trace, each)],
     }
     if options.get("download"):
+        selections = [selection, *filter(None, [companion(trace, selection)])]
         answer["csv"] = {"name": f"{trace.path.stem}-profile.csv", "text": _csv(trace, selections)}
     return answer

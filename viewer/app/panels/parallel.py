@@ -16,7 +16,7 @@ from timeloom.viewer.analysis.imbalance import Share, Workload, absence
 from timeloom.viewer.analysis.stretches import VIEWED_BLOCKS, Reading
 from timeloom.viewer.analysis.traffic import traffic
 from timeloom.viewer.analysis.waits import KINDS, Loss, Wait, waits
-from timeloom.viewer.app.panels.figures import function, throttling_notes
+from timeloom.viewer.app.panels.figures import function
 from timeloom.viewer.reports.parallel import meanwhile, whereabouts
 
 _REGIONS = 50
@@ -80,8 +80,8 @@ def imbalance_query(trace: Trace, selection: Selection, options: dict[str, Any])
     )
     subject = (chosen or result.rows)[0]
     shares = workload.shares(subject.region)
-    notes = throttling_notes(trace, selection)
-    if result.basis != metric.basis:
+    notes = []
+    if Reading.of(trace, selection.window, VIEWED_BLOCKS).estimated and result.basis != metric.basis:
         notes.append(_ESTIMATED.format("imbalance"))
     return {
         **answer,

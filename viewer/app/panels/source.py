@@ -10,12 +10,12 @@ from timeloom.formats.arrays import no_rows, sum_by_key
 from timeloom.formats.costs import function_costs, is_logged
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.model import NONE
+from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.selection import Selection
-from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted
 from timeloom.viewer.analysis.sources import read_source
-from timeloom.viewer.app.panels.figures import Scale, companion, largest, subject
+from timeloom.viewer.app.panels.figures import Scale, companion, largest, showing, subject
 
 _FILES = 8  # Inlined code brings other files into a function.
 _HOT_LINES = 100
@@ -63,17 +63,20 @@ def _file(
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
     """Option: `region`. `source_roots` comes from the server. Only samples know their line."""
+    selection = showing(trace, selection, options)
     if is_logged(selection.chosen_metric(trace)):
         selection = companion(trace, selection) or selection
     costs, sampled = function_costs(trace, selection), not is_logged(selection.chosen_metric(trace))
-    scale, ranked = Scale.of(trace, selection, costs), costs.keys[largest(costs, "exclusive")][:1000]
+    scale, ranked = Scale.of(trace, selection, costs), costs.keys[largest(costs, "work")][:1000]
     # A system library's source is seldom at hand, and its debug information names it by a relative path.
     remote = [not trace.regions[each].file.startswith("/") for each in ranked.tolist()]
     region, answer = subject(trace, options, ranked[np.argsort(remote, kind="stable")])
     if region is None:
         return answer
 
-    places = totals(trace, "places", selection.tracks(trace), *selection.window) if sampled else no_rows(4)
+    places, locations = (
+        folded_places(trace, selection, costs.keys, costs.exclusive) if sampled else (no_rows(4), [])
+    )
     own, files = trace.regions[region], dict[str, Lines]()
     if own.file:
         files[own.file] = {}
@@ -81,7 +84,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     samples = 0 if counts is None else int(counts[costs.keys == region].sum())
     placed = 0
     for location, count, value in sum_by_key(places[1:, places[0] == region]).T.tolist():
-        if location != NONE and (place := trace.locations[location]).file and place.line > 0:
+        if location != NONE and (place := locations[location]).file and place.line > 0:
             lines = files.setdefault(place.file, {})
             before = lines.get(place.line, (0, 0))
             lines[place.line] = before[0] + value, before[1] + count

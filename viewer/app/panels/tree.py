@@ -7,7 +7,7 @@ from timeloom.formats.model import Region
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.branches import Callees, Callers, paths_of
-from timeloom.viewer.app.panels.figures import Scale, function, largest, require_stacks, throttling_notes
+from timeloom.viewer.app.panels.figures import Scale, function, largest, require_stacks
 
 PAGE = 25  # Children shown at first.
 MOST_ROWS = 3000
@@ -62,7 +62,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
             row["open"] = bool(heat) or row["key"] in opened
             if row["open"]:
                 expand(branch, row, heat)
-    notes = throttling_notes(trace, selection)
+    notes = []
     if pending:
         notes.append(f"Only the first {MOST_ROWS:,} rows are shown. Close some to see the rest.")
     return {"groups": [scale.heading(fields)], "rows": rows, "notes": notes}

@@ -21,6 +21,7 @@ export function tieToAddress(state, outline, chooser) {
   const isThread = (index) => index < outline.threads.length
 
   const first = state.metric, usual = () => outline.usual_metric || first
+  tie("unfold", "unfold", (unfold) => unfold ? "1" : null, (text) => text === "1")
   tie("metric", "metric", (metric) => metric === usual() ? null : metric,
     (text) => chooser.options.some(([name]) => name === text) ? text : usual())
   tie("threads", "threads", (threads) => [...threads].join() || null,

@@ -4,8 +4,7 @@ import {byId, counted, element} from "./dom.js"
 import {formatTime} from "./time.js"
 
 export function showHeader(outline) {
-  const {name, command, duration, threads, events, samples, complete} = outline
-  const warnings = [...outline.warnings, ...outline.throttled]
+  const {name, command, duration, threads, events, samples, complete, warnings} = outline
   document.title = `${name} – timeloom`
   byId("trace-name").textContent = name
   byId("base-name").textContent = outline.base ? `against ${outline.base}` : ""

@@ -23,7 +23,7 @@ export async function showPanels(outline, state, openChannel) {
     asked = JSON.stringify(state.range)
     const options = {...front.view.options}
     const part = front.whole ? {} : {...state.range, threads: [...state.threads]}
-    front.channel.ask({...part, metric: state.metric, options, duration: outline.duration})
+    front.channel.ask({...part, metric: state.metric, unfold: state.unfold, options, duration: outline.duration})
   }
   const settled = () => aside.ariaBusy = timer !== null || front.channel.busy
 
@@ -78,11 +78,15 @@ export async function showPanels(outline, state, openChannel) {
   byId("scope").append(byId("metric"))  // The tabs need their whole row.
   byId("all-threads").addEventListener("click", () => state.set("threads", new Set()))
   state.on(["edition"], () => {
+    byId("unfold").hidden = !outline.folds
     if (state.renumber) for (const {view} of panels) view.renumber(state.renumber)
     refresh()
     addPanels()
   })
-  state.on(["metric"], refresh)
+  byId("unfold").hidden = !outline.folds
+  byId("unfold").addEventListener("click", () => state.set("unfold", !state.unfold))
+  state.on(["unfold"], () => byId("unfold").ariaPressed = state.unfold)
+  state.on(["metric", "unfold"], refresh)
   state.on(["threads"], () => front.whole || refresh())
   state.on(["window", "selection"], () => {
     if (front.whole || JSON.stringify(state.range) === asked) return

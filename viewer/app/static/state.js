@@ -13,6 +13,7 @@ export class State {
     this.start = 0
     this.end = this.duration
     this.metric = null
+    this.unfold = false  // Whether inlined functions and those of system headers keep their own samples.
     this.threads = new Set()  // Those that the panels sum; empty for all.
     this.highlight = null  // A region.
     this.selection = null  // {start, end} in whole ns. The panels sum it in place of the window.

@@ -6,7 +6,7 @@ from timeloom.formats.model import Region
 from timeloom.formats.units import counted
 from timeloom.viewer.analysis.diff import Change, Diff
 from timeloom.viewer.analysis.findings import caveats, clipped, regressions
-from timeloom.viewer.reports.diff import headline, signed
+from timeloom.viewer.reports.diff import headline, signed, waiting_mark
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import UNKNOWN, Cell, Heading, Note, Section, Table, figure
 
@@ -23,7 +23,7 @@ def _row(diff: Diff, row: Change, calls: bool) -> list[Cell]:
     unit, rose = diff.unit, row.change > 0
     tone = ("worse" if rose else "better") if row.significant else ""
     cells = [
-        blocks.function(Region(row.name)),
+        blocks.function(Region(row.name), waiting_mark(row)),
         figure(row.base, unit),
         figure(row.new, unit),
         Cell(signed(row.change, unit), f"number {tone}"),

@@ -6,7 +6,7 @@ from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis import findings
 from timeloom.viewer.analysis.findings import clipped, named
-from timeloom.viewer.analysis.imbalance import Workload, imbalance
+from timeloom.viewer.analysis.imbalance import Workload, usual_metric
 from timeloom.viewer.analysis.stretches import VIEWED_BLOCKS
 from timeloom.viewer.analysis.waits import waits
 from timeloom.viewer.reports.html import blocks
@@ -58,13 +58,10 @@ def waiting(trace: Trace) -> Iterator[Section]:
 
 
 def uneven(trace: Trace, metric: str | None) -> Iterator[Section]:
-    selection = Selection(metric)
+    selection = Selection(metric or usual_metric(trace))
     if len(trace.threads) < 2 or selection.chosen_metric(trace).form == "maxima":
         return
-    if trace.link_index.shape[1] <= VIEWED_BLOCKS:
-        result = imbalance(trace, selection, top=_MOST_ROWS)
-    else:  # Reading every link would take too long, so this is the viewer's estimate.
-        result = Workload(trace, selection, None, VIEWED_BLOCKS).report(_MOST_ROWS)
+    result = Workload(trace, selection, None, VIEWED_BLOCKS).report(_MOST_ROWS)
     rows: list[list[Cell]] = [
         [
             blocks.function(trace.regions[row.region]),

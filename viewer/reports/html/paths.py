@@ -9,10 +9,8 @@ import numpy as np
 from timeloom.formats.arrays import Flags
 from timeloom.formats.costs import Costs
 from timeloom.formats.model import NONE, Metric, Region
-from timeloom.formats.replay import PathTable
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
 from timeloom.formats.units import format_value
 from timeloom.viewer.analysis.branches import Paths, paths_of
 from timeloom.viewer.analysis.findings import clipped
@@ -44,9 +42,8 @@ def _without_recursion(paths: Paths) -> Paths:
     repeated = tree.region == np.append(tree.region, NONE)[tree.parent]
     if not repeated.any():
         return paths
-    table = PathTable()
-    places = table.graft(tree.parent, np.where(repeated, NONE, tree.region))
-    merged, own = Tree(*table.rows()), Costs(places, costs.exclusive, calls=costs.calls).grouped(places)
+    merged, places = tree.regrouped(np.where(repeated, NONE, tree.region))
+    own = Costs(places, costs.exclusive, calls=costs.calls).grouped(places)
     return Paths(merged, replace(own, inclusive=merged.subtree_sums(own.exclusive[None])[0]))
 
 
@@ -121,7 +118,7 @@ def call_paths(trace: Trace, selections: Sequence[Selection]) -> tuple[Section, 
     for selection in selections:
         metric = selection.chosen_metric(trace)
         if metric.has_stacks and (paths := paths_of(trace, selection)).total > 0:
-            heading = Heading(clipped(metric.name), metric.basis)
+            heading = Heading(clipped(metric.name), paths.costs.basis(metric))
             tree.blocks += [
                 heading,
                 *_tree(

@@ -30,5 +30,4 @@ def quality(trace: Trace, warnings: Sequence[str]) -> Section:
         *blocks.left_out(_MOST_SETTINGS, len(run.settings), "other setting", "info"),
     ]
     own = [warning for warning in warnings if warning not in trace.warnings]
-    basis = "estimated" if any("probe" in warning for warning in own[:1]) else "exact"
-    return Section("quality", "Data quality", content, [*lost_data(trace), *caveats("quality", own, basis)])
+    return Section("quality", "Data quality", content, [*lost_data(trace), *caveats("quality", own, "exact")])

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from timeloom.formats.profile import Profile, profile
+from timeloom.formats.profile import Profile, Ranked, ranked
 from timeloom.formats.rules import Rules
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import format_time, format_value
 from timeloom.viewer.analysis.diff import Diff
-from timeloom.viewer.analysis.findings import Finding, Name, clipped, ranked
+from timeloom.viewer.analysis.findings import Finding, Name, by_importance, clipped
 from timeloom.viewer.reports.html import parallel, profiles
 from timeloom.viewer.reports.html.blocks import LEVEL, Note, Section
 from timeloom.viewer.reports.html.changes import changes
@@ -34,10 +34,11 @@ class Options:
     diff: Diff | None = None
     base: str = ""  # What the base of `diff` is called.
     runs: int = 1  # Of which the trace is the median.
+    unfold: bool = False
 
 
 def _selections(trace: Trace, chosen: Selection) -> list[Selection]:
-    """Logged time includes waiting and sees only logged functions, so by default samples go beside it."""
+    """Logged time sees only logged functions, so by default samples go beside it."""
     metric = chosen.chosen_metric(trace)
     names = [metric.name]
     if chosen.metric is None and metric.form == "calls":
@@ -71,7 +72,7 @@ def _origin(trace: Trace, runs: int) -> list[str]:
     )
 
 
-def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Profile]]) -> list[Section]:
+def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Ranked]]) -> list[Section]:
     costly = [selection for selection, _ in flats]
     overview, tails = timeline(trace), latencies(trace)
     concurrency = [*parallel.waiting(trace), *(parallel.uneven(trace, chosen.metric) if flats else ())]
@@ -93,15 +94,15 @@ def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Prof
 
 def report(trace: Trace, options: Options) -> tuple[str, list[Finding]]:
     """The page, and its main findings."""
-    chosen, title = Selection(options.metric), clipped(options.title, 200)
+    chosen, title = Selection(options.metric, unfold=options.unfold), clipped(options.title, 200)
     if options.rules:
         chosen = options.rules.apply(trace, chosen)
-    flats = [(each, profile(trace, each, top=profiles.MOST_ROWS)) for each in _selections(trace, chosen)]
-    warnings = [*chosen.warnings, *(warning for _, flat in flats for warning in flat.warnings)]
-    flats = [(selection, flat) for selection, flat in flats if flat.rows]
+    flats = [(each, ranked(trace, each, top=profiles.MOST_ROWS)) for each in _selections(trace, chosen)]
+    warnings = [*chosen.warnings, *(warning for _, flat in flats for warning in flat.profile.warnings)]
+    flats = [(selection, flat) for selection, flat in flats if flat.lines]
     sections = [changes(options.diff, options.base, warnings)] if options.diff else []
     sections += [*_sections(trace, chosen, flats), quality(trace, warnings)]
-    findings = ranked([finding for section in sections for finding in section.findings])
+    findings = by_importance([finding for section in sections for finding in section.findings])
     if options.template:
         sections[-1:-1] = options.template.sections(context(trace, chosen, title, findings, options.diff))
     page = render(
@@ -109,7 +110,7 @@ def report(trace: Trace, options: Options) -> tuple[str, list[Finding]]:
         title=title,
         command=clipped(shlex.join(trace.run.command), 400),
         origin=[part for part in _origin(trace, options.runs) if part != title],
-        tiles=_tiles(trace, [flat for _, flat in flats], options.diff),
+        tiles=_tiles(trace, [flat.profile for _, flat in flats], options.diff),
         findings=findings,
         sections=sections,
         level=LEVEL,

@@ -1,9 +1,9 @@
 // The flat profile, which panels/flat.py sorts and filters.
 
 import {element} from "../dom.js"
-import {View, empty, grouped, notes, table} from "./parts.js"
+import {View, empty, grouped, table} from "./parts.js"
 
-const HOTTEST = "By exclusive time, with throttled and unlogged functions placed by their share of the samples"
+const HOTTEST = "Work first, with code that is not logged placed by its samples; then waiting; then the cost of recording"
 
 function save({name, text}) {
   const href = URL.createObjectURL(new Blob(["\ufeff", text], {type: "text/csv"}))  // The mark says UTF-8.
@@ -35,6 +35,16 @@ export default class Flat extends View {
       element("button", {title: hint, click, "data-focus": key}, title))
   }
 
+  /** Each part after the first begins with its title. */
+  #lines(rows, groups) {
+    const colspan = 1 + groups.flatMap(({columns}) => columns).length
+    return rows.flatMap((row, index) => [
+      ...row.part && row.part !== rows[index - 1]?.part
+        ? [element("tr", {class: "section"}, element("td", {class: "name", colspan}, element("b", {}, row.part)))] : [],
+      this.line(row, groups),
+    ])
+  }
+
   show(answer) {
     const {groups, rows, count, csv} = answer
     if (csv && this.options.download) {
@@ -43,9 +53,8 @@ export default class Flat extends View {
     }
     this.hottest.ariaPressed = !this.options.sort
     this.fill(
-      ...notes(answer.notes),
       rows.length
-        ? table(groups, [rows.map((row) => this.line(row, groups))], (...each) => this.#heading(...each, answer))
+        ? table(groups, [this.#lines(rows, groups)], (...each) => this.#heading(...each, answer))
         : empty(this.options.filter ? "No function here has this in its name." : undefined),
       rows.length < count && element("button", {class: "more", click: () => this.set({limit: rows.length * 3})},
         `Show more (${grouped(rows.length)} of ${grouped(count)})`))

@@ -54,12 +54,12 @@ export class View {
   }
 
   /** A function's row. `lead` goes before its name. */
-  line({region, label, colour, hint, tag, cells}, groups, ...lead) {
+  line({region, label, colour, hint, tag, within, cells}, groups, ...lead) {
     const firsts = groups.flatMap(({columns}) => columns.map((_, index) => index === 0))
     return element("tr", {"data-region": region, click: () => region !== null && this.choose(region)},
       element("td", {class: "name", title: hint},
         element("div", {}, ...lead, swatch(colour), element("span", {class: "text"}, label),
-          tag && basisBadge(...tag))),
+          tag && basisBadge(...tag), within && element("span", {class: "within"}, within))),
       ...cells.map((each, index) => cell(each, firsts[index])))
   }
 }

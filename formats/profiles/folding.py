@@ -1,0 +1,65 @@
+"""Inlined functions and those of system headers, whose samples count to the user's function above them.
+
+Which of several such functions a sample lands in depends on the CPU, and none is the user's to mend.
+"""
+
+import numpy as np
+
+from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.model import NONE, Location, RegionKind
+from timeloom.formats.profiles.sampled_time import innermost
+from timeloom.formats.selection import Selection
+from timeloom.formats.totals import totals
+from timeloom.formats.trace import Trace
+from timeloom.formats.trees import Tree
+
+
+def _kinds(trace: Trace) -> Ints:
+    """Rows of whether each region is in a system header, inlined and artificial."""
+    kinds = np.array([region.kind for region in trace.regions])
+    headers = [region.in_system_header for region in trace.regions]
+    return np.array([headers, kinds == RegionKind.INLINED, kinds == RegionKind.ARTIFICIAL])
+
+
+def foldable(trace: Trace, selection: Selection) -> Flags:
+    """For each region. One that is logged, or that a rule renames, is wanted as a row."""
+    headers, inlined, _ = trace.remembered("folding", None, lambda: _kinds(trace))
+    found: Flags = (headers | inlined) & ~trace.logged
+    if selection.renaming is not None:
+        found &= np.array(
+            [own == shown for own, shown in zip(trace.regions, selection.renaming.regions, strict=True)]
+        )
+    return found & (not selection.unfold and selection.chosen_metric(trace).form == "samples")
+
+
+def folded_nodes(trace: Trace, selection: Selection, tree: Tree) -> Flags:
+    """As `Region.folds_into` says, unless the stack is cut off before the user's function."""
+    headers, _, artificial = trace.remembered("folding", None, lambda: _kinds(trace))
+    callers = np.append(tree.region, NONE)[tree.parent]
+    folded: Flags = foldable(trace, selection)[tree.region] & (headers[tree.region] | ~headers[callers])
+    if not folded.any():
+        return folded
+    users = innermost(tree, ~folded)
+    folded &= (users != NONE) & ~artificial[tree.region[users]]
+    return folded
+
+
+def folded_places(
+    trace: Trace, selection: Selection, regions: Ints, costs: Ints
+) -> tuple[Ints, list[Location]]:
+    """Rows of region, location, samples and value, with folded code at the user's lines; and the locations.
+
+    `costs` are those of `regions` once folded. A function's lines never get more: a manual region may
+    lie between it and the folded function, and a trace of format 1 does not know the user's line.
+    """
+    rows = totals(trace, "places", selection.tracks(trace), *selection.window)
+    if not (folded := foldable(trace, selection)[rows[0]]).any():
+        return rows, trace.locations
+    locations, indices = list(trace.locations), {region: index for index, region in enumerate(trace.regions)}
+    for row in np.flatnonzero(folded & (rows[1] != NONE)).tolist():
+        if user := (place := locations[rows[1, row]]).user:
+            rows[:2, row] = indices[user.region], len(locations)
+            locations.append(Location(place.address, user.file, user.line))
+    keys, size = selection.row_keys(trace)[rows[0]], len(trace.regions)
+    fits = np.bincount(keys, rows[3], size) <= np.bincount(regions, costs, size)
+    return rows[:, ~folded | fits[keys]], locations

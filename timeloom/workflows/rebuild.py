@@ -1,0 +1,73 @@
+"""Which hooks `instrument --filter` would remove. gcc matches substrings, so some names go only together."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.model import Region
+from timeloom.formats.names import plain_name
+from timeloom.formats.symbols.elf import read_elf
+from timeloom.formats.symbols.module import Module, demangle
+from timeloom.recorder.exclusions import Function, as_gcc_would_name, exclusions
+
+
+class _Names:
+    def __init__(self, names: Sequence[str]) -> None:
+        plain = list(map(plain_name, names))
+        self._text, self._ends = "\n".join(plain), np.cumsum([len(name) + 1 for name in plain])
+
+    def holding(self, region: Region) -> Ints:
+        """The places of the names that gcc would leave out along with this function."""
+        found = re.finditer(re.escape(as_gcc_would_name(region).name), self._text)
+        return np.unique(np.searchsorted(self._ends, [match.start() for match in found], "right"))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    flags: list[str]  # For gcc.
+    unhooked: Flags  # For each region.
+    unreachable: list[str]  # The functions that are left out, but keep their hooks.
+
+
+class Rebuild:
+    """`hooked` says which of the regions ran with a compiler's hooks."""
+
+    def __init__(self, regions: list[Region], hooked: Flags) -> None:
+        self._regions, self._hooked = regions, hooked
+        self._ran = np.flatnonzero(hooked)
+        self._names = _Names([regions[index].name for index in self._ran.tolist()])
+
+    def companions(self, region: int) -> Ints:
+        """The functions that ran, and that must lose their hooks if this one is to."""
+        return (
+            self._ran[self._names.holding(self._regions[region])] if self._hooked[region] else self._ran[:0]
+        )
+
+    def idle_companions(self, dropped: Flags) -> Iterator[Region]:
+        """The same among those that did not run, which only the symbol tables know."""
+        ran = [self._regions[index] for index in self._ran.tolist()]
+        names, headers = {region.name for region in ran}, any(region.in_system_header for region in ran)
+        gone = [self._regions[index] for index in np.flatnonzero(dropped & self._hooked).tolist()]
+        for path in sorted({region.module for region in gone}):
+            if not (elf := read_elf(Path(path))):
+                continue
+            module, known = Module(path, elf), _Names([demangle(symbol.name) for symbol in elf.symbols])
+            places = {at for region in gone if region.module == path for at in known.holding(region).tolist()}
+            for region in dict.fromkeys(module.function(elf.symbols[at].start) for at in sorted(places)):
+                if region.name not in names and (headers or not region.in_system_header):
+                    yield region
+
+    def outcome(self, dropped: Flags, idle_kept: Sequence[Region]) -> Outcome:
+        kept = [self._regions[index] for index in np.flatnonzero(self._hooked & ~dropped).tolist()]
+        gone = [self._regions[index] for index in np.flatnonzero(self._hooked & dropped).tolist()]
+        flags, unreachable = exclusions(
+            list(map(as_gcc_would_name, gone)),
+            [Function(region, plain_name(region.name)) for region in (*kept, *idle_kept)],
+        )
+        stuck = set(unreachable)
+        reached = np.array([region.name not in stuck for region in self._regions])
+        return Outcome(flags, self._hooked & dropped & reached, unreachable)

@@ -14,6 +14,7 @@ SUITES = [
     "sampling",
     "real_programs",
     "python",
+    "accuracy",
     "estimate",
     "viewer",
     "live",

@@ -3,7 +3,7 @@
 import os
 import pstats
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench.calls import fib_calls
@@ -14,10 +14,10 @@ PACKAGE = "more_itertools", "10.8.0"
 FIB = 28
 
 
-def interpreter(bench: Bench, version: str) -> Path:
-    """The Python of a venv that has viztracer and not timeloom."""
-    venv = DOWNLOADS / f"viztracer-{version}"
-    if not (venv / "bin" / "viztracer").exists():
+def interpreter(bench: Bench, version: str, name: str = "", packages: Sequence[str] = (VIZTRACER,)) -> Path:
+    """The Python of a venv that has these packages and not timeloom."""
+    venv = DOWNLOADS / (name or f"viztracer-{version}")
+    if not (venv / "installed").exists():
         candidates = [
             ROOT / "build" / "pythons" / version / "bin" / f"python{version}",
             *Path.home().glob(f".pyenv/versions/{version}.*/bin/python{version}"),
@@ -26,7 +26,8 @@ def interpreter(bench: Bench, version: str) -> Path:
         if not (found := next(filter(Path.exists, candidates), None)):
             raise Missing(f"Python {version} is not installed")
         bench.run(found, "-m", "venv", venv)
-        bench.run(venv / "bin" / "python", "-m", "pip", "install", VIZTRACER)
+        bench.run(venv / "bin" / "python", "-m", "pip", "install", *packages)
+        (venv / "installed").touch()
     return venv / "bin" / "python"
 
 

@@ -36,7 +36,7 @@ def _lua(bench: Bench) -> Iterator[Result]:
     bench.record("--no-throttle", "--", lua, "work.lua")
     ours = Counter[str]()
     for row in bench.json("profile", "run.h5")["rows"]:
-        ours[row["name"]] += row["calls"]
+        ours += Counter({row["name"]: row["calls"]})
     # uftrace's report is thrown off by longjmp, so the entries in its log are counted.
     uftrace(bench, "--max-stack", 60000, lua, "work.lua")
     with bench.start("uftrace", "dump", "--depth", 60000, stdout=subprocess.PIPE) as dump:

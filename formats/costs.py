@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timeloom.formats.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.functions import function_rows, known, no_stacks, sum_known
 from timeloom.formats.model import FILTERED_INDEX, MORE_PATHS_INDEX, NONE, TIME, Basis, Metric, logged_time
 from timeloom.formats.profiles.folding import folded_nodes
 from timeloom.formats.profiles.net_time import call_times, summed
+from timeloom.formats.profiles.python_samples import with_counted_python
 from timeloom.formats.profiles.waiting import waiting_regions, waits_in
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals
@@ -89,11 +89,13 @@ def _own_costs(trace: Trace, selection: Selection, logged: bool) -> tuple[Tree, 
     metric = selection.chosen_metric(trace)
     if logged:
         times = call_times(trace, selection)
-        whole, rows = times.tree, summed(times.paths)
+        rows = summed(times.paths)
+        tree, places = times.tree.part(rows[0])
     else:
-        whole, rows = trace.stacks, totals(trace, "stacks", selection.tracks(trace), *selection.window)
-        rows = np.vstack([rows, np.zeros_like(rows[:2])])
-    tree, places = whole.part(rows[0])
+        rows = totals(trace, "stacks", selection.tracks(trace), *selection.window)
+        tree, places = trace.stacks.part(rows[0])
+        tree, rows = with_counted_python(trace, selection, tree, np.vstack([places, rows[1:]]))
+        places, rows = rows[0], np.insert(rows, 3, 0, axis=0)
     if metric.follows_time:
         waits = waiting_regions(trace)[tree.region] if logged else waits_in(trace, tree) != NONE
         rows[3] = np.where(waits[places], rows[2], rows[3])
@@ -108,16 +110,12 @@ def _shown_regions(trace: Trace, selection: Selection, tree: Tree) -> Ints:
     return shown
 
 
-def sampling_variances(trace: Trace, selection: Selection) -> NDArray[np.float64]:
-    """For each region, the sum of the squares of its exclusive samples. Taken by frequency, those differ."""
-    squares, (start, end) = np.zeros(len(trace.stacks)), selection.window
-    for track in selection.tracks(trace).tolist():
-        for block in trace.index.cover(track, start, end, lambda nodes: nodes < 0).blocks.tolist():
-            times, stacks, values = trace.index.samples(block)[:3]
-            np.add.at(squares, stacks, np.square(values * ((start <= times) & (times < end)), dtype=float))
-    tree, places = trace.stacks.part(sampled := np.flatnonzero(squares))
+def shown_stacks(trace: Trace, selection: Selection, stacks: Ints) -> Ints:
+    """For each of these distinct stacks, the region in whose row its samples are."""
+    tree, places = trace.stacks.part(stacks)
     tree, moved = tree.regrouped(_shown_regions(trace, selection, tree))
-    return np.bincount(tree.region[moved[places]], squares[sampled], len(trace.regions)).astype(float)
+    regions: Ints = tree.region[moved[places]]
+    return regions
 
 
 def path_costs(trace: Trace, selection: Selection) -> tuple[Tree, Costs]:
@@ -128,7 +126,7 @@ def path_costs(trace: Trace, selection: Selection) -> tuple[Tree, Costs]:
     logged = is_logged(metric)
     tree, places, figures = _own_costs(trace, selection, logged)
     regions = _shown_regions(trace, selection, tree)
-    if (regions != tree.region).any():
+    if (regions != tree.region).any() or (not logged and figures[3].any()):
         if logged:
             figures[0] *= regions[places] != NONE
         tree, moved = tree.regrouped(regions)
@@ -143,7 +141,7 @@ def path_costs(trace: Trace, selection: Selection) -> tuple[Tree, Costs]:
         return tree, replace(costs, calls=counts, estimated=estimated)
     if metric.form == "weights":
         return tree, costs
-    return tree, replace(costs, exclusive_samples=counts, inclusive_samples=sums[0])
+    return tree, replace(costs, exclusive_samples=counts, inclusive_samples=sums[0], estimated=estimated)
 
 
 def _handed_to_callers(trace: Trace, selection: Selection, dropped: Flags, rows: Ints) -> Ints:

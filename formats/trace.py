@@ -140,9 +140,8 @@ class Trace:
     def is_recording(self) -> bool:
         """Whether timeloom logged its calls, and so knows its threads' whole time."""
         settings = self.run.settings
-        return "imported from" not in settings and not settings.keys().isdisjoint(
-            ("calls", uprobe_file.SETTING)
-        )
+        logs = "calls" in settings or uprobe_file.SETTING in settings or bool(self.run.call_costs)
+        return logs and "imported from" not in settings
 
     @cached_property
     def locations(self) -> list[Location]:

@@ -47,7 +47,7 @@ class Summary:
 
     def profile(self, metric=None, by="function"):
         with Trace(self.path) as trace:
-            return profile(trace, Selection(metric=metric), by=by)
+            return profile(trace, Selection(metric, unfold=True), by=by)
 
     def rows(self, metric=None):
         return {row.name: row for row in self.profile(metric).rows}

@@ -49,11 +49,14 @@ def folded_places(
 ) -> tuple[Ints, list[Location]]:
     """Rows of region, location, samples and value, with folded code at the user's lines; and the locations.
 
-    `costs` are those of `regions` once folded. A function's lines never get more: a manual region may
-    lie between it and the folded function, and a trace of format 1 does not know the user's line.
+    `costs` are those of `regions` once folded. A function's lines never get more: a manual region
+    may lie between it and the folded function, a trace of format 1 does not know the user's line, and a Python
+    function hands samples to its throttled callees.
     """
     rows = totals(trace, "places", selection.tracks(trace), *selection.window)
-    if not (folded := foldable(trace, selection)[rows[0]]).any():
+    python = np.array([region.kind == RegionKind.PYTHON for region in trace.regions])[rows[0]]
+    folded = foldable(trace, selection)[rows[0]]
+    if not (folded | python).any():
         return rows, trace.locations
     locations, indices = list(trace.locations), {region: index for index, region in enumerate(trace.regions)}
     for row in np.flatnonzero(folded & (rows[1] != NONE)).tolist():
@@ -62,4 +65,4 @@ def folded_places(
             locations.append(Location(place.address, user.file, user.line))
     keys, size = selection.row_keys(trace)[rows[0]], len(trace.regions)
     fits = np.bincount(keys, rows[3], size) <= np.bincount(regions, costs, size)
-    return rows[:, ~folded | fits[keys]], locations
+    return rows[:, ~(folded | python) | fits[keys]], locations

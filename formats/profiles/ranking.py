@@ -9,7 +9,7 @@ import numpy as np
 
 from timeloom.formats.arrays import Flags, Ints, no_rows, sum_by_key
 from timeloom.formats.costs import Costs, is_logged, path_costs
-from timeloom.formats.model import NONE, PROBE_INDEX, TIME, RegionKind
+from timeloom.formats.model import NONE, PROBE_INDEX, RegionKind, logged_time
 from timeloom.formats.profiles.sampled_time import cpu_samples, innermost, logged_callers
 from timeloom.formats.profiles.waiting import matching, waits_in
 from timeloom.formats.selection import Selection
@@ -65,8 +65,7 @@ def _as_called(trace: Trace, tree: Tree) -> Ints:
 
 def _unlogged_code(trace: Trace, selection: Selection) -> tuple[Ints, int]:
     """Rows of region, nearest logged caller and CPU time; and the CPU time of threads that log nothing."""
-    timed = selection.chosen_metric(trace).name == TIME and trace.is_recording
-    if not timed or not (sampled := cpu_samples(trace, selection)):
+    if selection.chosen_metric(trace) != logged_time() or not (sampled := cpu_samples(trace, selection)):
         return no_rows(3), 0
     samples, ns = sampled
     tree, costs = path_costs(trace, samples)

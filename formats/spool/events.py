@@ -282,18 +282,16 @@ class EventFeed:
         number, ticks, ending, _ = blocks.END.unpack(body)
         if number not in self._streams:
             raise BadBlock
-        since, regions = self._trees.slow_calls(number, ticks, self._clock.tick_ns)
-        if regions:
-            self._enqueue(0, partial(self._feed_slow_calls, since, regions), self._streams[number], body)
+        slow = self._trees.slow_calls(number, ticks, self._clock.tick_ns)
         self._trees.end(number, ticks, ending == blocks.ENDED_IN_ORDER)
-        self._enqueue(0, self._feed_end, self._streams.pop(number), body)
+        self._enqueue(0, partial(self._feed_end, *slow), self._streams.pop(number), body)
 
-    def _feed_slow_calls(self, since: int, regions: list[int], thread: _Thread, _: memoryview) -> None:
-        thread.state[DEPTH] += len(regions)
-        thread.state[TIME] = time = max(self._clock.time(since), int(thread.state[TIME]))
-        self._add_events(thread.index, np.full(len(regions), time), np.array(regions) << KIND_BITS | INHERIT)
-
-    def _feed_end(self, thread: _Thread, body: memoryview) -> None:
+    def _feed_end(self, since: int, slow: list[int], thread: _Thread, body: memoryview) -> None:
+        """`slow` are the regions of the counted calls that have been open since these ticks."""
+        if slow:
+            thread.state[DEPTH] += len(slow)
+            thread.state[TIME] = time = max(self._clock.time(since), int(thread.state[TIME]))
+            self._add_events(thread.index, np.full(len(slow), time), np.array(slow) << KIND_BITS | INHERIT)
         _, ticks, ending, name = blocks.END.unpack(body)
         named = self._builder.threads[thread.index]
         named.name = name.partition(b"\0")[0].decode(errors="replace") or named.name

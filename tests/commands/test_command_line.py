@@ -259,25 +259,17 @@ def twins(tmp_path_factory):
     return path
 
 
-def test_the_limits_of_the_machine_are_repeated_only_where_they_bear_on_the_figures(twins):
-    assert invoke("profile", twins).stderr == ""
-    assert (
-        invoke("profile", twins, "--metric", "cpu-clock").stderr
-        == f"timeloom: warning: {KERNEL_UNSEEN.text}\n"
-    )
-    for words in (["info"], ["profile", "--format", "json"]):
-        assert all(notice.text in invoke(*words, twins).stdout for notice in (NO_COUNTERS, KERNEL_UNSEEN))
+def test_the_limits_of_the_machine_are_for_info_alone(twins):
+    assert invoke("profile", twins).stderr == invoke("profile", twins, "--metric", "cpu-clock").stderr == ""
+    assert json.loads(invoke("profile", twins, "--format", "json").stdout)["warnings"] == []
+    assert all(notice.text in invoke("info", twins).stdout for notice in (NO_COUNTERS, KERNEL_UNSEEN))
 
 
-def test_functions_of_one_name_are_told_apart_or_said_to_be_pooled(twins):
-    assert "run (b.py:7)" in invoke("profile", twins, "--format", "tree").stdout
-    assert "2 functions are named run" in invoke("calls", twins, "run").stderr
-
-
-def test_a_lone_sample_does_not_outrank_the_logged_functions_and_the_probe_is_explained(twins):
-    *_, first, second, third, legend = invoke("profile", twins).stdout.splitlines()
-    assert [line.split()[-1] for line in (first, second, third)] == ["(a.py:7)", "(b.py:7)", "[timeloom]"]
-    assert legend.startswith("[timeloom] is the cost of logging calls")
+def test_namesakes_are_told_apart_and_the_probe_is_explained(twins):
+    lines = invoke("profile", twins).stdout.splitlines()
+    assert [line.split()[-1] for line in lines[-2:]] == ["(a.py:7)", "(b.py:7)"]
+    legend = invoke("profile", twins, "--metric", "cpu-clock").stdout.splitlines()[-1]
+    assert legend.startswith("[timeloom] is the cost of recording calls")
 
 
 def test_a_profile_by_line_says_why_it_has_no_lines(twins):

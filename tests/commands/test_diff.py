@@ -165,6 +165,8 @@ def test_samples_in_system_headers_count_with_their_callers_where_those_are_know
     assert costs == {"scan": 21, "main": 300, "less": 4000, "step": 50000, "sort": 600000}
     assert "find" not in by_name(diff)
     paths = {row.path: row.new for row in api.diff(trace, trace, by="path").rows}
+    assert paths["main", "scan"] == 21
+    paths = {row.path: row.new for row in api.diff(trace, trace, by="path", unfold=True).rows}
     assert paths["main", "scan", "find", "step"] == 20
 
 
@@ -184,7 +186,6 @@ def test_a_slow_scan_is_blamed_on_its_function_and_not_on_the_inlined_stl(build,
     assert max(diff.rows, key=lambda row: row.new).name == "Graph::has_edge(int, int) const"
     assert not [row.name for row in diff.rows if "_List_const_iterator" in row.name]
     assert sum(row.new for row in diff.rows) == diff.new_total
-    assert any("system headers" in warning for warning in diff.warnings)
 
 
 def test_a_renamed_program_is_the_same_module(tmp_path):

@@ -68,7 +68,7 @@ def test_json_has_the_promised_keys_and_null_for_the_unknown(paper):
     assert rows[0] == {
         "name": "bar", "symbol": None, "module": "/opt/app", "file": "/src/app.c", "line": None, "calls": 3,
         "exclusive": 450 * MS, "inclusive": 450 * MS, "exclusive_samples": None, "inclusive_samples": None,
-        "throttled": False,
+        "throttled": False, "basis": "exact", "waiting": 0,
     }  # fmt: skip
 
 
@@ -172,7 +172,7 @@ def test_info_says_what_was_recorded(paper):
     facts = [
         info[key] for key in ("format_version", "duration", "events", "samples", "complete", "exit_status")
     ]
-    assert facts == [1, 1000 * MS, 10, 4, True, 3]
+    assert facts == [2, 1000 * MS, 10, 4, True, 3]
     assert info["metrics"][1] == {"name": "cycles", "unit": "count", "basis": "sampled"}
     assert (
         info["threads"][0].items()

@@ -40,12 +40,14 @@ def test_a_filter_file_applies_by_name_and_by_file_while_recording(build, tmp_pa
     program = build("exits.cpp", *FLAGS)
     done, _, info = recorded(tmp_path, "--filter", tmp_path / "rules", "--", program)
     paths = timeloom_json("profile", tmp_path / "run.h5", "--by", "path")["rows"]
-    assert sorted(row["path"] for row in paths) == [["main"], ["main", "after()"], ["main", "inner()"]]
-    assert info["events"] == 6 and "match no function: nonesuch" in done.stderr
+    called = sorted(row["path"] for row in paths if row["calls"])
+    assert called == [["main"], ["main", "after()"], ["main", "inner()"]]
+    assert info["events"] == 6 and "match no function: nonesuch" in " ".join(info["warnings"])
+    assert "warning" not in done.stderr
 
     (tmp_path / "rules").write_text("SCOREP_FILE_NAMES_BEGIN EXCLUDE */exits.cpp")
     _, result, _ = recorded(tmp_path, "--filter", tmp_path / "rules", "--include", "after", "--", program)
-    assert list(rows_by_name(result)) == ["after()"]
+    assert set(rows_by_name(result)) == {"after()", "[timeloom]", "[unlogged]"}
 
 
 def test_a_filter_applies_to_python_in_every_thread_and_child(tmp_path):
@@ -63,7 +65,7 @@ def test_a_summary_has_exact_counts_in_a_small_file(build, tmp_path):
         0,
         False,
     )
-    assert fib["inclusive"] == fib["exclusive"] > 0.9 * result["total"]
+    assert fib["inclusive"] == fib["exclusive"] > 0.9 * (result["total"] - result["overhead"])
     assert info["samples"] > 0 and (tmp_path / "run.h5").stat().st_size < 100_000
 
 

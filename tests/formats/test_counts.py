@@ -3,7 +3,7 @@ from support import rows_by_name, timeloom, timeloom_json
 from synthetic import add_events, add_samples
 
 from timeloom.formats.builder import Builder
-from timeloom.formats.model import NONE, Metric, Region
+from timeloom.formats.model import NONE, Metric, Region, Transfer, TransferKind
 from timeloom.formats.profile import Selection, profile
 from timeloom.formats.trace import Trace
 
@@ -12,77 +12,80 @@ MS = 10**6
 
 @pytest.fixture(scope="module")
 def throttled(tmp_path_factory):
-    """Two calls of tiny are logged. Then it is counted, 10 times in each of 40,000 spans of 25 µs."""
+    """Two calls of tiny are logged. Then it is counted, 10 times in each of 40,000 spans of 25 µs.
+
+    Of each span, it takes 15 µs and its hooks take 5.
+    """
     path = tmp_path_factory.mktemp("counts") / "t.h5"
     with Builder(path) as builder:
-        builder.run.call_costs = {"native": 20, "native counted": 1000}
+        builder.run.settings["calls"] = "logged, with throttling"
         thread = builder.thread("host", 1, 1)
         events = [(0, "main"), (0, "loop"), (10, "tiny"), (40, None), (50, "tiny"), (80, None)]
         add_events(builder, thread, [*events, (1000 * MS, None), (1200 * MS, None)])
         main, loop, tiny = (builder.region(Region(name)) for name in ("main", "loop", "tiny"))
-        path_of_tiny = builder.path(builder.path(builder.path(NONE, main), loop), tiny)
+        path_of_tiny = builder.path(path_of_loop := builder.path(builder.path(NONE, main), loop), tiny)
+        moves = [
+            builder.transfer(Transfer(TransferKind.COUNTED, path_of_loop, loop, path_of_tiny, tiny)),
+            builder.transfer(Transfer(TransferKind.PROBE, path_of_loop, loop)),
+        ]
         for start in range(0, 1000 * MS, 25_000):
             builder.add_counts(thread, (start, start + 25_000), [path_of_tiny], [tiny], [loop], [10])
+            builder.add_transfers(thread, start + 25_000, [25_000] * 2, moves, [15_000, 5_000])
     return path
 
 
-def test_a_throttled_function_has_its_exact_count_and_leaves_its_time_with_its_caller(throttled):
-    result = timeloom_json("profile", throttled)
-    rows = {name: (r["calls"], r["exclusive"], r["throttled"]) for name, r in rows_by_name(result).items()}
-    assert rows == {
-        "main": (1, 200 * MS, False),
-        "loop": (1, 1000 * MS - 60, False),
-        "tiny": (400_002, 60, True),
-    }
-    assert (
-        "400,000 calls of tiny were counted but not logged. Their counts are exact" in result["warnings"][0]
-    )
-    paths = rows_by_name(timeloom_json("profile", throttled, "--by", "path"))
-    assert (paths["tiny"]["path"], paths["tiny"]["calls"]) == (["main", "loop", "tiny"], 400_002)
+def figures(*arguments):
+    rows = timeloom_json("profile", *arguments)["rows"]
+    return [(row["name"], row["calls"], row["exclusive"], row["inclusive"], row["basis"]) for row in rows]
+
+
+@pytest.mark.parametrize("by", ["function", "path"])
+def test_a_throttled_function_has_its_exact_count_and_its_own_time(throttled, by):
+    assert figures(throttled, "--by", by) == [
+        ("tiny", 400_002, 600 * MS + 60, 600 * MS + 60, "estimated"),
+        ("main", 1, 200 * MS, 1000 * MS, "estimated"),
+        ("loop", 1, 200 * MS - 60, 800 * MS, "estimated"),
+        ("[timeloom]", 0, 200 * MS, 200 * MS, "estimated"),
+    ]
+    result = timeloom_json("profile", throttled, "--by", by)
+    assert (result["total"], result["overhead"], result["warnings"]) == (1200 * MS, 200 * MS, [])
     assert timeloom_json("info", throttled)["events"] == 8
 
 
+@pytest.mark.parametrize(("order", "first"), [("work", "tiny"), ("inclusive", "main"), ("calls", "tiny")])
+def test_rows_can_be_sorted(throttled, order, first):
+    assert figures(throttled, "--sort", order)[0][0] == first
+    assert first in timeloom("profile", throttled, "--sort", order).stdout.splitlines()[3]
+
+
 @pytest.mark.parametrize("style", ["table", "tree", "gprof"])
-def test_every_table_marks_it_and_says_where_its_time_went(throttled, style):
+def test_every_table_marks_it_and_calls_its_time_an_estimate(throttled, style):
     text = timeloom("profile", throttled, "--format", style).stdout
-    assert "tiny †" in text and "tiny: 400,000 calls only counted; their time is in loop" in text
+    assert "tiny †" in text and "the time of most is estimated" in text and "exact" not in text
 
 
-def test_a_throttled_function_ranks_by_its_samples(tmp_path):
-    with Builder(tmp_path / "t.h5") as builder:
-        thread, tiny = builder.thread("host", 1, 1), builder.region(Region("tiny"))
-        add_samples(
-            builder, thread, builder.metric(Metric("cycles", "count", "sampled")), [(70, 1, ["tiny"])]
-        )
-        add_events(builder, thread, [(0, "one"), (60, None), (60, "other"), (100, None)])
-        builder.add_counts(thread, (60, 100), [builder.path(NONE, tiny)], [tiny], [NONE], [10])
-    assert "tiny †" in timeloom("profile", tmp_path / "t.h5", "--top", 1).stdout
-
-
-def test_a_window_gets_its_share_of_the_counts_and_says_that_they_are_estimates(throttled):
+def test_a_window_gets_its_share_of_the_counts_and_of_the_time(throttled):
     with Trace(throttled) as trace:
         for start, end, calls in [(100 * MS, 900 * MS + 10_000, 320_004), (MS + 5000, MS + 10_000, 2)]:
-            result = profile(trace, Selection(start=start, end=end))
-            assert {row.name: row.calls for row in result.rows}["tiny"] == calls
-            assert "estimates" in result.warnings[0]
+            tiny = profile(trace, Selection(start=start, end=end)).rows[0]
+            assert (tiny.name, tiny.calls, tiny.basis) == ("tiny", calls, "estimated")
+            assert tiny.exclusive == (end - start) * 3 // 5
 
 
-def test_calls_warns_that_it_saw_only_some(throttled):
+def test_calls_says_what_its_percentiles_cover(throttled):
     result = timeloom_json("calls", throttled, "tiny")
-    assert result["calls"] == 2 and "only some of its calls: 400,000 more" in result["warnings"][0]
+    assert (result["calls"], result["throttled_calls"]) == (2, 400_000)
+    assert "2 of its 400,002 calls were logged" in result["warnings"][0]
 
 
-def test_a_profile_states_the_probes_cost_and_names_the_row_that_it_distorts(throttled):
-    result = timeloom_json("profile", throttled)
-    assert result["overhead"] == 400_000 * 1000 + 4 * 20 - 10
-    assert "exclusive time of loop (about 40%)." in result["warnings"][1]
-    assert "about 400.0 ms of it is the probe's (estimated)" in timeloom("profile", throttled).stdout
-
-
-def test_counts_survive_a_cut_and_a_filter_of_their_caller(throttled, tmp_path):
+def test_counts_and_times_survive_a_cut_and_a_filter_of_their_caller(throttled, tmp_path):
     timeloom("convert", throttled, "-o", tmp_path / "cut.h5", "--from", "500ms", "--exclude", "loop")
-    text = timeloom("profile", tmp_path / "cut.h5", "--by", "path").stdout
-    assert "main > tiny †" in text and "200,000 calls only counted; their time is in main" in text
+    rows = timeloom_json("profile", tmp_path / "cut.h5", "--by", "path")["rows"]
+    assert {tuple(row["path"]): (row["calls"], row["exclusive"]) for row in rows} == {
+        ("main", "tiny"): (200_000, 300 * MS),
+        ("main",): (0, 300 * MS),
+        ("[timeloom]",): (0, 100 * MS),
+    }
 
 
 @pytest.fixture(scope="module")

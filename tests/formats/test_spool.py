@@ -129,7 +129,7 @@ def test_a_flipped_bit_anywhere_is_noticed(spool):
 
 
 def test_a_spool_of_a_newer_timeloom_is_refused_by_name_whatever_else_it_holds(spool):
-    assert json.loads(spool.header.read_text())["version"] == 1
+    assert json.loads(spool.header.read_text())["version"] == 2
     spool.header.write_text(json.dumps({"format": "timeloom spool", "version": 99, "new": []}))
     with pytest.raises(TimeloomError, match="version 99, from a newer timeloom"):
         built(spool)

@@ -112,7 +112,7 @@ def read_everything(path):
                 list(sample_batches(trace, track, (0, FOREVER)))
             elif each.kind == TrackKind.COUNTER:
                 counter_levels(trace, track, 0, FOREVER, 1)
-            else:
+            elif each.kind != TrackKind.OFF_CPU:
                 list(event_batches(trace, track, (0, FOREVER)))
                 call_slices(trace, track, 0, FOREVER, 1)
                 call_slices(trace, track, 0, FOREVER, 2**40)

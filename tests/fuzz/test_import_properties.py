@@ -221,11 +221,14 @@ def test_a_threads_state_follows_from_its_own_history():
         signs = [*State, *State, SAMPLED, SAMPLED, SAMPLED, BORN, EXECED, ENDED]
         times, gap_end = sorted(chance.choices(range(40), k=40)), chance.randrange(-10, 20)
         rows = [(chance.randrange(3), time, chance.choice(signs)) for time in times]
-        current, known, histories = np.full(3, NONE), [NONE] * 3, [[], [], []]
+        current, known, histories = np.tile([[NONE], [0], [0]], 3), [NONE] * 3, [[], [], []]
+        running = [0] * 3
         for piece in pieces(chance, rows):
-            changes = np.empty(len(piece), np.int64)
-            states._follow(*np.array(piece).T.copy(), gap_end, current, changes)
-            for (thread, time, sign), change in zip(piece, changes.tolist(), strict=True):
+            found = np.empty((2, len(piece)), np.int64)
+            states._follow(*np.array(piece).T.copy(), gap_end, current, found)
+            for (thread, time, sign), (change, ran) in zip(piece, found.T.tolist(), strict=True):
+                running[thread] += time - histories[thread][-1][0] if known[thread] == State.RUNNING else 0
+                assert ran == running[thread], label
                 histories[thread].append((time, sign))
                 state = plain_state(histories[thread], gap_end)
                 assert change == (states._UNCHANGED if state == known[thread] else state), label

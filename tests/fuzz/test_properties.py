@@ -34,6 +34,7 @@ from timeloom.formats.store.schema import bucket_shift
 from timeloom.formats.streams import event_batches, sample_batches
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
+from timeloom.formats.trees import Tree
 from timeloom.viewer.analysis.stretches import BEGIN, STOP, TARGET, Reading, lost_stretches
 
 MORE = "[more paths]"
@@ -184,8 +185,12 @@ def test_a_filtered_window_equals_its_stream_of_events_and_its_copy(traces, tmp_
 def fill_paths(builder, room):
     """Leave room for only so many more recursive paths. The limit is compiled into the kernel."""
     regions = np.array([builder.region(Region(f"filler {n}")) for n in range(500)])
-    nodes = np.arange(RECURSIVE_PATHS - room)
-    builder._shared.paths.graft(nodes // regions.size - 1, regions[nodes % regions.size])
+    nodes = np.arange(RECURSIVE_PATHS - room - regions.size)
+    pairs = np.array([regions[nodes // regions.size], regions[nodes % regions.size]]).T
+    frames = np.append(regions, pairs)
+    builder._shared.paths.intern(
+        frames, np.append(np.arange(regions.size), np.arange(regions.size, frames.size + 1, 2))
+    )
 
 
 @pytest.mark.parametrize("limit", ["depth", "count"])
@@ -221,13 +226,6 @@ def test_each_distinct_path_gets_one_index():
         table, stacks = PathTable(), [chance.choices(range(4), k=chance.randrange(7)) for _ in range(300)]
         frames = np.array([region for stack in stacks for region in stack], np.int64)
         found = table.intern(frames, np.cumsum([0, *map(len, stacks)])).tolist()
-        parents = [chance.randrange(NONE, node) for node in range(100)]
-        regions, grafted = chance.choices(range(NONE, 4), k=100), {NONE: []}
-        for node, (parent, region) in enumerate(zip(parents, regions, strict=True)):
-            grafted[node] = grafted[parent] + [region] * (region != NONE)
-            stacks.append(grafted[node])
-        found += table.graft(np.array(parents), np.array(regions)).tolist()
-
         paths = {NONE: []}
         for node, (parent, region, depth, recursive) in enumerate(table.rows().T.tolist()):
             paths[node] = [*paths[parent], region]
@@ -359,3 +357,24 @@ def test_lost_stretches_cover_each_instant_of_waiting_once(traces):
                 for target, begin, stop in rows[[TARGET, BEGIN, STOP]].T.tolist():
                     found[target, begin:stop] += 1
             assert np.array_equal(found, expected)
+
+
+def test_a_regrouped_tree_has_each_distinct_path_once():
+    for label, chance in cases("regrouping", 50):
+        table, stacks = PathTable(), [chance.choices(range(9), k=chance.randrange(1, 7)) for _ in range(60)]
+        table.intern(np.concatenate(stacks), np.cumsum([0, *map(len, stacks)]))
+        tree, expected, paths = Tree(*table.rows()), {NONE: ()}, {NONE: ()}
+        regions = [chance.randrange(NONE * (parent != NONE), 3) for parent in tree.parent.tolist()]
+        for node, (parent, region) in enumerate(zip(tree.parent.tolist(), regions, strict=True)):
+            expected[node] = expected[parent] + (region,) * (region != NONE)
+        merged, places = tree.regrouped(np.array(regions))
+        for node, (parent, region) in enumerate(
+            zip(merged.parent.tolist(), merged.region.tolist(), strict=True)
+        ):
+            paths[node] = (*paths[parent], region)
+            assert (merged.depth[node], merged.recursive[node]) == (
+                len(paths[parent]),
+                region in paths[parent],
+            )
+        assert [paths[place] for place in places.tolist()] == list(expected.values())[1:], label
+        assert len(paths) == len(set(expected.values())), label

@@ -13,6 +13,7 @@ from pathlib import Path
 import timeloom
 from timeloom import cli
 from timeloom.formats.model import FORMAT_VERSION
+from timeloom.formats.profile import Selection, profile
 from timeloom.formats.spool.folder import SPOOL_VERSION
 from timeloom.workflows.catalogue.schema import MIGRATIONS
 
@@ -78,9 +79,14 @@ def deeds(trace, claimed):
     return seen
 
 
-def _costs(profile):
+def _as_stored(trace, metric=None, by="function", **window):
+    """The rules by which time then goes to functions may get better. What was stored stays as it is."""
+    return profile(trace._trace, Selection(metric, as_logged=True, unfold=True, **window), by)
+
+
+def _costs(found):
     rows = {}
-    for row in profile.rows:
+    for row in found.rows:
         places = (row.module, row.line, row.tid)
         key = " ".join([" > ".join(row.path or [row.name]), *(str(each) for each in places if each)])
         costs = row.calls, row.exclusive, row.inclusive, row.exclusive_samples, row.inclusive_samples
@@ -88,7 +94,7 @@ def _costs(profile):
     if len(rows) > _MOST_ROWS:
         digest = hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()
         rows = f"{len(rows)}, with SHA-256 {digest}"
-    return {"total": profile.total, "samples": profile.total_samples, "rows": rows}
+    return {"total": found.total, "samples": found.total_samples, "rows": rows}
 
 
 def trace_figures(trace):
@@ -97,16 +103,16 @@ def trace_figures(trace):
     del info["warnings"]
     middle = {"start": info["duration"] // 3, "end": info["duration"] * 9 // 10}
     for metric in (each["name"] for each in info["metrics"]):
-        figures[metric] = _costs(trace.profile(metric))
-        figures[f"{metric} by thread"] = _costs(trace.profile(metric, by="thread"))
+        figures[metric] = _costs(_as_stored(trace, metric))
+        figures[f"{metric} by thread"] = _costs(_as_stored(trace, metric, by="thread"))
         if "imported from" not in info["settings"]:
-            figures[f"{metric} by path"] = _costs(trace.profile(metric, by="path"))
+            figures[f"{metric} by path"] = _costs(_as_stored(trace, metric, by="path"))
         if info["timeline"] and not metric.startswith("heap"):
-            figures[f"{metric} in a window"] = _costs(trace.profile(metric, **middle))
+            figures[f"{metric} in a window"] = _costs(_as_stored(trace, metric, **middle))
     if info["samples"] and "imported from" not in info["settings"]:
-        figures["lines"] = _costs(trace.profile(by="line"))
+        figures["lines"] = _costs(_as_stored(trace, by="line"))
     if info["timeline"]:
-        busiest = max(trace.profile("time").rows, key=lambda row: row.exclusive)
+        busiest = max(_as_stored(trace, "time").rows, key=lambda row: row.exclusive)
         calls = trace.calls(busiest.name, slowest=1)
         figures["calls"] = {"name": calls.name, "p50": calls.p50, "slowest": asdict(calls.slowest[0])}
         figures["waits"] = {loss.kind: [loss.lost, loss.waits] for loss in trace.waits().kinds}
@@ -117,9 +123,9 @@ def spool_figures(trace):
     """Only those that are the same whichever system libraries this machine has to name addresses with."""
     info = trace.info()
     kept = "duration events samples counted_calls links timeline complete command host started threads"
-    figures = {"info": {key: info[key] for key in kept.split()}, "time": _costs(trace.profile("time"))}
+    figures = {"info": {key: info[key] for key in kept.split()}, "time": _costs(_as_stored(trace, "time"))}
     for metric in (each["name"] for each in info["metrics"]):
-        figures[f"{metric} by thread"] = _costs(trace.profile(metric, by="thread"))
+        figures[f"{metric} by thread"] = _costs(_as_stored(trace, metric, by="thread"))
     return figures | {"waits": {loss.kind: [loss.lost, loss.waits] for loss in trace.waits().kinds}}
 
 

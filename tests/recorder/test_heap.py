@@ -92,10 +92,12 @@ def test_the_totals_equal_valgrinds(build, recorded, tmp_path, source):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_leak_is_named_by_its_callers(build, recorded, compiler):
     trace = recorded(build("heap_family.c", *OPTIMISED, compiler=compiler))
-    assert by_caller(trace, LIVE) == {"inlined": (3, 3000), "grow": (1, 500), "before_main": (1, 11)}
-    assert by_caller(trace, PEAK) == {"inlined": (3, 3000), "spike": (1, 1 << 20), "before_main": (1, 11)}
+    assert by_caller(trace, LIVE) == {"leak": (3, 3000), "grow": (1, 500), "before_main": (1, 11)}
+    assert by_caller(trace, PEAK) == {"leak": (3, 3000), "spike": (1, 1 << 20), "before_main": (1, 11)}
     assert by_caller(trace, ALLOCATED_EVER)["family"] == (8, 601)
-    path = paths(trace, LIVE)["inlined"]
+    path = {row.name: row.path for row in profile(trace, Selection(LIVE, unfold=True), "path").rows}[
+        "inlined"
+    ]
     assert (path[0], *path[-3:]) == ("_start", "main", "leak", "inlined")
 
 

@@ -53,7 +53,9 @@ def test_an_ordinary_user_gets_the_same_and_is_told_what_is_unseen(build, ordina
     if paranoid > 2:
         lacking("kernel.perf_event_paranoid forbids ordinary users to sample")
     profile = assert_callers_split_ten_to_ninety(ordinary_user.timeloom, build, ordinary_user.folder)
-    assert (planning.KERNEL_UNSEEN.text in profile["warnings"]) == (paranoid == 2)
+    assert planning.KERNEL_UNSEEN.text not in profile["warnings"]
+    (trace,) = ordinary_user.folder.glob("*.h5")
+    assert (planning.KERNEL_UNSEEN.text in ordinary_user.timeloom("info", trace).stdout) == (paranoid == 2)
 
 
 def test_the_default_is_cycles_or_else_the_clock_with_a_notice():
@@ -198,6 +200,7 @@ def test_a_full_disk_stops_the_writing_and_counts_the_rest(program, tmp_path):
         "import pathlib, resource, sys, sampling\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))\n"
         "plan = sampling.plan_for('page-faults:u', period=100)\n"
+        "plan.events.pop(); plan.adds_clock = False\n"
         "with sampling.sampling(plan, pathlib.Path(sys.argv[1]), sys.argv[2], 'faults'): pass"
     )
     run(sys.executable, "-c", script, tmp_path / "samples", program, cwd=ROOT / "tests")
@@ -209,7 +212,8 @@ def test_a_full_disk_stops_the_writing_and_counts_the_rest(program, tmp_path):
 
 
 def test_samples_stay_within_their_room_and_the_rest_are_counted(program, tmp_path):
-    plan = replace(plan_for("page-faults:u", period=100), spool_limit=6000)
+    plan = plan_for("page-faults:u", period=100)
+    plan = replace(plan, events=plan.events[:1], adds_clock=False, spool_limit=6000)
     trace = sample(tmp_path, program, "faults", plan=plan)
     (warning,) = [warning for warning in trace.warnings if "Samples dropped" in warning]
     assert 5000 < (tmp_path / "samples").stat().st_size <= 6000

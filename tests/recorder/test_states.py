@@ -170,7 +170,7 @@ def test_kernel_frames_have_names_until_the_machine_restarts(build, tmp_path, mo
     monkeypatch.setattr(kernel, "boot_id", lambda: "another")
     trace = decode(tmp_path / "samples")
     assert any(stack[-2:] == ["touch_pages", "[kernel]"] for stack in trace.stacks("[kernel]"))
-    assert any("until the machine restarts" in warning for warning in trace.warnings)
+    assert any("until the machine restarts" in remark for remark in trace.remarks)
 
 
 def test_frame_pointer_chains_hold_kernel_and_user_frames(build, tmp_path):
@@ -190,7 +190,8 @@ def test_recording_as_on_another_architecture_gives_calls_stacks_and_states(buil
     with Trace(tmp_path / "t.h5") as trace:
         settings = trace.run.settings
         assert (settings["stacks"], settings["event clock"]) == ("frame pointers", "CLOCK_MONOTONIC")
-    rows = timeloom_json("profile", tmp_path / "t.h5", "--metric", "cpu-clock:u", "--by", "path")["rows"]
+    options = "--metric", "cpu-clock:u", "--by", "path", "--unfold"
+    rows = timeloom_json("profile", tmp_path / "t.h5", *options)["rows"]
     assert max(rows, key=lambda row: row["exclusive"])["path"][-3:] == ["start_thread", "spin", "spin_us"]
     calls = timeloom_json("calls", tmp_path / "t.h5", "spin")["slowest"]
     assert [call["running"] > 190e6 for call in calls] == [True, True]

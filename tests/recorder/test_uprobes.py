@@ -40,7 +40,7 @@ def kernel():
 def calls_and_notices(path):
     with Trace(path) as trace:
         rows = profile(trace, Selection(TIME), by="path").rows
-        paths = {" ".join(row.path): row.calls for row in rows}
+        paths = {" ".join(row.path): row.calls for row in rows if not row.name.startswith("[")}
         return paths, {notice.name: count for notice, count in trace.notices.items()}
 
 

@@ -32,15 +32,13 @@ def assert_equals_the_command(tab, path, *options):
     table = tab.table()
     if window := tab.window():
         options += ("--from", f"{window[0]}ns", "--until", f"{window[1]}ns")
-    metrics = [metric["name"] for metric in timeloom_json("info", path)["metrics"]]
-    assert "time" in metrics and len(metrics) == 2
-    for metric in metrics:
+    for place, column in enumerate(key for key in next(iter(table.values())) if not key.endswith("waiting")):
+        metric, field = column.split(".")
         rows = timeloom_json("profile", path, "--metric", metric, *options)["rows"]
-        for field in ["exclusive", "inclusive"] + ["calls"] * (metric == "time"):
-            shown = {name: cells[f"{metric}.{field}"] for name, cells in table.items()}
-            assert {name: value for name, value in shown.items() if value is not None} == {
-                row["name"]: row[field] for row in rows
-            }
+        rows = {row["name"]: row | {"work": row["exclusive"] - (row["waiting"] or 0)} for row in rows}
+        assert place or {name for name, row in rows.items() if row["exclusive"]} <= table.keys()
+        for name in rows.keys() & table.keys():
+            assert table[name][column] == rows[name][field] or (field == "calls" and name.startswith("["))
 
 
 def test_zooming_into_a_recording_changes_the_profile_to_that_of_the_window(visit, build, tmp_path):
@@ -50,7 +48,7 @@ def test_zooming_into_a_recording_changes_the_profile_to_that_of_the_window(visi
         tab = visit(viewer.url)
         whole = tab.table()
         assert whole["bar"]["time.calls"] == 2
-        assert tab.page.locator("th.group .basis").all_text_contents() == ["exact", "sampled"]
+        assert tab.page.locator("th.group .basis").all_text_contents() == ["exact"]
         assert tab.hover(0.5)["name"] == "main"
 
         tab.page.mouse.wheel(0, -500)

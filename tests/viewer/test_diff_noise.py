@@ -104,10 +104,10 @@ def test_a_single_sample_in_every_run_is_not_significant():
 
 def test_sampling_error_seldom_cries_wolf_and_finds_a_fifth_more():
     chance, alarms, found = np.random.default_rng(6), 0, 0
-    counts, ones = MANY * 20, np.ones(len(MANY) + 1)
+    counts = MANY * 20
     for _ in range(4 * TRIALS):
         base, same, slow = (with_total(chance.poisson(c)) for c in (counts, counts, slowed(counts, 0)))
-        alarms += bool(flagged(sampling_intervals(base, same, ones, ones)))
-        found += 1 in flagged(sampling_intervals(base, slow, ones, ones))
+        alarms += bool(flagged(sampling_intervals(base, same, (base + same).ravel())))
+        found += 1 in flagged(sampling_intervals(base, slow, (base + slow).ravel()))
     assert alarms <= 0.05 * 4 * TRIALS
     assert found >= 0.95 * 4 * TRIALS

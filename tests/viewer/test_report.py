@@ -71,7 +71,7 @@ def test_the_findings_give_hot_functions_and_lost_data_with_their_basis(report, 
 
 def test_a_slow_call_is_a_finding_and_even_calls_are_not(report, tmp_path):
     findings, sections = report(write_service(tmp_path / "a.h5", [1] * 150 + [80] + [1] * 49))
-    assert "usually takes" in findings and "slowest of its 200 logged calls took 80.00 ms" in findings
+    assert "usually takes" in findings and "slowest of its 200 calls took 80.00 ms" in findings
     assert "request 200 1.000 ms 1.000 ms 1.000 ms 80.00 ms at 150.0 ms in lookup" in sections["tails"]
     assert "slowest" not in report(write_service(tmp_path / "b.h5", [1, 2] * 100))[0]
 

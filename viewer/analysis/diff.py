@@ -44,10 +44,6 @@ class Change:
     waiting_change: float = 0  # Within `change`.
 
     @property
-    def mostly_waiting(self) -> bool:
-        return abs(self.waiting_change) > abs(self.change - self.waiting_change)
-
-    @property
     def relative(self) -> float | None:
         """The change as a share of the base."""
         return self.change / abs(self.base) if self.base else None
@@ -55,6 +51,10 @@ class Change:
     @property
     def calls_change(self) -> float | None:
         return None if self.base_calls is None or self.new_calls is None else self.new_calls - self.base_calls
+
+
+def mostly_waiting(row: Change) -> bool:
+    return abs(row.waiting_change) > abs(row.change - row.waiting_change)
 
 
 @dataclass
@@ -160,8 +160,12 @@ def _worth(run: Measured) -> float:
     return abs(run.total) / run.total_samples if run.total_samples else 0
 
 
-def _variances(keys: list[Key], run: Measured, table: _Table) -> Floats:
-    """The total's and each key's: the sum of the squares of its samples, as far as those are known."""
+def _variances(keys: list[Key], run: Measured, table: _Table, expected: Floats) -> Floats:
+    """The total's and each key's: the sum of the squares of its samples, as far as those are known.
+
+    A row that happened to get no heavy sample could have got one. So that is at least what samples of the usual
+    weight would give for its `expected` value.
+    """
     usual = _worth(run)
 
     def variance(row: Figures) -> float:
@@ -169,7 +173,9 @@ def _variances(keys: list[Key], run: Measured, table: _Table) -> Floats:
             return row.variance
         return abs(row.value) * max(usual, abs(row.value) / row.samples if row.samples else 0)
 
-    return np.array([abs(run.total) * usual, *(variance(table.get(key, Figures())) for key in keys)])
+    seen = [abs(run.total) * usual, *(variance(table.get(key, Figures())) for key in keys)]
+    found: Floats = np.maximum(seen, expected * usual)
+    return found
 
 
 def _waiting(keys: list[Key], tables: list[_Table]) -> Floats:
@@ -197,7 +203,8 @@ def _changes(
             recounted={row for row, pair in enumerate(zip(*calls, strict=True)) if _recounted(*pair)},
         )
     elif method == "sampling":
-        variance = _variances(keys, base[0], old[0]) + _variances(keys, new[0], fresh[0])
+        mean = np.abs(before + after) / 2
+        variance = _variances(keys, base[0], old[0], mean) + _variances(keys, new[0], fresh[0], mean)
         intervals = diff_noise.sampling_intervals(before, after, variance)
     elif method == "exact":
         intervals = Intervals(after - before, after - before)

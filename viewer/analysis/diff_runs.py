@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from timeloom.formats.costs import sampling_variances
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.model import PROBE, Basis, Metric, Run
 from timeloom.formats.profile import Row, profile
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
+from timeloom.viewer.analysis.sampling_error import sampling_variances
 
 GROUPINGS = ("function", "path", "module", "component")
 

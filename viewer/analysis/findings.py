@@ -11,7 +11,7 @@ from timeloom.formats.profiles.ranking import Part
 from timeloom.formats.profiles.waiting import waiting_regions
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_size, format_time, format_value
-from timeloom.viewer.analysis.diff import Change, Diff
+from timeloom.viewer.analysis.diff import Change, Diff, mostly_waiting
 from timeloom.viewer.analysis.imbalance import Imbalance
 from timeloom.viewer.analysis.memory import Allocations, Growth
 from timeloom.viewer.analysis.tails import Tail
@@ -95,7 +95,7 @@ def caveats(section: str, warnings: Sequence[str], basis: str) -> Iterator[Findi
 
 
 def _moved(row: Change, unit: str) -> list[str]:
-    how = (row.status or f"{row.relative or 0:+,.0%}") + ", waiting" * row.mostly_waiting
+    how = (row.status or f"{row.relative or 0:+,.0%}") + ", waiting" * mostly_waiting(row)
     return [
         named(row.name),
         f" ({'+' if row.change > 0 else '-'}{format_value(abs(row.change), unit)}, {how})",
@@ -149,7 +149,7 @@ def hot_functions(ranked: Ranked, form: Form) -> Iterator[Finding]:
     work, waits, own = ([line for line in ranked.lines if line.part == part] for part in Part)
     if flat.total <= 0 or not ranked.lines:
         return
-    total = f"{clipped(flat.metric)} ({format_value(flat.total, flat.unit)})"
+    total = f"{clipped(flat.metric)} ({format_value(whole, flat.unit)})"
     hot, waits = ([line for line in lines[:3] if line.cost >= _HOT * whole] for lines in (work, waits))
     if form == "maxima":
         parts = [named(work[0].row.name), f" has the highest {total}."]
@@ -163,10 +163,11 @@ def hot_functions(ranked: Ranked, form: Form) -> Iterator[Finding]:
         parts = [f"None of {total} is work."]
     if waits:
         parts += [" Apart from work, threads waited in ", *_shares(waits, whole), "."]
-    if own and own[0].cost >= _DISTORTING * whole:
+    rough = flat.basis == "sampled" and flat.total_samples is not None and flat.total_samples < _FEW_SAMPLES
+    if own and own[0].cost >= _DISTORTING * whole and not rough:
         parts.append(f" Recording took {own[0].cost / whole:.0%}; `timeloom estimate` proposes a filter.")
-    if flat.basis == "sampled" and flat.total_samples is not None and flat.total_samples < _FEW_SAMPLES:
-        parts.append(f" With only {counted(flat.total_samples, 'sample')}, this is rough.")
+    if rough:
+        parts.append(f" With only {counted(flat.total_samples or 0, 'sample')}, this is rough.")
     yield Finding("Hot functions", "profile", parts, flat.basis)
 
 
@@ -179,6 +180,8 @@ def tail_latencies(trace: Trace, tails: Sequence[Tail]) -> Iterator[Finding]:
             continue
         if call.duration < _TAIL_TIMES * tail.p50 or call.duration - tail.p50 < _NOTICEABLE * trace.duration:
             continue
+        if trace.throttled[tail.region] and 2 * (call.preempted or 0) > call.duration:
+            continue  # Among so many calls, some must meet a preemption.
         parts = [
             named(trace.regions[tail.region].name),
             f" usually takes {format_time(tail.p50)}, but the slowest of its {tail.calls:,} calls "

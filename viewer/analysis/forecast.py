@@ -45,6 +45,7 @@ class Forecast:
     throttled: Flags
     calls: Ints
     logged: Ints  # With those that are counted, and then logged after all.
+    late: int  # How many those are. Their enters do not count as events.
     region_bytes: Reals
     region_time: Reals  # Summed over the threads.
     region_otf2_bytes: Ints
@@ -58,7 +59,7 @@ class Forecast:
 
     @property
     def events(self) -> int:
-        return 2 * int(self.logged.sum())
+        return 2 * int(self.logged.sum()) - self.late
 
     @property
     def otf2_bytes(self) -> int:
@@ -76,7 +77,7 @@ class Forecaster:
         self._sampling = min(1, visits.samples_per_ns * costs.get("sample", 0))
         self.duration = visits.duration * (1 - self._sampling) * scale.length
         self._hooks = costs.get("native hooks", 0)
-        self._most_saved = visits.exclusive / np.maximum(visits.calls, 1) + self._hooks / 2
+        self._own = visits.exclusive / np.maximum(visits.calls, 1)
         self._logged_cost, self._counted_cost, self._excluded_cost = (
             cost_of_each(visits.regions, costs, way, visits.probed) for way in ("", " counted", " excluded")
         )
@@ -111,8 +112,8 @@ class Forecaster:
         visits, length = self.visits, self.scale.length
         logged, kept = self._logged(choices), ~choices.dropped
         throttled = kept & (logged < self.calls)
-        late = np.rint(density.late * throttled * length * self.width).astype(np.int64)
-        logged = np.minimum(self.calls, logged + late)
+        late = np.minimum(self.calls - logged, np.rint(density.late * length * self.width).astype(np.int64))
+        logged = logged + (late := late * throttled)
         share = logged / np.maximum(self.calls, 1)
         gone = choices.dropped & (False if choices.unhooked is None else choices.unhooked)
         cost = np.where(
@@ -121,9 +122,12 @@ class Forecaster:
         costs = [(cost + self._hooked * extra).clip(0) * ~gone for extra in visits.extra]
         if gone.any():  # The calls that remain are sparser, and may find the probe's tables cold.
             costs[2] = np.maximum(costs[2], (self._logged_cost + self._hooked * visits.extra[2]) * ~gone)
-        # The functions that lose their hooks get faster, though not by more than all their time.
-        saved = min(visits.wall_time(np.where(gone, self._hooks, 0)), visits.wall_time(gone * self._most_saved))
-        duration = max(0, self.duration - saved * length)
+        duration = self.duration
+        if gone.any():  # The program gets faster too, though its other functions keep their time.
+            saved, rest = (
+                visits.wall_time(np.where(gone, *each)) for each in ((self._hooks, 0), (0, self._own))
+            )
+            duration = max(duration - saved * length, min(duration, rest * length))
         times = (visits.wall_time(each) * length for each in costs)
         least, added, most = (round(time + (duration + time) * self._sampling) for time in times)
         lasts = (duration + added) * self.width
@@ -140,6 +144,7 @@ class Forecaster:
             throttled=throttled,
             calls=self.calls,
             logged=logged,
+            late=int(late.sum()),
             region_bytes=region_bytes,
             region_time=costs[1] * self.calls.astype(float),
             region_otf2_bytes=self.calls * otf2,

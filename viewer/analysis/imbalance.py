@@ -15,6 +15,8 @@ from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.activity import Who
 from timeloom.viewer.analysis.work import work
 
+_ACCOUNTS_FOR = 0.9  # Of a saving.
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -93,7 +95,12 @@ class Workload:
         if self.by == "rank":
             least, counts = least * (counts == self._ranked.size), np.full_like(counts, self._ranked.size)
         rows = np.array([found, counts, sums, least, amounts[most], members[most]])
-        return rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
+        rows = rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
+        # A caller is as uneven as its callee, so of those that account for the largest saving, the least leads.
+        savings = rows[4] - rows[2] / rows[1]
+        alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
+        rows[:, alike] = rows[:, alike[np.argsort(rows[4, alike], kind="stable")]]
+        return rows
 
     def named(self, name: str) -> int:
         """The one region that a user means."""

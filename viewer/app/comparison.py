@@ -68,7 +68,7 @@ class Comparison:
         numbered = reversed(list(enumerate(self.trace.regions)))
         return {stable_name(region.name): index for index, region in numbered}
 
-    def _diff(self, metric: str, by: str, unfold: bool) -> Diff:
+    def _diff(self, metric: str, by: str, unfold: bool = False) -> Diff:
         base, new = (
             [measure(run, Selection(metric, unfold=unfold), by) for run in s.runs]
             for s in (self.base, self.new)

@@ -7,7 +7,7 @@ from typing import Any
 
 from timeloom.formats.names import printable, short_name, some
 from timeloom.formats.units import counted, format_value
-from timeloom.viewer.analysis.diff import TOTAL, Change, Diff
+from timeloom.viewer.analysis.diff import TOTAL, Change, Diff, mostly_waiting
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
 
 _ROWS = 30
@@ -37,7 +37,7 @@ def _label(row: Change) -> str:
 
 
 def waiting_mark(row: Change) -> str:
-    return " (waiting)" * row.mostly_waiting
+    return " (waiting)" * mostly_waiting(row)
 
 
 def _direction(row: Change) -> str:
@@ -81,7 +81,7 @@ def _runs(diff: Diff) -> str:
 
 def _shown(diff: Diff, top: int | None) -> tuple[list[Change], str | None]:
     """Rows that changed, and a sentence on the rest. Significant ones are the last to be left out."""
-    changed = [row for row in diff.rows if row.change or row.calls_change or row.status]
+    changed = [row for row in diff.rows if row.change or row.calls_change]
     ranked = sorted(range(len(changed)), key=lambda index: not changed[index].significant)
     rows = [changed[index] for index in sorted(ranked[: _ROWS if top is None else top or None])]
     rest = []

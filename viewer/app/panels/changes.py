@@ -7,7 +7,7 @@ from typing import Any
 
 from timeloom.formats.names import short_name
 from timeloom.formats.units import format_value
-from timeloom.viewer.analysis.diff import Change, Diff
+from timeloom.viewer.analysis.diff import Change, Diff, mostly_waiting
 from timeloom.viewer.analysis.labels import COLOURS, label
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels.change_flame import flame, relative
@@ -75,7 +75,7 @@ def _table(comparison: Comparison, diff: Diff, options: dict[str, Any]) -> dict[
             "tag": (row.status, _STATUSES[row.status])
             if row.status
             else _WAITING
-            if row.mostly_waiting
+            if mostly_waiting(row)
             else None,
             "change": row.change,
             "significant": row.significant,

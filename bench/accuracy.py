@@ -1,4 +1,4 @@
-"""Whether the default profile is true on programs that we did not write, and what `estimate` says it costs."""
+"""Whether the default profile is true on programs that we did not write, and whether `estimate` is."""
 
 import json
 import re
@@ -83,15 +83,20 @@ def _py_spy_stacks(bench: Bench, *command: object) -> Stacks:
     return [([f.partition(" (")[0] for f in stack.split(";")[::-1]], int(n)) for stack, _, n in lines]
 
 
-def _profile(bench: Bench, what: str, peer: str, plain: Stacks) -> Iterator[Result]:
-    """For the last recording."""
+def _work(bench: Bench) -> tuple[Shares, set[str], float]:
+    """For the last recording: the shares of its work, its logged functions, and our own share of all."""
     profile = bench.json("profile", "run.h5", "--metric", "time")
     rows = [row for row in profile["rows"] if row["name"] != OURS]
     logged = {_bare(row["name"]) for row in rows if row["calls"]}
-    ours = _shares((([row["name"]], row["exclusive"] - row["waiting"]) for row in rows), logged)
+    shares = _shares((([row["name"]], row["exclusive"] - row["waiting"]) for row in rows), logged)
+    return shares, logged, 100 * profile["overhead"] / profile["total"]
+
+
+def _profile(bench: Bench, what: str, peer: str, plain: Stacks) -> Iterator[Result]:
+    ours, logged, overhead = _work(bench)
     paths = bench.json("profile", "run.h5", "--metric", "cpu-clock", "--by", "path", "--unfold")["rows"]
     sampled = ((row["path"][::-1], row["exclusive"]) for row in paths if OURS not in row["path"])
-    yield Result(f"{what}, share of {OURS}", 100 * profile["overhead"] / profile["total"], "%")
+    yield Result(f"{what}, share of {OURS}", overhead, "%")
     yield _distance(f"{what}, distance to the run's samples", ours, _shares(sampled, logged), 5)
     yield _distance(f"{what}, distance to {peer} on the plain build", ours, _shares(plain, logged))
 
@@ -135,6 +140,11 @@ def _judged(bench: Bench, program: Program) -> Iterator[Result]:
     if program.build:
         rebuilt = program.build("rebuilt", "timeloom", "instrument", *filtered, program.compiler)
         ways[f"{name}, rebuilt"] = (rebuilt, *arguments), (), estimate("added_time_rebuilt", *filtered)
+    bench.record("--no-sample", "--", *command)
+    ours, logged, _ = _work(bench)
+    yield _distance(
+        f"{name}, with no samples, distance to {peer} on the plain build", ours, _shares(plain, logged)
+    )
     for what, (words, options, predict) in ways.items():
         bench.record(*options, "--", *words)
         yield from _profile(bench, what, peer, plain)
@@ -150,8 +160,25 @@ def _programs(bench: Bench) -> Iterator[Program]:
     files = [f"-I{brotli}/include", *sorted(brotli.glob("[cdet]*/*.c")), "-lm"]
     yield Program("Brotli", ["-q", 9, "-f", "text"], lambda name, *words: bench.build(name, *words, *files))
 
+    (bench.folder / "short").write_bytes((bench.folder / "text").read_bytes()[:400_000])
     sources = ["-std=c++17", "-pthread", *sorted(bench.source_package("fasttext", "0.9.3").glob("src/*.cc"))]
-    training = "cbow -input text -output model -thread 1 -epoch 1 -dim 32 -bucket 50000 -verbose 0".split()
+    training = [
+        "cbow",
+        "-input",
+        "short",
+        "-output",
+        "model",
+        "-thread",
+        "1",
+        "-epoch",
+        "2",
+        "-dim",
+        "32",
+        "-bucket",
+        "50000",
+        "-verbose",
+        "0",
+    ]
     yield Program("fastText", training, lambda name, *words: bench.build(name, *words, *sources), "g++")
 
     python = interpreter(bench, "3.13", "accuracy", PACKAGES)

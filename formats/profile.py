@@ -1,65 +1,29 @@
 """Profiles: a selection's costs as named rows, the most work first."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints, sum_by_key
-from timeloom.formats.costs import Costs, function_costs, is_logged, path_costs
+from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.costs import Costs, function_costs, is_logged
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.functions import known
 from timeloom.formats.model import (
     FILTERED_INDEX,
-    FIXED_REGIONS,
-    MORE_PATHS_INDEX,
     NONE,
     PROBE_INDEX,
-    UNLOGGED,
     Basis,
     Metric,
 )
-from timeloom.formats.profiles.folding import folded_places
-from timeloom.formats.profiles.net_time import call_times
+from timeloom.formats.profiles.groupings import GROUPINGS, Grouped, Row
 from timeloom.formats.profiles.ranking import Part, Ranking, by_work, rank
-from timeloom.formats.profiles.waiting import waiting_regions, waits_in
-from timeloom.formats.selection import Selection, module_name, regions_in_module
-from timeloom.formats.totals import totals_by_track
+from timeloom.formats.selection import Selection, regions_in_module
 from timeloom.formats.trace import Trace
-from timeloom.formats.trees import repeats
 
 __all__ = ["GROUPINGS", "Line", "Profile", "Ranked", "Row", "Selection", "profile", "ranked"]
 
 ORDERS = ("work", "exclusive", "inclusive", "calls")
-
-
-@dataclass(slots=True)
-class Row:
-    """None means unknown, or that the field does not apply to the grouping."""
-
-    name: str
-    symbol: str | None = None
-    module: str | None = None
-    file: str | None = None
-    line: int | None = None
-    calls: int | None = None
-    exclusive: float = 0  # Whole, unless the metric has fractions.
-    inclusive: float | None = None
-    exclusive_samples: int | None = None
-    inclusive_samples: int | None = None
-    throttled: bool = False
-    waiting: float | None = None  # Within `exclusive`.
-    basis: Basis = "exact"
-    path: tuple[str, ...] | None = None
-    address: int | None = None
-    host: str | None = None
-    pid: int | None = None
-    tid: int | None = None
-    rank: int | None = None
-    region: int = NONE  # Among the trace's regions.
-    key: int = NONE  # Equal for the same row in another metric, except by path.
 
 
 _FIGURES = ("calls", "exclusive", "inclusive", "exclusive_samples", "inclusive_samples")
@@ -97,196 +61,6 @@ class Profile:
         """All that scripts see but the rows."""
         keys = ("metric", "unit", "basis", "total", "total_samples", "overhead", "warnings")
         return {key: getattr(self, key) for key in keys}
-
-
-class Grouped(NamedTuple):
-    """What a grouping gives. Its `wanted` says which regions count."""
-
-    costs: Costs
-    describe: Callable[[int], Row]  # Names the row of a key.
-    regions: Ints | None  # For each of `costs`, a region that it holds, unless it may hold any.
-
-
-def _labels(values: Iterable[Hashable]) -> Ints:
-    """For each value, the position at which it first occurs."""
-    first: dict[Hashable, int] = {}
-    return np.array([first.setdefault(value, index) for index, value in enumerate(values)], np.int64)
-
-
-def _region_rows(trace: Trace, selection: Selection) -> Callable[[int], Row]:
-    regions, throttled = selection.regions(trace), selection.throttled(trace)
-
-    def describe(index: int) -> Row:
-        region = regions[index]
-        known = (region.symbol or None, region.module or None, region.file or None, region.line or None)
-        return Row(region.name, *known, throttled=bool(throttled[index]), region=index)
-
-    return describe
-
-
-def _of_regions(costs: Costs, wanted: Flags, describe: Callable[[int], Row]) -> Grouped:
-    costs = costs.where(wanted[costs.keys])
-    return Grouped(costs, describe, costs.keys)
-
-
-def _by_function(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
-    return _of_regions(function_costs(trace, selection), wanted, _region_rows(trace, selection))
-
-
-def _by_path(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
-    tree, costs = path_costs(trace, selection)
-    parents, regions = tree.parent.tolist(), tree.region.tolist()
-    shown, region_row = selection.regions(trace), _region_rows(trace, selection)
-
-    def describe(node: int) -> Row:
-        row, names = region_row(regions[node]), []
-        while node != NONE:
-            names.append(shown[regions[node]].name)
-            node = parents[node]
-        row.path = tuple(reversed(names))
-        return row
-
-    return Grouped(costs.where(wanted[tree.region]), describe, tree.region[wanted[tree.region]])
-
-
-def _group_costs(trace: Trace, selection: Selection, labels: Ints) -> Costs:
-    """A function stays in its own group, whichever others it shares a name with."""
-    metric, selection = selection.chosen_metric(trace), replace(selection, renaming=None)
-    paths = path_costs(trace, selection) if metric.has_stacks else None
-    if paths is None or (is_logged(metric) and (paths[0].region == MORE_PATHS_INDEX).any()):
-        costs = function_costs(trace, selection)  # Only whole paths can say which group called which.
-        return costs.grouped(labels[costs.keys])
-    tree, costs = paths
-    return costs.grouped(labels[tree.region], ~repeats(tree.parent, labels[tree.region]))
-
-
-def _by_component(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
-    names = selection.components
-    if names is None:
-        raise TimeloomError(
-            "a profile by component needs components. Pass --rules a file with [[component]]."
-        )
-    costs = _group_costs(trace, selection, _labels(zip(names, wanted.tolist(), strict=True)))
-    return _of_regions(costs, wanted, lambda index: Row(names[index]))
-
-
-def _by_module(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
-    ours = *FIXED_REGIONS, UNLOGGED
-    labels = _labels(region.module or region.name * (region in ours) for region in trace.regions)
-    costs = _group_costs(trace, selection, labels)
-
-    def describe(index: int) -> Row:
-        region = trace.regions[index]
-        name = module_name(region.module) or (region.name if region in ours else "[no module]")
-        return Row(name, module=region.module or None)
-
-    return _of_regions(costs, wanted, describe)
-
-
-def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool) -> Grouped:
-    whole = function_costs(trace, selection)
-    rows, places = folded_places(trace, selection, whole.keys, whole.exclusive)
-    if selection.dropped is not None:
-        rows = rows[:, ~selection.dropped[rows[0]]]
-    rows, region_row = (
-        np.vstack([selection.row_keys(trace)[rows[0]], rows[1:]]),
-        _region_rows(trace, selection),
-    )
-    # What is left has no place: the cost of dropped callees, or that of a file which names no lines.
-    counts = 0 * whole.keys if whole.exclusive_samples is None else whole.exclusive_samples
-    nowhere = np.array([whole.keys, np.full(whole.keys.size, NONE), counts, whole.exclusive])
-    placed = [rows[0], np.full(rows.shape[1], NONE), -rows[2], -rows[3]]
-    rows = sum_by_key(np.hstack([rows, nowhere, placed]), keys=2)
-    rows = rows[:, rows[3 if whole.exclusive_samples is None else 2 :].any(axis=0)]
-    regions, locations, samples, values = rows[:, wanted[rows[0]]]
-    if not addresses:
-        locations = np.append(_labels((place.file, place.line) for place in places), NONE)[locations]
-    keys = regions << 32 | locations + 1
-
-    def describe(key: int) -> Row:
-        row, location = region_row(key >> 32), (key & 0xFFFFFFFF) - 1
-        place = None if location == NONE else places[location]
-        row.file, row.line = (place.file or None, place.line or None) if place else (None, None)
-        row.address = place.address if place and addresses else None
-        return row
-
-    costs = Costs(keys, values, exclusive_samples=None if whole.exclusive_samples is None else samples)
-    costs = costs.grouped(keys)
-    return Grouped(costs, describe, costs.keys >> 32)
-
-
-def _thread_sums(trace: Trace, selection: Selection, wanted: Flags) -> Ints:
-    """Rows of thread, cost, calls, samples, waiting and estimated, with NONE for a count that is unknown."""
-    tracks, form = selection.tracks(trace), selection.chosen_metric(trace).form
-    if selection.dropped is None and form == "calls":
-        threads, regions, calls, own, waiting, estimated, _ = call_times(trace, selection).regions
-        waiting = np.where(waiting_regions(trace)[regions], own, waiting)
-        return np.array([threads, own, calls, np.full(own.size, NONE), waiting, estimated])[
-            :, wanted[regions]
-        ]
-    if selection.dropped is None and form == "samples":
-        tracks, stacks, samples, own = totals_by_track(trace, "stacks", tracks, *selection.window)
-        tree, nodes = trace.stacks.part(stacks)
-        waiting = own * (waits_in(trace, tree) != NONE)[nodes]
-        rows = np.array(
-            [trace.track_rows[0, tracks], own, np.full(own.size, NONE), samples, waiting, 0 * own]
-        )
-        return rows[:, wanted[tree.region[nodes]]]
-    sums = []
-    for thread in set(trace.track_rows[0, tracks].tolist()):
-        costs = _by_function(trace, replace(selection, threads=[thread]), wanted).costs
-        columns = costs.calls, costs.exclusive_samples
-        counts = [NONE if column is None or NONE in column else column.sum() for column in columns]
-        parts = [0 if column is None else column.sum() for column in (costs.waiting, costs.estimated)]
-        sums.append((thread, costs.exclusive.sum(), *counts, *parts))
-    return np.array(sums, np.int64).reshape(-1, 6).T
-
-
-def _by_owner(trace: Trace, selection: Selection, wanted: Flags, processes: bool) -> Grouped:
-    rows = _thread_sums(trace, selection, wanted)
-    threads, values, calls, samples, waiting, estimated = rows[
-        :, (rows[1] != 0) | (rows[2:4] > 0).any(axis=0)
-    ]
-    timed = selection.chosen_metric(trace).follows_time
-    if processes:
-        leaders: dict[tuple[str, int], int] = {}
-        for index, thread in enumerate(trace.threads):
-            if thread.tid == thread.pid or (thread.host, thread.pid) not in leaders:
-                leaders[thread.host, thread.pid] = index
-        threads = np.array([leaders[thread.host, thread.pid] for thread in trace.threads], np.int64)[threads]
-    costs = Costs(
-        threads,
-        values,
-        values,
-        known(calls),
-        known(samples),
-        known(samples),
-        waiting if timed else None,
-        estimated,
-    )
-
-    def describe(index: int) -> Row:
-        thread = trace.threads[index]
-        name = thread.name or (f"process {thread.pid}" if processes else f"thread {thread.tid}")
-        return Row(
-            name, host=thread.host, pid=thread.pid, tid=None if processes else thread.tid, rank=thread.rank
-        )
-
-    return Grouped(
-        costs.grouped(threads, np.ones(threads.size, np.bool_) if wanted.all() else None), describe, None
-    )
-
-
-GROUPINGS: dict[str, Callable[[Trace, Selection, Flags], Grouped]] = {
-    "function": _by_function,
-    "path": _by_path,
-    "line": partial(_by_place, addresses=False),
-    "address": partial(_by_place, addresses=True),
-    "module": _by_module,
-    "component": _by_component,
-    "thread": partial(_by_owner, processes=False),
-    "process": partial(_by_owner, processes=True),
-}
 
 
 def _with_samples(trace: Trace, selection: Selection, by: str) -> Selection:

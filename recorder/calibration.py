@@ -38,7 +38,11 @@ for _ in range(28):
     start = now()
     call(17)
     rounds.append(now() - start)
-print(sorted(rounds[21:])[3] / 5167)
+functions = [eval(compile("lambda: 0", str(number), "eval")) for number in range(64)]
+start = now()
+for function in functions:
+    function()
+print(sorted(rounds[21:])[3] / 5167, (now() - start) / 64)
 """
 
 
@@ -57,8 +61,8 @@ def _figures(
             run.kill()
 
 
-def _recorded(command: Sequence[str], environment: Mapping[str, str], policy: Policy) -> float:
-    """The ns of one call, or infinity where that cannot be measured."""
+def _recorded(command: Sequence[str], environment: Mapping[str, str], policy: Policy) -> list[float]:
+    """The ns of one call and of a function's first, or infinity where that cannot be measured."""
     with (
         suppress(Exception),
         tempfile.TemporaryDirectory(prefix="timeloom-") as folder,
@@ -68,8 +72,8 @@ def _recorded(command: Sequence[str], environment: Mapping[str, str], policy: Po
         took = _figures(command, with_probe(environment, drain.address), drain if policy.judged else None)
         # An interpreter that the probe does not support logs nothing, and says nothing about the cost.
         if drain.stop().streams or policy.judged:
-            return took[0]
-    return inf
+            return took[:2]
+    return [inf, inf]
 
 
 def _measure(language: str, command: Sequence[str]) -> dict[str, float]:
@@ -81,9 +85,11 @@ def _measure(language: str, command: Sequence[str]) -> dict[str, float]:
     for _ in range(_PASSES):
         unrecorded.append(_figures(command, environment))
         recorded.append([_recorded(command, environment, policy) for policy in _WAYS.values()])
-    bare, *unhooked = map(median, zip(*unrecorded, strict=True))
-    typical = zip(_WAYS, map(median, zip(*recorded, strict=True)), strict=True)
-    costs = {language + way: took - bare for way, took in typical if took < inf}
+    bare, bare_first, *unhooked = map(median, zip(*unrecorded, strict=True))
+    typical = {way: median(each[at][0] for each in recorded) for at, way in enumerate(_WAYS)}
+    costs = {language + way: took - bare for way, took in typical.items() if took < inf}
+    if (first := median(each[0][1] for each in recorded)) < inf:
+        costs[f"{language} first"] = first - bare_first
     costs |= {f"{language} hooks": bare - took for took in unhooked}
     return {name: round(max(0, cost), 3) for name, cost in costs.items()} if language in costs else {}
 
@@ -119,8 +125,10 @@ def call_costs(interpreter: str = "", fresh: bool = False, keep: bool = True) ->
     """The ns that recording adds to one call, as far as they can be measured. This never raises or prints.
 
     The keys are "native" and, given an executable named python3*, "python" for a logged call, and each of
-    those with " counted", " excluded" and " summarized". "native hooks" is what the compiler's hooks cost
-    when nothing records. The figures are kept until the next boot or build, unless `fresh` ones are wanted.
+    those with " counted", " excluded", " summarized" and, for a function's first call, " first".
+    "native hooks" is what the compiler's hooks cost when nothing records.
+
+    The figures are kept until the next boot or build, unless `fresh` ones are wanted.
     Without `keep`, new figures are written nowhere.
     """
     costs: dict[str, float] = {}

@@ -118,7 +118,8 @@ class Tab:
             const headings = [...document.querySelectorAll("th[data-key]:not(.name)")]
             const keys = headings.map((th) => th.dataset.key)
             const figure = (cell) => "value" in cell.dataset ? Number(cell.dataset.value) : null
-            return [...document.querySelectorAll("tbody tr:not(.section)")].map(({cells: [name, ...cells]}) => [
+            const rows = [...document.querySelectorAll("tbody tr:not(.section)")]
+            return rows.map(({cells: [name, ...cells]}) => [
                 name.title.split("\\n")[0],
                 Object.fromEntries(keys.map((key, i) => [key, figure(cells[i])]))])
         }"""

@@ -58,7 +58,7 @@ def shell(tmp_path, monkeypatch):
 
 def calls_shown(output, columns):
     """For each row of a table, the whole numbers that stand without a unit, which are counts of calls."""
-    bare = re.sub(r"\S+ (ns|µs|ms|s)\b", "", output.partition("† throttled")[0])
+    bare = re.sub(r"\S+ (ns|µs|ms|s)\b", "", output.partition("† Throttled")[0])
     rows = re.findall(r"(?m)^(.*\d.*)[ ├└]([a-z_]+)(?: †)?$", bare)
     counts = {name: re.findall(r"(?<= )[\d,]+(?= )", figures)[:columns] for figures, name in rows}
     return {name: [int(each.replace(",", "")) for each in found] for name, found in counts.items() if found}
@@ -82,14 +82,16 @@ def test_the_tutorial_finds_and_mends_the_slowness_with_the_counts_that_it_shows
 
     first = "timeloom record -o sampled.h5 -- ./words"
     assert shown[first].startswith(got[first])
-    assert got["timeloom record --repeat 3 -o after -- ./words"] == 3 * got[first]
-    sampled = json.loads(printed("profile", "sampled.h5", "--format", "json"))
+    assert got["timeloom record --repeat 5 -o after -- ./words"] == 5 * got[first]
+    sampled = json.loads(printed("profile", "sampled.h5", "--unfold", "--format", "json"))
     assert sampled["basis"] == "sampled"
     assert "find" in {row["name"] for row in sampled["rows"]}
 
     tree = "timeloom profile slow.h5 --format tree"
     exact = json.loads(printed("profile", "slow.h5", "--format", "json"))
-    assert calls_shown(shown[tree], 1) == {row["name"]: [row["calls"]] for row in exact["rows"]}
+    assert calls_shown(shown[tree], 1) == {
+        row["name"]: [row["calls"]] for row in exact["rows"] if row["calls"]
+    }
     assert heading(shown[tree], "function") == heading(got[tree], "function")
 
     calls = "timeloom calls slow.h5 count_page --slowest 3"
@@ -98,6 +100,6 @@ def test_the_tutorial_finds_and_mends_the_slowness_with_the_counts_that_it_shows
     diff = "timeloom diff before after"
     changes = json.loads(printed("diff", "before", "after", "--format", "json"))
     assert calls_shown(shown[diff], 2) == {
-        row["name"]: [row["base_calls"], row["new_calls"]] for row in changes["rows"]
+        row["name"]: [row["base_calls"], row["new_calls"]] for row in changes["rows"] if row["new_calls"]
     }
     assert heading(shown[diff], "function") == heading(got[diff], "function")

@@ -84,6 +84,7 @@ class Child:
 
     name: str
     inclusive: int
+    basis: str
 
 
 @dataclass(slots=True)

@@ -8,9 +8,10 @@ import numpy as np
 
 from timeloom.formats.arrays import Flags, Ints
 from timeloom.formats.model import NONE, PROBE_INDEX, UNLOGGED, State, TrackKind, TransferKind
+from timeloom.formats.profiles.corrections import READ_AHEAD_NS, corrections
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio
 from timeloom.formats.profiles.sampled_time import time_in_state
-from timeloom.formats.profiles.transfers import by_thread, call_costs, transfers
+from timeloom.formats.profiles.transfers import by_thread, call_costs, times_counted_calls, transfers
 from timeloom.formats.profiles.waiting import openmp_workers
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
@@ -63,12 +64,14 @@ class Accounts:
             np.minimum(1, ratio(self.gross - self._stalled, hooks)) * self.estimated
         )  # Of `hooks`.
         self._held = (self.gross - self._stalled - hooks * self.logged_share).clip(0)
-        self.granted, self._kept = self._grant()
-        self.gained = self.granted * (moves.kind == TransferKind.COUNTED)  # For each move, as is `granted`.
         excluded = (moves.kind == TransferKind.PROBE) & (moves.region != NONE)
+        self.granted, self._kept = self._grant(ledger.sums(callers, counted[3]), excluded)
+        self.gained = self.granted * (moves.kind == TransferKind.COUNTED)  # For each move, as is `granted`.
         self.unseen = self.granted * excluded * self.costs.excluded  # Likewise.
         self.net, self.counted_share = self._net()
         self.waiting = self._waiting()
+        self.corrections = self._corrections(hooks * self.logged_share, self.granted * excluded)
+        self.net = self.net + self.corrections
 
     def of_threads(self, key: int) -> Ints:
         return np.array([self.threads, np.full(self.threads.size, key)])
@@ -83,31 +86,47 @@ class Accounts:
     def _moved(self, *kinds: TransferKind) -> Reals:
         return self.ledger.sums(self._sources, self.moves.time * np.isin(self.moves.kind, kinds))
 
-    def _grant(self) -> tuple[Reals, Reals]:
-        """What each move takes from its source, and what each line keeps. Beats can claim too much."""
-        counted, hooks = map(self._moved, _TIMED)
-        share = np.minimum(1, ratio(self._held, counted + hooks))
-        # What the hooks give back goes to the others in proportion.
-        probe = share * (1 - self.costs.overlap)
-        share *= ratio(self._held - hooks * probe, self._held - hooks * share)
-        kinds, sources = self.moves.kind, self.ledger.lines(self._sources)
-        shares = np.select(
-            [kinds == kind for kind in _TIMED], [share[sources], probe[sources]], kinds == TransferKind.STALL
-        )
-        return self.moves.time * shares, (self._held - counted * share - hooks * probe).clip(0)
+    def _hooks_share(self, calls: Reals, hooks: Reals) -> Reals:
+        """The share of the beats' `hooks` that was really theirs, for so many counted calls below each line.
 
-    def _counted_hooks(self) -> Reals:
-        """What calls that are not logged cost beyond their transfers."""
-        (threads, paths, calls), tree, each = self.counted_paths, self._trace.paths, self.costs.counted / 2
+        After a long stretch of work the CPU runs a hook while it waits, and beats that fall in it mislead.
+        Such a call costs anything from nothing to what calibration found, so it is charged the middle.
+        """
+        known = self._trace.run.call_costs
+        middle = max(0, known.get("native counted", np.inf) - known.get("native hooks", 0)) / 2
+        sparse = np.minimum(1, ratio(self._held - self._moved(TransferKind.PROBE), calls * READ_AHEAD_NS))
+        share: Reals = 1 - sparse.clip(0) * (1 - ratio(calls, hooks) * min(middle, hooks.sum())).clip(0)
+        return share
+
+    def _grant(self, calls: Reals, excluded: Flags) -> tuple[Reals, Reals]:
+        """What each move takes from its source, and what each line keeps. Beats can claim too much."""
+        kinds, sources = self.moves.kind, self.ledger.lines(self._sources)
+        claimed, of_hooks = self._moved(*_TIMED), (kinds == TransferKind.PROBE) & ~excluded
+        share, hooks = (
+            np.minimum(1, ratio(self._held, claimed)),
+            self.ledger.sums(self._sources, self.moves.time * of_hooks),
+        )
+        # What the hooks give back goes to the others in proportion.
+        probe = share * self._hooks_share(calls, hooks)
+        share *= ratio(self._held - hooks * probe, self._held - hooks * share)
+        shares = np.select(
+            [of_hooks, np.isin(kinds, _TIMED)], [probe[sources], share[sources]], kinds == TransferKind.STALL
+        )
+        return self.moves.time * shares, (self._held - (claimed - hooks) * share - hooks * probe).clip(0)
+
+    def _of_counted_calls(self, each: Reals) -> Reals:
+        """The sum of a figure of each region, over the counted calls that each line makes or takes."""
+        (threads, paths, calls), tree = self.counted_paths, self._trace.paths
         called = tree.parent[paths] != NONE
         callers = np.array([threads, tree.region[tree.parent[paths]]])[:, called]
         made = self.ledger.sums(callers, (calls * each[tree.region[paths]])[called])
-        hooks: Reals = self.counted_calls * each[self.ledger.keys] + made
-        return hooks + self.ledger.sums(self.targets, self.unseen)
+        sums: Reals = self.counted_calls * each[self.ledger.keys] + made
+        return sums
 
     def _net(self) -> tuple[Ints, Reals]:
-        """Each line's own time, and the share of `_counted_hooks` that it could give up."""
-        own, hooks = self._kept + self.ledger.sums(self.targets, self.gained), self._counted_hooks()
+        """Each line's own time, and the share that it could give up of what hooks cost beyond transfers."""
+        own = self._kept + self.ledger.sums(self.targets, self.gained)
+        hooks = self._of_counted_calls(self.costs.counted / 2) + self.ledger.sums(self.targets, self.unseen)
         self.estimated |= hooks > 0
         changed = self.estimated | (own != self.gross)
         net = np.where(changed, (own - hooks).clip(0).astype(np.int64), self.gross)
@@ -133,3 +152,21 @@ class Accounts:
             self.ledger.keys != PROBE_INDEX
         )
         return waiting
+
+    def _corrections(self, logged_hooks: Reals, excluded_hooks: Reals) -> Ints:
+        """`excluded_hooks` are for each move."""
+        trace, ledger, ours = self._trace, self.ledger, self.ledger.lines(self.of_threads(PROBE_INDEX))
+        excluded = ledger.sums(self.targets, excluded_hooks) / (
+            trace.run.call_costs.get("native counted") or np.inf
+        )
+        calls = self._of_counted_calls(np.ones(len(trace.regions))) + excluded
+        work = (self.net - self.waiting).astype(float)
+        work[ours] -= self._by_thread(self._stalled.astype(np.int64))
+        doubt = calls * READ_AHEAD_NS + logged_hooks
+        if not times_counted_calls(trace):  # Their times were mere guesses.
+            doubt = np.where(calls > 0, np.maximum(doubt, work), doubt)
+        found = corrections(trace, self._selection, ledger, work.clip(0), doubt * self.estimated)
+        changes: Ints = np.floor(found * (ledger.keys != PROBE_INDEX)).astype(np.int64)
+        changes = np.maximum(changes, self.waiting - self.net)
+        changes[ours] = -self._by_thread(changes)
+        return changes

@@ -50,8 +50,8 @@ def folded_places(
     """Rows of region, location, samples and value, with folded code at the user's lines; and the locations.
 
     `costs` are those of `regions` once folded. A function's lines never get more: a manual region
-    may lie between it and the folded function, a trace of format 1 does not know the user's line, and a Python
-    function hands samples to its throttled callees.
+    may lie between it and the folded function, a trace of format 1 does not know the user's line, and a
+    Python function hands samples to its throttled callees.
     """
     rows = totals(trace, "places", selection.tracks(trace), *selection.window)
     python = np.array([region.kind == RegionKind.PYTHON for region in trace.regions])[rows[0]]

@@ -75,7 +75,10 @@ class _PathAccounts:
             - logged_hooks * self._of_region(accounts.logged_share)
             - counted_hooks * self._of_region(accounts.counted_share)
         )  # fmt: skip
-        weights = np.where(regions == PROBE_INDEX, self._of_region(accounts.net), weights.clip(0))
+        weights = weights.clip(0) + self.calls * self._of_region(
+            ratio(accounts.corrections.clip(0), accounts.calls)
+        )
+        weights = np.where(regions == PROBE_INDEX, self._of_region(accounts.net), weights)
         self.net = self._shared(accounts.net, weights)
 
     def _of_region(self, figures: Reals | Ints) -> Reals:

@@ -1,6 +1,6 @@
 """Samples of throttled Python functions. Only logged calls are in a stack, so those land in a caller.
 
-The beat has timed such calls. So the caller hands each of them as many of its own samples as that time is worth.
+The beat has timed such calls. So the caller hands each as many of its own samples as that time is worth.
 """
 
 import numpy as np
@@ -44,7 +44,7 @@ def _extended(tree: Tree, paths: Tree, nodes: Ints, sources: Ints, targets: Ints
 
 
 def with_counted_python(trace: Trace, selection: Selection, tree: Tree, rows: Ints) -> tuple[Tree, Ints]:
-    """`rows` are of node, samples and value. They gain whether they are estimates, and new nodes may repeat paths."""
+    """`rows` are of node, samples and value. They gain whether they are estimates. New nodes may repeat."""
     metric, plain = selection.chosen_metric(trace), (tree, np.vstack([rows, 0 * rows[0]]))
     if selection.as_logged or metric.form != "samples" or not metric.follows_time or not trace.counted_calls:
         return plain

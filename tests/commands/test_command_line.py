@@ -1,6 +1,7 @@
 """What all commands have in common: help, spelling, completion, progress and plain output."""
 
 import io
+import json
 import os
 import re
 import shlex

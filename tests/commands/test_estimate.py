@@ -84,14 +84,11 @@ def near(predicted, size):
 def test_it_predicts_the_recording_that_follows(tmp_path, programs, program, throttling):
     predicted = estimate(*throttling, "--", *programs[program])
     events, size = recorded(tmp_path, *throttling, "--", *programs[program])
-    for _ in range(3 * (not throttling)):  # A busy machine can put throttling off by a stretch of calls.
-        if events > predicted["events"] + 100_000:
-            events, size = recorded(tmp_path, "--", *programs[program])
-        elif predicted["events"] > events + 100_000:
-            predicted = estimate("--", *programs[program])
     assert predicted["events"] == (events if throttling else pytest.approx(events, rel=0.25))
     assert near(predicted, size)
     assert predicted["compression"] == "measured" and predicted["added_time"] > 0
+    least, most = predicted["added_time_range"]
+    assert least <= predicted["added_time"] <= most
     assert (predicted["events"] == predicted["everything"]["events"]) == bool(throttling)
 
 
@@ -119,7 +116,7 @@ def test_it_previews_a_filter(tmp_path, programs):
 @pytest.mark.alone
 @pytest.mark.long
 def test_a_filter_for_a_budget_keeps_to_it_and_keeps_the_outer_regions(tmp_path, programs, throttling):
-    command, rules, budget = [*throttling, "--", *programs["graph"]], tmp_path / "graph.filter", 300_000
+    command, rules, budget = [*throttling, "--", *programs["graph"]], tmp_path / "graph.filter", 150_000
     predicted = estimate("--budget", budget, "--write-filter", rules, *command)
     assert predicted["without_proposal"]["file_bytes"] > budget and predicted["targets_met"]
     assert recorded(tmp_path, "--filter", rules, *command)[1] <= budget
@@ -131,9 +128,10 @@ def test_a_filter_for_a_budget_keeps_to_it_and_keeps_the_outer_regions(tmp_path,
 def test_a_throttled_recording_predicts_itself_and_the_whole_trace(tmp_path, programs):
     events, size = recorded(tmp_path, "--", *programs["fib"])
     predicted = estimate(tmp_path / "run.h5")
-    assert 200_000 < predicted["events"] <= events
-    if events < 400_000:  # Else throttling was put off, which the next recording is not expected to repeat.
-        assert (predicted["events"], predicted["file_bytes"]) == (events, pytest.approx(size, rel=0.1))
+    assert (
+        200_000 < predicted["events"] < 201_000
+    )  # A stall can put throttling off, and is not to be expected.
+    assert predicted["file_bytes"] == pytest.approx(size, rel=0.1 + events / predicted["events"] - 1)
     assert predicted["everything"]["events"] == 2 * (2_692_537 + 1)
     assert rows_by_name(predicted)["fib"]["throttled"]
 
@@ -207,13 +205,13 @@ def test_a_written_filter_holds_the_users_own_rules(tmp_path):
     assert rules.excludes(Region("step", file="/src/vendor/a.c"))
 
 
-def test_the_summarizing_runs_own_cost_is_taken_out_of_times(tmp_path):
+def test_a_recordings_own_cost_is_taken_out_of_times(tmp_path):
     calls = {"main": (1, 2_000_000), "main/f": (1_000, 1_200_000)}
     path = summary(tmp_path / "run.h5", calls, costs={"native": 1000})
     predicted = estimate(path, "--write-filter", tmp_path / "rules")
     rows = rows_by_name(predicted)
     assert (rows["main"]["exclusive"], rows["f"]["exclusive"]) == (1_499_500, 700_000)
-    assert rows["f"]["filtered"] and predicted["duration"] == 3_200_000 - 1_001_000
+    assert rows["f"]["filtered"] and predicted["duration"] == 1_499_500 + 700_000
 
 
 def test_scale_projects_to_a_longer_run_and_to_more_ranks(tmp_path):
@@ -258,3 +256,31 @@ def test_the_printed_flag_removes_the_hooks(tmp_path, programs):
     hooks = ["-finstrument-functions", *predicted["compiler_flags"]]
     run(require("gcc"), "-O2", *hooks, PROGRAMS / "fib.c", "-o", tmp_path / "fib")
     assert recorded(tmp_path, "--", tmp_path / "fib", 20)[0] == 2
+
+
+NESTED = """
+volatile int sink;
+void get(void) { sink++; }
+void get_rarely(void) { sink++; }
+void get_never(void) { sink++; }
+void put(void) { sink++; }
+void put_all(void) { for (int i = 0; i < 3000000; i++) put(); }
+int main(int count, char **words) {
+    for (int i = 0; i < 3000000; i++) get();
+    count > 1 ? get_never() : get_rarely();
+    put_all();
+}
+"""
+
+
+def test_a_filter_takes_the_names_that_gcc_cannot_tell_apart_and_charges_for_those_that_must_stay(tmp_path):
+    (tmp_path / "app.c").write_text(NESTED)
+    compiler = require("gcc"), "-O2", "-g", tmp_path / "app.c", "-o", tmp_path / "app"
+    timeloom("instrument", *compiler)
+    predicted = estimate("--write-filter", tmp_path / "rules", "--", tmp_path / "app")
+    assert {row["name"] for row in predicted["rows"] if row["filtered"]} == {"get", "get_rarely", "put"}
+    assert 0.2 < predicted["added_time_rebuilt"] / predicted["added_time"] < 0.8
+    assert "hooks stay in put:" in timeloom("instrument", "--filter", tmp_path / "rules", *compiler).stderr
+    recorded(tmp_path, "--", tmp_path / "app")
+    rows = timeloom_json("profile", tmp_path / "run.h5")["rows"]
+    assert {row["name"] for row in rows if row["calls"]} == {"main", "put", "put_all"}

@@ -88,6 +88,25 @@ def test_counts_and_times_survive_a_cut_and_a_filter_of_their_caller(throttled, 
     }
 
 
+@pytest.mark.parametrize(("sampled", "share"), [(True, 0.9), (False, 0.1)])
+def test_counted_calls_with_no_times_go_by_their_samples_or_else_by_the_logged_ones(tmp_path, sampled, share):
+    """Format 1 has such calls."""
+    with Builder(tmp_path / "t.h5") as builder:
+        builder.settle(0)
+        builder.run.settings["calls"] = "logged, with throttling"
+        thread = builder.thread("host", 1, 1)
+        add_events(builder, thread, [(0, "loop"), (0, "tiny"), (100, None), (1000 * MS, None)])
+        loop, tiny = (builder.region(Region(name)) for name in ("loop", "tiny"))
+        path = builder.path(builder.path(NONE, loop), tiny)
+        builder.add_counts(thread, (0, 1000 * MS), [path], [tiny], [loop], [1_000_000])
+        if sampled:
+            samples = [(ms * MS + 500, MS, ["loop", "tiny"] if ms % 10 else ["loop"]) for ms in range(1000)]
+            add_samples(builder, thread, builder.metric(Metric("cpu-clock", "ns", "sampled")), samples)
+    rows = rows_by_name(timeloom_json("profile", tmp_path / "t.h5"))
+    assert rows["tiny"]["exclusive"] == pytest.approx(share * 1000 * MS, rel=0.1)
+    assert rows["tiny"]["basis"] == rows["loop"]["basis"] == "estimated"
+
+
 @pytest.fixture(scope="module")
 def summary(tmp_path_factory):
     path = tmp_path_factory.mktemp("summary") / "t.h5"
@@ -123,3 +142,9 @@ def test_a_summary_gives_profiles_from_a_small_file(summary, tmp_path):
 @pytest.mark.parametrize("words", [("profile", "--from", "1ns"), ("calls", "f")])
 def test_a_summary_refuses_what_needs_a_timeline(summary, words):
     assert "holds totals" in timeloom(words[0], summary, *words[1:], status=2).stderr
+
+
+def test_a_slow_call_names_the_throttled_callee_that_took_its_time(throttled):
+    (call,) = timeloom_json("calls", throttled, "loop")["slowest"]
+    assert call["child"] == {"name": "tiny", "inclusive": 600 * MS + 60, "basis": "estimated"}
+    assert (call["duration"], call["exclusive"]) == (1000 * MS, 200 * MS - 60)

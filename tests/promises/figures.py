@@ -101,6 +101,8 @@ def trace_figures(trace):
     """Sentences are left out, as their wording is free to change."""
     info, figures = trace.info(), {}
     del info["warnings"]
+    if trace.path.is_dir():  # A session is merged as it is opened, into today's format.
+        info["format_version"] = 1
     middle = {"start": info["duration"] // 3, "end": info["duration"] * 9 // 10}
     for metric in (each["name"] for each in info["metrics"]):
         figures[metric] = _costs(_as_stored(trace, metric))

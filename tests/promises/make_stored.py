@@ -154,7 +154,8 @@ def make_catalogue(folder, traces):
     assert [point["median"] for point in figures["calls of fib"]] == fibs
     for each in figures["runs"]:
         for total in each["totals"]:
-            assert total["total"] == traces[each["path"]]["figures"][total["metric"]]["total"]
+            with timeloom.open(PLACE / each["path"]) as trace:
+                assert total["total"] == trace.profile(total["metric"]).total
     shutil.copy(path, folder)
     return {path.name: {"figures": figures}}
 

@@ -14,6 +14,7 @@ from promises.figures import (
     catalogue_figures,
     observed,
     printed,
+    printed_json,
     recovered,
     spool_figures,
     trace_figures,
@@ -101,6 +102,18 @@ def test_a_catalogue_keeps_its_runs_and_takes_more(path, expected, tmp_path):
     assert within({"figures": catalogue_figures(copy)}, expected) == expected
     added = printed("catalogue", "add", copy, _newest("trace") / "summary.h5", "--version", "next")
     assert int(added) == len(expected["figures"]["runs"]) + 1
+
+
+def test_history_does_not_take_new_rules_for_a_change_in_the_program(tmp_path):
+    catalogue = shutil.copyfile(STORED / "catalogue-1" / "runs.sqlite", tmp_path / "runs.sqlite")
+    again = shutil.copyfile(STORED / "trace-1" / "tour.h5", tmp_path / "again.h5")
+    with h5py.File(again, "r+") as file:
+        file.attrs["started"] += 10**12
+    printed("catalogue", "add", catalogue, again, "--workload", "tour", "--version", "2.0")
+    history = printed_json("catalogue", "history", catalogue, "worker", "--metric", "time")
+    *_, old, new = history["points"]
+    assert old["change"] is not None and (new["version"], new["change"]) == ("2.0", None)
+    assert "by other rules" in " ".join(history["warnings"])
 
 
 def test_the_newest_catalogue_has_the_tables_that_a_new_one_gets(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from timeloom.recorder.calibration import call_costs
 
-WAYS = ("", " counted", " excluded", " summarized")
+WAYS = ("", " counted", " excluded", " summarized", " first")
 
 
 @pytest.fixture(autouse=True)

@@ -123,30 +123,23 @@ def victims_of_the_flush(links):
     return len({link.target.tid for link in during})
 
 
-# On a starved machine a worker can miss the flush altogether, so a run with fewer victims is repeated.
-ATTEMPTS = 20
-
-
 @pytest.mark.alone
 def test_three_requests_wait_for_the_thread_in_flush_cache_with_no_rebuild(build, tmp_path):
-    program, trace = build("locks.c", "-O2", "-pthread"), tmp_path / "run.h5"
-    for _ in range(ATTEMPTS):
-        timeloom("record", "--locks", "--io", "--force", "-o", trace, "--", program)
-        if victims_of_the_flush(links_in(trace)) == 3:
-            break
-    else:
-        pytest.fail("no run had three victims")
+    program, trace = build("locks.c", "-O2", "-pthread", "-DGATHER"), tmp_path / "run.h5"
+    timeloom("record", "--locks", "--io", "-o", trace, "--", program)
+    assert victims_of_the_flush(links_in(trace)) == 3
     with Trace(trace) as opened:
-        assert any("50 µs or more" in warning for warning in opened.warnings)
+        assert any("50 µs or more" in remark for remark in opened.remarks)
         modules = {region.name: region.module for region in opened.regions if "libc" not in region.module}
         assert (modules["pthread_mutex_lock"], modules["usleep"]) == ("pthread", "I/O")
 
 
 @pytest.mark.alone
-def test_three_requests_wait_for_the_thread_in_flush_cache_when_instrumented(build, tmp_path_factory):
-    program = build("locks.c", "-O2", "-pthread", "-finstrument-functions")
-    runs = (waited(tmp_path_factory.mktemp("run"), "locks,io", program) for _ in range(ATTEMPTS))
-    ran = next(ran for ran in runs if victims_of_the_flush(ran.links) == 3)
+def test_three_requests_wait_for_the_thread_in_flush_cache_when_instrumented(build, tmp_path):
+    ran = waited(
+        tmp_path, "locks,io", build("locks.c", "-O2", "-pthread", "-DGATHER", "-finstrument-functions")
+    )
+    assert victims_of_the_flush(ran.links) == 3
     assert ran.tree["worker/handle_request/update_table/flush_cache/usleep"] == 1
     assert ran.tree["worker/handle_request/update_table/pthread_mutex_lock"] >= 3
 

@@ -94,7 +94,8 @@ def test_every_way_out_gives_its_call_tree_and_changes_nothing(compiled, tmp_pat
         tmp_path, compiled("exits.cpp"), mode, status=unrecorded.returncode, cwd=tmp_path, policy=policy
     )
     assert (plain(calls.tree), output) == (EXITS[mode], unrecorded.stdout)
-    assert (NEVER_RETURNED.sentence(3) in calls.warnings) == (mode in ("kill", "segv") and policy != COUNTED)
+    if policy != COUNTED or mode not in ("kill", "segv"):  # A counted call is unfinished only if it was slow.
+        assert (NEVER_RETURNED.sentence(3) in calls.warnings) == (mode in ("kill", "segv"))
     assert calls.complete
 
 

@@ -152,7 +152,7 @@ def test_sampled_stacks_hang_below_the_innermost_call_or_stand_alone(visit, wove
 
 def test_the_profile_sorts_and_follows_the_metric_and_the_chosen_thread(visit, woven, woven_path):
     tab = visit(woven.url)
-    assert list(tab.table())[:3] == ["main", TEMPLATE, HOSTILE]
+    assert list(tab.table())[:3] == ["main", "late", TEMPLATE]
     for first in ["tiny", "main"]:
         tab.page.click("th[data-key='time.calls']")
         tab.settle()
@@ -172,7 +172,7 @@ def test_the_profile_sorts_and_follows_the_metric_and_the_chosen_thread(visit, w
 def test_a_click_on_a_row_dims_all_other_functions(visit, woven):
     tab = visit(woven.url)
     before = tab.colour(0.65, 0), tab.colour(0.65, 1)
-    tab.page.locator("tbody tr", has_text=TEMPLATE).click()
+    tab.page.locator("tbody tr", has_text=TEMPLATE).first.click()
     tab.settle()
     assert tab.colour(0.65, 0) != before[0]
     assert tab.colour(0.65, 1) == before[1]

@@ -14,6 +14,8 @@ from timeloom.formats.builder import Builder
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.links import Links
 from timeloom.formats.model import NONE, Counter, LinkKind, Metric, Notice, Region
+from timeloom.viewer.analysis.diff import Change, Diff
+from timeloom.viewer.analysis.findings import regressions
 from timeloom.workflows.report import write_report
 
 # ruff: noqa: F811
@@ -61,11 +63,9 @@ def write_runs(folder, costs):
 def test_the_findings_give_hot_functions_and_lost_data_with_their_basis(report, woven):
     findings, sections = report(woven)
     assert findings.startswith(f"The trace is incomplete. 3 records of {HOSTILE} were lost. (exact)")
-    assert f"time (100.0 ms) are in main (45%), {TEMPLATE} (30%) and {HOSTILE} (20%)" in findings
-    assert (
-        "late (44%), memcpy (33%) and early (22%). With only 90 samples, this is rough. (sampled)" in findings
-    )
-    assert "tiny 5.000 ms 5.0% 5.000 ms 10,000" in sections["profile"]
+    assert f"time (160.0 ms) are in main (28%), late (25%) and {TEMPLATE} (19%)" in findings
+    assert findings.count("The largest share") == 1
+    assert "tiny 5.000 ms 3.1% 5.000 ms 10,000" in sections["profile"]
     assert "worker 8" in sections["timeline"] and "Data is missing" in sections["quality"]
 
 
@@ -147,7 +147,7 @@ def test_rules_rename_fold_and_group(report, woven, tmp_path):
         '[[component]]\nname = "Workers"\nfunction = ["Stage", "typo"]\n'
     )
     findings, sections = report(woven, rules=tmp_path / "rules.toml")
-    assert "Stage (67%) and grow (33%)" in findings and "Workers 60.00 ms" in sections["components"]
+    assert "Stage (38%), main (28%)" in findings and "Workers 60.00 ms" in sections["components"]
     assert "the function pattern 'typo' matches nothing" in findings
     for key in ("profile", "paths", "flame"):
         assert "Stage" in sections[key] and "memcpy" not in sections[key] and "early" not in sections[key]
@@ -242,7 +242,7 @@ def test_the_page_reads_in_a_browser_with_no_script_and_no_request(chromium, wov
     done = timeloom(
         "report", woven, "--base", woven, "--template", template, "--title", HOSTILE, "-o", output
     )
-    assert "main (45%)" in done.stdout
+    assert "main (28%)" in done.stdout
     page, requests = chromium.new_page(java_script_enabled=False), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(output.as_uri())
@@ -258,3 +258,9 @@ def test_the_page_reads_in_a_browser_with_no_script_and_no_request(chromium, wov
     assert part["width"] / whole["width"] == pytest.approx(0.3, abs=0.01) and part["y"] > whole["y"]
     assert requests == [output.as_uri()]
     page.close()
+
+
+def test_a_total_that_rose_within_the_noise_is_no_improvement():
+    total, fall = Change("[total]", 1000, 1730, 730, significant=False), Change("parse", 300, 100, -200, True)
+    (finding,) = regressions(Diff("time", "ns", "exact", "function", total, [fall], 3, 3, "runs", ""))
+    assert (finding.topic, finding.tone) == ("Change", "caution") and "(+73.0%)" in finding.text

@@ -13,7 +13,7 @@ import numpy as np
 
 from timeloom.formats.arrays import Flags
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.filters import Filter
+from timeloom.formats.filters import Filter, Rule
 from timeloom.formats.model import RegionKind, logged_time
 from timeloom.formats.selection import module_name
 from timeloom.formats.trace import Trace
@@ -205,6 +205,8 @@ def estimate_command(command: Sequence[str], question: Question, say: Callable[[
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="timeloom-estimate-")))
         options = replace(question.recording, command=command, output=folder / "run.h5")
+        if question.rules or question.targets or question.wants_filter:  # To learn how long verdicts take.
+            options = replace(options, rules=Filter([Rule("*", False, "name", "")]))
         if not options.probes and not options.heap:  # Neither can be counted without being logged.
             options = replace(options, throttle=question.throttle, most_events=_MOST_EVENTS)
         with _stdout_to_stderr():

@@ -20,6 +20,7 @@ from timeloom.formats.trace import Trace
 class Child:
     name: str
     inclusive: int
+    basis: str = "exact"  # Also that of its caller's exclusive time.
 
 
 @dataclass(frozen=True)
@@ -139,18 +140,33 @@ def time_in_states(trace: Trace, thread: int, start: int, end: int) -> list[int]
     return times if spent and sum(times) >= 0.99 * (end - start) else None
 
 
+def _counted_callee(trace: Trace, selection: Selection, depth: int, region: int) -> tuple[int, Child] | None:
+    """For the window of one call: its own time and its costliest callee, if that one is throttled."""
+    tree, costs = path_costs(trace, selection)
+    assert costs.inclusive is not None
+    itself = (tree.depth == depth) & (tree.region == region)
+    below = costs.inclusive * np.append(itself, False)[tree.parent]
+    if not below.any() or not trace.throttled[callee := tree.region[below.argmax()]]:
+        return None
+    return int(costs.exclusive[itself].sum()), Child(
+        trace.regions[callee].name, int(below.max()), "estimated"
+    )
+
+
 def explain(trace: Trace, track: int, start: int, end: int, depth: int, unfinished: bool) -> Call:
     """Where the time of one call went."""
     index = trace.tracks[track].thread
-    tree, costs = path_costs(
-        trace, Selection(trace.metrics[trace.tracks[track].metric].name, start, end, [index], as_logged=True)
-    )
+    selection = Selection(trace.metrics[trace.tracks[track].metric].name, start, end, [index])
+    tree, costs = path_costs(trace, replace(selection, as_logged=True))
     assert costs.inclusive is not None
     below = costs.inclusive * (tree.depth == depth + 1)
     child = None
     if below.any():
         child = Child(trace.regions[tree.region[below.argmax()]].name, int(below.max()))
     thread, exclusive = trace.threads[index], end - start - int(below.sum())
+    if trace.counted_calls and exclusive > below.max(initial=0) and (tree.depth == depth).any():
+        region = int(tree.region[(costs.inclusive * (tree.depth == depth)).argmax()])
+        exclusive, child = _counted_callee(trace, selection, depth, region) or (exclusive, child)
     running, blocked, preempted = time_in_states(trace, index, start, end) or (None, None, None)
     who = thread.host, thread.pid, thread.tid
     return Call(start, end - start, *who, running, blocked, preempted, unfinished, exclusive, child)

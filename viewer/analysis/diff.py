@@ -23,6 +23,7 @@ TOTAL = "[total]"
 Method = Literal["runs", "sampling", "exact", "unknown"]
 _Table = dict[Key, Figures]
 _SAME_CALLS = 0.05
+_BEAT_NS = 1e6
 _ADVICE = "Record each side with `timeloom record --repeat 10`."
 
 
@@ -163,8 +164,8 @@ def _worth(run: Measured) -> float:
 def _variances(keys: list[Key], run: Measured, table: _Table, expected: Floats) -> Floats:
     """The total's and each key's: the sum of the squares of its samples, as far as those are known.
 
-    A row that happened to get no heavy sample could have got one. So that is at least what samples of the usual
-    weight would give for its `expected` value.
+    A row that happened to get no heavy sample could have got one. So that is at least what samples of the
+    usual weight would give for its `expected` value.
     """
     usual = _worth(run)
 
@@ -195,11 +196,12 @@ def _changes(
     calls = _calls(keys, old), _calls(keys, fresh)
     intervals = None
     if method == "runs":
+        beaten = [any(key in table and table[key].beaten for table in (*old, *fresh)) for key in keys]
         intervals = diff_noise.run_intervals(
             *runs,
             timed=base[0].timed or new[0].timed,
             alternated=_alternated(base, new),
-            worth=max(map(_worth, (*base, *new))),
+            worth=np.maximum(max(map(_worth, (*base, *new))), _BEAT_NS * np.array([any(beaten), *beaten])),
             recounted={row for row, pair in enumerate(zip(*calls, strict=True)) if _recounted(*pair)},
         )
     elif method == "sampling":

@@ -142,13 +142,14 @@ def run_intervals(
     *,
     timed: bool = True,
     alternated: bool = False,
-    worth: float = 0,
+    worth: Floats | float = 0,
     recounted: Collection[int] = (),
 ) -> Intervals:
     """For three runs or more in all.
 
     `timed` figures depend on the machine's speed, which drifts between sides that were not `alternated`.
-    `worth` is one sample's value. `recounted` are the rows whose number of calls is known to differ.
+    `worth` is the value of one sample, or beat, of each row.
+    `recounted` are the rows whose number of calls is known to differ.
     """
     before, after = typical(base), typical(new)
     change, risks = after - before, _risks(before + after) / (2 if timed else 1)

@@ -64,6 +64,7 @@ class Figures:
     samples: int | None = None
     waiting: float = 0  # Within `value`.
     variance: float | None = None  # Of sampling, where single samples are known.
+    beaten: bool = False  # Whether it is a time that rests on the recorder's beat.
 
 
 @dataclass
@@ -108,12 +109,14 @@ def _plus(one: int | None, other: int | None) -> int | None:
 def _merged(rows: list[Row], by: str, metric: Metric, variances: Sequence[float] = ()) -> dict[Key, Figures]:
     """Without our own cost, which changes with what is throttled and says nothing of the program."""
     merged: dict[Key, Figures] = {}
+    beats = metric.form == "calls" and any(row.throttled for row in rows)
     for row in rows:
         if (row.path or (row.name,))[-1] == PROBE.name:
             continue
         variance = variances[row.region] if variances else None
         if (known := merged.get(key := _key(row, by))) is None:
             merged[key] = Figures(row.exclusive, row.calls, row.exclusive_samples, row.waiting or 0, variance)
+            merged[key].beaten = beats and row.basis == "estimated"
             continue
         known.waiting += row.waiting or 0
         known.variance = None if variance is None else variance + (known.variance or 0)

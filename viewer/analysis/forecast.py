@@ -82,6 +82,7 @@ class Forecaster:
             cost_of_each(visits.regions, costs, way, visits.probed) for way in ("", " counted", " excluded")
         )
         self._hooked = visits.hooked
+        self._first_cost = cost_of_each(visits.regions, costs, " first", visits.probed) * (visits.calls > 0)
         self._wrapped = visits.of_kind(RegionKind.LIBRARY)
         self._functions = (
             visits.of_kind(RegionKind.NATIVE, RegionKind.PYTHON) & ~visits.probed | self._wrapped
@@ -120,15 +121,19 @@ class Forecaster:
             kept, share * self._logged_cost + (1 - share) * self._counted_cost, self._excluded_cost
         )
         costs = [(cost + self._hooked * extra).clip(0) * ~gone for extra in visits.extra]
-        if gone.any():  # The calls that remain are sparser, and may find the probe's tables cold.
+        if gone.any() or not any(
+            visits.extra
+        ):  # Nothing measured these calls, which may find the probe cold.
             costs[2] = np.maximum(costs[2], (self._logged_cost + self._hooked * visits.extra[2]) * ~gone)
         duration = self.duration
         if gone.any():  # The program gets faster too, though its other functions keep their time.
-            saved, rest = (
-                visits.wall_time(np.where(gone, *each)) for each in ((self._hooks, 0), (0, self._own))
-            )
+            saved = visits.wall_time(np.where(gone, self._hooks, 0.0))
+            rest = visits.wall_time(np.where(gone, 0.0, self._own))
             duration = max(duration - saved * length, min(duration, rest * length))
-        times = (visits.wall_time(each) * length for each in costs)
+        once = float(self._first_cost @ ~gone) + visits.judging * (choices.dropped & ~gone).any() * (
+            not gone.any()
+        )
+        times = (visits.wall_time(each) * length + once for each in costs)
         least, added, most = (round(time + (duration + time) * self._sampling) for time in times)
         lasts = (duration + added) * self.width
         per_call = 2 * share * density.per_event + self._wrapped * density.linked_per_call

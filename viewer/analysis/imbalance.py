@@ -96,7 +96,7 @@ class Workload:
             least, counts = least * (counts == self._ranked.size), np.full_like(counts, self._ranked.size)
         rows = np.array([found, counts, sums, least, amounts[most], members[most]])
         rows = rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
-        # A caller is as uneven as its callee, so of those that account for the largest saving, the least leads.
+        # A caller is as uneven as its callee, so of those that account for the top saving, the least leads.
         savings = rows[4] - rows[2] / rows[1]
         alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
         rows[:, alike] = rows[:, alike[np.argsort(rows[4, alike], kind="stable")]]

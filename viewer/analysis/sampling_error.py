@@ -13,7 +13,7 @@ _ROUNDING = (
 
 
 def _sums(trace: Trace, selection: Selection) -> tuple[Floats, bool]:
-    """Rows of track, stack, the sum of the samples and that of their squares; and whether their weights differ."""
+    """Rows of track, stack, and the sums of the samples and of their squares; and if weights differ."""
     parts, weights, (start, end) = [np.empty((4, 0))], set[int](), selection.window
     for track in selection.tracks(trace).tolist():
         for block in trace.index.cover(track, start, end, lambda nodes: nodes < 0).blocks.tolist():
@@ -27,7 +27,7 @@ def _sums(trace: Trace, selection: Selection) -> tuple[Floats, bool]:
 
 
 def sampling_variances(trace: Trace, selection: Selection) -> Floats:
-    """For each region, in stored units. Samples taken by frequency differ in weight, so it sums their squares."""
+    """For each region, in stored units. Samples may differ in weight, so it sums their squares."""
     (tracks, stacks, sums, squares), uneven = _sums(trace, selection)
     distinct, places = np.unique(stacks.astype(np.int64), return_inverse=True)
     regions, size = shown_stacks(trace, selection, distinct)[places], len(trace.regions)

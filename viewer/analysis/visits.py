@@ -12,7 +12,7 @@ from timeloom.formats.costs import function_costs, path_costs
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.model import NONE, PROBE_INDEX, TIME, Metric, Region, RegionKind, TrackKind, logged_time
 from timeloom.formats.profiles.sampled_time import cpu_samples
-from timeloom.formats.profiles.transfers import by_thread, sampled_probe_time
+from timeloom.formats.profiles.transfers import by_thread
 from timeloom.formats.selection import Selection, module_name
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
@@ -81,6 +81,7 @@ class Visits:
     timed: bool = True  # Otherwise only the calls are known, and the times are 0 or infinite.
     # The ns by which a native call costs this program more than the calibration's: least, likeliest and most.
     extra: tuple[float, float, float] = (0, 0, 0)
+    judging: float = 0  # How long the run waited for a filter's verdicts, if it had one.
     samples_per_ns: float = 0  # In a thread that runs.
 
     @property
@@ -180,24 +181,38 @@ def _recorded_costs(trace: Trace, calls: Ints) -> Reals:
     return each
 
 
+def _sampled_in_probe(trace: Trace) -> float:
+    """In ns. 0 if the samples are too few to say, or some are lost."""
+    lost = any(notice.name.startswith("samples-") for notice in trace.notices)
+    if lost or not (sampled := cpu_samples(trace, Selection())):
+        return 0
+    _, stacks, samples, values = by_thread(trace, "stacks", sampled[0])
+    ours = trace.stacks.region[stacks] == PROBE_INDEX
+    return float(values[ours].sum() * sampled[1]) if samples[ours].sum() >= _ENOUGH_SAMPLES else 0
+
+
 def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
     """Calibration's loop misses no cache and no branch, so the samples in the probe know this program better.
 
     They also hold some of what the hooks cost when nothing records: anything from none of that to all.
     """
     each, native = _recorded_costs(trace, visits.calls), visits.hooked
-    visits = replace(visits, samples_per_ns=trace.samples / max(1, trace.duration) / visits.parallelism)
-    hooks, sampled = trace.run.call_costs.get("native hooks", 0.0), sampled_probe_time(trace)
+    stalled = sum(1000 * count for notice, count in trace.notices.items() if notice.name == "stalled-us")
+    visits = replace(
+        visits,
+        judging=stalled / visits.parallelism * ("filter" in trace.run.settings),
+        samples_per_ns=trace.samples / max(1, trace.duration) / visits.parallelism,
+    )
+    hooks, sampled = trace.run.call_costs.get("native hooks", 0.0), _sampled_in_probe(trace)
     others = visits.calls[visits.of_kind(RegionKind.PYTHON) | visits.probed].sum()
-    if sampled and sampled[1] >= _ENOUGH_SAMPLES and (calls := visits.calls[native].sum()) > others:
-        most = (sampled[0] - (visits.calls * native) @ each) / calls
+    if sampled and (calls := visits.calls[native].sum()) > others:
+        most = (sampled - (visits.calls * native) @ each) / calls
         visits = replace(visits, extra=(min(0, most - hooks), most - hooks / 2, max(0, most)))
-        each, own_time = (each + native * visits.extra[1]).clip(0), round(sampled[0])
+        each, own_time = (each + native * visits.extra[1]).clip(0), round(sampled)
     # Calibration can claim more time than the run had. The accounts cannot.
     claimed = max(1, float(visits.calls @ each))
-    return replace(
-        visits, duration=max(0, trace.duration - visits.wall_time(each * min(1, own_time / claimed)))
-    )
+    added = visits.wall_time(each * min(1, own_time / claimed)) + stalled / visits.parallelism
+    return replace(visits, duration=max(0, trace.duration - added))
 
 
 def read_visits(trace: Trace, cpus: int) -> Visits:

@@ -16,7 +16,8 @@ def _culprit(call: Call) -> str:
     name, time = "itself", call.exclusive
     if call.child and call.child.inclusive > time:
         name, time = short_name(call.child.name), call.child.inclusive
-    return f"{name}, {format_time(time)}" + (" (never returned)" if call.unfinished else "")
+    about = "about " * bool(call.child and call.child.basis != "exact")
+    return f"{name}, {about}{format_time(time)}" + (" (never returned)" if call.unfinished else "")
 
 
 def namesakes(regions: Iterable[Region], name: str) -> list[str]:

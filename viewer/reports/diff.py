@@ -22,6 +22,8 @@ def signed(value: float, unit: str) -> str:
 
 
 def _percent(share: float | None) -> str:
+    if share and share >= 1000:  # From next to nothing.
+        return "over 1,000×"
     return UNKNOWN if share is None else f"{share:+,.1%}" if share else "0%"
 
 

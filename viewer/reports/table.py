@@ -9,6 +9,7 @@ from timeloom.formats.costs import is_logged
 from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region
 from timeloom.formats.names import printable, short_name
 from timeloom.formats.profile import Line, Profile, Row
+from timeloom.formats.profiles.folding import foldable
 from timeloom.formats.profiles.ranking import Part
 from timeloom.formats.selection import module_name
 from timeloom.formats.units import counted
@@ -25,6 +26,7 @@ from timeloom.viewer.reports.request import (
 
 _DEFAULT_ROWS = 40
 _MOST_METRICS = 4  # Side by side.
+_FOLDED = "Inlined functions and system headers count to their callers. --unfold gives them rows."
 
 
 def _others(request: Request, chosen: Profile) -> list[Profile]:
@@ -201,5 +203,6 @@ def table(request: Request, footer: bool = True) -> Iterator[str]:
         rest := [m.name for m in request.trace.metrics if m.name not in shown]
     ):
         yield printable(f"... and {counted(len(rest), 'more metric')} for --metric: {', '.join(rest)}")
-    if legend := [*_legend(request.by, lines), *request.unseen_waiting()]:
+    folds = request.by in ("function", "path") and foldable(request.trace, request.selection).any()
+    if legend := [*_legend(request.by, lines), *[_FOLDED] * bool(folds), *request.unseen_waiting()]:
         yield from ("", *legend)

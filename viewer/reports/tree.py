@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from timeloom.formats.costs import path_costs
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, PROBE, PROBE_INDEX, UNLOGGED
 from timeloom.formats.names import printable
 from timeloom.formats.selection import regions_in_module
 from timeloom.viewer.reports.columns import Column, aligned, figures, shares
@@ -42,6 +42,7 @@ def tree(request: Request) -> Iterator[str]:
     order = np.lexsort((paths.depth, -inclusive))
     order = order[leads[order] > 0]
     shown = order[: request.most_rows(_DEFAULT_ROWS)]
+    shown = shown[np.argsort(paths.region[shown] == PROBE_INDEX, kind="stable")]
 
     summary = replace(request, by="function").profile(top=1)
     yield printable(request.heading(summary))
@@ -56,9 +57,12 @@ def tree(request: Request) -> Iterator[str]:
         Column("share", shares(inclusive[nodes].tolist(), summary.total)),
         Column("exclusive", figures(exclusive[nodes].tolist(), summary.unit)),
     ]
-    if costs.calls is not None:
-        columns.append(Column("calls", figures(costs.calls[nodes].tolist())))
     regions = paths.region[nodes].tolist()
+    if costs.calls is not None:
+        cells = zip(regions, figures(costs.calls[nodes].tolist()), strict=True)
+        columns.append(
+            Column("calls", [text * (trace.regions[r] not in (PROBE, UNLOGGED)) for r, text in cells])
+        )
     known, throttled = selection.regions(trace), selection.throttled(trace)
     names = told_apart([known[r] for r in regions], regions)
     names = [name + THROTTLED * bool(throttled[r]) for name, r in zip(names, regions, strict=True)]

@@ -1,4 +1,5 @@
-/* Prints the ns that one call took in the median round: with hooks, then without.
+/* Prints the ns that one call took in the median round: with hooks, the first of each function, and
+ * without hooks.
  * With an argument, it prints for how many ns it is typically interrupted. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,19 @@ UNHOOKED static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+#define FOUR(step, name) step(name##a) step(name##b) step(name##c) step(name##d)
+#define SIXTEEN(step, name) FOUR(step, name##a) FOUR(step, name##b) FOUR(step, name##c) FOUR(step, name##d)
+#define ALL(step) SIXTEEN(step, once_a) SIXTEEN(step, once_b) SIXTEEN(step, once_c) SIXTEEN(step, once_d)
+#define DEFINE(name) __attribute__((noinline)) static void name(void) { __asm__ volatile(""); }
+#define CALL(name) name();
+ALL(DEFINE)
+
+UNHOOKED static double first_call(void) {
+    double start = now();
+    ALL(CALL)
+    return (now() - start) / 64;
 }
 
 UNHOOKED static int ascending(const void *a, const void *b) {
@@ -58,6 +72,6 @@ UNHOOKED static double interruption(void) {
 int main(int count, char **words) {
     (void)words;
     if (count > 1) return printf("%f\n", interruption()) < 0;
-    double with_hooks = typical(hooked);
-    printf("%f %f\n", with_hooks, typical(plain));
+    double with_hooks = typical(hooked), first = first_call();
+    printf("%f %f %f\n", with_hooks, first, typical(plain));
 }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <timeloom.h>
@@ -32,6 +33,11 @@ static void spin(void) {
         for (volatile int turn = 0; turn < 100000; turn++) {}
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
     }
+}
+
+/* Often enough for a block of the time off the CPU to get summaries. */
+static void doze(void) {
+    for (int nap = 0; nap < 600; nap++) syscall(SYS_nanosleep, &(struct timespec){0, 20000}, NULL);
 }
 
 static void keep(long size) { block = malloc(size), kept += size; }
@@ -64,6 +70,7 @@ int main(int count, char **words) {
         fib(8), keep(1000), churn(500);
     }
     for (; readings < READINGS; readings++) timeloom_counter("queue", readings % 8), sum += readings % 8;
+    doze();
     timeloom_mark("done");
 
     printf("{\"calls\": {\"main\": 1, \"worker\": 1, \"spin\": 1, \"never_return\": 1, \"round\": 3,"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -19,11 +19,13 @@ from timeloom.formats.model import (
     Location,
     Notice,
     Region,
+    RegionKind,
     Run,
     TrackKind,
     logged_time,
 )
 from timeloom.formats.profiles.net_time import call_times
+from timeloom.formats.profiles.python_samples import with_counted_python
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals_by_track
 from timeloom.formats.trace import Trace
@@ -138,13 +140,15 @@ def _nodes(tree: Tree) -> Iterable[tuple[int, int]]:
 
 def _common(one: Run, other: Run) -> Run:
     starts = [run.started for run in (one, other) if run.started is not None]
+    # This setting says that a profile may hold estimates, so it stays where the ways of logging differ.
+    calls = {"calls": "logged in several ways"} if "calls" in one.settings | other.settings else {}
     return Run(
         command=one.command if one.command == other.command else [],
         host=one.host * (one.host == other.host),
         system=one.system * (one.system == other.system),
         started=min(starts, default=None),
         exit_status=one.exit_status if one.exit_status == other.exit_status else None,
-        settings=dict(one.settings.items() & other.settings.items()),
+        settings=calls | dict(one.settings.items() & other.settings.items()),
     )
 
 
@@ -240,6 +244,9 @@ def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: di
     leaders = np.full(len(trace.threads), NONE)
     leaders[trace.track_rows[0, chosen]] = chosen
     threads = np.flatnonzero(leaders != NONE).tolist()
+    for track in leaders[threads].tolist():  # A thread may have counted all its calls.
+        series[track] = series[track]._replace(kind=TrackKind.REGIONS)
+    tables.pop("unlogged", None)
     times = call_times(trace, Selection(TIME, scope.start, scope.end, threads))
     owners, regions, calls, exclusive, waiting, estimated, inclusive = times.regions
     tables["regions"] = np.array(
@@ -249,6 +256,19 @@ def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: di
     if scope.callers:
         tables["paths"] = np.vstack([leaders[times.paths[0]], times.paths[1:4]])
     return times.tree
+
+
+def _python_samples(trace: Trace, series: dict[int, Series], scope: Scope, tables: dict[str, Ints]) -> Tree:
+    """The same for the samples of throttled Python functions."""
+    tree, parts, rows = trace.stacks, [no_rows(4)], tables["stacks"]
+    if not any(trace.regions[index].kind == RegionKind.PYTHON for index in np.flatnonzero(trace.throttled)):
+        return tree
+    for track in np.unique(rows[0]).tolist():
+        chosen = Selection(series[track].quantity.name, scope.start, scope.end, [trace.tracks[track].thread])
+        tree, own = with_counted_python(trace, chosen, tree, rows[1:, rows[0] == track])
+        parts.append(np.vstack([np.full(own.shape[1], track), own[:3]]))
+    tables["stacks"] = np.hstack(parts)
+    return tree
 
 
 def _series(total: Sum, trace: Trace, scope: Scope) -> dict[int, Series]:
@@ -282,7 +302,12 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
         raise TimeloomError(
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."
         )
-    total = Sum(run=trace.run, files=1, timelines=int(trace.has_timeline), duration=trace.duration)
+    run = (
+        replace(trace.run, settings={"calls": "logged"} | trace.run.settings)
+        if trace.is_recording
+        else trace.run
+    )
+    total = Sum(run=run, files=1, timelines=int(trace.has_timeline), duration=trace.duration)
     total.notices.update(trace.notices)
     total.builds = {(module, build) for module, build in trace.run.build_ids.items() if build}
     total.twins = {build for build, count in Counter(trace.run.build_ids.values()).items() if count > 1}
@@ -296,6 +321,9 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
     trees = {"paths": trace.paths, "stacks": trace.stacks}
     if trace.is_recording and logged_time() in trace.metrics:
         trees["paths"] = _net_times(trace, series, scope, tables)
+        total.tables |= {each: {} for each in series.values()}
+    if "stacks" in tables and trace.counted_calls:
+        trees["stacks"] = _python_samples(trace, series, scope, tables)
 
     numbers = {"regions": interned(total.regions, trace.regions)}
     if "places" in tables:
@@ -314,7 +342,7 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
     for name, rows in tables.items():
         rows = rows[:, np.argsort(labels[rows[0]], kind="stable")]
         parts = np.split(rows[1:], np.searchsorted(labels[rows[0]], range(1, len(distinct))), axis=1)
-        for each, part in zip(distinct, parts, strict=True):
+        for each, part in zip(distinct, parts, strict=bool(distinct)):
             if part.size:
                 total._put(each, name, renumbered(name, part, numbers))
                 if name in ("regions", "stacks", "functions"):

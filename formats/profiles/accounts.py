@@ -167,6 +167,6 @@ class Accounts:
             doubt = np.where(calls > 0, np.maximum(doubt, work), doubt)
         found = corrections(trace, self._selection, ledger, work.clip(0), doubt * self.estimated)
         changes: Ints = np.floor(found * (ledger.keys != PROBE_INDEX)).astype(np.int64)
-        changes = np.maximum(changes, self.waiting - self.net)
+        np.maximum(changes, self.waiting - self.net, out=changes)
         changes[ours] = -self._by_thread(changes)
         return changes

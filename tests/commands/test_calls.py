@@ -46,7 +46,8 @@ def test_a_slow_call_is_split_by_state_and_names_the_callee_that_took_the_time(s
     ]
     assert result["slowest"][0] == {
         "start": 100, "duration": 900, "host": "host", "pid": 7, "tid": 8, "running": 120, "blocked": 760,
-        "preempted": 20, "unfinished": False, "exclusive": 110, "child": {"name": "lock", "inclusive": 780},
+        "preempted": 20, "unfinished": False, "exclusive": 110,
+        "child": {"name": "lock", "inclusive": 780, "basis": "exact"},
     }  # fmt: skip
     assert [call["unfinished"] for call in result["slowest"]] == [False, True]
     table = timeloom("calls", "web::serve", cwd=server.parent).stdout

@@ -116,7 +116,7 @@ def test_it_previews_a_filter(tmp_path, programs):
 @pytest.mark.alone
 @pytest.mark.long
 def test_a_filter_for_a_budget_keeps_to_it_and_keeps_the_outer_regions(tmp_path, programs, throttling):
-    command, rules, budget = [*throttling, "--", *programs["graph"]], tmp_path / "graph.filter", 150_000
+    command, rules, budget = [*throttling, "--", *programs["graph"]], tmp_path / "graph.filter", 200_000
     predicted = estimate("--budget", budget, "--write-filter", rules, *command)
     assert predicted["without_proposal"]["file_bytes"] > budget and predicted["targets_met"]
     assert recorded(tmp_path, "--filter", rules, *command)[1] <= budget

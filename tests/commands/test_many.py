@@ -73,6 +73,10 @@ def printed(*arguments, verb=command):
 
 def figures(*arguments):
     found = json.loads(printed(*arguments, "--format", "json"))
+    for row in (
+        found["rows"] if "path" in arguments else ()
+    ):  # A sum has one basis for all of a function's paths.
+        del row["basis"]
     return found | {"rows": sorted(found["rows"], key=json.dumps), "warnings": sorted(found["warnings"])}
 
 
@@ -87,12 +91,15 @@ def write_session(folder, ranks, size, failing=None, job=7):
     return folder
 
 
-def test_a_sum_has_the_figures_that_the_events_give_under_recursion(folder):
+def test_a_sum_has_the_figures_that_the_events_give_under_recursion(tmp_path):
     expected = {}
     for rank in range(RANKS):
+        with Builder(tmp_path / f"{rank}.h5") as builder:
+            write_ranks(builder, [rank])
+            builder.run.call_costs = {}
         for name, row in plain_flat(plain_paths(events_of(rank))).items():
             expected[name] = tuple(map(sum, zip(row, expected.get(name, (0, 0, 0)), strict=True)))
-    found = figures(folder / "runs")
+    found = figures(tmp_path)
     rows = {row["name"]: (row["calls"], row["exclusive"], row["inclusive"]) for row in found["rows"]}
     assert rows == expected | {"hot": (4006, 0, 0)}
     assert "Samples were lost: 8." in found["warnings"]
@@ -255,7 +262,7 @@ def test_a_diff_takes_a_session_s_newest_job_and_a_profile_sums_them_all(folder,
     diff = diff_paths(folder / "runs" / "0.h5", session)
     assert diff.base_total == diff.new_total > 0
     assert any("only the newest, 8." in warning for warning in diff.warnings)
-    assert figures(session)["total"] == 2 * diff.new_total
+    assert figures(session)["total"] - figures(session)["overhead"] == 2 * diff.new_total
 
 
 def test_a_diff_leaves_out_a_damaged_repeat_and_is_the_same_in_a_pool(folder, tmp_path):

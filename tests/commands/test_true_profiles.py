@@ -60,7 +60,8 @@ def test_a_tiny_hot_function_has_its_own_time(build, tmp_path, language, options
     part = timeloom_json("profile", trace, *window)
     assert rows_by_name(part)["hot"]["exclusive"] > 0.8 * (part["total"] - part["overhead"])
     if not options:
-        assert timeloom_json("profile", trace, "--metric", "cpu-clock")["rows"][0]["name"] == "hot"
+        for files in ([trace], [trace, trace]):
+            assert timeloom_json("profile", *files, "--metric", "cpu-clock")["rows"][0]["name"] == "hot"
 
 
 def test_a_slow_call_of_a_throttled_function_is_listed_and_its_sleep_is_waiting(build, tmp_path):
@@ -175,3 +176,20 @@ def test_a_format_1_trace_does_not_call_throttled_rows_exact():
     )
     assert rows["spin"]["basis"] == "exact"
     assert "Slow calls may be missing" in timeloom_json("calls", path, "tiny")["warnings"][-1]
+
+
+def test_sums_and_copies_keep_the_times_of_threads_that_logged_nothing(build, tmp_path):
+    program = build("hot.c", *HOOKS, "-pthread")
+    trace, _ = recorded(
+        tmp_path, "--no-sample", "--max-size", "1MB", "--", program, "threads", 12, 2, 2_000_000
+    )
+    timeloom("convert", trace, "-o", tmp_path / "copy.h5")
+
+    def figures(*files):
+        rows = timeloom_json("profile", *files)["rows"]
+        return {
+            row["name"]: (row["calls"] / len(files), row["exclusive"] / len(files), row["basis"])
+            for row in rows
+        }
+
+    assert figures(trace) == figures(tmp_path / "copy.h5") == figures(trace, trace)

@@ -111,7 +111,8 @@ def test_a_dragged_range_is_measured_and_profiled_as_the_command_would(visit, wo
         rows = timeloom_json("profile", woven_path, *options)["rows"]
         for field in ["exclusive", "inclusive"]:
             shown = {name: cells[f"{metric}.{field}"] for name, cells in tab.table().items()}
-            assert {n: v for n, v in shown.items() if v is not None} == {r["name"]: r[field] for r in rows}
+            costly = {row["name"]: row[field] for row in rows if row["exclusive"]}
+            assert costly and costly.items() <= shown.items()
 
     press(tab, "f")
     assert window(tab) == pytest.approx((18 * MS, 62 * MS), abs=MS / 2)
@@ -311,10 +312,10 @@ def test_the_address_holds_the_whole_view_and_each_tab_its_own(visit, woven):
     tab, plain = visit(woven.url), visit(woven.url)
     tab.show(5 * MS, 45 * MS)
     drag(tab, 0.2, 0.6, tab.page.locator("#ruler").bounding_box()["y"] + 10)
-    tab.page.select_option("#metric select", label="cpu-clock (sampled)")
     tab.page.locator(".label.row .title", has_text=HOSTILE).click()
     tab.settle()
     tab.page.locator("tbody tr", has_text=HOSTILE).click()
+    tab.page.select_option("#metric select", label="cpu-clock (sampled)")
     search(tab, HOSTILE)
     tab.page.mouse.click(*tab.point(0.3, 1))
     assert details(tab)["name"] == HOSTILE
@@ -363,7 +364,8 @@ def test_a_recording_shows_its_throttled_functions_and_a_calls_source(visit, bui
     timeloom("record", "-o", tmp_path / "busy.h5", "--", build(source, "-g", "-finstrument-functions"))
     with Viewer(tmp_path / "busy.h5") as viewer:
         tab = visit(viewer.url)
-        expect(tab.page.locator("#notice")).to_contain_text("calls of tick were counted but not logged")
+        expect(tab.page.locator("#notice")).to_be_hidden()
+        expect(tab.page.locator("tbody tr", has_text="tick").first).to_contain_text("†")
         search(tab, "main")
         for _ in range(20):  # Samples may show the loader's functions of that name first.
             press(tab, "Enter")

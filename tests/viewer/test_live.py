@@ -147,7 +147,8 @@ def test_the_page_follows_a_recording_keeps_the_users_view_and_ends_on_the_trace
             shown, rows = tab.table(), rows_by_name(timeloom_json("profile", path, "--metric", "time"))
             assert rows["second"]["calls"] == 2
             for name, row in rows.items():
-                for field in ("calls", "exclusive", "inclusive"):
+                assert shown[name]["time.work"] + shown[name]["time.waiting"] == row["exclusive"]
+                for field in ("calls", "inclusive"):
                     assert shown[name][f"time.{field}"] == row[field]
             assert page.evaluate("window.neverReloaded")
             page.close()

@@ -134,7 +134,7 @@ def test_the_tree_opens_its_hot_path_and_keeps_its_rows_as_the_window_moves(visi
     assert tree(tab) == {path: [r["inclusive"], r["exclusive"], r["calls"]] for path, r in expected.items()}
     click(tab, tab.page.locator("#panels tr", has_text="worker").get_by_label("Close"))
     move(tab, 60 * MS, 300 * MS)
-    assert set(tree(tab)) == {("worker",), ("main",)}
+    assert set(tree(tab)) == {("worker",), ("main",), ("[timeloom]",)}
 
     move(tab, *WINDOW)
     click(tab, "#panels button", has_text="Bottom-up")
@@ -162,7 +162,7 @@ def test_the_flame_graph_has_the_paths_costs_and_a_click_focuses_and_highlights(
     expect(panel.locator(".box", has_text="main")).to_be_visible()
     click(tab, box)
     front(tab, "Profile")
-    assert [name for name, *_ in lines(tab, "#panels tr[aria-selected=true]")] == ["update_table"]
+    assert {name for name, *_ in lines(tab, "#panels tr[aria-selected=true]")} == {"update_table"}
 
 
 def test_callers_and_callees_follow_the_highlight_and_a_selected_range(visit, locks):
@@ -357,9 +357,10 @@ def test_a_hot_function_that_is_not_logged_is_not_buried(tmp_path):
         assert "hot" not in [row["label"] for row in ask(trace, "flat", sort="time.exclusive")["rows"]]
 
 
-def test_a_throttled_function_ranks_by_its_samples_and_its_durations_say_so(tmp_path):
+def test_a_throttled_function_is_marked_and_its_durations_say_so(tmp_path):
     with Builder(tmp_path / "throttled.h5") as builder:
         builder.settle(0)
+        builder.run.settings["calls"] = "logged, with throttling"
         thread = named_thread(builder, 1, 1, "app")
         add_calls(
             builder, thread, [("hot", 0, 50, []), *((f"job-{n}", n * MS, (n + 1) * MS, []) for n in (1, 2))]
@@ -370,11 +371,12 @@ def test_a_throttled_function_ranks_by_its_samples_and_its_durations_say_so(tmp_
             thread, (MS, 2 * MS), [builder.path(builder.path(NONE, job), hot)], [hot], [job], [9000]
         )
     with Trace(tmp_path / "throttled.h5") as trace:
-        first = ask(trace, "flat")["rows"][0]
-        assert (first["label"], first["tag"][0]) == ("hot", "†")
+        assert [(row["label"], row["tag"][0]) for row in ask(trace, "flat")["rows"] if row["tag"]] == [
+            ("hot", "†")
+        ]
         answer = ask(trace, "durations", region=hot)
         assert answer["count"] == 1
-        assert "throttled: 9,000 more calls" in answer["notes"][0]
+        assert "1 of its 9,001 calls were logged" in answer["notes"][0]
 
 
 def test_the_histogram_of_many_blocks_is_an_estimate_from_the_whole_range(tmp_path):

@@ -43,7 +43,7 @@ def run_around(trace: Trace, track: int, time: int, belongs: Callable[[Ints], Fl
     index = trace.index
     blocks = index.tiers(track)[0]
     home = max(int(np.searchsorted(index.start[blocks], time, "right")) - 1, 0)
-    period = usual_period(trace, track, index.samples(int(blocks[home]))[2])
+    period = usual_period(trace, track, *index.samples(int(blocks[home]))[:3:2])
 
     def follow(some: Ints, step: int) -> tuple[int, int, bool]:
         edge, count = time, 0

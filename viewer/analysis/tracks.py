@@ -13,10 +13,12 @@ from timeloom.viewer.analysis.raster import Ints, Window, sample_spans
 _SURVEYED = 256  # Samples from which the usual time between them is judged.
 
 
-def usual_period(trace: Trace, track: int, values: Ints) -> int:
-    """The running time that one of these samples stands for. The gaps between them would count sleep too."""
-    ns = ns_per_unit(trace, trace.metrics[trace.tracks[track].metric])
-    return max(1, int(np.median(values) * ns)) if len(values) else 1
+def usual_period(trace: Trace, track: int, times: Ints, values: Ints) -> int:
+    """The running time that one of these samples stands for. The gaps between them count sleep too."""
+    metric = trace.metrics[trace.tracks[track].metric]
+    if metric.follows_time:
+        return max(1, int(np.median(values) * ns_per_unit(trace, metric))) if len(values) else 1
+    return max(1, int(np.quantile(np.diff(times), 0.25))) if len(times) > 4 else 1
 
 
 def tracks_by_thread(trace: Trace, kind: TrackKind) -> dict[int, int]:
@@ -77,4 +79,4 @@ class ThreadTracks:
         middle = int(picks.time[len(picks.time) // 2])
         reach = (end - start) * _SURVEYED // track.count + 1
         picks = sample_picks(trace, index, max(middle - reach, 0), middle + reach, max(1, reach >> 16))
-        return usual_period(trace, index, picks.value)
+        return usual_period(trace, index, picks.time, picks.value)

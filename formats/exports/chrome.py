@@ -34,7 +34,7 @@ _REMARKS = ("", "", ',"timeloom":"inherited"', ',"timeloom":"unfinished"')
 _DRAWN = ',"cat":"samples","timeloom":"drawn"'
 
 _NO_STATES = "Thread states were left out."
-_NO_COUNTS = "Calls that were counted and not logged have no times, so they were left out."
+_NO_COUNTS = "Throttled calls were left out, so their time looks like their callers'."
 _NO_PLACES = "The lines and addresses of samples were left out."
 _NO_UNITS = "Counters lose their units, and a cumulative one is shown as its total, not as a rate."
 _NO_SOURCES = "Functions keep only their names, not their modules and source files."

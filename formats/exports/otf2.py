@@ -45,7 +45,7 @@ _Streams = dict[int, list[Iterator[Record]]]
 _LOSSES = {
     "inherited": "Calls that began before the window or a fork count as calls in OTF2: {:,}.",
     "unfinished": "Calls that never returned look finished in OTF2: {:,}.",
-    "counted": "Calls that were counted and not logged have no times, and were left out.",
+    "counted": "Throttled calls were left out, so their time looks like their callers'.",
     "states": "OTF2 has no thread states, so they were left out.",
     "links": "Flows and waits at barriers or collective operations were left out: {:,}.",
     "sizes": "Messages of unknown size have 0 bytes in OTF2: {:,}.",

@@ -148,7 +148,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         f"the unit ({metric.unit})": metric.unit not in (*_UNITS, "count"),
         "the times of samples (their order is kept)": timed and TrackKind.SAMPLES in kinds,
         "call counts": metric.form == "calls" and not trace.has_timeline,
-        "calls that were counted and not logged": TrackKind.COUNTS in kinds,
+        "throttled calls (their time looks like their callers')": TrackKind.COUNTS in kinds,
         "modules": any(region.module for region in regions),
     }
     sentences = losses(trace, selection, writer.negative, [name for name, lost in lacking.items() if lost])

@@ -1,4 +1,4 @@
-"""A run's calls as a basis for prediction: how many there were, of what type, and their time unmeasured."""
+"""A run's calls as a basis for prediction: how many there were, of what type, and their own time."""
 
 import re
 from collections.abc import Mapping

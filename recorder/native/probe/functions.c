@@ -52,7 +52,8 @@ static void flush(uint32_t id) {
         if (ticks > MOST_TALLY_TICKS) ticks = MOST_TALLY_TICKS;
         after = calls < STRETCH_CALLS ? ticks << TALLY_CALL_BITS | calls : 0;
     } while (!atomic_compare_exchange_weak(&shared->tally, &before, after));
-    if (calls >= STRETCH_CALLS && is_tiny(calls, ticks) && (arena->tiny_calls += calls) >= TINY_ALLOWANCE &&
+    if (calls >= STRETCH_CALLS && is_tiny(calls, ticks) &&
+        atomic_fetch_add(&arena->tiny_calls, calls) + calls >= TINY_ALLOWANCE &&
         !atomic_exchange(&shared->throttled, true))
         count(COUNT_THROTTLED, 1);
     own->ticks = 0;

@@ -40,7 +40,7 @@ class Program:
 
 def _bare(name: str) -> str:
     """Tools spell scopes and templates in their own ways, so a function goes by its last identifier."""
-    name, count = plain_name(name), 1
+    name, count = "<module>" if name.startswith("import ") else plain_name(name), 1
     while count:
         name, count = re.subn(r"(?<=\w)<[^<>]*>|\[abi:\w+\]|\.(cold|part|isra|constprop).*", "", name)
     return re.split(r"::|\.", name)[-1].rpartition(" ")[2]
@@ -63,6 +63,7 @@ def _distance(what: str, ours: Shares, theirs: Shares, at_most: float | None = N
 
 def _perf_stacks(bench: Bench, *command: object) -> Stacks:
     options = "-e", "cpu-clock", "-F", 1999, "--call-graph", "dwarf", "--no-buildid-cache", "-o", "perf.data"
+    bench.run(*command)  # A first run also pays for its files' pages.
     bench.run("perf", "record", *options, "--", *command)
     text = bench.run("perf", "script", "-i", "perf.data", "-F", "ip,sym", "--inline").stdout
     frame = re.compile(r"^\s*[0-9a-f]+ (.*?)(?: \(inlined\))?$", re.MULTILINE)

@@ -62,10 +62,12 @@ def _distance(what: str, ours: Shares, theirs: Shares, at_most: float | None = N
 
 
 def _perf_stacks(bench: Bench, *command: object) -> Stacks:
-    options = "-e", "cpu-clock", "-F", 1999, "--call-graph", "dwarf", "--no-buildid-cache", "-o", "perf.data"
-    bench.run(*command)  # A first run also pays for its files' pages.
-    bench.run("perf", "record", *options, "--", *command)
-    text = bench.run("perf", "script", "-i", "perf.data", "-F", "ip,sym", "--inline").stdout
+    """Those of the quickest of three runs, since a virtual machine's page faults can swamp one."""
+    options = "-e", "cpu-clock", "-F", 1999, "--call-graph", "dwarf", "--no-buildid-cache"
+    files = [f"perf-{run}.data" for run in range(3)]
+    for file in files:
+        bench.run("perf", "record", *options, "-o", file, "--", *command)
+    text = bench.run("perf", "script", "-i", min(files, key=bench.size), "-F", "ip,sym", "--inline").stdout
     frame = re.compile(r"^\s*[0-9a-f]+ (.*?)(?: \(inlined\))?$", re.MULTILINE)
     return [(frame.findall(sample), 1) for sample in text.split("\n\n") if sample.strip()]
 

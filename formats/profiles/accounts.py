@@ -29,7 +29,7 @@ class Accounts:
         self.costs = call_costs(trace)
         self.moves = moves = transfers(trace, selection, self.costs)
         self.outside = trace.regions.index(UNLOGGED)
-        self.threads = np.unique(trace.track_rows[0, selection.tracks(trace)])  # Those that log.
+        self.threads = np.flatnonzero(np.bincount(trace.track_rows[0, selection.tracks(trace)]))  # That log.
         self._sources = np.array([moves.thread, moves.source_region])
         self.targets = np.array(
             [moves.thread, np.where(moves.region == NONE, PROBE_INDEX, moves.region)]

@@ -12,7 +12,9 @@ class Ledger:
     """Has a line for each distinct pair that it is given, as rows of thread and key, in their order."""
 
     def __init__(self, *pairs: Ints) -> None:
-        self._codes = np.unique(np.concatenate([threads << 32 | keys for threads, keys in pairs]))
+        # The parts are mostly in order already, which makes this many times faster than np.unique.
+        codes = np.sort(np.concatenate([threads << 32 | keys for threads, keys in pairs]), kind="stable")
+        self._codes = codes[np.diff(codes, prepend=-1) != 0]
         self.threads, self.keys = self._codes >> 32, self._codes & 0xFFFFFFFF
 
     def __len__(self) -> int:

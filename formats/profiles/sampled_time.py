@@ -19,7 +19,8 @@ def time_in_state(trace: Trace, selection: Selection, *states: State) -> Ints:
     """For each thread. It is 0 where the states are unknown."""
     rows = totals_by_track(trace, "regions", selection.tracks(trace, TrackKind.STATES), *selection.window)
     wanted = {STATE_REGIONS[state] for state in states}
-    chosen = np.array([trace.regions[region] in wanted for region in rows[1].tolist()], np.bool_)
+    regions = [region for region in np.flatnonzero(np.bincount(rows[1])) if trace.regions[region] in wanted]
+    chosen = np.isin(rows[1], regions)
     times = np.zeros(len(trace.threads), np.int64)
     np.add.at(times, trace.track_rows[0, rows[0, chosen]], rows[3, chosen])
     return times

@@ -20,7 +20,7 @@ PACKAGES = "markdown-it-py==3.0.0", "py-spy==0.4.1"
 RENDER = """
 import sys
 from markdown_it import MarkdownIt
-print(len(MarkdownIt("commonmark").enable("table").render(open(sys.argv[1]).read()[:1_200_000])))
+print(len(MarkdownIt("commonmark").enable("table").render(open(sys.argv[1]).read())))
 """
 _ROUNDS = 5
 

@@ -18,7 +18,7 @@ from bokeh.models.widgets.inputs import Select
 from timeloom.formats.trace import Trace
 from timeloom.viewer.app.channel import Lane, open_channel
 from timeloom.viewer.app.finding import LANES
-from timeloom.viewer.app.queries import Queries
+from timeloom.viewer.app.queries import Queries, metric_choices
 
 # These two read well on both the light and the dark page, which shows through the plot.
 _GREY = "#7d8694"
@@ -82,7 +82,7 @@ def _overview(duration: int) -> Plot:
 
 
 def _metric_chooser(trace: Trace, usual: str) -> Select:
-    options: list[str | tuple[Any, str]] = [(m.name, f"{m.name} ({m.basis})") for m in trace.metrics]
+    options: list[str | tuple[Any, str]] = [*metric_choices(trace)]
     return Select(
         name="metric",
         value=usual,

@@ -15,10 +15,10 @@ from typing import Literal
 import numpy as np
 from bokeh.document import Document
 
-from timeloom.formats.model import NONE, TIME, Metric
+from timeloom.formats.model import NONE
 from timeloom.formats.trace import Trace
 from timeloom.viewer.app.channel import Answer, Question
-from timeloom.viewer.app.queries import Queries
+from timeloom.viewer.app.queries import Queries, metric_choices
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,6 @@ class Progress:
     stage: Literal["live", "ending", "stopped", "finished"]
     now: int | None = None  # On the trace's clock.
     problem: str = ""
-
-
-def _label(trace: Trace, metric: Metric) -> str:
-    """In a recording's `time`, each row has a basis of its own."""
-    return TIME if metric.name == TIME and trace.is_recording else f"{metric.name} ({metric.basis})"
 
 
 class _Edition:
@@ -59,7 +54,7 @@ class _Edition:
             **queries.outline({}),
             **queries.channels["survey"]({}),
             "edition": self.number,
-            "metrics": [(metric.name, _label(queries.trace, metric)) for metric in queries.trace.metrics],
+            "metrics": metric_choices(queries.trace),
             "usual_metric": queries.usual_metric,
             "identities": [f"{thread.host} {thread.pid} {thread.tid}" for thread in queries.trace.threads],
         }

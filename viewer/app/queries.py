@@ -8,6 +8,7 @@ from typing import Any
 
 from bokeh.document import Document
 
+from timeloom.formats.model import TIME
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.layout import processes
@@ -37,6 +38,12 @@ def _viewport(question: Question, row: dict[str, Any]) -> Viewport:
     return Viewport(
         int(row["key"]), window, range(first, max(int(row["last"]), first)), question.get("metric")
     )
+
+
+def metric_choices(trace: Trace) -> list[tuple[str, str]]:
+    """Names and labels. In a recording's `time`, each row has a basis of its own."""
+    mixed = TIME if trace.is_recording else None
+    return [(m.name, m.name if m.name == mixed else f"{m.name} ({m.basis})") for m in trace.metrics]
 
 
 class Queries:

@@ -14,7 +14,7 @@ class Ledger:
     def __init__(self, *pairs: Ints) -> None:
         # The parts are mostly in order already, which makes this many times faster than np.unique.
         codes = np.sort(np.concatenate([threads << 32 | keys for threads, keys in pairs]), kind="stable")
-        self._codes = codes[np.diff(codes, prepend=-1) != 0]
+        self._codes: Ints = codes[np.diff(codes, prepend=-1) != 0]
         self.threads, self.keys = self._codes >> 32, self._codes & 0xFFFFFFFF
 
     def __len__(self) -> int:

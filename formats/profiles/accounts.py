@@ -56,7 +56,7 @@ class Accounts:
         self.estimated: Flags = (
             (self.counted_calls + ledger.counts(callers, counted[3]) > 0)
             | (ledger.sums(self._sources, np.isin(moves.kind, _TIMED).astype(float)) > 0)
-            | (np.bincount(ledger.keys, hooks - NEGLIGIBLE * self.gross) > 0)[ledger.keys] & (self.gross > 0)
+            | (hooks > NEGLIGIBLE * self.gross) & (self.gross > 0)
             | (ledger.keys == PROBE_INDEX)
         )
         self._stalled = np.minimum(self._moved(TransferKind.STALL), self.gross)

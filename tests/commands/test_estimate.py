@@ -259,12 +259,13 @@ def test_the_printed_flag_removes_the_hooks(tmp_path, programs):
 
 
 NESTED = """
+#include <unistd.h>
 volatile int sink;
 void get(void) { sink++; }
 void get_rarely(void) { sink++; }
 void get_never(void) { sink++; }
 void put(void) { sink++; }
-void put_all(void) { for (int i = 0; i < 3000000; i++) put(); }
+void put_all(void) { for (int i = 0; i < 3000000; i++) put(); usleep(20000); /* Long calls stay. */ }
 int main(int count, char **words) {
     for (int i = 0; i < 3000000; i++) get();
     count > 1 ? get_never() : get_rarely();

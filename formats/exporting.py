@@ -105,7 +105,7 @@ def within_module(trace: "Trace", selection: "Selection", module: str | None) ->
     from timeloom.formats.selection import regions_in_module
 
     dropped = ~regions_in_module(trace, module)
-    dropped &= [region.kind != RegionKind.ARTIFICIAL for region in trace.regions]
+    dropped &= trace.kinds != RegionKind.ARTIFICIAL
     return replace(selection, dropped=dropped if selection.dropped is None else dropped | selection.dropped)
 
 

@@ -45,9 +45,8 @@ TABLES = {
     "regions": Table(("regions",), (2, 3, 5), (TrackKind.REGIONS, TrackKind.COUNTS)),
     "paths": Table(("paths",), (2,), (TrackKind.REGIONS, TrackKind.COUNTS)),
     "unlogged": Table(("regions", "regions"), (), (TrackKind.COUNTS,)),
-    "waiting": Table(
-        ("regions",), (), (TrackKind.REGIONS,)
-    ),  # Its columns: the time, and whether it is estimated.
+    # Its columns are the time, and whether it is estimated.
+    "waiting": Table(("regions",), (), (TrackKind.REGIONS,)),
     "stacks": Table(("stacks",), (2,), (TrackKind.SAMPLES,)),
     "places": Table(("regions", "locations"), (3,), (TrackKind.SAMPLES, TrackKind.FUNCTIONS)),
     "functions": Table(("regions",), (1, 2), (TrackKind.FUNCTIONS,)),
@@ -261,7 +260,7 @@ def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: di
 def _python_samples(trace: Trace, series: dict[int, Series], scope: Scope, tables: dict[str, Ints]) -> Tree:
     """The same for the samples of throttled Python functions."""
     tree, parts, rows = trace.stacks, [no_rows(4)], tables["stacks"]
-    if not any(trace.regions[index].kind == RegionKind.PYTHON for index in np.flatnonzero(trace.throttled)):
+    if RegionKind.PYTHON not in trace.kinds[trace.throttled]:
         return tree
     for track in np.unique(rows[0]).tolist():
         chosen = Selection(series[track].quantity.name, scope.start, scope.end, [trace.tracks[track].thread])

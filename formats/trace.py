@@ -136,6 +136,11 @@ class Trace:
             regions = list(map(_with_inlining, regions))
         return regions + [UNLOGGED] * (self.is_recording and UNLOGGED not in regions)
 
+    @cached_property
+    def kinds(self) -> Ints:
+        """Each region's RegionKind."""
+        return np.array([region.kind for region in self.regions], np.int64)
+
     @property
     def is_recording(self) -> bool:
         """Whether timeloom logged its calls, and so knows its threads' whole time."""
@@ -183,9 +188,9 @@ class Trace:
         """`time`, unless all that was logged is wrapped library calls."""
         ranked = sorted(self.metrics, key=lambda metric: metric.name != TIME)
         ranked = [metric for metric in ranked if not metric.whole_run] or ranked
-        if ranked[1:] and ranked[0].name == TIME and any(r.kind == RegionKind.LIBRARY for r in self.regions):
-            kinds = {self.regions[region].kind for region in np.flatnonzero(self.logged).tolist()}
-            if kinds <= {RegionKind.LIBRARY, RegionKind.ARTIFICIAL}:
+        if ranked[1:] and ranked[0].name == TIME and RegionKind.LIBRARY in self.kinds:
+            own = ~np.isin(self.kinds, (RegionKind.LIBRARY, RegionKind.ARTIFICIAL))
+            if not own[self.logged].any():
                 return min(ranked[1:], key=lambda metric: metric.basis != "sampled")
         return ranked[0] if ranked else None
 

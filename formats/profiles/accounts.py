@@ -27,8 +27,8 @@ class Accounts:
     def __init__(self, trace: Trace, selection: Selection) -> None:
         self._trace, self._selection = trace, selection
         self.costs = call_costs(trace)
-        self.moves = moves = transfers(trace, selection, self.costs)
         self.outside = trace.regions.index(UNLOGGED)
+        self.moves = moves = transfers(trace, selection, self.outside)
         self.threads = np.flatnonzero(np.bincount(trace.track_rows[0, selection.tracks(trace)]))  # That log.
         self._sources = np.array([moves.thread, moves.source_region])
         self.targets = np.array(

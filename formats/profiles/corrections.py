@@ -18,9 +18,8 @@ READ_AHEAD_NS = 100  # About one access to main memory.
 _NO_CHANCE = 5  # So many samples are not all missing by chance.
 
 
-def _kinds(trace: Trace) -> Flags:
-    """Rows of whether each region is native, and whether it has debug information."""
-    return np.array([(region.kind == RegionKind.NATIVE, region.line > 0) for region in trace.regions]).T
+def _has_lines(trace: Trace) -> Flags:
+    return trace.remembered("has lines", None, lambda: np.array([r.line > 0 for r in trace.regions]))
 
 
 def corrections(trace: Trace, selection: Selection, ledger: Ledger, work: Reals, doubt: Reals) -> Reals:
@@ -40,7 +39,7 @@ def corrections(trace: Trace, selection: Selection, ledger: Ledger, work: Reals,
     period = values.sum() * sampled[1] / samples.sum()
 
     # With no debug information, the samples of an inlined function look like its caller's.
-    native, lined = trace.remembered("native regions", None, lambda: _kinds(trace))[:, ledger.keys]
+    native, lined = trace.kinds[ledger.keys] == RegionKind.NATIVE, _has_lines(trace)[ledger.keys]
     hidden = native & ~lined & (seen == 0) & (work > _NO_CHANCE * period) & (doubt > 0)
     trusted = native & (lined | ~np.isin(ledger.threads, ledger.threads[hidden]))
     size = np.maximum(seen, work)

@@ -14,17 +14,13 @@ from timeloom.formats.trace import Trace
 from timeloom.formats.trees import Tree
 
 
-def _kinds(trace: Trace) -> Ints:
-    """Rows of whether each region is in a system header, inlined and artificial."""
-    kinds = np.array([region.kind for region in trace.regions])
-    headers = [region.in_system_header for region in trace.regions]
-    return np.array([headers, kinds == RegionKind.INLINED, kinds == RegionKind.ARTIFICIAL])
+def _in_headers(trace: Trace) -> Flags:
+    return trace.remembered("headers", None, lambda: np.array([r.in_system_header for r in trace.regions]))
 
 
 def foldable(trace: Trace, selection: Selection) -> Flags:
     """For each region. One that is logged, or that a rule renames, is wanted as a row."""
-    headers, inlined, _ = trace.remembered("folding", None, lambda: _kinds(trace))
-    found: Flags = (headers | inlined) & ~trace.logged
+    found: Flags = (_in_headers(trace) | (trace.kinds == RegionKind.INLINED)) & ~trace.logged
     if selection.renaming is not None:
         found &= np.array(
             [own == shown for own, shown in zip(trace.regions, selection.renaming.regions, strict=True)]
@@ -34,13 +30,13 @@ def foldable(trace: Trace, selection: Selection) -> Flags:
 
 def folded_nodes(trace: Trace, selection: Selection, tree: Tree) -> Flags:
     """As `Region.folds_into` says, unless the stack is cut off before the user's function."""
-    headers, _, artificial = trace.remembered("folding", None, lambda: _kinds(trace))
+    headers = _in_headers(trace)
     callers = np.append(tree.region, NONE)[tree.parent]
     folded: Flags = foldable(trace, selection)[tree.region] & (headers[tree.region] | ~headers[callers])
     if not folded.any():
         return folded
     users = innermost(tree, ~folded)
-    folded &= (users != NONE) & ~artificial[tree.region[users]]
+    folded &= (users != NONE) & (trace.kinds[tree.region[users]] != RegionKind.ARTIFICIAL)
     return folded
 
 
@@ -54,7 +50,7 @@ def folded_places(
     Python function hands samples to its throttled callees.
     """
     rows = totals(trace, "places", selection.tracks(trace), *selection.window)
-    python = np.array([region.kind == RegionKind.PYTHON for region in trace.regions])[rows[0]]
+    python = trace.kinds[rows[0]] == RegionKind.PYTHON
     folded = foldable(trace, selection)[rows[0]]
     if not (folded | python).any():
         return rows, trace.locations

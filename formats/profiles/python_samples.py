@@ -19,7 +19,7 @@ _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, however few of them a
 
 def _moves(trace: Trace, selection: Selection) -> Ints:
     """Rows of the logged function, its path, the counted call's path, and the time; in that order."""
-    python = np.array([region.kind == RegionKind.PYTHON for region in trace.regions] + [False])
+    python = np.append(trace.kinds == RegionKind.PYTHON, False)
     moves = recorded_transfers(trace, selection)
     wanted = (moves.kind == TransferKind.COUNTED) & python[moves.source_region] & python[moves.region]
     rows = np.array([moves.source_region, moves.source_path, moves.path, moves.time])[:, wanted]

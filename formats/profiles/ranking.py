@@ -71,9 +71,7 @@ def _unlogged_code(trace: Trace, selection: Selection) -> tuple[Ints, int]:
     tree, costs = path_costs(trace, samples)
     regions = tree.region[_as_called(trace, tree)]
     logged = np.bincount(selection.row_keys(trace)[trace.logged], minlength=trace.logged.size) > 0
-    named = np.array(
-        [trace.regions[region].kind != RegionKind.ARTIFICIAL for region in regions.tolist()], np.bool_
-    )
+    named = trace.kinds[regions] != RegionKind.ARTIFICIAL
     own = np.rint(costs.work * ns).astype(np.int64) * (named & ~logged[regions])
     rows = sum_by_key(np.array([regions, logged_callers(trace, tree), own])[:, own > 0], keys=2)
     threads = np.setdiff1d(*(trace.track_rows[0, each.tracks(trace)] for each in (samples, selection)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from timeloom.formats.arrays import Ints
-from timeloom.formats.model import NONE, UNLOGGED, RegionKind, TrackKind, TransferKind
+from timeloom.formats.model import NONE, RegionKind, TrackKind, TransferKind
 from timeloom.formats.profiles.ledger import Reals, ratio
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals_by_track
@@ -50,7 +50,7 @@ class CallCosts(NamedTuple):
 
 
 def _call_costs(trace: Trace) -> CallCosts:
-    known, kinds = trace.run.call_costs, np.array([region.kind for region in trace.regions])
+    known, kinds = trace.run.call_costs, trace.kinds
     native, python = kinds == RegionKind.NATIVE, kinds == RegionKind.PYTHON
     hooks, counting = known.get("native hooks", 0.0), known.get("native counted", 0.0)
     logged = np.where(python, known.get("python", 0), known.get("native", 0) + hooks * native)
@@ -64,17 +64,16 @@ def call_costs(trace: Trace) -> CallCosts:
     return trace.remembered("call costs", None, lambda: _call_costs(trace))
 
 
-def _implied_transfers(trace: Trace, selection: Selection, costs: CallCosts) -> Transfers:
+def _implied_transfers(trace: Trace, selection: Selection) -> Transfers:
     """For counted calls that were not timed: as if they were like the logged ones."""
+    costs = call_costs(trace)
     threads, regions, callers, calls = by_thread(trace, "unlogged", selection, TrackKind.COUNTS)
     _, logged, logged_calls, exclusive, _, callees, _ = by_thread(
         trace, "regions", Selection(), TrackKind.REGIONS
     )
     own = (exclusive - (logged_calls + callees) * costs.logged[logged] / 2).clip(0)
     each = ratio(*(np.bincount(logged, column, len(trace.regions)) for column in (own, logged_calls)))
-    native = np.array(
-        [trace.regions[index].kind == RegionKind.NATIVE for index in regions.tolist()], np.bool_
-    )
+    native = trace.kinds[regions] == RegionKind.NATIVE
     hooks = calls * native * trace.run.call_costs.get("native counted", 0.0)
     times = np.rint(np.append(calls * (each + costs.counted / 2)[regions], hooks)).astype(np.int64)
     kinds = np.repeat([TransferKind.COUNTED, TransferKind.PROBE], calls.size)
@@ -82,10 +81,9 @@ def _implied_transfers(trace: Trace, selection: Selection, costs: CallCosts) -> 
     return Transfers(np.tile(threads, 2), kinds, nowhere, np.tile(callers, 2), nowhere, targets, times)
 
 
-def transfers(trace: Trace, selection: Selection, costs: CallCosts) -> Transfers:
-    """With [unlogged] as the region for the time outside all calls."""
+def transfers(trace: Trace, selection: Selection, outside: int) -> Transfers:
+    """With `outside` as the region for the time outside all calls."""
     found = recorded_transfers(trace, selection)
     if trace.counted_calls and not times_counted_calls(trace):
-        found = Transfers(*np.hstack([found, _implied_transfers(trace, selection, costs)]))
-    outside = trace.regions.index(UNLOGGED)
+        found = Transfers(*np.hstack([found, _implied_transfers(trace, selection)]))
     return found._replace(source_region=np.where(found.source_region == NONE, outside, found.source_region))

@@ -53,7 +53,7 @@ class Question:
 def _costs(trace: Trace) -> dict[str, float]:
     """This machine's figures, and for what cannot be measured here, those of the machine that recorded."""
     python = ""
-    if any(region.kind == RegionKind.PYTHON for region in trace.regions):
+    if RegionKind.PYTHON in trace.kinds:
         ran = [path for path in trace.run.build_ids if module_name(path).startswith("python3")]
         python = next(filter(os.path.exists, ran), "" if "python" in trace.run.call_costs else sys.executable)
     costs = trace.run.call_costs | call_costs(python)

@@ -108,7 +108,7 @@ def _noted_calls(trace: Trace) -> int:
         [Selection().tracks(trace, kind) for kind in (TrackKind.REGIONS, TrackKind.COUNTS)]
     )
     rows = totals(trace, "regions", tracks, 0, end)
-    wrapped = np.array([region.kind == RegionKind.LIBRARY for region in trace.regions], bool)
+    wrapped = trace.kinds == RegionKind.LIBRARY
     return max(1, int(rows[1, wrapped[rows[0]]].sum()))
 
 

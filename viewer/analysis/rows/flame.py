@@ -66,7 +66,7 @@ class FlameRows(RowKind):
         """The tracks that hold more than wrapped calls of libraries."""
         tracks, regions = self.trace.totals("regions")[:2]
         self.trace.store.check_range(regions, 0, len(self.trace.regions), "region")
-        own = np.array([region.kind != RegionKind.LIBRARY for region in self.trace.regions])
+        own = self.trace.kinds != RegionKind.LIBRARY
         return set(np.unique(tracks[own[regions]]).tolist())
 
     def draw(self, viewport: Viewport) -> dict[str, Any]:

@@ -1,8 +1,13 @@
-"""Text files as people really save them: with or without a BOM, in UTF-8, UTF-16 or Latin-1."""
+"""Text files as people really save them: with or without a BOM, in UTF-8, UTF-16 or Latin-1.
+
+And commands as people paste them.
+"""
 
 import codecs
 import io
-from collections.abc import Iterator
+import os
+import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +22,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _FALLBACK = "timeloom-latin-1"
+_FOR_PRINTF = {"\\": r"\\", "%": "%%", "'": r"\047", "\n": r"\n", "\t": r"\t"}
 
 
 def _as_windows_latin(error: UnicodeError) -> tuple[str, int]:
@@ -66,3 +72,32 @@ def lines_of(stream: IO[bytes], head: bytes, name: object) -> Iterator[str]:
                     f"{name} has a line of over {LONGEST_LINE:,} characters, which is the limit."
                 )
             yield line
+
+
+def _for_printf(character: str) -> str:
+    if character in _FOR_PRINTF or character.isprintable():
+        return _FOR_PRINTF.get(character, character)
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+    return "".join(f"\\{byte:03o}" for byte in character.encode(errors=errors))
+
+
+def _shell_word(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # Every shell has printf, while dash lacks $'...'. Only that keeps newlines at the end, though.
+    body = word.rstrip("\n")
+    text, ending = "".join(map(_for_printf, body)), r"\n" * (len(word) - len(body))
+    text = r"\055" + text[1:] if text.startswith("-") else text
+    return f"\"$(printf '{text}')\"" + (f"$'{ending}'" if ending else "")
+
+
+def shell_words(words: Iterable[str | os.PathLike[str]]) -> str:
+    """One printable line that a shell reads as these words, whatever bytes they hold.
+
+    A path that would be taken for an option begins with `./`, if it is given as a Path.
+    """
+    texts = (
+        word if isinstance(word, str) else "./" * os.fspath(word).startswith("-") + os.fspath(word)
+        for word in words
+    )
+    return " ".join(map(_shell_word, texts))

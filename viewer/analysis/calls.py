@@ -14,6 +14,7 @@ from timeloom.formats.occurrences import END, START, block_calls, blocks_with, s
 from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
+from timeloom.viewer.analysis.advice import how_to_log_calls
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def regions_named(trace: Trace, name: str) -> tuple[str, Flags]:
     if name and any(name in words for region in trace.regions for words in _spellings(region)):
         raise TimeloomError(
             f"{trace.path} logs no calls of {name!r}, and samples cannot tell one call from the next. "
-            "Build it with `timeloom instrument`, or put a region around it."
+            + how_to_log_calls(trace)
         )
     near = difflib.get_close_matches(name, {words[1][0] for words in spelled})
     remedy = f"Did you mean {' or '.join(near)}?" if near else "`timeloom profile` lists its functions."

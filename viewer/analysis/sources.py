@@ -2,7 +2,6 @@
 
 import operator
 import os
-import shlex
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.text import shell_words
 from timeloom.formats.units import format_size
 
 LARGEST = 4_000_000
@@ -92,7 +92,7 @@ def read_source(name: str, roots: Sequence[Path]) -> Source:
     if found:
         choices = " or ".join(sorted(map(str, found)))
         raise TimeloomError(f"{name} could be {choices}. Give --source-root for only one of them.")
-    folder = shlex.quote(os.path.normpath(named.parent)) if named.is_absolute() else "DIR"
+    folder = shell_words([os.path.normpath(named.parent)]) if named.is_absolute() else "DIR"
     raise TimeloomError(
         f"The file is not under a source root. To show it, run timeloom view with --source-root {folder}, "
         "or pass source_roots to show()."

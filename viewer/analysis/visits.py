@@ -17,6 +17,7 @@ from timeloom.formats.selection import Selection, module_name
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
 from timeloom.formats.trees import Tree
+from timeloom.viewer.analysis.advice import how_to_log_calls
 
 Reals = NDArray[np.float64]
 
@@ -226,10 +227,7 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
     selection, size = Selection(TIME), len(trace.regions)
     flat = function_costs(trace, selection) if logged_time() in trace.metrics else None
     if flat is None or flat.calls is None or flat.inclusive is None or not flat.calls.any():
-        raise TimeloomError(
-            f"{trace.path} has no call counts. Build the program with `timeloom instrument`, and run "
-            "`timeloom estimate -- COMMAND`."
-        )
+        raise TimeloomError(f"{trace.path} has no call counts. {how_to_log_calls(trace)}")
     calls, exclusive, inclusive = np.zeros((3, size), np.int64)
     calls[flat.keys], exclusive[flat.keys], inclusive[flat.keys] = flat.calls, flat.exclusive, flat.inclusive
     tree, paths = path_costs(trace, selection)

@@ -1,6 +1,5 @@
 """All that a browser can ask about a trace. Each question stands alone, so tabs share no view."""
 
-import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from bokeh.document import Document
 
 from timeloom.formats.model import TIME
 from timeloom.formats.selection import Selection
+from timeloom.formats.text import shell_words
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.layout import processes
 from timeloom.viewer.analysis.overview import activity
@@ -102,8 +102,8 @@ class Queries:
         return {
             "name": trace.path.name,
             "base": self._comparison.base.name if self._comparison else None,
-            "command": shlex.join(command),
-            "short_command": shlex.join([word.rpartition("/")[2] for word in command[:1]] + command[1:]),
+            "command": shell_words(command),
+            "short_command": shell_words([word.rpartition("/")[2] for word in command[:1]] + command[1:]),
             "duration": trace.duration,
             "has_timeline": trace.has_timeline,
             "events": trace.events,

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shlex
 import signal
 import socket
 import sys
@@ -17,6 +16,7 @@ from urllib.parse import urlsplit
 
 from tornado.ioloop import IOLoop
 
+from timeloom.formats.text import shell_words
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.sources import checked_roots
 from timeloom.viewer.app.channel import respond
@@ -105,7 +105,7 @@ def tunnel_advice(port: int) -> str | None:
     elif connection[3] != "22":
         words += ["-p", connection[3]]
     user = next((os.environ[name] + "@" for name in ("USER", "LOGNAME") if os.environ.get(name)), "")
-    return shlex.join([*words, user + (socket.gethostname() if in_job else connection[2])])
+    return shell_words([*words, user + (socket.gethostname() if in_job else connection[2])])
 
 
 def stop_signal() -> asyncio.Event:

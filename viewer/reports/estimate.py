@@ -1,7 +1,6 @@
 """An estimate as tables for people, as JSON for scripts, and as a filter file."""
 
 import json
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from timeloom.formats.arrays import Flags
 from timeloom.formats.filters import Filter, escaped
 from timeloom.formats.model import Region, RegionKind
 from timeloom.formats.names import printable, short_name
+from timeloom.formats.text import shell_words
 from timeloom.formats.units import counted, format_size, format_time
 from timeloom.viewer.analysis.forecast import Forecast, Forecaster
 from timeloom.viewer.analysis.visits import TYPES
@@ -145,7 +145,7 @@ def _score(estimate: Estimate, rows: Sequence[tuple[str, str, Flags | list[int]]
 
 
 def _advice(estimate: Estimate) -> Iterator[str]:
-    path = shlex.quote(str(estimate.filter_file or "FILE"))
+    path = shell_words([estimate.filter_file or "FILE"])
     if estimate.filtered:
         yield ""
         if not estimate.proposed:
@@ -166,7 +166,7 @@ def _advice(estimate: Estimate) -> Iterator[str]:
         yield f"  timeloom instrument --filter {path} COMPILER ..."
     if estimate.compiler_flags:
         yield "or add this flag:"
-        yield f"  {shlex.join(estimate.compiler_flags)}"
+        yield f"  {shell_words(estimate.compiler_flags)}"
         if estimate.unreachable:
             yield f"Either misses {counted(len(estimate.unreachable), 'function')} named like kept ones."
 

@@ -1,6 +1,5 @@
 """What a trace holds, where it comes from, and what it lacks."""
 
-import shlex
 import signal
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from timeloom.formats.model import TrackKind
 from timeloom.formats.names import printable
 from timeloom.formats.sessions import ALIGNMENT, CLOCK_ERROR, CLOCKS, clock_error, whole_number
+from timeloom.formats.text import shell_words
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_size, format_time
 from timeloom.viewer.reports.columns import Column, aligned, figures
@@ -123,7 +123,7 @@ def info_lines(trace: Trace) -> Iterator[str]:
     stored = "" if imported else f", {format_size(trace.store.bytes)}, format {trace.store.version}"
     facts = {
         "file": f"{trace.path}{stored}",
-        "command": shlex.join(run.command),
+        "command": shell_words(run.command),
         "exit status": _exit_status(run.exit_status),
         "host": run.host,
         "system": run.system,

@@ -1,8 +1,7 @@
 """What `record` says when it is done."""
 
-import shlex
-
 from timeloom.formats.names import printable
+from timeloom.formats.text import shell_words
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import format_size, format_time
 from timeloom.viewer.reports.info import contents
@@ -23,7 +22,7 @@ def closing_summary(trace: Trace) -> str:
     """The file's size, its top functions, anything lost, and the next command to type."""
     request = Request(trace, top=_TOP)
     top = list(table(request, footer=False))[2:]
-    name = printable(shlex.quote(f"./{trace.path}" if str(trace.path).startswith("-") else str(trace.path)))
+    name = shell_words([trace.path])
     lines = [written(trace), *(["", *(f"  {line}" for line in top), ""] if top else [])]
     lines += [f"timeloom: warning: {printable(text)}" for text in request.profile(top=1).warnings]
     if any(metric.whole_run for metric in trace.metrics):

@@ -11,6 +11,7 @@ from timeloom.formats.selection import Selection
 from timeloom.formats.totals import totals
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_time
+from timeloom.viewer.analysis.advice import how_to_log_calls
 from timeloom.viewer.analysis.calls import call_counts, coverage, duration_counts, explain, percentile
 from timeloom.viewer.analysis.durations import log_histogram, spread_blocks
 from timeloom.viewer.app.panels.figures import subject
@@ -55,7 +56,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     if not trace.events:
         return {
             "empty": "This trace has no logged calls, and samples cannot tell one call from the next. "
-            "Build the program with timeloom instrument, or put regions in it."
+            + how_to_log_calls(trace).replace("`", "")
         }
     tracks, window = selection.tracks(trace, TrackKind.REGIONS), selection.window
     regions, calls, _, inclusive = totals(trace, "regions", tracks, *window)[:4]

@@ -1,6 +1,5 @@
 """One run as one page. Every section limits its rows and clips its names, so the page's size is bounded."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -8,6 +7,7 @@ from datetime import UTC, datetime
 from timeloom.formats.profile import Profile, Ranked, ranked
 from timeloom.formats.rules import Rules
 from timeloom.formats.selection import Selection
+from timeloom.formats.text import shell_words
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import format_time, format_value
 from timeloom.viewer.analysis.diff import Diff
@@ -108,7 +108,7 @@ def report(trace: Trace, options: Options) -> tuple[str, list[Finding]]:
     page = render(
         "report.html",
         title=title,
-        command=clipped(shlex.join(trace.run.command), 400),
+        command=clipped(shell_words(trace.run.command), 400),
         origin=[part for part in _origin(trace, options.runs) if part != title],
         tiles=_tiles(trace, [flat.profile for _, flat in flats], options.diff),
         findings=findings,

@@ -1,5 +1,9 @@
 """The errors that reach a user. Each message is a sentence that names the cause and the remedy."""
 
+import errno
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
 
 class TimeloomError(Exception):
     """Bad usage or bad input."""

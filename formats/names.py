@@ -6,8 +6,11 @@ from functools import lru_cache
 
 _OPERATOR = re.compile(r"\boperator\s*(?:\(\)|<=>|<<=?|>>=?|<=?|>=?|->\*?)")
 _CLOSING = {"<": ">", "(": ")"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FITS = 40
 _LONGEST_NAME = 100
+
+INLINED_SUFFIX = ".inlined"  # Of the symbol that `instrument` gives an inline function which has no address.
 
 
 def _collapse_brackets(name: str) -> str:
@@ -68,6 +71,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def for_terminal(text: str) -> str:
+    """As `printable`, but tabs and newlines stay."""
+    return _CONTROL.sub(lambda control: printable(control[0]), text)
 
 
 def spreadsheet_text(text: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.errors import NO_ROOM, TimeloomError
 
 
 def refuse_existing(path: Path, force: bool) -> None:
@@ -50,5 +50,11 @@ def whole_file(path: Path, force: bool = False, scratch: Path | None = None) -> 
     try:
         yield temporary
         _publish(temporary, path, force)
+    except OSError as error:
+        # A failed write names no file, and the temporary name means nothing to the user.
+        unnamed = error.filename is None and error.errno in NO_ROOM and temporary.exists()
+        if unnamed or str(error.filename) == str(temporary):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         temporary.unlink(missing_ok=True)

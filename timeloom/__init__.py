@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING
 
 from timeloom.annotations import counter, mark, region
 from timeloom.formats.errors import TimeloomError
-from timeloom.reading import Trace, diff, open
-from timeloom.writing import get_include, recording
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,16 +26,20 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from timeloom.reading import Trace, diff, open
     from timeloom.results import Calls, Diff, Imbalance, Messages, Profile, Waits
+    from timeloom.writing import get_include, recording
 else:
 
-    def __getattr__(name: str) -> type:
-        """The results' classes take longer to make than all else here, and most programs only annotate."""
+    def __getattr__(name: str) -> object:
+        """Most programs only annotate, and the command cannot catch Ctrl-C until this module has loaded."""
         if name not in __all__:
             raise AttributeError(f"module 'timeloom' has no attribute {name!r}")
-        from timeloom import results
+        from importlib import import_module
 
-        return getattr(results, name)
+        home = "results" if name[0].isupper() and name != "Trace" else "reading"
+        home = "writing" if name in ("get_include", "recording") else home
+        return globals().setdefault(name, getattr(import_module(f"timeloom.{home}"), name))
 
 
 def __dir__() -> list[str]:

@@ -13,7 +13,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from timeloom import __version__
-from timeloom.formats.errors import TimeloomError
+from timeloom.commands.streams import STDOUT, guard_streams
+from timeloom.formats.errors import NO_ROOM, TimeloomError
 from timeloom.formats.names import printable
 from timeloom.workflows.push.tokens import hidden
 
@@ -87,6 +88,18 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
+def _explained(error: OSError) -> str:
+    if error.filename == STDOUT:
+        cause = "it is closed" if error.errno == errno.EBADF else error.strerror
+        return f"cannot write to {STDOUT}: {cause}. Send it elsewhere."
+    if error.errno not in NO_ROOM:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    file = error.filename or f"a temporary file in {os.environ.get('TMPDIR') or '/tmp'}"
+    scratch = not error.filename or "/timeloom-" in os.path.dirname(file)
+    remedy = "set TMPDIR to" if scratch else "choose"
+    return f"cannot write {file}: {error.strerror}. Make room, or {remedy} another folder."
+
+
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     try:
@@ -104,15 +117,15 @@ def run(arguments: Sequence[str]) -> int:
         return 128 + signal.SIGINT
     except OSError as error:
         if error.errno == errno.EPIPE:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
             return 128 + signal.SIGPIPE
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
+        return _fail(_explained(error), 2)
     return status if isinstance(status, int) else 0
 
 
-def main() -> None:
+def main() -> int:
+    guard_streams()
     if _STARTS_PROGRAMS.isdisjoint(sys.argv[1:2]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a spinning thread on each CPU.
     status = run(sys.argv[1:])
     gc.freeze()  # Else the user waits while Python takes numba apart.
-    sys.exit(status)
+    return status

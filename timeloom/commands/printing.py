@@ -9,15 +9,17 @@ from contextlib import ExitStack, contextmanager
 import click
 
 from timeloom.commands.progress import cleared, working
-from timeloom.formats.names import printable
+from timeloom.formats.names import for_terminal, printable
 
 _BUILDING = "building the trace"
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Results. A character that the terminal's encoding lacks is spelled out."""
+    """Results. A character that the terminal would obey, or that its encoding lacks, is spelled out."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.stdout.isatty():
+        lines = map(for_terminal, lines)
     sys.stdout.writelines(f"{line}\n" for line in lines)
     sys.stdout.flush()
 

@@ -109,9 +109,10 @@ def tunnel_advice(port: int) -> str | None:
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by the first Ctrl-C or SIGTERM. A second one ends the process, without waiting for running work."""
+    """Set by the first Ctrl-C, SIGTERM or SIGHUP. A second one ends the process at once."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    signals = signal.SIGINT, signal.SIGTERM
+    signals = [signal.SIGINT, signal.SIGTERM]
+    signals += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # As under nohup.
 
     def first() -> None:
         for each in signals:

@@ -12,6 +12,8 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
+RESOLVER = ".resolver"  # The suffix of the code that picks one of a function's versions.
+
 _SYMBOL_64 = [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("value", "u8"), ("size", "u8")]
 _SYMBOL_32 = [("name", "u4"), ("value", "u4"), ("size", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2")]
 _RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<u8")])
@@ -194,12 +196,14 @@ class _Reader:
         if machine not in ("EM_X86_64", "EM_AARCH64") or self.file.elfclass != 64 or self.order != "<":
             return []
         rows, strings = self._table(".dynsym")
-        by_start = {symbol.start: symbol.name for symbol in symbols}
+        # A stub that is given an address goes through the resolver there, which is not what it reaches.
+        ranked = sorted(symbols, key=lambda symbol: (symbol.name.endswith(RESOLVER), symbol.indirect))
+        by_start = {symbol.start: symbol for symbol in ranked}
 
         def stub(start: int, size: int, symbol: int, addend: int) -> Symbol:
-            target = (
-                _text(strings, int(rows["name"][symbol])) if symbol else by_start.get(addend, hex(addend))
-            )
+            if not symbol and (picker := by_start.get(addend)):
+                return Symbol(start, start + size, f"{picker.name.removesuffix(RESOLVER)}@plt", picker.unit)
+            target = _text(strings, int(rows["name"][symbol])) if symbol else hex(addend)
             return Symbol(start, start + size, f"{target}@plt", "")
 
         relocations = self._relocations(".rela.plt")

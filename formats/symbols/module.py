@@ -1,7 +1,7 @@
 """The functions of one executable or library.
 
-A function has one Region however it was met: by its entry address, in a compiler's clone or cold part, or
-inlined. That Region is made from its out-of-line copy where there is one.
+A function has one Region however it was met: by its entry address, in a compiler's clone or cold part, in
+its version for some CPU, or inlined. That Region is made from its out-of-line copy where there is one.
 """
 
 import re
@@ -13,8 +13,9 @@ from pathlib import PurePosixPath
 import pycxxfilt
 
 from timeloom.formats.model import NONE, PROBE, WRAPPER, Location, Region, RegionKind, Site
+from timeloom.formats.names import INLINED_SUFFIX
 from timeloom.formats.symbols.debug import Lines, SourceFrame, separate_debug_file
-from timeloom.formats.symbols.elf import Elf, Symbol
+from timeloom.formats.symbols.elf import RESOLVER, Elf, Symbol
 from timeloom.formats.symbols.openings import Openings
 
 Frames = tuple[tuple[Region, ...], Location]
@@ -22,7 +23,9 @@ Frames = tuple[tuple[Region, ...], Location]
 _PROBE_LIBRARY = "libtimeloom-probe.so"
 _WRAPPER_LIBRARY = re.compile(r"libtimeloom-(mpi|openmp|waits|heap)\.so")
 _HOOKS = ("__cyg_profile_func_enter@plt", "__cyg_profile_func_exit@plt")
-_CLONE = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized)(\.\d+)*)+$")
+_CLONE = re.compile(
+    r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized|inlined)(\.\d+)*)+$"
+)
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 
 
@@ -36,14 +39,11 @@ def demangle(symbol: str) -> str:
         return symbol
 
 
-def _original(symbol: str) -> str:
-    return _CLONE.sub("", symbol) if "." in symbol else symbol
-
-
-def _preference(symbol: Symbol) -> tuple[bool, bool, int, int, str]:
+def _preference(symbol: Symbol) -> tuple[bool, bool, bool, int, int, str]:
     """Of several names for one address, the one that a programmer would have typed comes first."""
     name = symbol.name
-    return not symbol.exported, "." in name, len(name) - len(name.lstrip("_")), len(name), name
+    underscores = len(name) - len(name.lstrip("_"))
+    return not name.endswith(RESOLVER), not symbol.exported, "." in name, underscores, len(name), name
 
 
 def _innermost_kept(regions: tuple[Region, ...]) -> int:
@@ -76,6 +76,8 @@ class Module:
             rival = self._by_start.setdefault(symbol.start, symbol)
             if rival is not symbol and _preference(symbol) < _preference(rival):
                 self._by_start[symbol.start] = symbol._replace(end=max(symbol.end, rival.end))
+        pickers = (s.name for s in self._all if s.name.endswith((RESOLVER, ".ifunc")))
+        self._versioned = {name.partition(".")[0] for name in pickers}
         self._starts = sorted(self._by_start)
         source = debug or elf
         self.lines = Lines(source) if source and source.has_dwarf and not self._ours else None
@@ -132,6 +134,13 @@ class Module:
             return f"{PurePosixPath(file).name}:{line}", file, line
         return self.function(address).name, "", 0
 
+    def _original(self, symbol: str) -> str:
+        if "." not in symbol:
+            return symbol
+        name = symbol.partition(".")[0]
+        is_version = name in self._versioned and RESOLVER not in symbol and not symbol.endswith("@plt")
+        return name if is_version else _CLONE.sub("", symbol)
+
     def _source(self, address: int) -> list[SourceFrame]:
         return self.lines.at(address) if self.lines else []
 
@@ -144,7 +153,8 @@ class Module:
         """Clones and aliases too. Names are demangled, as one constructor has several spellings."""
         index: dict[str, list[Symbol]] = defaultdict(list)
         for symbol in self._all:
-            index[demangle(_original(symbol.name))].append(symbol)
+            if not (symbol.indirect and self._original(symbol.name) in self._versioned):
+                index[demangle(self._original(symbol.name))].append(symbol)
         return dict(index)
 
     def _region(self, symbol: Symbol) -> Region:
@@ -152,25 +162,35 @@ class Module:
             return PROBE
         if (region := self._regions.get(symbol.start)) is None:
             home = self._by_start[self._home(symbol).start]
-            name, source = _original(home.name), self._source(home.start)
+            name, source = self._original(home.name), self._source(home.start)
             file, line = (source[0].file, source[0].line) if source else (home.unit, 0)
-            if name.endswith("@plt"):
+            if home.name.endswith(("@plt", INLINED_SUFFIX)):
                 file, line = "", 0
             region = self._regions[symbol.start] = Region(demangle(name), name, self.path, file, line)
         return region
 
     def _home(self, symbol: Symbol) -> Symbol:
         """The function that a clone was made from, or failing that the first of its clones."""
-        original = _original(symbol.name)
-        if original == symbol.name:
+        original = self._original(symbol.name)
+        if (called := original.removesuffix("@plt")) != original and called in self._versioned:
+            # The stub's address is the one that gcc gives to the hooks of every version.
+            versions = self._by_name.get(demangle(called), [])
+            version = min(versions, key=lambda s: (s.unit != symbol.unit, s.start), default=None)
+            return self._home(version) if version else symbol
+        family = self._by_name.get(demangle(original), []) if original != symbol.name else []
+        if not (family := [s for s in family if self._original(s.name) == original]):
             return symbol
-        family = [s for s in self._by_name[demangle(original)] if _original(s.name) == original]
+        if symbol.name.endswith(INLINED_SUFFIX):
+            defined = [s for s in family if s.name == original and not s.unit]
+            return (defined or [s for s in family if s.name == symbol.name])[0]
         if source := self._source(symbol.start):
             # Link-time optimisation and equal file names both make `unit` ambiguous.
             same_file = [s for s in family if [f.file for f in self._source(s.start)[:1]] == [source[0].file]]
             family = same_file if len(same_file) > 1 or ".cold" not in symbol.name else family
         family = [s for s in family if s.unit == symbol.unit or (not s.unit and s.name == original)]
-        return min(family, key=lambda s: (s.name != original, ".cold" in s.name, not s.unit, s.start))
+        return min(
+            family, key=lambda s: (s.name != original, ".cold" in s.name, not s.unit, s.start), default=symbol
+        )
 
     def _inlined(self, frame: SourceFrame) -> Region:
         if (region := self._inlined_regions.get(frame)) is None:
@@ -178,13 +198,16 @@ class Module:
         return region
 
     def _find_inlined(self, frame: SourceFrame) -> Region:
-        symbol = _original(frame.symbol)
+        symbol = self._original(frame.symbol)
         name = demangle(symbol)
         copies = [self._region(self._by_start[s.start]) for s in self._by_name.get(name, ())]
         unique = name != symbol and not symbol.startswith("_ZL") and "(anonymous namespace)" not in name
         if name == symbol:
             copies += self._mangled_copies(name)
+        stand_ins = [region for region in copies if not region.file]
         copies = [region for region in copies if unique or region.file == frame.file]
+        if not copies and any(s.name.endswith(INLINED_SUFFIX) for s in self._by_name.get(name, ())):
+            copies = stand_ins
         if copies:
             # Of overloads, the last that begins before this line.
             return min(copies, key=lambda region: (region.line > frame.line, abs(frame.line - region.line)))

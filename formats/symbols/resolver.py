@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from timeloom.formats.model import Notice, Region, Run
+from timeloom.formats.symbols.copies import FROM_MEMORY, Copies, is_time
 from timeloom.formats.symbols.elf import Elf, read_elf
 from timeloom.formats.symbols.module import Module
 
@@ -30,6 +31,13 @@ def _same_build(one: str, other: str) -> bool:
     return one[:digits].ljust(digits, "0") == other[:digits].ljust(digits, "0")
 
 
+def _changed(file: Path | None) -> int:
+    try:
+        return file.stat().st_ctime_ns if file else 0
+    except OSError:
+        return 0
+
+
 class Notes(Protocol):
     """Where build ids and problems go: a builder."""
 
@@ -39,45 +47,72 @@ class Notes(Protocol):
 
 
 class Symbols:
-    """`local` says that the recording was made here, so that a file with no build id can be trusted."""
+    """`local` says that the recording was made here, and `copies` are those of its spool.
 
-    def __init__(self, builder: Notes, local: bool = True) -> None:
+    With no `copies`, a local file that has no build id is trusted, which is right only while it runs.
+    """
+
+    def __init__(self, builder: Notes, local: bool = True, copies: Copies | None = None) -> None:
         self._builder = builder
-        self._local = local
+        self._local, self._copies = local, copies
         self._modules: dict[tuple[str, str], Module] = {}
+        self._by_file: dict[tuple[str, Path | None, int], Module] = {}
 
     def function(self, module_path: str, build_id_hex: str, address: int) -> Region:
         """The function at an address, which counts as in the module's own symbol table."""
         return self.module(module_path, build_id_hex).function(address)
 
     def module(self, path: str, build_id: str) -> Module:
+        """`build_id` may be a time, as copies.py describes."""
         key = path, build_id[:_KERNEL_BUILD_ID_DIGITS]
         if (module := self._modules.get(key)) is None:
             deleted, path = path.endswith(_DELETED), path.removesuffix(_DELETED)
-            module = self._modules[key] = Module(path, self._trusted(path, build_id, deleted))
-            if known := (module.elf.build_id if module.elf else build_id):
-                self._builder.run.build_ids[path] = known
-            if module.lines and not module.lines.readable:
-                text = f"The debug information of {path} is unreadable: it has no lines or inlined frames."
-                self._builder.note(Notice(f"debug-unreadable:{path}", text))
+            if build_id and not is_time(build_id):
+                module = self._described(path, self._with_build_id(path, build_id), build_id)
+            else:
+                module = self._without_build_id(path, build_id, deleted)
+            self._modules[key] = module
         return module
 
-    def _trusted(self, path: str, build_id: str, deleted: bool) -> Elf | None:
-        if path == VDSO:
-            elf = read_elf(_own_vdso())
-            return elf if elf and build_id and _same_build(elf.build_id, build_id) else None
-        elf = read_elf(Path(path))
-        if elf and (_same_build(elf.build_id, build_id) if build_id else self._local and not deleted):
-            return elf
+    def _with_build_id(self, path: str, build_id: str) -> Elf | None:
+        copies = self._copies.all_of(path) if self._copies else ()
+        sources: list[Path | bytes] = [_own_vdso()] if path == VDSO else [Path(path), *copies]
+        return next((e for e in map(read_elf, sources) if e and _same_build(e.build_id, build_id)), None)
+
+    def _without_build_id(self, path: str, time: str, deleted: bool) -> Module:
+        file = Path(path) if self._local and not deleted and path != VDSO else None
+        if self._copies:
+            file = self._copies.as_it_ran(path, time, deleted)
+        key = path, file, _changed(file)
+        if key not in self._by_file:
+            elf = read_elf(file) if file else None
+            if self._copies and file != self._copies.as_it_ran(path, time, deleted):  # It changed just now.
+                return self._without_build_id(path, time, deleted)
+            self._by_file[key] = self._described(path, elf, "")
+        return self._by_file[key]
+
+    def _described(self, path: str, elf: Elf | None, build_id: str) -> Module:
+        module = Module(path, elf)
+        if known := (elf.build_id if elf else build_id):
+            self._builder.run.build_ids[path] = known
+        if module.lines and not module.lines.readable:
+            text = f"The debug information of {path} is unreadable: it has no lines or inlined frames."
+            self._builder.note(Notice(f"debug-unreadable:{path}", text))
+        if elf and elf.path and elf.path.suffix == FROM_MEMORY:
+            text = f"{path} was removed at once, so only the functions that it exports have names."
+            self._builder.note(Notice(f"module-removed:{path}", text, missing=True))
+        if not elf and path != VDSO:
+            self._builder.note(self._unnamed(path))
+        return module
+
+    def _unnamed(self, path: str) -> Notice:
         if not self._local:
             text = (
                 "Modules that are not on this machine as they were recorded show as module+offset: {count}."
             )
-            self._builder.note(Notice("modules-absent", text))
-        elif elf:
+            return Notice("modules-absent", text)
+        if read_elf(Path(path)):
             text = f"{path} has changed since it ran, so its functions show as module+offset."
-            self._builder.note(Notice(f"module-changed:{path}", text))
-        else:
-            text = f"{path} is gone or unreadable, so its functions show as module+offset."
-            self._builder.note(Notice(f"module-missing:{path}", text))
-        return None
+            return Notice(f"module-changed:{path}", text, missing=True)
+        text = f"{path} is gone or unreadable, so its functions show as module+offset."
+        return Notice(f"module-missing:{path}", text, missing=True)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +14,7 @@ from timeloom.formats.errors import TimeloomError
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import SYSTEM_HEADERS
 from timeloom.formats.names import some
+from timeloom.recorder.clang_jobs import with_hooks
 from timeloom.recorder.exclusions import exclusions, hooked_functions
 
 Family = Literal["gcc", "clang"]
@@ -20,8 +22,9 @@ Family = Literal["gcc", "clang"]
 INCLUDE = Path(__file__).with_name("include")  # Holds timeloom.h.
 
 _LAUNCHERS = {"ccache", "sccache", "distcc", "icecc", "buildcache"}
+_NO_LINK = {"-c", "-S", "-E", "-M", "-MM", "-r", "-Wl,-r", "-fsyntax-only"}
 _NAMES: dict[Family, str] = {"clang": r"clang(\+\+)?", "gcc": r"gcc|g\+\+|gfortran"}
-_SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+|i|ii|m|mm|cu|f|for|f\d\d)", re.IGNORECASE)
+_SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+|i|ii|m|mm|cu|hip|f|for|f\d\d)", re.IGNORECASE)
 _C_SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+)", re.IGNORECASE)
 
 
@@ -60,8 +63,19 @@ def _declared_system_headers(arguments: Sequence[str]) -> Iterator[str]:
                 yield folder.replace(",", r"\,")
 
 
-def _only_assembles(arguments: Sequence[str]) -> bool:
-    return any(word.endswith(".s") for word in arguments) and not any(map(_SOURCE.fullmatch, arguments))
+def _compiles(arguments: Sequence[str]) -> bool:
+    has_source = any(_SOURCE.fullmatch(word) or word.startswith(("@", "-x")) for word in arguments)
+    return has_source and {"-E", "-M", "-MM", "-fsyntax-only"}.isdisjoint(arguments)
+
+
+def _spare_hooks(arguments: Sequence[str]) -> list[str]:
+    """For a link that must resolve every symbol, and has no C library to give it hooks."""
+    given = set(arguments)
+    if given.isdisjoint(("-nostdlib", "-nodefaultlibs", "-nolibc")) or given & _NO_LINK:
+        return []
+    strict = "-shared" not in given or any(re.search(r"\bdefs\b|no-undefined", word) for word in given)
+    has_libc = any(re.fullmatch(r"-lc|.*/libc\.(a|so[.\d]*)", word) for word in given)
+    return [str(INCLUDE / "timeloom_hooks.s")] if strict and not has_libc else []
 
 
 def _filter_flags(
@@ -70,8 +84,7 @@ def _filter_flags(
     """For a command that has the other flags already."""
     words, remedy = command[1:], "Pass the filter to `timeloom record` too."
     reads_stdin = any(word in ("-", "/dev/stdin") and last != "-o" for last, word in pairwise(command))
-    compiles = any(_SOURCE.fullmatch(word) or word.startswith(("@", "-x")) for word in words)
-    if not compiles or not {"-E", "-M", "-MM", "-fsyntax-only"}.isdisjoint(words):
+    if not _compiles(words):
         return []
     if family == "clang":
         warn(f"clang has no flag that leaves a function's hooks out, so they all stay. {remedy}")
@@ -103,17 +116,18 @@ def instrumented(
         position += 1
     head, arguments = command[: position + 1], command[position + 1 :]
     family = _family(head[-1])
-    if family == "clang" and _only_assembles(arguments):
-        flags = []  # It would warn of an unused flag, which -Werror makes fatal.
-    elif system_headers:
-        flags = ["-finstrument-functions"]
-    elif family == "clang":
-        flags = ["-finstrument-functions-after-inlining"]  # It cannot leave functions out by file.
-    else:
-        excluded = ",".join([*SYSTEM_HEADERS, *_declared_system_headers(arguments)])
-        flags = ["-finstrument-functions", f"-finstrument-functions-exclude-file-list={excluded}"]
+    flags = _spare_hooks(arguments)
     if any(map(_C_SOURCE.fullmatch, arguments)):
         flags += ["-idirafter", str(INCLUDE)]
+    if family == "gcc":
+        flags.append("-finstrument-functions")
+        if not system_headers:
+            excluded = ",".join([*SYSTEM_HEADERS, *_declared_system_headers(arguments)])
+            flags.append(f"-finstrument-functions-exclude-file-list={excluded}")
     if rules:
         flags += _filter_flags(family, [head[-1], *flags, *arguments], rules, warn)
+    if family == "clang":
+        return with_hooks(head, [*flags, *arguments], system_headers, warn)
+    if _compiles(arguments) and "," not in sys.executable:  # gcc splits at commas.
+        flags += ["-wrapper", f"{sys.executable},-P,-m,timeloom.recorder.gcc_wrapper"]
     return [*head, *flags, *arguments]

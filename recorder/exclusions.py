@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from timeloom.formats.model import Region
 from timeloom.formats.names import plain_name
 
-_HEADING = re.compile(r";; Function (.*) \(\*?(\S+), funcdef_no=")
+HEADING = re.compile(r";; Function (.*) \(\*?(\S+), funcdef_no=")
 _PLACE = re.compile(r"\s*\[([^\]]*?):\d+:\d+[^\]]*\] ")
 _MOST_BYTES = 100_000  # gcc puts all its options in one environment variable, which holds 128 KiB.
 
@@ -49,7 +49,7 @@ def hooked_functions(command: Sequence[str]) -> set[Function]:
     with subprocess.Popen(listing, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE) as compiler:
         for line in map(os.fsdecode, compiler.stderr or ()):
             if line.startswith(";; Function "):
-                heading, files = _HEADING.match(line), set()
+                heading, files = HEADING.match(line), set()
             elif heading and "cyg_profile_func_enter (" in line:
                 bodies.append((heading, files))
             elif place := _PLACE.match(line):
@@ -66,7 +66,7 @@ def as_gcc_would_name(region: Region) -> Function:
     return Function(region, re.sub(r"^__\w+_MOD_", "", name))
 
 
-def _listed(kind: str, texts: Iterable[str]) -> list[str]:
+def listed(kind: str, texts: Iterable[str]) -> list[str]:
     joined = ",".join(text.replace(",", r"\,") for text in texts)
     return [f"-finstrument-functions-exclude-{kind}-list={joined}"] if joined else []
 
@@ -92,4 +92,4 @@ def exclusions(dropped: Collection[Function], kept: Collection[Function]) -> tup
             room -= len(safe) + safe.count(",") + 1
         if safe not in names:
             left.add(function.region.name)
-    return _listed("file", sorted(files)) + _listed("function", sorted(names)), sorted(left)
+    return listed("file", sorted(files)) + listed("function", sorted(names)), sorted(left)

@@ -98,9 +98,13 @@ def test_under_heavy_contention_no_instant_is_blamed_twice(scene):
     reached = {}
     for link in sorted(ran.links, key=lambda link: (link.waiting, link.start)):
         assert reached.get(link.target.tid, 0) <= link.waiting <= link.start <= link.end
-        assert link.source != link.target
         reached[link.target.tid] = link.start
     assert len(reached) == 8 and ran.complete
+
+
+def test_links_follow_the_turns_however_long_the_queue(build, tmp_path):
+    ran = waited(tmp_path, "locks", build("lock_queue.c", "-pthread"), 200, 4000)
+    assert 1000 < len(ran.links) < 15 * 4000 and ran.complete
 
 
 def test_cpp_types_are_seen_in_a_program_whose_allocator_locks(build, tmp_path):

@@ -101,3 +101,9 @@ def how_to_log_calls(trace: Trace) -> str:
     if "imported from" in trace.run.settings:
         return "An imported file holds only what its own tool wrote. `timeloom profile` shows that."
     return _ADVICE[language_of(trace)]
+
+
+def how_to_get_lines(trace: Trace) -> str:
+    """A sentence, or nothing where no build of the user's would give source lines."""
+    compiled = "imported from" not in trace.run.settings and language_of(trace) in ("native", "rust")
+    return "Build it with -g." if compiled else ""

@@ -78,7 +78,8 @@ def arrows(trace: Trace, window: Window, lanes: Mapping[int, int]) -> Chosen:
         source, target = lane[links.source], lane[links.target]
         seen = (source != target) | ((links.source == links.target) & (source != NONE))
         crossing = (np.minimum(links.start, links.end) <= window.end) & (links.latest >= window.start)
-        drawn: Flags = seen & crossing & (links.kind != LinkKind.BLOCKED)
+        unheld = (links.kind == LinkKind.LOCK) & (links.source == links.target)
+        drawn: Flags = seen & crossing & (links.kind != LinkKind.BLOCKED) & ~unheld
         return drawn
 
     found = _read(trace, (window.start, window.end + 1), wanted)

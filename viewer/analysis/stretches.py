@@ -15,7 +15,8 @@ VIEWED_BLOCKS = 96  # The most that a panel reads.
 _BATCH = 32  # Blocks.
 
 # The columns of a table of stretches. SPREAD says that the row stands for others that were not read.
-BEGIN, STOP, TARGET, SOURCE, KIND, REGION, BYTES, SPREAD = range(8)
+# FRESH says that it begins a wait, and does not just go on with one under a lock's next holder.
+BEGIN, STOP, TARGET, SOURCE, KIND, REGION, BYTES, SPREAD, FRESH = range(COLUMNS := 9)
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,9 @@ class Reading:
 
 
 @kernel
-def _trim(begins: Ints, stops: Ints, targets: Ints, covered: Ints) -> None:
+def _trim(begins: Ints, stops: Ints, targets: Ints, fresh: Ints, covered: Ints, first: int) -> None:
     for row in range(begins.size):
+        fresh[row] |= begins[row] != covered[targets[row]] or begins[row] == first
         begins[row] = max(begins[row], covered[targets[row]])
         covered[targets[row]] = max(covered[targets[row]], stops[row])
 
@@ -77,7 +79,7 @@ def lost_stretches(
     No two stretches of a thread overlap. Of those that begin together, the last to end takes all the time:
     had the others ended sooner, the thread would have waited just as long.
     """
-    pending, covered = no_rows(8), np.full(len(trace.threads), window[0], np.int64)
+    pending, covered = no_rows(COLUMNS), np.full(len(trace.threads), window[0], np.int64)
     for links, spread, settled in reading.batches(trace):
         stop = np.minimum(links.start, links.end)
         lost = (links.waiting != NONE) & (links.kind != LinkKind.FLOW) & (links.waiting < stop)
@@ -85,10 +87,11 @@ def lost_stretches(
         if threads is not None:
             lost &= np.isin(links.target, threads)
         columns = links.waiting, stop, links.target, links.source, links.kind, links.region, links.bytes
-        rows = np.hstack([pending, np.array([column[lost] for column in (*columns, spread)], np.int64)])
+        flags = spread, links.kind != LinkKind.LOCK
+        rows = np.hstack([pending, np.array([column[lost] for column in (*columns, *flags)], np.int64)])
         ready = rows[BEGIN] < settled
         pending, rows = rows[:, ~ready], rows[:, ready]
         rows = np.ascontiguousarray(rows[:, np.lexsort((-rows[STOP], rows[BEGIN]))])
         np.minimum(rows[STOP], window[1], out=rows[STOP])
-        _trim(rows[BEGIN], rows[STOP], rows[TARGET], covered)
+        _trim(rows[BEGIN], rows[STOP], rows[TARGET], rows[FRESH], covered, window[0])
         yield rows[:, rows[BEGIN] < rows[STOP]]

@@ -11,10 +11,13 @@ from timeloom.formats.model import NONE, LinkKind, State
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.viewer.analysis.activity import Activity, Who, activity, described, logged_path
+from timeloom.viewer.analysis.advice import language_of
 from timeloom.viewer.analysis.calls import time_in_states
 from timeloom.viewer.analysis.stretches import (
     BEGIN,
     BYTES,
+    COLUMNS,
+    FRESH,
     KIND,
     REGION,
     SOURCE,
@@ -80,6 +83,13 @@ def absence(trace: Trace) -> str:
     """Why there are no waits to show."""
     if not trace.has_timeline:
         return "This trace holds totals and no timeline, so it has no waits. Record without --summarize."
+    if "imported from" in trace.run.settings:
+        return "The imported file holds no waits."
+    if language := {"go": "Go", "rust": "Rust"}.get(language_of(trace)):
+        return (
+            f"No waits were logged here. {language}'s own locks go straight to the kernel, so they cannot be."
+            " The timeline shows when each thread was blocked."
+        )
     return (
         "No waits were logged here. `timeloom record` logs those of MPI and OpenMP by itself, "
         "those on locks with --locks, and I/O and sleeps with --io."
@@ -98,7 +108,8 @@ def _summed(sums: Ints, rows: Ints, column: int) -> Ints:
     """Rows of kind and spread, the column's value, lost time, waits and bytes."""
     keys, lost = 2 * rows[KIND] + rows[SPREAD], rows[STOP] - rows[BEGIN]
     dense = (rows[column] + 1) * 2 * len(KINDS) + keys
-    new = np.array([dense, lost, np.ones_like(lost), rows[BYTES].clip(0)])
+    count = np.ones_like(lost) if column == SOURCE else rows[FRESH]
+    new = np.array([dense, lost, count, rows[BYTES].clip(0)])
     return sum_by_key(np.hstack([sums, new]))
 
 
@@ -119,7 +130,7 @@ def _place(trace: Trace, region: int) -> str | None:
 
 
 def _explained(trace: Trace, row: list[int]) -> Wait:
-    begin, stop, target, source, kind, region, size, _ = row
+    begin, stop, target, source, kind, region, size, *_ = row
     whom = doing = state = None
     if source != target:
         whom, times = Who.of(trace, source), time_in_states(trace, source, begin, stop)
@@ -145,7 +156,7 @@ def waits(
         raise TimeloomError(f"{unknown!r} is no kind of wait. Choose from: {', '.join(KINDS)}.")
     reading = Reading.of(trace, selection.window, most_blocks)
     places = causes = no_rows(4)
-    best = [no_rows(8) for _ in KINDS]
+    best = [no_rows(COLUMNS) for _ in KINDS]
     errands = np.array([*(region.name in _ERRANDS for region in trace.regions), False])
     for rows in lost_stretches(trace, reading, selection.window, selection.threads):
         rows[KIND] = _KIND_OF_LINK[rows[KIND]]
@@ -160,9 +171,10 @@ def waits(
     present = [row[0] for row in sums]
     listed = [KINDS.index(kind) for kind in dict.fromkeys(kinds)]
     listed = listed or [kind for kind in present if kind not in _IDLE] or present
-    worst = _longest(np.hstack([no_rows(8), *(best[kind] for kind in listed)]), longest)
+    worst = _longest(np.hstack([no_rows(COLUMNS), *(best[kind] for kind in listed)]), longest)
+    crowded = any(notice.name == "crowded_waits" for notice in trace.notices)
     return Waits(
-        "estimated" if reading.estimated else "exact",
+        "estimated" if reading.estimated or crowded else "exact",
         [_loss(kind, figures) for kind, *figures in sums],
         [KINDS[kind] for kind in listed],
         [_loss(k, rest, _place(trace, region)) for k, region, *rest in places.T.tolist() if k in listed],

@@ -9,13 +9,19 @@ from timeloom.formats.arrays import FOREVER, Ints, joined
 from timeloom.formats.links import Links
 from timeloom.formats.model import NONE, LinkKind, Notice
 from timeloom.formats.spool.blocks import BadBlock
+from timeloom.formats.spool.libraries.holders import Allowance, Holds
 from timeloom.formats.spool.notes import Context
 
 UNEXPLAINED = Notice(
     "unexplained_waits", "Waits whose holder or signaller was not seen are blamed on no thread: {count}."
 )
+CROWDED = Notice(
+    "crowded_waits",
+    "Waits that outlasted many short turns point to only some of the holders, by their shares: {count}."
+    " The time lost is exact, and each holder's sum is close.",
+)
 
-_MOST_PARTS = 4096  # Of one wait, before those so far become links.
+_AT_ONCE = 20_000  # In ns. No sleeping thread could have woken and taken the lock.
 _MOST_ROWS = 1 << 16
 _MOST_NAMED = 8  # Waits that never ended.
 _COLUMNS = 8
@@ -29,6 +35,7 @@ class Note(IntEnum):
     RELEASE = 2
     SIGNAL = 3
     BLOCKED = 4
+    TAKEN = 5
 
 
 class Sort(IntEnum):
@@ -55,7 +62,7 @@ class _Wait:
     sort: int
     region: int
     holder: int  # The tid of the first, or 0.
-    acts: list[_Act] = field(default_factory=list)  # The releases so far, or the first broadcast.
+    acts: list[_Act] = field(default_factory=list)  # The first broadcast.
 
 
 @dataclass(slots=True)
@@ -64,14 +71,18 @@ class _Awaited:
 
     tag: int
     waits: dict[int, _Wait] = field(default_factory=dict)
+    holds: Holds = field(default_factory=Holds)
     signals: list[_Act] = field(default_factory=list)  # Those that have woken nobody yet.
 
 
 def _without_repeats(notes: Ints) -> Ints:
-    """Of one thread's releases of a lock with nothing between, only the last counts."""
+    """A thread that lets go of a lock and at once has it again has held it all the while."""
     notes = notes[:, np.lexsort(notes[[0, 4, 3]])]
-    repeated = (notes[2, :-1] == Note.RELEASE) & (notes[1:6, :-1] == notes[1:6, 1:]).all(axis=0)
-    return notes[:, np.append(~repeated, True)]
+    one, following = notes[:, :-1], notes[:, 1:]
+    again = (one[2] == Note.RELEASE) & (one[5] == 0) & (one[[1, 3, 4]] == following[[1, 3, 4]]).all(axis=0)
+    retaken = again & (following[2] == Note.TAKEN) & (following[0] - one[0] < _AT_ONCE)
+    repeated = again & (following[2] == Note.RELEASE) & (following[5] == 0)
+    return notes[:, ~(np.append(retaken | repeated, False) | np.append(False, retaken))]
 
 
 class Reader:
@@ -84,12 +95,13 @@ class Reader:
         self._tags: dict[tuple[int, int], int] = {}
         self._rows: list[tuple[int, ...]] = []
         self._by_tid: dict[int, int] = {}
+        self._allowance = Allowance()
         self._indexed = 0
         self._settled = 0
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
         waits, blocked = kinds == Note.WAIT, kinds == Note.BLOCKED
-        if (kinds > Note.BLOCKED).any() or not np.isin(values[1, waits], list(Sort)).all():
+        if (kinds > Note.TAKEN).any() or not np.isin(values[1, waits], list(Sort)).all():
             raise BadBlock
         if blocked.any():
             self._add_blocked(thread, times[blocked], values[:4, blocked])
@@ -142,7 +154,10 @@ class Reader:
         elif not awaited:
             return
         elif kind == Note.RELEASE:
-            self._release(awaited, time, thread, by_reader=bool(values[0]))
+            awaited.holds.release(thread, time, by_reader=bool(values[0]))
+            self._allowance.add_turn()
+        elif kind == Note.TAKEN:
+            awaited.holds.take(thread, time)
         elif kind == Note.SIGNAL and values[0]:
             for woken in awaited.waits.values():
                 woken.acts = woken.acts or [(time, thread)]
@@ -153,17 +168,6 @@ class Reader:
             self._end(awaited, wait, time, values[0], values[1])
             if not awaited.waits:
                 del self._awaited[key]
-
-    def _release(self, awaited: _Awaited, time: int, thread: int, by_reader: bool) -> None:
-        for wait in awaited.waits.values():
-            if wait.thread == thread or (by_reader and wait.sort == Sort.READING):
-                continue
-            if wait.acts and wait.acts[-1][1] == thread:
-                wait.acts.pop()
-            elif len(wait.acts) == _MOST_PARTS:
-                self._blame_holders(awaited, wait, time)
-            wait.acts.append((time, thread))
-            wait.holder = 0
 
     def _end(self, awaited: _Awaited, wait: _Wait, end: int, outcome: int, last_holder: int) -> None:
         succeeded = outcome == Outcome.SUCCEEDED
@@ -176,10 +180,20 @@ class Reader:
             if succeeded:
                 self._link(LinkKind.SIGNAL, (end, self._thread_of(wait.holder, wait)), wait, end, NONE)
         elif outcome != Outcome.REFUSED:
-            # Where no release ended the wait, the lock itself has said who held it.
-            if not (succeeded and wait.acts):
-                wait.acts.append((end, self._thread_of(last_holder or wait.holder, wait)))
-            self._blame_holders(awaited, wait, end)
+            released = awaited.holds.last_release > wait.since
+            held = None
+            if not (succeeded and released):  # No release ended the wait, but the lock says who held it.
+                holder = self._thread_of(last_holder or (0 if released else wait.holder), wait)
+                if holder == NONE:
+                    self._builder.note(UNEXPLAINED)
+                else:
+                    held = end, holder
+            self._blame_holders(awaited, wait, end, held)
+            if not (held or (succeeded and released)):  # The time is lost all the same.
+                self._link(LinkKind.LOCK, (end, wait.thread), wait, end, awaited.tag)
+            if succeeded:
+                awaited.holds.take(wait.thread, end)
+            awaited.holds.forget_before(next(iter(awaited.waits.values()), wait).since)
 
     def _blame_signaller(self, awaited: _Awaited, wait: _Wait, end: int) -> None:
         """The first broadcast, or the first signal that no waiter which returned earlier has taken."""
@@ -189,11 +203,15 @@ class Reader:
             awaited.signals.remove(cause)
         self._link(LinkKind.SIGNAL, cause, wait, end, awaited.tag)
 
-    def _blame_holders(self, awaited: _Awaited, wait: _Wait, end: int) -> None:
-        for release in wait.acts:
-            self._link(LinkKind.LOCK, release, wait, end, awaited.tag)
-            wait.since = release[0]
-        wait.acts.clear()
+    def _blame_holders(self, awaited: _Awaited, wait: _Wait, end: int, held: _Act | None = None) -> None:
+        """While the lock was free between two holders, the wait points to its own thread."""
+        parts = awaited.holds.parts(wait.since, wait.thread, wait.sort == Sort.READING, held)
+        kept = self._allowance.fitted(parts, wait.since, wait.thread, len(self._builder.threads))
+        if len(kept) < len(parts):
+            self._builder.note(CROWDED)
+        for until, holder in kept.tolist():
+            self._link(LinkKind.LOCK, (until, holder), wait, end, awaited.tag)
+            wait.since = until
 
     def _link(self, kind: LinkKind, cause: _Act, wait: _Wait, end: int, tag: int) -> None:
         start, source = cause
@@ -224,10 +242,10 @@ class Reader:
         for awaited in self._awaited.values():
             for wait in awaited.waits.values():
                 if wait.sort < Sort.SIGNAL:
-                    held = f" that thread {wait.holder} held" if wait.holder else ""
+                    released = awaited.holds.last_release
+                    held = f" that thread {wait.holder} held" if wait.holder and released < wait.since else ""
                     stuck.append(f"thread {self._builder.threads[wait.thread].tid} for a lock{held}")
-                    if wait.acts:
-                        self._blame_holders(awaited, wait, wait.acts[-1][0])
+                    self._blame_holders(awaited, wait, released)
         self._flush()
         if stuck:
             named = "; ".join(stuck[:_MOST_NAMED] + ["..."] * (len(stuck) > _MOST_NAMED))

@@ -14,6 +14,7 @@ from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted
+from timeloom.viewer.analysis.advice import how_to_get_lines
 from timeloom.viewer.analysis.sources import read_source
 from timeloom.viewer.app.panels.figures import Scale, companion, largest, showing, subject
 
@@ -90,7 +91,10 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
             lines[place.line] = before[0] + value, before[1] + count
             placed += count
     if not files:
-        return {**answer, "empty": "The trace names no source file for this function. Build it with -g."}
+        return {
+            **answer,
+            "empty": f"The trace names no source file for this function. {how_to_get_lines(trace)}".strip(),
+        }
 
     notes = []
     if not sampled:

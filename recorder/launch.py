@@ -8,23 +8,18 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from types import FrameType
 from typing import NoReturn, Self
 
 from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.recorder.machine import living_processes
+from timeloom.recorder.signals import Relay
 
 _PR_SET_CHILD_SUBREAPER = 36
 _ADDR_NO_RANDOMIZE, _ASK_PERSONALITY = 0x40000, 0xFFFFFFFF
 _POLL_SECONDS = 0.01
-_FORWARDED = (signal.SIGTERM, signal.SIGHUP)
-_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)  # The terminal sends these to the program as well.
-
-
-class _StopWaiting(Exception):
-    pass
 
 
 def original_environment() -> dict[str, str]:
@@ -67,20 +62,18 @@ def cannot_run(program: str, error: int) -> RecordError:
     return RecordError(f"cannot run {program or repr(program)}: {problem}.", status)
 
 
+def refuse_after_stop(relay: Relay) -> None:
+    for number in relay.stops():
+        raise RecordError(f"{signal.Signals(number).name} came before the program had started.", 128 + number)
+
+
 def _children() -> dict[int, str]:
     """The names of our living children, by process id."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return {}
-    children = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, ValueError):
-            head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(")")
-            state, parent = tail.split()[:2]
-            if int(parent) == os.getpid() and state != "Z":
-                children[int(pid)] = head.partition("(")[2]
-    return children
+    return {pid: name for pid, parent, name in living_processes() if parent == os.getpid()}
 
 
 def _adopt_orphans(adopt: bool) -> None:
@@ -130,22 +123,23 @@ class Program:
     """A forked process that execs its command when released, so that perf events can be opened first.
 
     While it is open, this process adopts orphans, reaps every child that ends, and passes signals on.
+    `relay` must be open.
     """
 
     def __init__(
         self,
         command: Sequence[str],
         environment: Mapping[str, str],
+        relay: Relay,
         aslr: bool = True,
         cpus: set[int] | None = None,
     ) -> None:
-        self._command, self._environment = command, environment
+        self._command, self._environment, self._relay = command, environment, relay
         self._aslr, self._cpus = aslr, cpus
         self._status: int | None = None
-        self._released = self._awaiting_children = False
+        self._released = False
+        self._stops = 0  # How many signals to stop had come by its end.
         self._undo = ExitStack()
-        self._forwarded: Collection[int] = _FORWARDED
-        self._send: Callable[[int, int], None] = os.kill
         # Children that are not the program's, such as a shell's `2> >(tee log)`.
         self.strangers = set(_children())
 
@@ -170,14 +164,18 @@ class Program:
                         if callable(signal.getsignal(number)):
                             signal.signal(number, signal.SIG_DFL)
                     if gate.read(1):
+                        signal.pthread_sigmask(signal.SIG_SETMASK, self._relay.program_mask)
                         replace_process(self._command, self._environment)
                 except OSError as error:
                     failure.write(b"%d" % (error.errno or errno.EINVAL))
                 finally:
                     os._exit(125)
+            on_main = threading.current_thread() is threading.main_thread()
+            # The kernel would discard the exit status.
+            if on_main and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+                undo.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
+            self.strangers.add(undo.enter_context(self._relay.passing_to(self.pid, self._command)))
             self._undo = undo.pop_all()
-        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # The kernel would discard the exit status.
-            self._handle(signal.SIGCHLD, signal.SIG_DFL)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -186,35 +184,11 @@ class Program:
             with suppress(ChildProcessError):
                 os.waitpid(self.pid, 0)
 
-    def _handle(
-        self, number: int, handler: Callable[[int, FrameType | None], None] | signal.Handlers
-    ) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._undo.callback(signal.signal, number, signal.signal(number, handler))
-
-    def _on_signal(self, number: int, _: FrameType | None) -> None:
-        if self._awaiting_children:
-            self._awaiting_children = False
-            raise _StopWaiting
-        if number in self._forwarded and self._status is None:
-            with suppress(ProcessLookupError, PermissionError):
-                self._send(self.pid, number)
-
-    def _catch(self, numbers: Collection[int]) -> None:
-        for number in numbers:
-            if signal.getsignal(number) != signal.SIG_IGN:
-                self._handle(number, self._on_signal)
-
-    def forward(self, numbers: Collection[int], send: Callable[[int, int], None]) -> None:
-        """From now on, pass these signals on by calling `send` in place of `os.kill`."""
-        self._forwarded, self._send = numbers, send
-        self._catch(numbers)
-
     def release(self) -> None:
         """Let it exec."""
         if self._cpus:
             _pin(self.pid, self._cpus)
-        self._catch((*_FORWARDED, *_FROM_TERMINAL))
+        refuse_after_stop(self._relay)
         with suppress(BrokenPipeError):  # It has been killed, as `wait` will tell.
             self._gate.write(b"!")
         if error := self._failure.read():
@@ -222,11 +196,14 @@ class Program:
         self._released = True
 
     def _reap(self, flags: int = 0) -> bool:
-        pid, status = os.waitpid(-1, flags)
-        if pid == self.pid:
-            code = os.waitstatus_to_exitcode(status)
-            self._status = code if code >= 0 else 128 - code
-        return bool(pid)
+        if not (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | flags)):
+            return False
+        if ended.si_pid == self.pid:
+            self._relay.program_ended()
+            self._stops = len(self._relay.stops())
+            self._status = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
+        os.waitpid(ended.si_pid, 0)
+        return True
 
     def wait(self) -> int:
         """Its exit status, as a shell gives it."""
@@ -237,29 +214,20 @@ class Program:
     def outlasts(self, seconds: float, or_children: bool) -> bool:
         """Waits for its end, and perhaps its children's, but no longer than this. True if it runs on."""
         deadline = time.monotonic() + seconds
-        with suppress(_StopWaiting, ChildProcessError):
-            try:
-                while self._status is None or (or_children and (self.survivors() or self.survivors())):
-                    self._awaiting_children = self._status is not None
-                    if (left := deadline - time.monotonic()) <= 0:
-                        return self._status is None
-                    if not self._reap(os.WNOHANG):
-                        time.sleep(min(left, _POLL_SECONDS * (1 if self._status is None else 10)))
-            finally:
-                self._awaiting_children = False
+        with suppress(ChildProcessError):
+            while self._status is None or (or_children and self._awaits_survivors()):
+                if (left := deadline - time.monotonic()) <= 0:
+                    return self._status is None
+                if not self._reap(os.WNOHANG):
+                    time.sleep(min(left, _POLL_SECONDS * (1 if self._status is None else 10)))
+                while self._reap(os.WNOHANG):
+                    pass
         return False
+
+    def _awaits_survivors(self) -> bool:
+        """Until a signal asks us to stop. The second look finds a child that came during the first."""
+        return len(self._relay.stops()) == self._stops and bool(self.survivors() or self.survivors())
 
     def survivors(self) -> dict[int, str]:
         """The names of the processes that it has left behind, by process id."""
         return {pid: name for pid, name in _children().items() if pid not in self.strangers}
-
-    def wait_for_survivors(self) -> None:
-        """Until they have all ended, or a signal asks us to stop."""
-        with suppress(_StopWaiting, ChildProcessError):
-            try:
-                self._awaiting_children = True
-                # The second look finds a child that was handed to us during the first.
-                while self.survivors() or self.survivors():
-                    os.wait()
-            finally:
-                self._awaiting_children = False

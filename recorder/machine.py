@@ -1,6 +1,10 @@
 """Facts about the machine that records."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
@@ -24,6 +28,37 @@ def describe_system() -> str:
     system = os.uname()
     cpu = _first_cpu().get("model name", system.machine)
     return f"{system.sysname} {system.release}, {cpu}, {os.cpu_count()} CPUs"
+
+
+def living_processes() -> Iterator[tuple[int, int, str]]:
+    """Each one's id, its parent's, and its name."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, ValueError):
+            head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(")")
+            state, parent = tail.split()[:2]
+            if state != "Z":
+                yield int(pid), int(parent), head.partition("(")[2]
+
+
+def proc_is_ours() -> bool:
+    """Whether /proc numbers processes as this one does."""
+    return os.path.realpath("/proc/self") == f"/proc/{os.getpid()}"
+
+
+@cache
+def clock_offset() -> int:
+    """The ns by which a time namespace puts our CLOCK_MONOTONIC ahead of that of perf events."""
+    with suppress(OSError, ValueError):
+        # The file tells of our children's namespace.
+        if os.readlink("/proc/self/ns/time") == os.readlink("/proc/self/ns/time_for_children"):
+            _, seconds, ns, *_ = Path("/proc/self/timens_offsets").read_text().split()
+            return int(seconds) * 10**9 + int(ns)
+    return 0
+
+
+def kernel_now() -> int:
+    """CLOCK_MONOTONIC outside any time namespace, in ns."""
+    return time.monotonic_ns() - clock_offset()
 
 
 def tsc_is_usable() -> bool:

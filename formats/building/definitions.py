@@ -2,6 +2,7 @@
 
 from timeloom.formats.building.tracks import Shared
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.masking import masked_command, masked_text
 from timeloom.formats.model import NONE, Counter, Location, Metric, Notice, Region, Run, Thread, Transfer
 from timeloom.formats.store.records import location_record
 
@@ -78,8 +79,8 @@ class Definitions:
         store.describe({key: getattr(run, key) for key in ("host", "system", "started", "exit_status")})
         duration = max([0, *(thread.end for thread in self.threads)])
         store.describe({"duration": duration, "timeline": self._shared.timeline})
-        store.write("command", [(word,) for word in run.command])
-        store.write("settings", run.settings.items())
+        store.write("command", [(word,) for word in masked_command(run.command)])
+        store.write("settings", [(name, masked_text(value)) for name, value in run.settings.items()])
         store.write("call_costs", [(round(ns * 1000), name) for name, ns in run.call_costs.items()])
         store.write("modules", run.build_ids.items())
         notices = self._shared.notices.items()
@@ -94,4 +95,5 @@ class Definitions:
 
 def _thread_record(thread: Thread) -> tuple[int | str, ...]:
     rank = NONE if thread.rank is None else thread.rank
-    return thread.pid, thread.tid, rank, max(0, thread.start), max(0, thread.end), thread.host, thread.name
+    name = masked_text(thread.name) if " " in thread.name else thread.name  # Some tools put a command there.
+    return thread.pid, thread.tid, rank, max(0, thread.start), max(0, thread.end), thread.host, name

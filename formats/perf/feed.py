@@ -30,7 +30,9 @@ UNWRITTEN = Notice(
     missing=True,
 )
 UNWRITTEN_SWITCHES = Notice(
-    "switches-unwritten", "Thread switches dropped for lack of room: {count}.", missing=True
+    "switches-unwritten",
+    "Thread switches dropped for lack of room, so that later thread states are unknown: {count}.",
+    missing=True,
 )
 CUT_OFF = Notice("samples-cut-off", "Sampling was cut off, so the last samples may be missing.", missing=True)
 DAMAGED = Notice(
@@ -41,10 +43,12 @@ DAMAGED = Notice(
 
 
 class SampleFeed:
-    """`origin` is the CLOCK_MONOTONIC time, in ns, of trace time 0."""
+    """`origin` is the kernel's CLOCK_MONOTONIC, in ns, at trace time 0. A `summary` misses no switches."""
 
-    def __init__(self, path: Path, builder: Builder, symbols: Symbols, host: str, origin: int) -> None:
-        self._path = path
+    def __init__(
+        self, path: Path, builder: Builder, symbols: Symbols, host: str, origin: int, summary: bool = False
+    ) -> None:
+        self._path, self._summary = path, summary
         self._builder = builder
         self._decoder = Decoder(builder, symbols, host, origin, live=True)
         self._states = States(builder, self._decoder.tasks, origin)
@@ -78,7 +82,7 @@ class SampleFeed:
             unwillingly = (
                 first.exclude_kernel and "u" not in self._decoder.layouts.all[0].name.partition(":")[2]
             )
-            if whole and not self._states.note_unsampled() and unwillingly:
+            if whole and self._states.reach_the_end and not self._states.note_unsampled() and unwillingly:
                 self._note_unseen_kernel()
         self._decoder.note_losses()
         self._note_unread()
@@ -86,7 +90,7 @@ class SampleFeed:
             self._builder.note(notice)
         samples, switches, left_out = self._file.losses()
         self._builder.note(UNWRITTEN, samples)
-        self._builder.note(UNWRITTEN_SWITCHES, switches)
+        self._builder.note(UNWRITTEN_SWITCHES, 0 if self._summary else switches)
         self._builder.note(DAMAGED, left_out)
         if not (self._ended or samples or left_out):
             self._builder.note(CUT_OFF)
@@ -102,7 +106,7 @@ class SampleFeed:
                 f"Samples leave out the kernel, and with it {1 - seen / ran:.0%} of the running time."
                 " To see it, record as root or set kernel.perf_event_paranoid to 1."
             )
-            self._builder.note(Notice("much-in-kernel", text))
+            self._builder.note(Notice("much-in-kernel", text, missing=True))
 
     def _note_unread(self) -> None:
         pairs = np.frombuffer(self._totals, "<i8", len(self._totals) // 16 * 2)

@@ -12,6 +12,7 @@ from timeloom.formats.perf.tasks import BORN, ENDED, EXECED, SAMPLED, Tasks
 _RUNNING, _PREEMPTED = int(State.RUNNING), int(State.PREEMPTED)
 _GONE, _UNCHANGED = -2, -3
 _STATE_BITS = 2
+_ENDLESS = 1 << 62  # The end of a gap after which no switch was written.
 _UNSAMPLED_WORTH_SAYING, _LEAST_UNSAMPLED_NS = 0.1, 20_000_000
 
 GAPS = Notice(
@@ -95,7 +96,7 @@ class States:
             last = max(first, int(np.searchsorted(times, start)))
             self._add(threads[first:last], times[first:last], signs[first:last])
             self.end(start)
-            self._builder.note(GAPS, int(start > self._gap_end))
+            self._builder.note(GAPS, int(start > self._gap_end and end + self._origin < _ENDLESS))
             first, self._gap_end = last, end
         self._add(threads[first:], times[first:], signs[first:])
 
@@ -113,6 +114,11 @@ class States:
         known = np.hstack(self._clocks.get(thread) or [np.zeros((2, 1), np.int64)])
         ran: Ints = np.rint(np.interp(times, known[0], known[1])).astype(np.int64)
         return ran
+
+    @property
+    def reach_the_end(self) -> bool:
+        """Whether switches were written for the whole run."""
+        return self._gap_end + self._origin < _ENDLESS
 
     @property
     def running_time(self) -> int:

@@ -14,6 +14,7 @@ from timeloom.formats.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, UNKNOWN, Location, Region
 from timeloom.formats.spool import blocks, definitions, notices
 from timeloom.formats.spool.blocks import BadBlock, Kind
+from timeloom.formats.spool.clock import STEPPED, STOOD_STILL, Clock
 from timeloom.formats.spool.folder import LONGEST_RUN
 from timeloom.formats.spool.instants import Instants
 from timeloom.formats.spool.kernels import DEPTH, SAW_INSTANTS, TIME, Integers, unpack
@@ -24,40 +25,7 @@ from timeloom.formats.symbols.resolver import Symbols
 
 _UNDEFINED = 0
 _MOST_DEFINITIONS = 1 << 20
-_CLOCK_READINGS = 4096
 _STEP_BYTES = 1 << 18
-
-
-class _Clock:
-    """Readings of the probe's clock beside the trace's. Old ones are thinned, since few events need them."""
-
-    def __init__(self) -> None:
-        self._readings = np.zeros((2, _CLOCK_READINGS), np.int64)
-        self.ticks, self.times = self._readings[:, :0]
-
-    def add(self, ticks: int, time: int) -> None:
-        count = len(self.ticks)
-        if count and (ticks <= self.ticks[-1] or time < self.times[-1]):
-            return
-        if count == _CLOCK_READINGS:
-            count //= 2
-            self._readings[:, :count] = self._readings[:, ::2]
-        self._readings[:, count] = ticks, time
-        self.ticks, self.times = self._readings[:, : count + 1]
-
-    @property
-    def tick_ns(self) -> float:
-        return float((self.times[-1] - self.times[0]) / (self.ticks[-1] - self.ticks[0]))
-
-    def times_of(self, ticks: Integers) -> Integers:
-        # Ticks since boot can be too large for a float to hold exactly.
-        times: Integers = np.interp(ticks - self.ticks[0], self.ticks - self.ticks[0], self.times).astype(
-            np.int64
-        )
-        return times.clip(0)
-
-    def time(self, ticks: int) -> int:
-        return int(self.times_of(np.array([ticks]))[0])
 
 
 @dataclass(slots=True)
@@ -91,14 +59,14 @@ class EventFeed:
         add_events: Callable[[int, Integers, Integers], None] | None = None,
     ) -> None:
         self._add_events = add_events or builder.add_events
-        self._summary, self._trees = summary, Trees(builder, summary)
+        self._clock = Clock()
+        self._summary, self._trees = summary, Trees(builder, summary, self._clock)
         self._file, self._builder, self._symbols = file, builder, symbols
         self._host, self._origin = host, origin
         self._offset = 0
         self._settled = 0
         self._closed = self._damaged = self._cut = False
         self.growing = True  # Whether the file may yet get longer.
-        self._clock = _Clock()
         self._log = b""  # The start of a definition that the next block completes.
         self._modules: dict[int, tuple[str, str]] = {}
         self._parse = definitions.definition_parser(self._modules)
@@ -164,7 +132,9 @@ class EventFeed:
         if len(self._clock.ticks) > 1:
             for thread in self._streams.values() if self._summary else ():
                 self._builder.saw(thread.index, self._clock.times[-1])
-            self._trees.finish(self._clock.tick_ns)
+            self._trees.finish()
+        self._builder.note(STEPPED, self._clock.steps)
+        self._builder.note(STOOD_STILL, self._clock.stood_still)
         for notice, count in zip(notices.COUNTS, self._counts, strict=False):
             if notice and count:
                 self._builder.note(notice, count)
@@ -262,10 +232,13 @@ class EventFeed:
             raise BadBlock
         if self._summary:
             raise BadBlock
-        self._enqueue(self._clock.time(ticks), self._feed_events, self._streams[number], body)
+        start = self._clock.start_of_block(ticks)
+        self._enqueue(
+            self._clock.time_of_shifted(start), partial(self._feed_events, start), self._streams[number], body
+        )
 
-    def _feed_events(self, thread: _Thread, body: memoryview) -> None:
-        _, ticks, count = blocks.EVENTS.unpack_from(body)
+    def _feed_events(self, ticks: int, thread: _Thread, body: memoryview) -> None:
+        _, _, count = blocks.EVENTS.unpack_from(body)
         data, clock = np.frombuffer(body, np.uint8, offset=blocks.EVENTS.size), self._clock
         times, codes = np.empty(count, np.int64), np.empty(count, np.int64)
         state = thread.state.copy()  # A bad block must leave the depth that the builder knows of.
@@ -282,7 +255,7 @@ class EventFeed:
         number, ticks, ending, _ = blocks.END.unpack(body)
         if number not in self._streams:
             raise BadBlock
-        slow = self._trees.slow_calls(number, ticks, self._clock.tick_ns)
+        slow = self._trees.slow_calls(number, ticks)
         self._trees.end(number, ticks, ending == blocks.ENDED_IN_ORDER)
         self._enqueue(0, partial(self._feed_end, *slow), self._streams.pop(number), body)
 
@@ -310,7 +283,7 @@ class EventFeed:
         if number not in self._streams:
             raise BadBlock
         span = self._clock.time(start), self._clock.time(max(start, end))
-        read(body, self._streams[number].index, span, self._regions, self._clock.tick_ns)
+        read(body, self._streams[number].index, span, self._regions)
 
     def _read_spilled(self, body: memoryview) -> None:
         thread = next(iter(self._threads)) if self._threads else self._builder.thread(self._host, 0, 0)

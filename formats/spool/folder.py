@@ -12,6 +12,7 @@ from pathlib import Path
 from timeloom.formats.errors import DamagedError, TimeloomError
 from timeloom.formats.model import Notice, Run
 from timeloom.formats.spool.checked_json import checked, with_checksum
+from timeloom.formats.text import shell_words
 
 SPOOL_VERSION = 2
 SUFFIX = ".spool"
@@ -19,6 +20,7 @@ LONGEST_RUN = 1 << 58  # In ns, about nine years. A later time is damage, and su
 
 _FORMAT = "timeloom spool"
 _FIRST_HEADER = ".run.json.part"
+_RECOVERED = "user.timeloom.recovered"
 _HEADER_ROOM = 8192  # Kept spare, so that the end of a run can be written down on a full disk.
 _PAUSES = (0.001, 0.01, 0.1)  # In seconds, before each new look at a header that seems damaged.
 
@@ -35,6 +37,12 @@ class Header:
     finished: bool = False  # Whether the recorder lived to the end.
     summarized: bool = False  # Whether calls were summed by path in place of being logged.
     probed: bool = False  # Whether uprobes were set.
+    clock_offset: int = 0  # How far a time namespace put the recorder's clock ahead of the kernel's.
+
+    @property
+    def kernel_origin(self) -> int:
+        """`origin` on the clock of perf events."""
+        return self.origin - self.clock_offset
 
 
 def _is_sound(header: Header) -> bool:
@@ -43,7 +51,7 @@ def _is_sound(header: Header) -> bool:
     texts = [run.host, run.system, *run.command, *run.settings.values()]
     texts += [text for notice in notices for text in (notice.name, notice.text)]
     flags = [header.instrumented, header.sampled, header.finished, header.summarized, header.probed]
-    counts = [header.origin, *(count for _, count in header.notices)]
+    counts = [header.origin, header.kernel_origin, *(count for _, count in header.notices)]
     counts += [abs(number) for number in (run.started, run.exit_status) if number is not None]
     return (
         isinstance(run.command, list)
@@ -59,10 +67,24 @@ class Spool:
     """The folder `FILE.spool`."""
 
     folder: Path
+    sheltered_for: Path | None = None  # Its trace, if it lies elsewhere than beside that. See places.py.
 
     @classmethod
     def beside(cls, output: Path) -> "Spool":
         return cls(output.with_name(output.name + SUFFIX))
+
+    @property
+    def output(self) -> Path:
+        """The trace that it is to become."""
+        return self.sheltered_for or self.folder.with_suffix("")
+
+    @property
+    def name(self) -> Path:
+        """What the user calls it."""
+        return self.beside(self.sheltered_for).folder if self.sheltered_for else self.folder
+
+    def recover_command(self, *options: str) -> str:
+        return shell_words(["timeloom", "recover", self.name, *options])
 
     @property
     def header(self) -> Path:
@@ -144,14 +166,22 @@ class Spool:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise TimeloomError(
-                    f"{self.folder} is in use by another timeloom. Let that one end."
-                ) from None
+                raise TimeloomError(f"{self.name} is in use by another timeloom. Let that one end.") from None
             except OSError:  # Some network file systems have no locks.
                 pass
             yield
         finally:
             os.close(descriptor)
+
+    def mark_recovered(self) -> None:
+        """Its files stay as they are. A file system that cannot hold the mark only keeps a spool too long."""
+        with suppress(OSError):
+            os.setxattr(self.folder, _RECOVERED, b"")
+
+    def was_recovered(self) -> bool:
+        with suppress(OSError):
+            return _RECOVERED in os.listxattr(self.folder)
+        return False
 
     def remove_builds(self) -> None:
         for path in (self.trace, *self.folder.glob(".*.part")):
@@ -165,3 +195,10 @@ class Spool:
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()
+        self.remove_shelter()
+
+    def remove_shelter(self) -> None:
+        """Unless it holds another spool."""
+        if self.sheltered_for:
+            with suppress(OSError):
+                self.folder.parent.rmdir()

@@ -64,21 +64,21 @@ def open_sources(
     """The feeds of a spool's files, which `files` closes."""
     if summary := header.summarized:
         builder.drop_timeline()
-    shared = builder, Symbols(builder), header.run.host, header.origin
+    shared = builder, Symbols(builder), header.run.host
     sources, nesting = [], Nesting(builder)
     if header.probed and spool.uprobes.exists():
-        sources.append(Source(UprobeFeed(files.enter_context(spool.uprobes.open("rb")), nesting, *shared)))
+        hits = files.enter_context(spool.uprobes.open("rb"))
+        sources.append(Source(UprobeFeed(hits, nesting, *shared, header.kernel_origin)))
     elif header.probed:
         builder.note(CUT_OFF)
     if header.instrumented and spool.events.exists():
         events = files.enter_context(spool.events.open("rb"))
-        sources.append(
-            Source(EventFeed(events, *shared, summary, nesting.add_logged if header.probed else None))
-        )
+        add_events = nesting.add_logged if header.probed else None
+        sources.append(Source(EventFeed(events, *shared, header.origin, summary, add_events)))
     elif header.instrumented:
         builder.note(notices.EVENTS_CUT_OFF)
     if header.sampled and spool.samples.exists():
-        sources.append(Source(SampleFeed(spool.samples, *shared)))
+        sources.append(Source(SampleFeed(spool.samples, *shared, header.kernel_origin, summary)))
     elif header.sampled:
         builder.note(notices.SAMPLES_MISSING)
     return sources, nesting

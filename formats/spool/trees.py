@@ -19,6 +19,7 @@ from timeloom.formats.model import (
 )
 from timeloom.formats.spool import blocks, notices
 from timeloom.formats.spool.blocks import BadBlock
+from timeloom.formats.spool.clock import Clock
 
 # As in recorder/native/arena.h.
 _ROOT = 1
@@ -56,6 +57,14 @@ def _kind(number: int) -> TransferKind:
     return TransferKind(number)
 
 
+def _take_out(ticks: Ints, step: int) -> int:
+    """From the row that has had a step of the clock. Returns the step if none has, or else 0."""
+    if step <= 0 or not ticks.size or ticks.max() < 0.9 * step:
+        return step
+    ticks[ticks.argmax()] -= min(step, int(ticks.max()))
+    return 0
+
+
 @dataclass(slots=True)
 class _Node:
     parent: "_Node | None"
@@ -80,13 +89,15 @@ class _Tree:
     current: int = _ROOT  # The innermost counted call. It has been open since `since` at least.
     since: int = 0
     seen: int = 0  # The ticks of the last snapshot.
+    charged: tuple[int, int] = (0, 0)  # In a summary, the moment up to which its nodes have had their time.
+    excess: int = 0  # The ticks of a step, while the row that has them is yet to come.
 
 
 class Trees:
     """Those of all streams. For a `summary` it keeps totals until `finish`; otherwise it passes counts on."""
 
-    def __init__(self, builder: Builder, summary: bool) -> None:
-        self._builder, self._summary = builder, summary
+    def __init__(self, builder: Builder, summary: bool, clock: Clock) -> None:
+        self._builder, self._summary, self._clock = builder, summary, clock
         self._trees: dict[int, _Tree] = {}
         self._totals: dict[int, list[Ints]] = {}  # By thread: paths, regions, calls and ticks.
         self._flattened = False
@@ -99,12 +110,10 @@ class Trees:
             raise BadBlock
         self._calls, self._ticks = calls, ticks
 
-    def read(
-        self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints, tick_ns: float
-    ) -> None:
-        stream, _, seen, since, current, new, rows = blocks.TREE.unpack_from(body)
+    def read(self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints) -> None:
+        stream, start, seen, since, current, new, rows = blocks.TREE.unpack_from(body)
         values = _varints(body[blocks.TREE.size :], 2 * new + 3 * rows)
-        tree = self._trees.setdefault(stream, _Tree(thread))
+        tree = self._trees.setdefault(stream, _Tree(thread, charged=(start, span[0])))
         if self._summary:
             tree.figures = np.pad(tree.figures, [(0, 0), (0, new)])
         for parent, key in values[: 2 * new].reshape(-1, 2).tolist():
@@ -112,6 +121,10 @@ class Trees:
         indices, calls, ticks = values[2 * new :].reshape(-1, 3).T
         if rows and indices.max() >= len(tree.nodes):
             raise BadBlock
+        if not self._summary:
+            _take_out(ticks, self._clock.excess((start, span[0]), (seen, span[1])))
+        elif since and any(not tree.nodes[index].source for index in indices.tolist()):
+            self._charge(tree, ticks, since)
         self._admit(calls.sum(dtype=float), ticks.sum(dtype=float))
         tree.current, tree.since, tree.seen = current, since, seen
         if self._summary:
@@ -122,7 +135,7 @@ class Trees:
             for index, count in zip(indices.tolist(), ticks.tolist(), strict=True)
             if count and (node := tree.nodes[index]).source and node.parent
         ]
-        self._add_transfers(thread, span, moved, tick_ns)
+        self._add_transfers(thread, span, moved)
         counted = [
             (self._path(node), node.region, node.caller, count)
             for index, count in zip(indices.tolist(), calls.tolist(), strict=True)
@@ -131,26 +144,36 @@ class Trees:
         if counted:
             self._builder.add_counts(thread, span, *np.array(counted).T)
 
+    def _charge(self, tree: _Tree, ticks: Ints, since: int) -> None:
+        """The call that was running got a step forwards as its time, and across a step back no time."""
+        before = tree.charged
+        if since == before[0]:
+            self._clock.check_moves(since)
+        else:
+            tree.charged = self._clock.moment(since)
+        excess = self._clock.excess(before, tree.charged)
+        tree.excess = _take_out(ticks, tree.excess + max(0, excess))
+        if excess < 0 and _ROOT < tree.current < len(tree.nodes):
+            lost = max(0, since - before[0] - excess - int(ticks.sum()))
+            self._admit(0, lost)
+            tree.figures[1, tree.current] += lost
+
     def _transfer(self, kind: TransferKind, source: _Node, counted: _Node) -> Transfer:
         return Transfer(kind, self._path(source), source.region, self._path(counted), counted.region)
 
-    def _add_transfers(
-        self, thread: int, span: tuple[int, int], moved: list[tuple[Transfer, int]], tick_ns: float
-    ) -> None:
+    def _add_transfers(self, thread: int, span: tuple[int, int], moved: list[tuple[Transfer, int]]) -> None:
         """`moved` is in ticks. A long call's time is known only at its end, so it reaches further back."""
         if any(each.kind == TransferKind.COUNTED and each.region == NONE for each, _ in moved):
             raise BadBlock
         times = (
-            np.rint(np.array([ticks for _, ticks in moved], float) * tick_ns)
+            np.rint(np.array([ticks for _, ticks in moved], float) * self._clock.tick_ns)
             .clip(0, span[1])
             .astype(np.int64)
         )
         transfers = [self._builder.transfer(transfer) for transfer, _ in moved]
         self._builder.add_transfers(thread, span[1], times.clip(span[1] - span[0]), transfers, times)
 
-    def read_transfers(
-        self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints, tick_ns: float
-    ) -> None:
+    def read_transfers(self, body: memoryview, thread: int, span: tuple[int, int], regions: Ints) -> None:
         """Those of a tree that did not fit, which have no paths."""
         rows = _varints(body[blocks.TREE.size :], 4 * blocks.TREE.unpack_from(body)[-1]).reshape(-1, 4)
         self._admit(0, rows[:, 3].sum(dtype=float))
@@ -158,7 +181,7 @@ class Trees:
         for number, counted, logged, ticks in rows.tolist():
             source, target = (_region(key, regions) if key else NONE for key in (logged, counted))
             moved.append((Transfer(_kind(number), NONE, source, NONE, target), ticks))
-        self._add_transfers(thread, span, [] if self._summary else moved, tick_ns)
+        self._add_transfers(thread, span, [] if self._summary else moved)
 
     @staticmethod
     def _node(nodes: list[_Node], index: int, key: int, regions: Ints) -> _Node:
@@ -198,13 +221,19 @@ class Trees:
         self._flattened |= wanted.flat
         return path
 
-    def slow_calls(self, stream: int, ticks: int, tick_ns: float) -> tuple[int, list[int]]:
+    def _ticks_between(self, start: tuple[int, int], end: int) -> int:
+        return max(0, end - start[0] - self._clock.excess(start, self._clock.moment(end)))
+
+    def slow_calls(self, stream: int, ticks: int) -> tuple[int, list[int]]:
         """The counted calls that have long been open as a thread ends: their starts in ticks, and regions."""
         tree, regions = self._trees.get(stream), []
         if not tree or self._summary or tree.current >= len(tree.nodes):
             return ticks, []
         node = tree.nodes[tree.current]
-        while (ticks - tree.since) * tick_ns >= SLOW_CALL and node.parent and not node.logged:
+        is_slow = (
+            self._ticks_between(self._clock.moment(tree.since), ticks) * self._clock.tick_ns >= SLOW_CALL
+        )
+        while is_slow and node.parent and not node.logged:
             regions += [node.region] * (node.region != MORE_PATHS_INDEX)
             if node.flat:
                 break
@@ -216,7 +245,8 @@ class Trees:
         if not tree or not self._summary:
             return
         if _ROOT < tree.current < len(tree.nodes):
-            owed = max(0, ticks - tree.since)
+            since = tree.charged if tree.charged[0] == tree.since else self._clock.moment(tree.since)
+            owed = self._ticks_between(since, ticks)
             self._admit(0, owed)
             tree.figures[1, tree.current] += owed
             self._builder.note(NEVER_RETURNED, 0 if in_order else tree.nodes[tree.current].depth)
@@ -243,7 +273,8 @@ class Trees:
             self._builder.add_counts(thread, (0, end), *columns[:, counted > 0])
         self._builder.note(notices.SPILLED, int(counted.sum()))
 
-    def finish(self, tick_ns: float) -> None:
+    def finish(self) -> None:
+        tick_ns = self._clock.tick_ns
         try:
             for stream, tree in list(self._trees.items()):
                 self.end(stream, tree.seen, in_order=False)

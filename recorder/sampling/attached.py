@@ -8,6 +8,7 @@ from pathlib import Path
 
 from timeloom.formats.errors import RecordError
 from timeloom.formats.perf.abi import Attributes
+from timeloom.recorder.machine import kernel_now
 from timeloom.recorder.sampling.plan import ENABLE, Plan, SamplingUnavailable
 from timeloom.recorder.sampling.sampler import DUMMY, SET_OUTPUT, Opened, Sampler, allow_files, event_id
 from timeloom.recorder.sampling.snapshot import snapshot
@@ -53,7 +54,7 @@ class AttachedSampler(Sampler):
         if not (drain := self._map(list(rings.values()), ring_size)):
             return False
 
-        before = time.monotonic_ns()
+        before = kernel_now()
         wanted = {cpu: attached_attributes(plan, target, cpu, stack_size) for cpu in cpus}
         opened: dict[int, Opened] = {index: {} for index in range(-1, len(plan.events))}
         for handle, flags in target.handles():
@@ -77,7 +78,7 @@ class AttachedSampler(Sampler):
         watches = self._watches(events, cpus)
         if not target.per_thread:  # Each CPU's event is then enabled by itself.
             watches = [(fd, index, True) for fd, index, _ in watches]
-        drain.start(self._room(), watches, sources, snapshot(target.processes(), before))
+        drain.start(*self._room(), watches, sources, snapshot(target.processes(), before))
         self.began = time.monotonic_ns()
         # The second time reaches a thread that was copying a stopped event during the first.
         for fds in 2 * [fds for index, fds in enumerate(events) if plan.triggers(index)]:

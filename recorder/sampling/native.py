@@ -8,6 +8,7 @@ from itertools import chain
 
 from timeloom.formats.perf.abi import Attributes
 from timeloom.recorder.libraries import library
+from timeloom.recorder.machine import clock_offset
 
 EVENT_LIMIT = 64
 
@@ -32,6 +33,8 @@ def _library() -> ctypes.CDLL:
         pointer,
         size,
         ctypes.c_uint64,
+        ctypes.c_uint64,
+        ctypes.c_int64,
     )
     loaded.timeloom_sampler_stop.argtypes = (pointer, pointer)
     loaded.timeloom_sampler_stop.restype = None
@@ -68,16 +71,26 @@ class Drain:
     def start(
         self,
         room: int,
+        switch_room: int,
         watches: Sequence[Watch],
         sources: Sequence[tuple[int, int]] = (),
         snapshot: bytes = b"",
     ) -> None:
-        """`sources` pairs an event's id with a slot, as in native/sampler/copies.h. `room` is in bytes."""
+        """`sources` pairs an event's id with a slot, as in native/sampler/copies.h. Room is in bytes."""
         watch_array = (ctypes.c_int32 * (3 * len(watches)))(*chain(*watches))
         source_array = (ctypes.c_uint64 * (2 * len(sources)))(*chain(*sources))
         records = (ctypes.c_uint64 * (len(snapshot) // 8)).from_buffer_copy(snapshot)
         if error := _library().timeloom_sampler_start(
-            self._handle, watch_array, len(watches), source_array, len(sources), records, len(snapshot), room
+            self._handle,
+            watch_array,
+            len(watches),
+            source_array,
+            len(sources),
+            records,
+            len(snapshot),
+            room,
+            switch_room,
+            clock_offset(),
         ):
             raise OSError(error, os.strerror(error))
 

@@ -58,8 +58,14 @@ class Plan:
     kernel_stacks: bool = False  # Whether samples hold the kernel's own frames.
     build_ids: bool = True  # Whether the kernel can put them in its mmap records.
     spool_limit: int | None = None  # In bytes. Samples beyond it are dropped and counted.
+    for_summary: bool = False
     notices: list[Notice] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def needs_switches(self) -> bool:
+        """A summary has no thread states. Cycles become CPU time through switches, though."""
+        return not self.for_summary or self.events[0].variants[0].attributes.is_cycles
 
     def _is_added(self, index: int) -> bool:
         return self.adds_clock and index == len(self.events) - 1
@@ -101,7 +107,13 @@ class Plan:
         if index or not tracks:
             return attributes
         return attributes.changed(
-            mmap=1, mmap2=1, comm=1, comm_exec=1, task=1, context_switch=1, build_id=self.build_ids
+            mmap=1,
+            mmap2=1,
+            comm=1,
+            comm_exec=1,
+            task=1,
+            context_switch=self.needs_switches,
+            build_id=self.build_ids,
         )
 
 

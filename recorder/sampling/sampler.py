@@ -24,6 +24,7 @@ Opened = dict[tuple[int, int], int]  # One event's descriptors, by what it was o
 
 DUMMY = abi.Attributes(type=abi.EventType.SOFTWARE, config=abi.DUMMY, exclude_kernel=1)
 SET_OUTPUT = 0x2405
+_SWITCH_SHARE = 8  # Under a limit, switches get no more than this part of it.
 _IDS_IN_A_RECORD = 4096
 _GET_ID = 0x80002407 | struct.calcsize("P") << 16
 
@@ -94,7 +95,7 @@ class Sampler:
             # Overwriting takes no new space. If it fails too, the missing end record still tells of a loss.
             with contextlib.suppress(OSError):
                 os.pwrite(self._output, unwritten_batch(*unwritten), abi.PIPE_HEADER_SIZE)
-        elif self._plan.grouped:
+        if self._plan.grouped and not unwritten[0]:
             with contextlib.suppress(OSError):
                 self._write_totals()
         self._close_events()
@@ -171,15 +172,16 @@ class Sampler:
             for (_, cpu), fd in opened[index].items():
                 fcntl.ioctl(fd, SET_OUTPUT, rings[cpu])
         self._write_header(opened, stack_size)
-        drain.start(self._room(), self._watches(opened, cpus))
+        drain.start(*self._room(), self._watches(opened, cpus))
         return True
 
-    def _room(self) -> int:
-        """What the drain may write, after the header and before the totals."""
-        if self._plan.spool_limit is None:
-            return 2**63
-        totals = len(self._leaders) * (SEAL.size + 8 + 16 * len(self._plan.events))
-        return max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
+    def _room(self) -> tuple[int, int]:
+        """What the drain may write between the header and the totals, and how much of it for switches."""
+        room = 2**63
+        if self._plan.spool_limit is not None:
+            totals = len(self._leaders) * (SEAL.size + 8 + 16 * len(self._plan.events))
+            room = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
+        return room, room // _SWITCH_SHARE if self._plan.needs_switches else 0
 
     def _watches(self, opened: list[Opened], cpus: list[int]) -> list[native.Watch]:
         """The events that may have to take turns on a counter. A group takes its turns as one."""

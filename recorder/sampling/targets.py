@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.recorder.machine import living_processes
 from timeloom.recorder.sampling.plan import SamplingUnavailable, unavailable
 from timeloom.recorder.sampling.snapshot import threads_of
 
@@ -47,12 +49,14 @@ def refusal(target: Target, error: OSError) -> SamplingUnavailable:
 
 
 class Process:
-    """With its threads, and the children that it starts from now on."""
+    """With its threads, the children that it starts from now on, and if asked those that it has."""
 
     per_thread = True
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, with_children: bool = False) -> None:
         self.pid, self.name = pid, f"process {pid}"
+        self._with_children = with_children
+        self.forbidden: set[int] = set()  # The children that we may not look into.
         try:
             status = Path(f"/proc/{pid}/status").read_text("latin-1")
             words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0")
@@ -74,13 +78,26 @@ class Process:
         """A thread that starts meanwhile inherits nothing from a parent that has not had its turn."""
         seen: set[int] = set()
         for _ in range(_PASSES):
-            if not (new := [tid for tid in threads_of(self.pid) if tid not in seen]):
+            if not (new := [tid for pid in self.processes() for tid in threads_of(pid) if tid not in seen]):
                 break
             seen.update(new)
             yield from ((tid, 0) for tid in new)
 
     def processes(self) -> list[int]:
-        return [self.pid]
+        family, children = [self.pid], defaultdict(list)
+        for pid, parent, _ in living_processes() if self._with_children else ():
+            if pid != os.getpid():
+                children[parent].append(pid)
+        for member in family:
+            for pid in children.pop(member, ()):
+                try:
+                    os.readlink(f"/proc/{pid}/exe")  # It takes the same right as perf events do.
+                    family.append(pid)
+                except PermissionError:
+                    self.forbidden.add(pid)
+                except OSError:
+                    continue
+        return family
 
     def has_ended(self) -> bool:
         try:

@@ -96,7 +96,8 @@ def choose(words: Sequence[str], program: Program, rules: Filter, hooks_log: boo
                 problem = f"{demangle(symbol.name)}: {cause}"
                 if not is_pattern:
                     raise TimeloomError(f"cannot probe {problem}. Probe its caller instead.") from None
-                choice.notices.append((Notice(f"not-probed:{symbol.name}", f"Not probed, {problem}."), 1))
+                skipped = Notice(f"not-probed:{symbol.name}", f"Not probed, {problem}.", missing=True)
+                choice.notices.append((skipped, 1))
             if len(choice.functions) > MOST_FUNCTIONS:
                 raise TimeloomError(
                     f"--probe takes at most {MOST_FUNCTIONS} functions, and {word!r} makes it more. Narrow"

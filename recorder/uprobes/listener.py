@@ -16,6 +16,7 @@ from typing import Self
 from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, Field
 from timeloom.formats.spool.uprobe_file import MORE, ROUND, Table, earliest, pack_round
+from timeloom.recorder.machine import kernel_now
 from timeloom.recorder.sampling.native import open_event
 from timeloom.recorder.sampling.plan import ENABLE
 from timeloom.recorder.sampling.pmus import online_cpus
@@ -33,6 +34,7 @@ _OLD_KERNEL = Notice(
     "probes-may-lapse",
     "Before Linux 6.12, a process can lose its uprobes when a related one ends, so calls may be missing from"
     " a program with several processes or short-lived threads.",
+    missing=True,
 )
 
 
@@ -163,11 +165,11 @@ class Listener:
             poller.register(ring.fd, select.POLLIN)
         while not self._stopping.is_set():
             poller.poll(_POLL_MS)
-            self._write_round(time.monotonic_ns() - _PUBLISH_DELAY_NS)
+            self._write_round(kernel_now() - _PUBLISH_DELAY_NS)
         for fd in self._events:
             fcntl.ioctl(fd, _DISABLE)
         hits = sum(memoryview(os.read(fd, 8)).cast("q")[0] for fd in self._events)
-        self._write_round(end := time.monotonic_ns())
+        self._write_round(end := kernel_now())
         with suppress(OSError):
             offset = os.lseek(self._output, 0, os.SEEK_CUR)
             os.write(self._output, pack_round(offset, end if self._room else 0, hits))

@@ -82,6 +82,14 @@ def test_attaching_samples_old_and_new_threads_and_children_until_ctrl_c(service
     assert (trace.run.command, trace.run.exit_status, len(trace.threads)) == ([str(service)], None, 5)
 
 
+def test_children_that_were_there_before_are_sampled_too(service, tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", '("$0"; true); true', service], **pipes) as shell:
+        shell.stdout.readline()
+        timeloom("record", "--pid", shell.pid, "--duration", "400ms", "-o", tmp_path / "t.h5")
+    assert_shows_the_service(tmp_path / "t.h5")
+
+
 def test_an_ordinary_user_attaches_for_a_duration(service, ordinary_user):
     if kernel_setting("perf_event_paranoid") > 2:
         lacking("kernel.perf_event_paranoid forbids ordinary users to sample")
@@ -227,6 +235,15 @@ def test_a_cgroup_is_sampled_until_it_is_empty_and_nothing_else_is(service, cgro
             if thread.name == "sleeper":
                 states = time_in_states(opened, index, thread.start, thread.end)
                 assert states[State.BLOCKED] > 10 * states[State.RUNNING]
+
+
+def test_a_process_that_is_moved_into_the_cgroup_has_its_names(service, cgroup, tmp_path):
+    with serving(service) as process, recorder("--cgroup", cgroup, "-o", tmp_path / "t.h5") as recording:
+        (cgroup / "cgroup.procs").write_text(str(process.pid))
+        ask(process, b"t")
+        recording.send_signal(signal.SIGINT)
+    stacks = Summary(tmp_path / "t.h5").stacks("spin_us")
+    assert ["start_thread", "busy", "spin_us"] in [stack[-3:] for stack in stacks]
 
 
 def test_a_command_sets_how_long_a_cgroup_is_sampled(build, cgroup, tmp_path):

@@ -158,7 +158,8 @@ def test_the_program_starts_before_any_array_library_is_loaded():
 
 @pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -KILL $$", 137)])
 def test_the_programs_exit_status_is_passed_on_and_kept(script, status):
-    assert "timeloom instrument" in record("sh", "-c", script, status=status).stderr
+    said = record("sh", "-c", script, status=status).stderr
+    assert "no calls were logged" in said and "timeloom instrument" not in said
     with Trace(Path("run.h5")) as trace:
         assert trace.run.exit_status == status
 
@@ -247,9 +248,10 @@ def test_on_a_full_disk_the_spool_is_kept_for_recover(family, tmp_path):
     (tmp_path / "disk").mkdir()
     script = f"""
         mount -t tmpfs -o size=1m none disk
-        program="{family} work 2000000; for _ in 1 2 3; do cat /dev/zero >> disk/filler; sleep 0.1; done"
-        {TIMELOOM} record --no-throttle -o disk/run.h5 sh -c "$program"; echo $?
-        {TIMELOOM} recover disk/run.h5.spool -o run.h5"""
+        mkdir here; cd here
+        program="{family} work 2000000; for _ in 1 2 3; do cat /dev/zero >> ../disk/filler; sleep 0.1; done"
+        {TIMELOOM} record --no-throttle -o ../disk/run.h5 sh -c "$program"; echo $?
+        {TIMELOOM} recover ../disk/run.h5.spool -o ../run.h5"""
     done = timeloom("-c", script, command=("unshare", "--mount", "sh"))
     assert done.stdout == "done\n125\n" and "timeloom recover" in done.stderr
     calls = calls_in("run.h5")
@@ -301,4 +303,4 @@ def test_a_starved_follower_is_given_up(ordinary_user, family):
         finally:
             rival.kill()
     assert calls_in(ordinary_user.folder / "run.h5").flat["leaf"] == 10
-    assert not (ordinary_user.folder / "run.h5.spool").exists()
+    assert not list(ordinary_user.folder.glob("*.spool"))

@@ -158,12 +158,14 @@ def test_recover_takes_the_folder_of_a_killed_job(tmp_path):
     assert "recovered 0 traces" in said[0]
 
 
-def test_a_folder_that_vanishes_does_not_change_the_exit_status(tmp_path):
+def test_a_folder_that_vanishes_changes_neither_the_exit_status_nor_the_trace(tmp_path):
     folder = tmp_path / "session"
     done = timeloom(
         "record", "--session-dir", folder, "--", "sh", "-c", 'rm -r "$0"; exit 5', folder, status=5
     )
     assert done.stderr.count("\n") == 1
+    with only_trace(folder) as trace:
+        assert (trace.run.exit_status, trace.complete) == (5, True)
 
 
 def test_a_job_that_cannot_be_recorded_runs_unrecorded(tmp_path):

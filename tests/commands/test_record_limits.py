@@ -7,6 +7,8 @@ from contextlib import suppress
 import pytest
 from support import PROGRAMS, TIMELOOM, rows_by_name, timeloom, timeloom_json
 
+from timeloom.formats.spool.places import spool_of
+
 FLAGS = ("-O2", "-finstrument-functions")
 FIB_CALLS = {27: 635_621, 33: 11_405_773}
 
@@ -72,7 +74,7 @@ def test_a_summary_has_exact_counts_in_a_small_file(build, tmp_path):
 def on_disk(folder):
     sizes = {}
     with suppress(FileNotFoundError):
-        for path in folder.rglob("*"):
+        for path in [*folder.glob("*"), *spool_of(folder / "run.h5").folder.glob("*")]:
             status = path.stat()
             sizes[status.st_ino] = max(status.st_size, 512 * status.st_blocks)
     return sum(sizes.values())
@@ -92,6 +94,18 @@ def test_the_cap_on_disk_holds_at_every_moment_and_counting_goes_on(build, tmp_p
     assert rows_by_name(result)["fib"]["calls"] == FIB_CALLS[33]
     assert 0 < info["events"] < FIB_CALLS[33] and not info["complete"]
     assert any("Logging stopped" in warning for warning in info["warnings"])
+
+
+@pytest.mark.parametrize("summary", [False, True])
+def test_thread_switches_do_not_crowd_out_the_samples(build, tmp_path, summary):
+    options = ["--max-size", "2MB", "-e", "cpu-clock", "-F", 200, *["--summarize"] * summary]
+    _, result, info = recorded(tmp_path, *options, "--", build("switching.c", *FLAGS, "-pthread"))
+    warnings = " ".join(info["warnings"])
+    assert "Samples dropped" not in warnings and "kernel buffer" not in warnings
+    assert ("switches dropped" in warnings, info["complete"]) == (not summary, summary)
+    sampled = timeloom_json("profile", tmp_path / "run.h5", "--metric", "cpu-clock")
+    assert rows_by_name(sampled)["afterwards"]["inclusive"] > 100_000_000
+    assert rows_by_name(result)["afterwards"]["calls"] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import os
+import shlex
 import subprocess
 import time
 
@@ -7,6 +9,7 @@ from support import TIMELOOM, timeloom
 
 from timeloom.commands import recover
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.spool.places import spool_of, spools_in
 
 CALLS = 1_000_000  # Several times what a ring holds.
 
@@ -23,10 +26,10 @@ def paused(build, tmp_path):
 
 
 def test_a_program_outlives_its_killed_recorder_and_the_spool_gives_a_trace(paused, tmp_path):
-    spool = tmp_path / "run.h5.spool"
+    spool, events = tmp_path / "run.h5.spool", spool_of(tmp_path / "run.h5").events
     for _ in range(2):  # An idle drain writes once a pass, so by then it has emptied the ring.
-        size = (spool / "events").stat().st_size
-        while (spool / "events").stat().st_size < size + 80:
+        size = events.stat().st_size
+        while events.stat().st_size < size + 80:
             time.sleep(0.02)
     paused.kill()
     paused.wait()
@@ -40,6 +43,16 @@ def test_a_program_outlives_its_killed_recorder_and_the_spool_gives_a_trace(paus
     before = (tmp_path / "run.h5").read_bytes()
     assert "--force" in timeloom("recover", spool, status=2).stderr
     assert (tmp_path / "run.h5").read_bytes() == before
+
+
+def test_force_drops_an_interrupted_recording_only_once_it_is_recovered(paused, tmp_path):
+    paused.kill()
+    paused.communicate("\n", timeout=60)
+    said = timeloom("record", "--force", "-o", "run.h5", "true", cwd=tmp_path).stderr
+    timeloom(*shlex.split(said.split("`")[1])[1:], cwd=tmp_path)
+    assert calls_in(tmp_path / "run-interrupted-1.h5").flat["main"] == 1
+    timeloom("record", "--force", "-o", "run-interrupted-1.h5", "true", cwd=tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["run-interrupted-1.h5", "run.h5"] and not spools_in(tmp_path)
 
 
 def test_a_spool_in_use_is_left_alone(paused, tmp_path):

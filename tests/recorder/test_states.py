@@ -13,6 +13,7 @@ from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
 from timeloom.formats.model import STATE_REGIONS, State, TrackKind
 from timeloom.formats.perf.states import GAPS
 from timeloom.formats.slices import call_slices, counter_levels
+from timeloom.formats.spool.places import spool_of
 from timeloom.formats.symbols import kernel
 from timeloom.formats.trace import Trace
 from timeloom.recorder.sampling import sampler as sampler_module
@@ -145,7 +146,7 @@ def test_recover_has_the_states_and_counters_of_a_killed_recorder(tmp_path):
     command = TIMELOOM, "record", "-o", tmp_path / "t.h5", "--", "sh", "-c", "echo; read go"
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as recorder:
         recorder.stdout.readline()
-        samples = tmp_path / "t.h5.spool" / "samples"
+        samples = spool_of(tmp_path / "t.h5").samples
         for _ in range(3):
             size = samples.stat().st_size
             while samples.stat().st_size == size and recorder.poll() is None:

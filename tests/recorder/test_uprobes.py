@@ -16,7 +16,7 @@ from timeloom.formats.filters import Filter
 from timeloom.formats.model import ENTER, INHERIT, KIND_BITS, LEAVE, TIME
 from timeloom.formats.profile import profile
 from timeloom.formats.selection import Selection
-from timeloom.formats.spool.folder import Spool
+from timeloom.formats.spool.places import spool_of
 from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.spool.uprobe_kernels import nest
 from timeloom.formats.trace import Trace
@@ -123,13 +123,14 @@ def test_a_killed_recorder_leaves_a_spool_and_nothing_in_the_kernel(kernel, buil
     script = f"{build('probed.c', '-O2')}; echo ran; read _"
     command = [TIMELOOM, "record", "-o", "t.h5", "--probe", f"{build('probed.c', '-O2')}:leaf", "--"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    spool, deadline = Spool.beside(tmp_path / "t.h5"), time.monotonic() + 120
+    deadline = time.monotonic() + 120
     with subprocess.Popen([*command, "sh", "-c", script], cwd=tmp_path, **pipes) as recorder:
         recorder.stdout.readline()
         children = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().split()
         words = [Path(f"/proc/{child}/cmdline").read_bytes().split(b"\0") for child in children]
         event = kernel / "events" / os.fsdecode(next(own[-2] for own in words if b"timeloom-uprobes" in own))
         assert event.exists()
+        spool = spool_of(tmp_path / "t.h5")
         while spool.uprobes.stat().st_size < 200 * 88 + 1000 and time.monotonic() < deadline:
             time.sleep(0.05)
         recorder.kill()
@@ -137,6 +138,7 @@ def test_a_killed_recorder_leaves_a_spool_and_nothing_in_the_kernel(kernel, buil
         time.sleep(0.05)
     assert not event.exists()
     build_trace(spool, tmp_path / "t.h5")
+    spool.remove()
     paths, notices = calls_and_notices(tmp_path / "t.h5")
     assert 0 < paths["leaf"] <= 100 and "probes-cut-off" in notices
 

@@ -142,6 +142,19 @@ def test_results_are_kept_only_while_the_workload_is_the_same(suite, tmp_path):
     assert (runs(), runs(command="cat  input >> ran")) == (1, 1)
 
 
+def test_a_workload_runs_again_once_a_module_that_it_used_has_changed(suite, tmp_path):
+    def runs():
+        (tmp_path / "ran").write_text("")
+        assert suite(workload("a", f"{sys.executable} -B -S main.py", measure="record"))[0].status == "done"
+        return (tmp_path / "ran").read_text()
+
+    (tmp_path / "main.py").write_text("import part")
+    (tmp_path / "part.py").write_text("print(1, file=open('ran', 'a'))")
+    assert (runs(), runs()) == ("1\n", "")
+    (tmp_path / "part.py").write_text("print(22, file=open('ran', 'a'))")
+    assert runs() == "22\n"
+
+
 def test_a_changed_file_is_read_again_and_compared_with_the_baseline(suite, tmp_path):
     text = "[[workload]]\nname = 'a'\nfile = 'stacks'\n"
     (tmp_path / "stacks").write_text("main;f 1000\n")

@@ -288,12 +288,12 @@ def test_with_tls_it_takes_a_push_and_limits_the_rate(tmp_path, trace):
     )  # fmt: skip
     options = "--certificate", certificate, "--key", key, "--upload-rate", 1
     environment, tls = (
-        os.environ | {"TIMELOOM_TOKEN": "a+b/c=;"},
+        os.environ | {"TIMELOOM_TOKEN": "a+b/c=;0123456789"},
         ssl.create_default_context(cafile=certificate),
     )
     with Server(tmp_path / "runs", *options, tls=tls, env=environment) as server:
-        assert server.url == f"https://127.0.0.1:{server.port}/?token=a%2Bb%2Fc%3D%3B"
-        server.bearer = {"Authorization": "Bearer a+b/c=;"}
+        assert server.url == f"https://127.0.0.1:{server.port}/?token=a%2Bb%2Fc%3D%3B0123456789"
+        server.bearer = {"Authorization": "Bearer a+b/c=;0123456789"}
         assert push(trace, Endpoint.of(server.url, ca_file=certificate), {}) == f"{server.root}/runs/1"
         # Slow attempts would each earn their place, so some of several must be refused, not a given one.
         again = [server.ask(route_of(b""), "PUT", b"") for _ in range(3)]
@@ -318,6 +318,15 @@ def test_only_plain_http_beyond_loopback_is_warned_of():
     assert [exposure(*each) for each in (("0.0.0.0", True), ("127.0.0.1", False), ("::1", False))] == [
         None
     ] * 3
+
+
+@pytest.mark.parametrize("verb", ["serve", "agent"])
+@pytest.mark.parametrize("token", ["x", "secret", "a" * 40, "password" * 3])
+def test_a_token_that_is_easy_to_guess_starts_no_server(tmp_path, verb, token):
+    (tmp_path / "token").write_text(token)
+    folder = [*["--folder"] * (verb == "agent"), tmp_path / "runs"]
+    done = timeloom(verb, *folder, "--token-file", tmp_path / "token", status=2, timeout=60)
+    assert (done.stdout, "too easy to guess" in done.stderr) == ("", True)
 
 
 def test_an_empty_token_file_starts_no_server(tmp_path):

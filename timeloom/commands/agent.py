@@ -72,6 +72,7 @@ def command(
     Example:
       timeloom agent --push URL --sample 2min --every 1h --match 'solver*'
     """
+    from timeloom.formats.masking import remember
     from timeloom.viewer.app.listening import new_token
     from timeloom.workflows.agent.outbox import Outbox, default_folder
     from timeloom.workflows.agent.schedule import Schedule
@@ -97,7 +98,7 @@ def command(
     ):
         # The variable holds the team's token, which must not be printed into this node's log.
         listening = replace(listening, token=new_token())
-    tokens.remember([listening.token])
+    remember([listening.token])
     tokens.clear_environment()
     with closing(listening.bind()) as listener:
         warn_all(listener.warnings)

@@ -12,9 +12,9 @@ import click
 from timeloom.commands.options import PATH, Whole
 from timeloom.commands.printing import say
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.masking import TOKEN_VARIABLE
 
-VARIABLE = "TIMELOOM_TOKEN"
-_LONGEST = 512
+_SHORTEST, _LONGEST, _FEWEST_KINDS = 16, 512, 6
 
 _OPTIONS = [
     click.option(
@@ -35,7 +35,7 @@ _OPTIONS = [
         type=PATH,
         metavar="FILE",
         help="Take the token from FILE, which is made if it is missing. Without it the token is "
-        f"${VARIABLE}, or else a new one.",
+        f"${TOKEN_VARIABLE}, or else a new one.",
     ),
     click.option("--certificate", type=PATH, metavar="FILE", help="Use TLS, with this PEM certificate."),
     click.option("--key", type=PATH, metavar="FILE", help="The certificate's private key."),
@@ -47,6 +47,11 @@ def _checked(token: str, source: object) -> str:
         raise TimeloomError(
             f"{source} holds no token. Give it one word of up to {_LONGEST} ASCII characters, such as "
             "`openssl rand -hex 24` prints."
+        )
+    if len(token) < _SHORTEST or len(set(token)) < _FEWEST_KINDS or token in (2 * token)[1:-1]:
+        raise TimeloomError(
+            f"the token in {source} is too easy to guess. Give it at least {_SHORTEST} random characters, "
+            "such as `openssl rand -hex 24` prints."
         )
     return token
 
@@ -82,7 +87,7 @@ def listening_options(command: Callable[..., None]) -> Callable[..., None]:
         if token_file is not None:
             token = _from_file(token_file, new_token())
         else:
-            token = _checked(os.environ.get(VARIABLE, "").strip() or new_token(), VARIABLE)
+            token = _checked(os.environ.get(TOKEN_VARIABLE, "").strip() or new_token(), TOKEN_VARIABLE)
         command(listening=Listening(address, port, token, certificate, key), **rest)
 
     for option in reversed(_OPTIONS):

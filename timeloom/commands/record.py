@@ -12,6 +12,7 @@ from timeloom.commands.push_options import patience_option, push_options
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.filters import load_filter
 from timeloom.recorder.sampling.events import cache_names, hardware_names, software_names
+from timeloom.recorder.signals import outlive_signals
 from timeloom.workflows.record.batch import record_rank, run_unless_among
 from timeloom.workflows.record.command import RecordOptions, record
 from timeloom.workflows.record.repeat import record_repeated
@@ -121,6 +122,7 @@ def command(
     if fraction is not None:
         run_unless_among(fraction, options["command"], say)
     asked = RecordOptions(**options, rules=load_filter(filter_file, exclude, include))
+    outlive_signals()
     if session_dir:
         recording = record_rank(asked, session_dir, say)
     elif repeat:
@@ -129,11 +131,8 @@ def command(
         with narrating() as narrate:
             recording = record(asked, narrate)
     with suppress(OSError):  # A terminal that has gone must not change the exit status.
-        if recording.lacks_instrumentation and not session_dir:
-            say(
-                "the program has no instrumented functions. For exact calls and times, build it with"
-                " `timeloom instrument gcc ...` (or clang, g++, gfortran)."
-            )
+        if recording.advice:
+            say(f"the program has no instrumented functions, so no calls were logged. {recording.advice}")
         if recording.summary:
             click.echo(recording.summary, err=True)
     if delivery:

@@ -20,6 +20,7 @@ struct process {
     uint32_t pid, threads;
     struct mapping *mappings; /* Sorted, and none overlap. */
     size_t count;
+    bool met;               /* Its mappings are known, from its start or from /proc. */
     bool watched;           /* It was seen to start or to exec, and /proc still has it. */
     bool reading_held;      /* `reading` has not been written. */
     struct reading reading; /* The latest. */

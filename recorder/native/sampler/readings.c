@@ -42,7 +42,7 @@ void readings_release(struct stream *stream, struct process *process) {
 }
 
 static void read_process(struct stream *stream, struct process *process) {
-    struct reading reading = {monotonic_now(), {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}};
+    struct reading reading = {kernel_now(stream), {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}};
     char text[TEXT_SIZE];
     int64_t one, other;
     errno = 0;
@@ -73,12 +73,12 @@ static void read_process(struct stream *stream, struct process *process) {
 }
 
 void readings_take(struct stream *stream) {
-    uint64_t deadline = monotonic_now() + BUDGET_NS;
+    uint64_t deadline = kernel_now(stream) + BUDGET_NS;
     for (size_t i = 0; i < PROCESS_BUCKETS; i++) {
         struct process *process = stream->processes.buckets[stream->next_bucket++ % PROCESS_BUCKETS];
         if (!process) continue;
         for (; process; process = process->next)
             if (process->watched) read_process(stream, process);
-        if (monotonic_now() > deadline) break;
+        if (kernel_now(stream) > deadline) break;
     }
 }

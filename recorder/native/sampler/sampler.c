@@ -73,8 +73,8 @@ static void free_room(struct sampler *sampler, struct ring *ring) {
     uint64_t before = __atomic_exchange_n(&ring->page->data_tail, ring->tail, __ATOMIC_SEQ_CST);
     uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_SEQ_CST);
     if (head - before + SMALL_RECORD < ring->size) return;
-    uint64_t time = monotonic_now();
-    if (time < sampler->gap_end) return;
+    uint64_t time = kernel_now(&sampler->stream);
+    if (time < sampler->gap_end || sampler->stream.switches_ended) return;
     uint64_t *words = stream_append(&sampler->stream, RECORD_GAP, 2);
     words[0] = ring->next_time;
     words[1] = sampler->gap_end = time + GAP_NS;
@@ -133,14 +133,15 @@ static void end_round(struct sampler *sampler, uint64_t time) {
 static void *run(void *argument) {
     struct sampler *sampler = argument;
     struct pollfd *stop = &sampler->polled[sampler->ring_count];
-    uint64_t next_round = monotonic_now() + ROUND_NS, next_reading = readings_possible() ? 0 : UINT64_MAX;
+    uint64_t next_round = kernel_now(&sampler->stream) + ROUND_NS;
+    uint64_t next_reading = readings_possible() ? 0 : UINT64_MAX;
     int timeout = 0;
     while (!stop->revents) {
         poll(sampler->polled, sampler->ring_count + 1, timeout);
         timeout = POLL_MS;
         for (struct pollfd *ring = sampler->polled; ring < stop; ring++)
             if (ring->revents & ~POLLIN) ring->fd = -1; /* The program has ended, and poll would spin. */
-        uint64_t limit = monotonic_now();
+        uint64_t limit = kernel_now(&sampler->stream);
         drain(sampler, limit);
         if (limit >= next_reading || (stop->revents && next_reading != UINT64_MAX)) {
             readings_take(&sampler->stream);
@@ -148,13 +149,13 @@ static void *run(void *argument) {
         }
         if (limit >= next_round) {
             /* Reading an event visits its copy in every thread. Keep that to a small share of the time. */
-            uint64_t start = monotonic_now();
+            uint64_t start = kernel_now(&sampler->stream);
             end_round(sampler, limit - PUBLISH_DELAY_NS);
-            uint64_t pause = sampler->watch_count ? 20 * (monotonic_now() - start) : 0;
+            uint64_t pause = sampler->watch_count ? 20 * (kernel_now(&sampler->stream) - start) : 0;
             next_round = limit + (pause > ROUND_NS ? pause : ROUND_NS);
         }
     }
-    uint64_t end = monotonic_now();
+    uint64_t end = kernel_now(&sampler->stream);
     drain(sampler, end);
     for (size_t i = 0; i < PROCESS_BUCKETS; i++)
         for (struct process *process = sampler->stream.processes.buckets[i]; process; process = process->next)
@@ -241,8 +242,11 @@ EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, co
 /* Starts to append to the output, first the snapshot. Returns an errno, or 0. */
 EXPORT int timeloom_sampler_start(struct sampler *sampler, const struct watch *watches, size_t watch_count,
                                   const struct source *sources, size_t source_count, const uint8_t *snapshot,
-                                  size_t snapshot_size, uint64_t room) {
+                                  size_t snapshot_size, uint64_t room, uint64_t switch_room, int64_t clock_offset) {
     sampler->stream.room = room;
+    sampler->stream.switch_room = switch_room;
+    sampler->stream.clock_offset = clock_offset;
+    if (!switch_room) stream_end_switches(&sampler->stream, 0);
     sampler->watches = calloc(watch_count + 1, sizeof *watches);
     if (!sampler->watches || !copies_init(&sampler->copies, sources, source_count)) return ENOMEM;
     for (; sampler->watch_count < watch_count; sampler->watch_count++)

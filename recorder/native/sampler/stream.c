@@ -1,6 +1,9 @@
 #include "stream.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "crc.h"
@@ -10,10 +13,13 @@
  * and any other record ends with TID, TIME, STREAM_ID and IDENTIFIER. */
 enum { SAMPLE_IP = 2, SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
 
+enum { UNCOUNTED_THREADS = UINT32_MAX / 2 };
 enum { MISC_BUILD_ID = 1 << 14, CHAIN_LIMIT = 4096, KERNEL_CHAIN_LIMIT = 127 };
 
 /* As State in formats/model.py. A switch is two words: the task, and the time above the state. */
 enum { RUNNING, BLOCKED, PREEMPTED, STATE_BITS = 2, SWITCH_SIZE = 16, MISC_PREEMPTED = 1 << 14 };
+
+#define ENDLESS (UINT64_C(1) << 62) /* As the end of a gap. formats/perf/states.py has it too. */
 
 /* It begins each write, and covers the rest of it. See formats/perf/seals.py. */
 struct seal {
@@ -106,13 +112,27 @@ uint64_t *stream_append(struct stream *stream, uint32_t type, size_t count) {
     return memset(words + 1, 0, 8 * count);
 }
 
+void stream_end_switches(struct stream *stream, uint64_t time) {
+    uint64_t *words = stream_append(stream, RECORD_GAP, 2);
+    words[0] = time;
+    words[1] = ENDLESS;
+    stream->switches_ended = true;
+}
+
 /* A program can switch a million times a second, so switches that follow one another share a record. */
 static void add_switch(struct stream *stream, const struct perf_event_header *record) {
+    if (stream->switch_room < sizeof *record + SWITCH_SIZE) {
+        if (!stream->switches_ended) stream_end_switches(stream, record_time(record));
+        stream->unwritten.switches++;
+        return;
+    }
+    stream->switch_room -= SWITCH_SIZE;
     uint64_t *end = reserve(stream);
     struct perf_event_header *open = stream->switches;
     if (!open || (uint8_t *)open + open->size != (uint8_t *)end || open->size + SWITCH_SIZE >= RECORD_LIMIT / 2) {
         end = stream_append(stream, RECORD_SWITCHES, 0);
         open = stream->switches = (void *)(end - 1);
+        stream->switch_room -= sizeof *open;
     }
     struct task task = record_task(record);
     uint64_t state = RUNNING;
@@ -206,11 +226,15 @@ static void follow_task(struct stream *stream, struct task_record task) {
     }
     process->watched = true;
     if (task.header.type == PERF_RECORD_COMM) {
-        if (task.header.misc & PERF_RECORD_MISC_COMM_EXEC) process_reset(process, NULL);
+        if (!(task.header.misc & PERF_RECORD_MISC_COMM_EXEC)) return;
+        process_reset(process, NULL);
+        process->met = true;
     } else if (task.pid == task.parent) {
         process->threads++;
     } else {
-        process_reset(process, process_of(&stream->processes, task.parent));
+        const struct process *parent = process_of(&stream->processes, task.parent);
+        process_reset(process, parent);
+        process->met = parent && parent->met;
     }
 }
 
@@ -222,12 +246,46 @@ void stream_snapshot(struct stream *stream, const uint8_t *records, size_t size)
     }
     /* Threads come and go during a snapshot, so their count cannot tell when such a process has ended. */
     for (size_t i = 0; i < PROCESS_BUCKETS; i++)
-        for (struct process *process = stream->processes.buckets[i]; process; process = process->next)
-            process->threads = UINT32_MAX / 2;
+        for (struct process *process = stream->processes.buckets[i]; process; process = process->next) {
+            process->threads = UNCOUNTED_THREADS;
+            process->met = true;
+        }
+}
+
+/* The kernel tells nothing of what a process had mapped before it was moved into a sampled cgroup. */
+static void meet_newcomer(struct stream *stream, const struct perf_event_header *sample) {
+    struct task task = record_task(sample);
+    struct process *process = process_of(&stream->processes, task.pid);
+    if (!process || process->met) return;
+    process->watched = process->met = true;
+    process->threads = UNCOUNTED_THREADS;
+    char line[PATH_MAX + 128], access[5];
+    snprintf(line, sizeof line, "/proc/%" PRIu32 "/maps", task.tid);
+    FILE *maps = readings_possible() ? fopen(line, "re") : NULL;
+    while (maps && fgets(line, sizeof line, maps)) {
+        uint64_t words[(sizeof(struct mmap_record) + sizeof line) / 8 + 1 + TRAILER] = {0}, end;
+        struct mmap_record head = {
+            .header = {PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER, 0}, .pid = task.pid, .tid = task.tid};
+        int path = 0;
+        line[strcspn(line, "\n")] = 0;
+        sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n", &head.start, &end, access,
+               &head.offset, &head.file.inode, &path);
+        if (!path || access[2] != 'x') continue;
+        size_t length = strlen(line + path), count = (sizeof head + length) / 8 + 1 + TRAILER;
+        head.size = end - head.start;
+        head.header.size = (uint16_t)(8 * count);
+        memcpy(words, &head, sizeof head);
+        memcpy((char *)words + sizeof head, line + path, length);
+        memcpy(words + count - TRAILER, &task, sizeof task);
+        words[count - TRAILER_TIME] = record_time(sample) - 1;
+        stream_record(stream, (const void *)words);
+    }
+    if (maps) fclose(maps);
 }
 
 void stream_record(struct stream *stream, const struct perf_event_header *record) {
     if (record->type == PERF_RECORD_SAMPLE) {
+        meet_newcomer(stream, record);
         if (stream->broken) stream->unwritten.samples++;
         else add_sample(stream, record);
         return;

@@ -36,6 +36,9 @@ struct stream {
     int fd;
     uint64_t sample_type;
     uint64_t room;      /* The bytes that may yet be written. */
+    uint64_t switch_room; /* Of those, the most for switches, which would else crowd out the samples. */
+    bool switches_ended;
+    int64_t clock_offset; /* Of our time namespace. The kernel stamps its records outside any. */
     bool broken;        /* A write failed. Nothing follows it, so the file is merely cut short. */
     bool records_lost;  /* Thread counts are unreliable from then on. */
     struct unwritten unwritten;
@@ -55,6 +58,9 @@ void stream_record(struct stream *stream, const struct perf_event_header *record
 /* Takes records that describe processes which were already running. */
 void stream_snapshot(struct stream *stream, const uint8_t *records, size_t size);
 
+/* No switch from this time on is written. */
+void stream_end_switches(struct stream *stream, uint64_t time);
+
 /* Adds a record of `count` words, and returns them to be filled in. */
 uint64_t *stream_append(struct stream *stream, uint32_t type, size_t count);
 
@@ -63,8 +69,8 @@ uint64_t record_id(const struct perf_event_header *record);
 struct task record_task(const struct perf_event_header *record);
 void stream_flush(struct stream *stream);
 
-static inline uint64_t monotonic_now(void) {
+static inline uint64_t kernel_now(const struct stream *stream) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec - (uint64_t)stream->clock_offset;
 }

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.masking import remember
 from timeloom.workflows.agent.processes import Refused, checked
-from timeloom.workflows.push import tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +35,17 @@ def sample(task: Task, stop: int | None) -> None:
         except Refused as refusal:
             raise SystemExit(str(refusal)) from None  # A TimeloomError would advise `recover`.
 
-    tokens.remember(task.tokens)
+    remember(task.tokens)
     check(None)
     duration = round(task.seconds * 1e9)
-    options = RecordOptions(output=Path(task.output), pid=task.pid, duration=duration, max_size=task.max_size)
+    options = RecordOptions(
+        output=Path(task.output),
+        shelters_spool=False,
+        pid=task.pid,
+        earlier_children=False,
+        duration=duration,
+        max_size=task.max_size,
+    )
     attach(options, ready=check, stop=stop)
 
 

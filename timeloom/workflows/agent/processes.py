@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.masking import masked_command
 from timeloom.formats.names import printable
-from timeloom.workflows.push.tokens import hidden, hidden_command
+from timeloom.workflows.push.tokens import hidden
 
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 _LONGEST_COMMAND = 200
@@ -50,7 +51,7 @@ def _read(pid: int, owner: int | None) -> Running | None:
     name, program = os.fsdecode(head.partition(b"(")[2]), os.path.basename(words[0])
     if len(name) == 15 and program.startswith(name):  # The kernel keeps no more than that.
         name = program[:64]
-    command = printable(shlex.join(hidden_command(words)))[:_LONGEST_COMMAND]
+    command = printable(shlex.join(masked_command(words)))[:_LONGEST_COMMAND]
     seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
     return Running(pid, int(fields[19]), printable(hidden(name)), command, seconds)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.masking import known_tokens
 from timeloom.workflows.agent.child import Task
 from timeloom.workflows.agent.outbox import Outbox
 from timeloom.workflows.agent.processes import Refused, Running, checked, processes
@@ -102,7 +103,7 @@ class Agent:
         raise Refused(404, "the agent knows no such sample. Take a new one.")
 
     def _record(self, sample: Sample, output: Path) -> None:
-        process, hide = sample.process, sorted(tokens.known())
+        process, hide = sample.process, sorted(known_tokens())
         task = Task(
             process.pid, process.started, self.owner, sample.seconds, str(output), self.outbox.largest, hide
         )

@@ -2,13 +2,14 @@
 
 import fcntl
 import os
-import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from timeloom.formats.errors import DamagedError, TimeloomError
 from timeloom.formats.spool.folder import SUFFIX, Header, Spool
+from timeloom.formats.spool.places import spool_named, spool_of, spools_in
+from timeloom.recorder.machine import kernel_now
 
 _START_SECONDS = 10  # A recorder makes its spool, sets everything up, and only then writes the header.
 _REMOTE_SILENCE_SECONDS = 120  # A network file system may show changes a minute late.
@@ -57,7 +58,7 @@ class Recording:
     """`output` is the trace that it will leave."""
 
     def __init__(self, spool: Spool) -> None:
-        self.spool, self.output = spool, spool.folder.with_suffix("")
+        self.spool, self.output = spool, spool.output
         self._header = _header_once_written(spool)
         # With --force, the last run's trace is still there. This run's is newer than its header.
         found, header = _identity(self.output), _identity(spool.header)
@@ -66,14 +67,12 @@ class Recording:
 
     @property
     def recover_command(self) -> str:
-        return shlex.join(
-            ["timeloom", "recover", str(self.spool.folder), *["--force"] * bool(self._replaced)]
-        )
+        return self.spool.recover_command(*["--force"] * bool(self._replaced))
 
     def now(self) -> int:
         """The present, on the trace's clock."""
         if self._is_local:
-            return time.monotonic_ns() - self._header.origin
+            return kernel_now() - self._header.kernel_origin
         return time.time_ns() - (self._header.run.started or 0)
 
     def has_recorder(self) -> bool:
@@ -97,9 +96,9 @@ class Recording:
 
 def _newest_here() -> Recording | None:
     found = []
-    for folder in Path().glob(f"?*{SUFFIX}"):
+    for spool in spools_in(Path()):
         with suppress(TimeloomError, OSError):
-            if folder.is_dir() and (recording := Recording(Spool(folder))).has_recorder():
+            if (recording := Recording(spool)).has_recorder():
                 found.append(recording)
     return min(found, key=Recording.now, default=None)
 
@@ -110,7 +109,7 @@ def in_progress(path: Path | None) -> Recording | None:
         return _newest_here()
     if not path.name:
         return None
-    spool = Spool(path) if path.suffix == SUFFIX else Spool.beside(path)
+    spool = spool_named(path) if path.suffix == SUFFIX else spool_of(path)
     if not os.path.isdir(spool.folder):
         return None
     try:
@@ -120,12 +119,12 @@ def in_progress(path: Path | None) -> Recording | None:
             return None
         raise
     if recording.has_trace():
-        return recording if path == spool.folder else None
+        return recording if path == spool.name else None
     if recording.has_recorder():
         return recording
     if os.path.isfile(path):
         return None
     raise TimeloomError(
-        f"{spool.folder} is the spool of an interrupted recording. Build its trace with "
+        f"{spool.name} is the spool of an interrupted recording. Build its trace with "
         f"`{recording.recover_command}`."
     )

@@ -5,7 +5,6 @@ import json
 import os
 import random
 import re
-import shlex
 import ssl
 import stat
 import time
@@ -20,7 +19,9 @@ from typing import Any, BinaryIO, Self
 from urllib.parse import unquote, urlencode, urlsplit
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.masking import TOKEN_VARIABLE, remember
 from timeloom.formats.names import printable
+from timeloom.formats.text import shell_words
 from timeloom.workflows.push import tokens
 
 PATIENCE_SECONDS = 20.0
@@ -65,10 +66,10 @@ def _token(query: str, token_file: Path | None) -> str:
         except OSError as error:
             raise TimeloomError(f"cannot read the token file: {error.strerror}. Check its name.") from None
     else:
-        token = os.environ.get(tokens.VARIABLE, "").strip()
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token:
         raise TimeloomError(
-            f"the server's token is missing. Give it in the URL, a token file or {tokens.VARIABLE}."
+            f"the server's token is missing. Give it in the URL, a token file or {TOKEN_VARIABLE}."
         )
     if not _VISIBLE.fullmatch(token):
         raise TimeloomError("the token is not one word of ASCII. Copy it again from the server's URL.")
@@ -97,7 +98,7 @@ class Endpoint:
         if not sound or not _VISIBLE.fullmatch(url.strip()) or "token=" in parts.netloc + parts.path:
             raise TimeloomError(f"the server's URL is malformed. {_EXAMPLE}")
         token = _token(parts.query, token_file)
-        tokens.remember([token])
+        remember([token])
         if ca_file and parts.scheme == "http":
             raise TimeloomError("a CA file is of no use with an http:// URL. Use https://, or drop the file.")
         try:
@@ -269,5 +270,5 @@ def how_to_send(paths: Sequence[Path], endpoint: Endpoint, labels: Mapping[str, 
     words += [f"--label={name}={value}" for name, value in labels.items()]
     words += [f"--token-file={endpoint.token_file.absolute()}"] if endpoint.token_file else []
     words += [f"--ca-file={endpoint.ca_file.absolute()}"] if endpoint.ca_file else []
-    token = "" if endpoint.token_file else f", with the token in {tokens.VARIABLE}"
-    return f"Send {'it' if len(paths) == 1 else 'them'} later with `{shlex.join(words)}`{token}."
+    token = "" if endpoint.token_file else f", with the token in {TOKEN_VARIABLE}"
+    return f"Send {'it' if len(paths) == 1 else 'them'} later with `{shell_words(words)}`{token}."

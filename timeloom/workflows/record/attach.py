@@ -1,11 +1,9 @@
 """Recording what is already running: a process, a cgroup, or every CPU."""
 
 import select
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 from timeloom.formats.spool.folder import Spool
 from timeloom.recorder.machine import tsc_is_usable
@@ -14,17 +12,6 @@ from timeloom.workflows.record.options import RecordOptions
 from timeloom.workflows.record.session import Recording, Session, record_session
 
 _POLL_SECONDS = 0.02
-
-
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    heard: list[int] = []
-    with ExitStack() as undo:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            on_main = threading.current_thread() is threading.main_thread()
-            if on_main and signal.getsignal(number) != signal.SIG_IGN:
-                undo.callback(signal.signal, number, signal.signal(number, lambda got, _: heard.append(got)))
-        yield heard
 
 
 class _Attachment(Session):
@@ -36,25 +23,29 @@ class _Attachment(Session):
         if isinstance(self.target, Process):
             self.command = self.target.command
 
-    def _wait(self, origin: int, signals: list[int]) -> None:
+    def _wait(self, origin: int) -> None:
         assert self.target
         poller, duration = select.poll(), self.options.duration
         if self._stop is not None:
             poller.register(self._stop, select.POLLIN)
         deadline = (origin + duration) / 1e9 if duration else float("inf")
-        while not signals and (left := deadline - time.monotonic()) > 0 and not self.target.has_ended():
+        while (
+            not self.relay.stops()
+            and (left := deadline - time.monotonic()) > 0
+            and not self.target.has_ended()
+        ):
             if poller.poll(1000 * min(left, _POLL_SECONDS)):
                 break
 
     def run(self, spool: Spool) -> int:
         use_tsc = tsc_is_usable()
-        with _noting_signals() as signals, ExitStack() as parts:
+        with self.relay, ExitStack() as parts:
             drain = parts.enter_context(self.new_drain(spool, use_tsc)) if self.logs_calls else None
             with self.recording(spool, drain, use_tsc) as header:
                 self.released = True
                 self._ready(drain.address if drain else None)
                 self.follow(spool)
-                self._wait(header.origin, signals)
+                self._wait(header.origin)
         return 0
 
 
@@ -70,7 +61,7 @@ def attach(
 
     With `log_calls` an arena is drained too, for a process that loads the probe by itself. `ready` is called
     once recording has begun, with that arena's address (for TIMELOOM_ARENA) or None. The recording ends with
-    its target, its duration, SIGINT, SIGTERM or SIGHUP, or when the descriptor `stop` can be read or its
+    its target, its duration, a signal to stop, or when the descriptor `stop` can be read or its
     other end is closed.
     """
     options.check(log_calls)

@@ -3,8 +3,6 @@
 import os
 import re
 import secrets
-import shlex
-import signal
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -14,23 +12,21 @@ from pathlib import Path
 from typing import NoReturn
 
 from timeloom.formats.errors import RecordError, TimeloomError
-from timeloom.formats.names import printable
 from timeloom.formats.outputs import whole_file
 from timeloom.formats.spool.folder import SUFFIX, Header, Spool
-from timeloom.recorder.launch import Program, cannot_run, original_environment, replace_process
+from timeloom.formats.text import shell_words
+from timeloom.recorder.launch import cannot_run, original_environment, refuse_after_stop, replace_process
+from timeloom.recorder.machine import clock_offset
+from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions
 from timeloom.workflows.record.place import Place, digest, place_in
 from timeloom.workflows.record.room import left_over
 from timeloom.workflows.record.session import record_session
-from timeloom.workflows.record.signals import SIGNALS, STOPS, Relay
 
 _CANNOT_EXEC = (126, 127)
 _PATIENCE_SECONDS = 20  # Less than the 30 that Slurm leaves between SIGTERM and SIGKILL.
 _POLL_SECONDS = 0.1
-
-
-class _Stopped(Exception):
-    """A signal came before the program had started."""
+_SPREAD_SECONDS = 0.2  # Slurm signals a step's processes one after another.
 
 
 def _cause(error: BaseException) -> str:
@@ -42,8 +38,6 @@ def _cause(error: BaseException) -> str:
 
 
 def _build_here(spool: Spool, output: Path, max_size: int | None, saves_kernels: bool) -> None:
-    for number in SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -64,21 +58,15 @@ class _Rank(Launch):
     keeps_call_costs = False
 
     def __init__(self, options: RecordOptions, place: Place, relay: Relay) -> None:
-        super().__init__(options)
-        self._place, self._relay = place, relay
+        super().__init__(options, relay)
+        self._place = place
         self.settings |= {"session": "yes", **place.settings}
         with suppress(OSError):
             self.settings["boot id"] = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
     def _header(self, use_tsc: bool, origin: int) -> Header:
-        self.settings["monotonic origin"] = str(origin)
+        self.settings["monotonic origin"] = str(origin - clock_offset())
         return super()._header(use_tsc, origin)
-
-    def release(self, program: Program) -> None:
-        program.forward(SIGNALS, self._relay.pass_on)
-        if self._relay.heard:
-            raise _Stopped
-        program.release()
 
     def follow(self, spool: Spool) -> None:
         """A builder beside every rank would take memory that the job was promised."""
@@ -102,7 +90,7 @@ class _Rank(Launch):
             os.waitpid(builder, 0)
         if answer != ".":
             raise RecordError(f"cannot write {output.name}: {answer or 'its builder was killed.'}")
-        folder = printable(shlex.quote(str(output.parent)))
+        folder = shell_words([output.parent])
         return "" if self._place.rank else f"timeloom: traces are in {folder}; next, `timeloom info {folder}`"
 
 
@@ -158,7 +146,9 @@ def _record(options: RecordOptions, folder: Path, place: Place, relay: Relay) ->
         if not os.access(folder, os.W_OK | os.X_OK):
             return f"{folder} is read-only. Give --session-dir a folder that the job's user can write to."
         # The name is ours alone, so all that `force` can replace is what a hasty `recover` made of the spool.
-        rank = _Rank(replace(options, output=folder / _new_name(place), force=True), place, relay)
+        # Other hosts look for the spool in the shared folder.
+        own = replace(options, output=folder / _new_name(place), force=True, shelters_spool=False)
+        rank = _Rank(own, place, relay)
         recording = record_session(rank, lambda _: None)
     except Exception as error:
         if rank and rank.program and rank.released:
@@ -168,7 +158,7 @@ def _record(options: RecordOptions, folder: Path, place: Place, relay: Relay) ->
         return _cause(error)
     finally:
         tempfile.tempdir = temporary
-    if recording.exit_status and place.launch and STOPS.intersection(relay.heard):
+    if recording.exit_status and place.launch and relay.stops():
         _wait_for_other_ranks(folder, place)
     return recording
 
@@ -184,7 +174,7 @@ def record_rank(options: RecordOptions, folder: Path, say: Callable[[str], None]
     if options.output:
         raise TimeloomError("--session-dir names each trace after its host and rank. Drop -o.")
     options.check(options.instrument)
-    relay = Relay()
+    relay = Relay(_SPREAD_SECONDS)
     try:
         relay.__enter__()
     except OSError as error:
@@ -195,7 +185,5 @@ def record_rank(options: RecordOptions, folder: Path, say: Callable[[str], None]
         relay.__exit__()
     if isinstance(outcome, Recording):
         return outcome
-    if relay.heard:
-        name = signal.Signals(relay.heard[0]).name
-        raise RecordError(f"{name} came before the program had started.", 128 + relay.heard[0])
+    refuse_after_stop(relay)
     _run_unrecorded(options.command, outcome, say)

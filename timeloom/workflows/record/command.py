@@ -1,5 +1,6 @@
 """Recording a command into a trace. Nothing here loads an array library before the program has ended."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -9,6 +10,7 @@ from timeloom.formats.units import format_time
 from timeloom.recorder.launch import Program, cpus_to_pin, original_environment
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.preload import why_not_loaded, with_probe
+from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.options import RecordOptions
 from timeloom.workflows.record.session import Recording, Session, record_session
@@ -21,9 +23,9 @@ _NAMED_SURVIVORS = 5
 class Launch(Session):
     """One run of the program, from its fork on."""
 
-    def __init__(self, options: RecordOptions) -> None:
+    def __init__(self, options: RecordOptions, relay: Relay | None = None) -> None:
         self._cpus = None if options.pin is None else cpus_to_pin(options.pin)
-        super().__init__(options, options.instrument)
+        super().__init__(options, options.instrument, relay)
         self.program: Program | None = None
         if self._cpus:
             self.settings["pinned to CPUs"] = ",".join(map(str, sorted(self._cpus)))
@@ -32,7 +34,7 @@ class Launch(Session):
 
     def run(self, spool: Spool) -> int:
         options, use_tsc = self.options, tsc_is_usable()
-        with ExitStack() as parts:
+        with self.relay, ExitStack() as parts:
             drain = parts.enter_context(self.new_drain(spool, use_tsc)) if options.instrument else None
             environment = original_environment()
             if drain:
@@ -44,9 +46,11 @@ class Launch(Session):
             if options.io:
                 text = "I/O and sleeps are logged, and counted, only if they took 50 µs or more."
                 self.notices.append((Notice("blocking-only", text), 1))
-            program = parts.enter_context(Program(options.command, environment, options.aslr, self._cpus))
+            program = parts.enter_context(
+                Program(options.command, environment, self.relay, options.aslr, self._cpus)
+            )
             with self.recording(spool, drain, use_tsc, program.pid) as header:
-                self.release(program)
+                program.release()
                 self.program, self.released = program, True
                 self.follow(spool)
                 program.strangers |= self.helpers
@@ -58,7 +62,7 @@ class Launch(Session):
                 else:
                     header.run.exit_status = program.wait()
                     if options.wait_children and not options.duration:
-                        program.wait_for_survivors()
+                        program.outlasts(math.inf, or_children=True)
                     self._note_survivors(program.survivors())
             if self.drained:
                 if not self.drained.processes and not options.probes:
@@ -66,11 +70,8 @@ class Launch(Session):
                 silent = not self.drained.streams and not options.probes
                 self.lacks_instrumentation = bool(self.drained.processes) and silent
             header.run.exit_status = status = program.wait()
-            spool.write_header(header)
+            self.write_header(spool, header)
         return status
-
-    def release(self, program: Program) -> None:
-        program.release()
 
     def _note_survivors(self, survivors: dict[int, str]) -> None:
         if not survivors:

@@ -16,6 +16,7 @@ from timeloom.workflows.building import builder_environment
 _POLL_SECONDS = 0.02
 _LEAST_PATIENCE_SECONDS = 0.25
 _QUIET_SECONDS = 3
+_STILL_SECONDS = 2
 
 
 class Follower:
@@ -67,10 +68,17 @@ class Follower:
         """Tell it that the spool is whole, and that someone is now waiting."""
         assert self._process.stdin
         self._hurried, self._cpu_when_hurried = time.monotonic(), self._cpu_seconds()
+        self._progress = self._cpu_when_hurried, self._hurried
         if self._process.poll() is None:
             self._raise_priority()
             with suppress(BrokenPipeError):
                 self._process.stdin.write(b"!")
+
+    def _stands_still(self) -> bool:
+        """As it does when it is stopped, frozen or held by a debugger."""
+        if (worked := self._cpu_seconds()) != self._progress[0]:
+            self._progress = worked, time.monotonic()
+        return time.monotonic() - self._progress[1] > _STILL_SECONDS
 
     def _starves(self) -> bool:
         """Without a privilege its priority cannot be raised again, and a busy machine gives it no time.
@@ -84,9 +92,9 @@ class Follower:
         return lost > max(worked, _LEAST_PATIENCE_SECONDS)
 
     def wait(self, say: Callable[[str], None]) -> None:
-        """Until it ends or starves."""
+        """Until it ends, starves or stands still."""
         announced = False
-        while self._process.poll() is None and not self._starves():
+        while self._process.poll() is None and not (self._starves() or self._stands_still()):
             if not announced and time.monotonic() - self._hurried > _QUIET_SECONDS:
                 announced = True
                 say("building the trace")

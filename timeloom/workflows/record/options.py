@@ -18,6 +18,7 @@ class RecordOptions:
     command: Sequence[str] = ()
     output: Path | None = None  # By default a new name in the current folder.
     force: bool = False
+    shelters_spool: bool = True  # Whether the spool lies out of the program's way, and not beside the trace.
     sample: bool = True
     events: Sequence[str] = ()
     frequency: int | None = None
@@ -37,6 +38,7 @@ class RecordOptions:
     heap: bool = False
     probes: Sequence[str] = ()  # Functions to log through uprobes.
     pid: int | None = None
+    earlier_children: bool = True  # Whether those that `pid` has already are sampled too.
     cgroup: Path | None = None
     all_cpus: bool = False
     duration: int | None = None  # In ns.

@@ -4,27 +4,27 @@ from collections.abc import Callable
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.spool.folder import SUFFIX, Spool
+from timeloom.formats.spool.folder import SUFFIX
+from timeloom.formats.spool.places import brought_out, spools_in
 from timeloom.formats.units import counted
-
-
-def spools_in(folder: Path) -> list[Spool]:
-    return [Spool(path) for path in sorted(folder.glob(f"*.h5{SUFFIX}")) if path.is_dir()]
 
 
 def recover_session(folder: Path, force: bool, say: Callable[[str], None]) -> None:
     """Each spool that has no trace gets one. A spool that fails is named, and does not stop the others."""
     from timeloom.formats.spool.reader import build_trace
 
-    spools = spools_in(folder)
-    due = [spool for spool in spools if force or not spool.folder.with_suffix("").exists()]
+    spools = [spool for spool in spools_in(folder) if spool.output.suffix == ".h5"]
+    due = [spool for spool in spools if force or not spool.output.exists()]
     failed = 0
     for spool in due:
         try:
             if not spool.header.exists():
                 raise TimeloomError("its recorder died before the program started. Delete it.")
             with spool.held():
-                build_trace(spool, spool.folder.with_suffix(""), force)
+                build_trace(spool, spool.output, force)
+                spool.mark_recovered()
+                if (left := brought_out(spool)).sheltered_for:
+                    say(f"{left.folder} can now be deleted")
         except (TimeloomError, OSError) as error:
             failed += 1
             say(f"{spool.folder.name}: {error}")

@@ -2,10 +2,9 @@
 
 import os
 import re
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import resource
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +12,13 @@ from timeloom.formats.errors import RecordError, TimeloomError
 from timeloom.formats.outputs import unique_path
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.units import counted
+from timeloom.recorder.signals import Relay
+from timeloom.workflows.record.claiming import stem_for
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions
+from timeloom.workflows.record.keeping import Kept
 from timeloom.workflows.record.session import record_session
 
 _RUN = re.compile(r"run-\d+\.h5(\.failed)?")
-_STOPS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 
 
 class _Undisturbed(Launch):
@@ -25,10 +26,10 @@ class _Undisturbed(Launch):
         """Building the trace while the program runs would add noise, and a process's start to each run."""
 
 
-def record_run(options: RecordOptions, say: Callable[[str], None]) -> Recording:
+def record_run(options: RecordOptions, say: Callable[[str], None], relay: Relay | None = None) -> Recording:
     """One run of a series. Its trace is built in this process, once the program has ended."""
     options.check(options.instrument)
-    return record_session(_Undisturbed(options), say)
+    return record_session(_Undisturbed(options, relay), say)
 
 
 def _earlier_runs(folder: Path, force: bool) -> list[Path]:
@@ -47,27 +48,6 @@ def _earlier_runs(folder: Path, force: bool) -> list[Path]:
     return runs
 
 
-@contextmanager
-def _hearing_signals() -> Iterator[Callable[[], int]]:
-    """Gives a function that returns a signal to stop which has come, or 0.
-
-    A recording leaves such a signal to the program, which may well answer by exiting with 0.
-    """
-    with ExitStack() as undo:
-        heard, told = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        undo.callback(os.close, heard)
-        undo.callback(os.close, told)
-        if threading.current_thread() is threading.main_thread():
-            undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(told, warn_on_full_buffer=False))
-
-        def stop() -> int:
-            with suppress(BlockingIOError):
-                return next((number for number in os.read(heard, 1 << 16) if number in _STOPS), 0)
-            return 0
-
-        yield stop
-
-
 def record_repeated(options: RecordOptions, times: int, say: Callable[[str], None]) -> Recording:
     """`options.output` is the folder. The first run that fails or is interrupted ends the series.
 
@@ -76,20 +56,22 @@ def record_repeated(options: RecordOptions, times: int, say: Callable[[str], Non
     if not options.command:
         raise TimeloomError("--repeat needs a command to run again. Name one after `--`.")
     replace(options, output=None).check(options.instrument)
-    stem = re.sub(r"[^\w+.-]+", "_", os.path.basename(options.command[0]))[:48].strip(".-") or "runs"
-    folder = options.output or unique_path(stem, "")
+    folder = options.output or unique_path(stem_for(options.command[0], "runs"), "")
     earlier, made = _earlier_runs(folder, options.force), not folder.is_dir()
     folder.mkdir(exist_ok=True)
     try:
-        with _hearing_signals() as stop:
+        with Relay() as relay, closing(Kept()) as finished:
             for number in range(1, times + 1):
                 output = folder / f"run-{number:0{max(2, len(str(times)))}}.h5"
                 say(f"run {number} of {times}")
-                last = record_run(replace(options, output=output), say)
+                last = record_run(replace(options, output=output), say, relay)
+                finished.restore()
+                if len(finished) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+                    finished.add(output)
                 while earlier:  # Only now, so that a mistyped command costs nothing.
                     if (old := earlier.pop()) != output:
                         old.unlink(missing_ok=True)
-                interruption = stop()
+                interruption = next(iter(relay.stops()), 0)  # The program may well have answered it with 0.
                 if status := last.exit_status or (interruption and 128 + interruption):
                     kept = output.replace(output.with_name(f"{output.name}.failed"))
                     what = "was interrupted" if interruption else f"ended with status {status}"
@@ -104,5 +86,6 @@ def record_repeated(options: RecordOptions, times: int, say: Callable[[str], Non
         if made:
             with suppress(OSError):
                 folder.rmdir()  # Only if it is empty.
-    summary = f"{last.summary}\nWrote {counted(times, 'run')} to {folder}. Compare them with `timeloom diff`."
+    runs = sum(bool(_RUN.fullmatch(name)) for name in os.listdir(folder))
+    summary = f"{last.summary}\nWrote {counted(runs, 'run')} to {folder}. Compare them with `timeloom diff`."
     return replace(last, path=folder, summary=summary)

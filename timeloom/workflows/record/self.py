@@ -99,7 +99,7 @@ def _record(options: dict[str, Any]) -> None:
 
     try:
         options["output"] = options["output"] and Path(options["output"])
-        chosen = RecordOptions(**options)
+        chosen = RecordOptions(**options, earlier_children=False)
         path = attach(chosen, log_calls=True, ready=lambda address: _tell(address=address), stop=0).path
         from timeloom.formats.trace import Trace
 

@@ -3,8 +3,6 @@
 import errno
 import importlib
 import os
-import re
-import shlex
 import shutil
 import time
 from abc import ABC, abstractmethod
@@ -15,21 +13,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.formats.masking import masked_command
 from timeloom.formats.model import Notice, Run
-from timeloom.formats.outputs import refuse_existing, unique_path, whole_file
+from timeloom.formats.outputs import whole_file
 from timeloom.formats.spool import uprobe_file
 from timeloom.formats.spool.folder import Header, Spool
+from timeloom.formats.spool.places import brought_out
 from timeloom.formats.units import counted, format_size, format_time
 from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.launch import cannot_run
-from timeloom.recorder.machine import describe_system
+from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours
 from timeloom.recorder.sampling.attached import AttachedSampler
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, plan_sampling
 from timeloom.recorder.sampling.sampler import Sampler
 from timeloom.recorder.sampling.targets import AllCpus, Cgroup, Process, Target
-from timeloom.workflows.push.tokens import hidden_command
+from timeloom.recorder.signals import Relay
+from timeloom.workflows.record.claiming import claim_spool
 from timeloom.workflows.record.follower import Follower
+from timeloom.workflows.record.keeping import Kept, return_to
 from timeloom.workflows.record.options import RecordOptions
 from timeloom.workflows.record.room import left_over, share_out
 
@@ -45,39 +47,13 @@ class Recording:
     path: Path
     exit_status: int  # The program's, or 0 where timeloom started none.
     summary: str
-    lacks_instrumentation: bool  # The program loaded the probe and never called it.
+    advice: str = ""  # How to get calls logged, where the program loaded the probe and never called it.
     spooled: int = 0  # The bytes that the probe's events and notes took in the spool.
-
-
-def _claim_spool(options: RecordOptions, program: str) -> tuple[Path, Spool]:
-    """Making the folder is what claims the name, against other recorders that start at the same moment."""
-    stem = re.sub(r"[^\w+.-]+", "_", os.path.basename(program))[:48].strip(".-") or "trace"
-    while True:
-        output = options.output or unique_path(stem, ".h5")
-        refuse_existing(output, options.force)
-        spool = Spool.beside(output)
-        if options.force and (spool.header.is_file() or spool.is_bare()):
-            with spool.held():
-                spool.remove()
-        try:
-            spool.folder.mkdir(mode=0o700)
-            return output, spool
-        except FileExistsError:
-            if not options.output:
-                continue
-            remedy = "Move it away, or choose another name."
-            if spool.header.is_file():
-                remedy = f"Run `{_recover_command(spool)}` if it was interrupted, or pass --force to drop it."
-            raise TimeloomError(f"{spool.folder} exists, from another recording. {remedy}") from None
-
-
-def _recover_command(spool: Spool) -> str:
-    return shlex.join(["timeloom", "recover", str(spool.folder)])
 
 
 def _target(options: RecordOptions) -> Target | None:
     if options.pid is not None:
-        return Process(options.pid)
+        return Process(options.pid, options.earlier_children)
     if options.cgroup is not None:
         return Cgroup(options.cgroup)
     return AllCpus() if options.all_cpus else None
@@ -128,7 +104,8 @@ class Session(ABC):
 
     keeps_call_costs = True  # Whether a calibration is cached.
 
-    def __init__(self, options: RecordOptions, logs_calls: bool) -> None:
+    def __init__(self, options: RecordOptions, logs_calls: bool, relay: Relay | None = None) -> None:
+        self.relay = relay or Relay()
         self.options, self.logs_calls = options, logs_calls
         self.command = list(options.command)
         self.target = _target(options)  # None where the command alone is sampled.
@@ -138,6 +115,8 @@ class Session(ABC):
         self.drained: Drained | None = None
         self.released = False  # Whether there is a recording worth keeping.
         self.lacks_instrumentation = False
+        self.advice = ""
+        self._kept, self._folder = Kept(), os.path.realpath("/proc/self/cwd")
         self.helpers: set[int] = set()  # Our own children, which are not the program's.
         self._probes = _choose_probes(options, logs_calls) if options.probes else None
         self._plan: Plan | None = None
@@ -146,7 +125,7 @@ class Session(ABC):
                 self._plan = plan_sampling(options.events, options.frequency, options.period)
         self.room = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
         if self._plan:
-            self._plan.spool_limit = self.room.samples
+            self._plan.spool_limit, self._plan.for_summary = self.room.samples, options.summarize
 
     def new_drain(self, spool: Spool, use_tsc: bool) -> Drain:
         options = self.options
@@ -195,15 +174,32 @@ class Session(ABC):
             if not (self.logs_calls or self._probes) or (self.target and self.options.command):
                 raise
             self._plan = None
-            self.notices.append((Notice("not-sampled", f"Only calls were recorded: {error}"), 1))
+            self.notices.append(
+                (
+                    Notice(
+                        "not-sampled",
+                        f"Only calls were recorded, so samples are missing: {error}",
+                        missing=True,
+                    ),
+                    1,
+                )
+            )
 
     def _header(self, use_tsc: bool, origin: int) -> Header:
         run = Run(
-            hidden_command(self.command), os.uname().nodename, describe_system(), settings=self.settings
+            masked_command(self.command), os.uname().nodename, describe_system(), settings=self.settings
         )
         if self._plan:
             run.settings.update(self._plan.settings)
             self.notices += [(notice, 1) for notice in self._plan.notices]
+            if not proc_is_ours():
+                text = "Memory, faults and I/O are missing, as /proc is of another pid namespace."
+                self.notices.append((Notice("no-process-counters", text, missing=True), 1))
+        if isinstance(self.target, Process) and self.target.forbidden:
+            text = "Children that belong to another user are missing, with theirs: {count}. Record as root."
+            self.notices.append(
+                (Notice("children-forbidden", text, missing=True), len(self.target.forbidden))
+            )
         if self.logs_calls:
             run.settings["event clock"] = "TSC" if use_tsc else "CLOCK_MONOTONIC"
             run.settings["calls"] = _call_setting(self.options)
@@ -215,7 +211,13 @@ class Session(ABC):
             run.settings["duration limit"] = format_time(self.options.duration)
         run.started = time.time_ns() - (time.monotonic_ns() - origin)
         return Header(
-            run, origin, self.logs_calls, bool(self._plan), self.notices, summarized=self.options.summarize
+            run,
+            origin,
+            self.logs_calls,
+            bool(self._plan),
+            self.notices,
+            summarized=self.options.summarize,
+            clock_offset=clock_offset(),
         )
 
     @contextmanager
@@ -239,8 +241,11 @@ class Session(ABC):
             if listener and self.target:
                 listener.begin()
             spool.write_header(header)
+            for path in (spool.events, spool.samples, spool.uprobes, spool.header):
+                self._kept.add(path)
             yield header
             self.drained = drain.stop() if drain else None
+        return_to(self._folder)
         if self.drained and self.drained.error:
             cause = os.strerror(self.drained.error)
             text = f"The spool could not be written ({cause}); {{count}} events were lost."
@@ -250,6 +255,15 @@ class Session(ABC):
         if listener:
             header.run.call_costs |= _uprobe_cost()
         header.finished = True
+        self.write_header(spool, header)
+
+    def write_header(self, spool: Spool, header: Header) -> None:
+        """Once all else is written. What the program has removed meanwhile is put back first."""
+        return_to(self._folder)
+        if self._kept.restore(folder_mode=0o700) and self.follower:
+            self.follower.close()  # It may have taken a missing file for a whole one.
+            self.follower = None
+            spool.remove_builds()
         spool.write_header(header)
 
     def follow(self, spool: Spool) -> None:
@@ -258,9 +272,11 @@ class Session(ABC):
 
     def build(self, spool: Spool, output: Path, say: Callable[[str], None]) -> str:
         """Turn the spool into `output`, and return its summary."""
-        return _build(spool, self, output, say)
+        with self.relay.interruptible():
+            return _build(spool, self, output, say)
 
     def close(self) -> None:
+        self._kept.close()
         if self.follower:
             self.follower.close()
 
@@ -287,16 +303,20 @@ def _build(spool: Spool, session: Session, output: Path, say: Callable[[str], No
     if follower:
         follower.wait(say)
         follower.close()
-    with whole_file(output, options.force, scratch=spool.folder) as temporary:
-        if spool.trace.exists():
-            spool.trace.rename(temporary)
-        else:
-            from timeloom.formats.spool.reader import build_trace
+    if not spool.trace.exists():
+        from timeloom.formats.spool.reader import build_trace
 
-            spool.remove_builds()
-            with left_over(options.max_size, spool) as limit:
-                build_trace(spool, temporary, limit=limit)
+        spool.remove_builds()
+        with left_over(options.max_size, spool) as limit:
+            build_trace(spool, spool.trace, limit=limit)
+    output.parent.mkdir(parents=True, exist_ok=True)  # The program may have removed it.
+    with whole_file(output, options.force) as temporary:
+        shutil.move(spool.trace, temporary)
     with Trace(output) as trace:
+        if session.lacks_instrumentation:
+            from timeloom.viewer.analysis.advice import how_to_log_calls
+
+            session.advice = how_to_log_calls(trace)
         return closing_summary(trace)
 
 
@@ -308,7 +328,9 @@ def _keeping(spool: Spool) -> Iterator[None]:
     except (TimeloomError, OSError, KeyboardInterrupt) as error:
         with suppress(OSError):
             spool.remove_builds()
-        remedy = f"The recording is kept: run `{_recover_command(spool)} -o FILE`."
+        remedy = "The recording is lost, as its spool was removed. Record again."
+        if os.path.isfile(spool.header):
+            remedy = f"The recording is kept: run `{brought_out(spool).recover_command('-o', 'FILE')}`."
         if isinstance(error, KeyboardInterrupt):
             raise RecordError(f"interrupted before the trace was built. {remedy}", 130) from None
         cause = f"cannot write the trace: {error.strerror or error}." if isinstance(error, OSError) else error
@@ -319,20 +341,21 @@ def record_session(session: Session, say: Callable[[str], None]) -> Recording:
     """Run a session and write its trace."""
     options = session.options
     name = session.command[0] if session.command else str(options.cgroup or "all-cpus")
-    output, spool = _claim_spool(options, name)
-    with spool.held(), closing(session):
+    with session.relay, closing(session), (spool := claim_spool(options, name, say)).held():
         try:
             status = session.run(spool)
         except BaseException as error:
             if session.released:
                 with _keeping(spool):
                     raise
+            session.close()
             spool.remove()
             if isinstance(error, OSError):
                 raise RecordError(f"cannot start recording: {error}. Run `timeloom doctor`.") from None
             raise
         with _keeping(spool):
-            summary = session.build(spool, output, say)
+            summary = session.build(spool, spool.output, say)
         spooled = spool.events.stat().st_size if spool.events.exists() else 0
+        session.close()  # NFS cannot remove a folder whose files are open.
         spool.remove()
-    return Recording(output, status, summary, session.lacks_instrumentation, spooled)
+    return Recording(spool.output, status, summary, session.advice, spooled)

@@ -27,6 +27,7 @@ class State(msgspec.Struct):
     command: str
     labels: dict[str, str]
     files: dict[str, str] = {}  # The size and time of each file that the command names and does not write.
+    code: dict[str, str] = {}  # The same for the libraries and modules that its runs used.
     runs: list[list[str]] = []  # The notes on each run that succeeded.
     complete: bool = False
 

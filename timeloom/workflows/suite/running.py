@@ -7,13 +7,17 @@ import re
 import shlex
 import signal
 import tempfile
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.model import RegionKind
 from timeloom.formats.names import printable
+from timeloom.formats.spool.places import brought_out, spools_in
+from timeloom.formats.trace import Trace
 from timeloom.formats.units import counted, format_time
 from timeloom.workflows.suite.collecting import collect
 from timeloom.workflows.suite.folder import LOG, Results, State
@@ -29,6 +33,7 @@ from timeloom.workflows.suite.workloads import Workload
 
 Say = Callable[[str], None]
 
+_LAST_WORDS_BYTES = 1 << 16
 _SUCCEEDED = "succeeded"  # Marks the outputs of a command that ended well, for those that reuse it.
 
 
@@ -44,6 +49,10 @@ def _stamp(path: Path) -> str | None:
             facts = path.stat()
             return f"{facts.st_size} {facts.st_mtime_ns}"
     return None
+
+
+def _stamps(paths: Iterable[Path]) -> dict[str, str]:
+    return {printable(str(path)): stamp for path in paths if (stamp := _stamp(path))}
 
 
 def _definition(workload: Workload, labels: Mapping[str, str]) -> str:
@@ -66,13 +75,34 @@ def _named_files(workload: Workload, top: Path) -> dict[str, str]:
         paths.add(Path(program))
     if workload.file:
         paths.add(workload.file)
-    return {printable(str(path)): stamp for path in paths if (stamp := _stamp(path))}
+    return _stamps(paths)
+
+
+def _code_files(workload: Workload, results: Results, run: int, began: int) -> dict[str, str]:
+    """The libraries and Python modules that a run was seen to use, and did not write itself."""
+    if not workload.command or workload.reuses or not results.trace(run).is_file():
+        return {}
+    with Trace(results.trace(run)) as trace:
+        names = {*trace.run.build_ids, *(region.module for region in trace.regions)}
+        names |= {region.file for region in trace.regions if region.kind == RegionKind.PYTHON}
+    stamps = _stamps(Path(name) for name in names if name.startswith("/") and name.isprintable())
+    return {name: stamp for name, stamp in stamps.items() if int(stamp.split()[1]) < began}
 
 
 def _ending(status: int) -> str:
     if status > 0:
         return f"ended with exit status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def _rename_in_log(log: Path, old: str, new: str) -> None:
+    """The profiler's last words name its files, and those must be found."""
+    with suppress(OSError), log.open("r+b") as file:
+        start = file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+        if os.fsencode(old) in (text := file.read()):
+            file.seek(start)
+            file.write(text.replace(os.fsencode(old), os.fsencode(new)))
+            file.truncate()
 
 
 def _execute(workload: Workload, outputs: Path, say: Say) -> None:
@@ -96,7 +126,10 @@ def _execute(workload: Workload, outputs: Path, say: Say) -> None:
     except OSError as error:
         raise TimeloomError(f"cannot run {words[0]}: {error.strerror}. Correct `command`.") from error
     finally:
+        for spool in spools_in(scratch):  # That of a recorder that was killed.
+            brought_out(spool)
         scratch.rename(outputs)
+        _rename_in_log(outputs / LOG, scratch.name, outputs.name)
     if status is None:
         raise TimeloomError(f"it was stopped at its time limit of {format_time(workload.timeout or 0)}.")
     if status:
@@ -130,8 +163,10 @@ def _resumed(workload: Workload, top: Path, labels: Mapping[str, str], force: bo
             say("its definition or its labels have changed, so it starts afresh")
         elif not earlier.files.items() <= _named_files(workload, top).items():
             say("a file that it names has changed, so it starts afresh")
+        elif earlier.code != _stamps(map(Path, earlier.code)):
+            say("a library or module that it ran has changed, so it starts afresh")
         else:
-            state.files = earlier.files
+            state.files, state.code = earlier.files, earlier.code
             for run, notes in enumerate(earlier.runs[: workload.repeats], 1):
                 if workload.figures != "none" and not results.trace(run).is_file():
                     break
@@ -151,10 +186,11 @@ def run_workload(workload: Workload, top: Path, labels: Mapping[str, str], force
             say(f"reading the run of {workload.reuses}" if workload.reuses else f"reading {workload.file}")
         else:
             say(f"run {run} of {workload.repeats} ({workload.measure})")
-        before = _named_files(workload, top)
+        before, began = _named_files(workload, top), time.time_ns()
         state.runs.append([printable(note) for note in _run_once(workload, top, run, say)])
         # What changed during the run is its output, on which its result does not depend.
         state.files = dict(before.items() & _named_files(workload, top).items())
+        state.code |= _code_files(workload, results, run, began)
         results.save(state)
     state.complete = True
     results.save(state)

@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from timeloom.formats.masking import masked_command, masked_text
 from timeloom.recorder.launch import original_environment
 from timeloom.workflows.suite.workloads import Workload
 
@@ -54,7 +55,9 @@ def command_words(workload: Workload) -> list[str]:
 
 
 def command_text(workload: Workload) -> str:
-    return workload.command if isinstance(workload.command, str) else shlex.join(workload.command)
+    """As it may be kept and shown."""
+    command = workload.command
+    return masked_text(command) if isinstance(command, str) else shlex.join(masked_command(command))
 
 
 def command_line(workload: Workload, outputs: Path) -> list[str]:

@@ -92,7 +92,8 @@ class _Output:
     @cached_property
     def never_called(self) -> set[str]:
         """Undefined functions that only the copies which are kept for hooks call."""
-        return (set(_CALL.findall(self.last_dump)) & self.undefined) - self.needed - self.without_address
+        called = set(_CALL.findall(_HOOK.sub("", self.last_dump)))
+        return (called & self.undefined) - self.needed - self.without_address
 
     @cached_property
     def not_inlined(self) -> dict[str, str]:

@@ -40,6 +40,11 @@ def test_inline_functions_and_their_namesakes_keep_their_counts(tmp_path, flags)
     assert calls(tmp_path) == CALLS
 
 
+def test_a_static_program_still_runs(tmp_path):
+    built(tmp_path, "gcc", INLINE, "-O2", "-static")
+    assert run(tmp_path / "a.out", status=None).returncode == 0
+
+
 def test_an_inline_function_is_one_with_its_definition_in_an_archive(tmp_path):
     built(tmp_path, "gcc", "int twice(int x) { return 2 * x; }", "-c", name="defined.c")
     built(tmp_path, "gcc", "inline int twice(int x) { return 2 * x; } int f() { return twice(1); }", "-c")

@@ -13,9 +13,10 @@ from elf_damage import IN_PLACE, damaged_in, parts_of, replace_file
 from fuzzing import cases, damaged
 from support import ROOT, run
 
-pytestmark = pytest.mark.long
-
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 stacks are unwound")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 stacks are unwound"),
+]
 
 WORD = 2**64
 USER, TRUNCATED = WORD - 512, WORD - 4000

@@ -1,6 +1,5 @@
 """Building one trace from many, with one of them open at a time."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -25,6 +24,7 @@ from timeloom.formats.merged_run import (
 )
 from timeloom.formats.model import NONE, Notice
 from timeloom.formats.pairing import Linker, Pairing, Precedences
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.selection import Selection
 from timeloom.formats.sessions import Job, naming
 from timeloom.formats.trace import Trace
@@ -243,11 +243,8 @@ class Merger:
             self._choose_job()
         while self._parts:
             try:
-                with (
-                    tempfile.TemporaryDirectory(prefix=".timeloom-", dir=target.parent) as scratch,
-                    Builder(target) as builder,
-                ):
-                    self._build(builder, self._jobs(), Path(scratch))
+                with scratch_folder(target.parent) as scratch, Builder(target) as builder:
+                    self._build(builder, self._jobs(), scratch)
                 return
             except _PartsDamaged:
                 self._parts = {name: part for name, part in self._parts.items() if name not in self._damaged}

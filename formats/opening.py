@@ -2,7 +2,6 @@
 
 import importlib
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -12,48 +11,30 @@ from typing import cast
 from timeloom.formats.errors import DamagedError, TimeloomError, UnknownFormatError
 from timeloom.formats.foreign.source import STDIN, Source
 from timeloom.formats.foreign.unreadable import anchor_of, refuse_by_signature, unknown
+from timeloom.formats.readers import READERS, named_format
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.sessions import is_session, rank_in_name, trace_files
 from timeloom.formats.store.schema import SIGNATURE
 from timeloom.formats.trace import Trace
-
-# Modules of formats/foreign, each with NAME, recognises(source) and read(source, builder).
-# The first that recognises a file reads it, so the least particular come last.
-READERS = [
-    "otf2",
-    "perf_data",
-    "pstats",
-    "igprof",
-    "speedscope",
-    "chrome",
-    "hpctoolkit",
-    "hpctoolkit_flat",
-    "memcheck",
-    "opreport_xml",
-    "pprof",
-    "callgrind",
-    "gprof",
-    "opreport",
-    "timereport",
-    "edm_size",
-    "perf_script",
-    "collapsed",
-]
 
 # What is in force while a file is imported, such as a progress bar.
 Watcher = Callable[[Source], AbstractContextManager[object]]
 
 
+def _reader(name: str) -> ModuleType:
+    return importlib.import_module(f"timeloom.formats.foreign.{READERS[name]}")
+
+
 def reader_of(source: Source) -> ModuleType:
+    if source.head and (named := named_format()):
+        return _reader(named)
     refuse_by_signature(source)
-    names = []
-    for name in READERS:
-        reader = importlib.import_module(f"timeloom.formats.foreign.{name}")
-        if source.head and reader.recognises(source):
+    for reader in map(_reader, READERS if source.head else ()):
+        if reader.recognises(source):
             return reader
-        names.append(reader.NAME)
     if source.ends_early():
         raise DamagedError(f"{source.path} is cut short before its format can be told. Copy it again.")
-    raise unknown(source, names)
+    raise unknown(source)
 
 
 def _import(source: Source, target: Path) -> None:
@@ -64,6 +45,10 @@ def _import(source: Source, target: Path) -> None:
         with CheckedBuilder(target) as builder:
             builder.run.settings["imported from"] = reader.NAME
             reader.read(source, builder)
+            if named_format() and builder.is_empty and not reader.recognises(source):
+                raise UnknownFormatError(
+                    f"{source.path} holds nothing that reads as {reader.NAME}. Check --input-format."
+                )
             for notice in source.notices():
                 builder.note(notice)
     except RecursionError as error:
@@ -107,15 +92,15 @@ def open_merged(
         raise TimeloomError("only one input can come from stdin. Name files for the others.")
     merger = Merger(paths[0] if len(paths) == 1 else Path(f"the merger of {len(paths):,} inputs"), job)
     # It has all that a watcher looks at: `path` and `progress`.
-    with tempfile.TemporaryDirectory(prefix="timeloom-") as folder, watch(cast(Source, merger)):
+    with scratch_folder() as folder, watch(cast(Source, merger)):
         for index, path in enumerate(paths):
             if path != STDIN and is_session(path):
                 merger.add_session(path, alone=len(paths) == 1)
             elif path.name.endswith(".h5.spool") and rank_in_name(path) is not None:
                 merger.add_spool(path)
             else:
-                merger.add(path, _stage(path, Path(folder, f"{index}.h5")))
-        target = keep or Path(folder, "merged.h5")
+                merger.add(path, _stage(path, folder / f"{index}.h5"))
+        target = keep or folder / "merged.h5"
         merger.write(target)
         return Trace(target, name=merger.path)
 
@@ -148,7 +133,7 @@ def open_any(path: Path, watch: Watcher = nullcontext, keep: Path | None = None)
     with Source(_file_for(path)) as source:
         if source.head.startswith(SIGNATURE):
             return _own_trace(source)
-        with tempfile.TemporaryDirectory(prefix="timeloom-") as folder, watch(source):
-            target = keep or Path(folder, "imported.h5")
+        with scratch_folder() as folder, watch(source):
+            target = keep or folder / "imported.h5"
             _import(source, target)
             return Trace(target, name=source.path)

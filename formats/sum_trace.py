@@ -1,7 +1,6 @@
 """A sum of traces as a trace with no timeline. All is sorted, so the order of the terms leaves no mark."""
 
 import math
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,6 +14,7 @@ from timeloom.formats.arrays import Ints, no_rows
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.model import FIXED_REGIONS, NONE, Notice, Region, Run, TrackKind, Transfer, TransferKind
 from timeloom.formats.names import some
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.selection import Selection, module_name
 from timeloom.formats.store.records import location_record
 from timeloom.formats.store.writer import StoreWriter
@@ -257,8 +257,8 @@ def _write(store: StoreWriter, total: Sum) -> None:
 
 def as_trace(total: Sum, name: Path) -> Trace:
     """A trace that goes when it is closed. Unlike a builder's, its call paths have no limit."""
-    with tempfile.TemporaryDirectory(prefix="timeloom-") as folder:
-        with closing(StoreWriter(path := Path(folder, "sum.h5"), path)) as store:
+    with scratch_folder() as folder:
+        with closing(StoreWriter(path := folder / "sum.h5", path)) as store:
             try:
                 _write(store, total)
             except OverflowError as error:

@@ -1,18 +1,18 @@
 """The public way to read a trace from Python."""
 
 import importlib
-import math
-import operator
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from timeloom import arguments
+from timeloom.arguments import count, nanoseconds, optional, several, text
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.units import parse_time
+from timeloom.formats.readers import reading_as
 
 if TYPE_CHECKING:
     from timeloom.formats.selection import Selection
@@ -22,36 +22,35 @@ if TYPE_CHECKING:
 
 Time = int | float | str | None
 AnyPath = str | os.PathLike[str]
-Threads = int | Iterable[int]
+Threads = int | Iterable[int] | None
 
-
-def _nanoseconds(time: Time) -> int | None:
-    if time is None:
-        return None
-    if isinstance(time, str):
-        return parse_time(time)
-    if not math.isfinite(time):
-        raise TimeloomError(f'{time} is not a time. Give ns, text such as "200ms", or None for no bound.')
-    return round(time)
-
-
-def _count(name: str, number: int) -> int:
-    if operator.index(number) < 0:
-        raise TimeloomError(f"{name} cannot be negative. Give 0 or more, not {number}.")
-    return number
+_DESCRIBED, _HEIGHT = 10, 640
 
 
 def _most_rows(top: int | None) -> int | None:
-    return _count("top", top) if top else None
+    return optional(count, "top", top) or None
+
+
+def _described(name: str, number: int | None) -> int:
+    return _DESCRIBED if number is None else count(name, number)
+
+
+def _grouping(by: str | None) -> str:
+    return "function" if by is None else text("by", by)
+
+
+def _read_as(input_format: str | None) -> AbstractContextManager[None]:
+    return reading_as(optional(text, "input_format", input_format))
 
 
 class Trace:
     """An open trace. Times count from its start, and are given in ns or as text such as "200ms"."""
 
-    def __init__(self, path: AnyPath) -> None:
+    def __init__(self, path: AnyPath, *, input_format: str | None = None) -> None:
         from timeloom.formats.opening import open_any
 
-        self._stored = open_any(Path(path))
+        with _read_as(input_format):
+            self._stored = open_any(arguments.path("path", path))
         self._closed = False
         self._viewer: BackgroundViewer | None = None
         self._viewing = ExitStack()  # Stops the viewer, and then closes its base.
@@ -96,21 +95,22 @@ class Trace:
     def _select(self, metric: str | None, start: Time, end: Time, threads: Threads) -> "Selection":
         from timeloom.formats.selection import select
 
-        tids = list(map(operator.index, threads if isinstance(threads, Iterable) else [threads]))
-        return select(self._trace, metric, _nanoseconds(start), _nanoseconds(end), tids)
+        window = optional(nanoseconds, "start", start), optional(nanoseconds, "end", end)
+        tids = several(arguments.whole, "threads", threads)
+        return select(self._trace, optional(text, "metric", metric), *window, tids)
 
     def profile(
         self,
         metric: str | None = None,
         *,
-        by: str = "function",
+        by: str | None = "function",
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
         module: str | None = None,
         top: int | None = None,
         rules: AnyPath | None = None,
-        sort: str = "work",
+        sort: str | None = "work",
         unfold: bool = False,
     ) -> "Profile":
         """As `timeloom profile`. `threads` are thread ids, and `rules` is the path of a rules file."""
@@ -118,17 +118,18 @@ class Trace:
         from timeloom.formats.rules import load_rules
         from timeloom.results import Profile, published
 
-        selection = replace(self._select(metric, start, end, threads), unfold=unfold)
+        selection = replace(self._select(metric, start, end, threads), unfold=bool(unfold))
         if rules is not None:
-            selection = load_rules(Path(rules)).apply(self._trace, selection)
-        found = profile(self._trace, selection, by, module, _most_rows(top), sort)
+            selection = load_rules(arguments.path("rules", rules)).apply(self._trace, selection)
+        module, sort = optional(text, "module", module), "work" if sort is None else text("sort", sort)
+        found = profile(self._trace, selection, _grouping(by), module, _most_rows(top), sort)
         return published(Profile, found, _columns=found.columns)
 
     def calls(
         self,
         name: str,
         *,
-        slowest: int = 10,
+        slowest: int | None = _DESCRIBED,
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
@@ -138,7 +139,9 @@ class Trace:
         from timeloom.viewer.analysis.calls import calls
 
         selection = self._select(None, start, end, threads)
-        return published(Calls, calls(self._trace, name, selection, _count("slowest", slowest)))
+        return published(
+            Calls, calls(self._trace, text("name", name), selection, _described("slowest", slowest))
+        )
 
     def imbalance(
         self,
@@ -156,13 +159,14 @@ class Trace:
         from timeloom.viewer.analysis.imbalance import imbalance
 
         selection = self._select(metric, start, end, threads)
+        by, region = optional(text, "by", by), optional(text, "region", region)
         return published(Imbalance, imbalance(self._trace, selection, by, region, _most_rows(top)))
 
     def waits(
         self,
         *,
-        kinds: str | Iterable[str] = (),
-        longest: int = 10,
+        kinds: str | Iterable[str] | None = (),
+        longest: int | None = _DESCRIBED,
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
@@ -171,9 +175,9 @@ class Trace:
         from timeloom.results import Waits, published
         from timeloom.viewer.analysis.waits import waits
 
-        chosen = [kinds] if isinstance(kinds, str) else list(kinds)
+        chosen = several(text, "kinds", kinds)
         selection = self._select(None, start, end, threads)
-        return published(Waits, waits(self._trace, selection, chosen, _count("longest", longest)))
+        return published(Waits, waits(self._trace, selection, chosen, _described("longest", longest)))
 
     def messages(self, *, start: Time = None, end: Time = None, threads: Threads = ()) -> "Messages":
         """As `timeloom messages`."""
@@ -198,17 +202,18 @@ class Trace:
         """As `timeloom convert`. Returns sentences on what the format could not carry."""
         from timeloom.formats.exporting import export, within_module
 
+        module, to = optional(text, "module", module), optional(text, "to", to)
         selection = within_module(self._trace, self._select(metric, start, end, threads), module)
-        return export(self._trace, selection, Path(path), to, force)
+        return export(self._trace, selection, arguments.path("path", path), to, force)
 
     def show(
         self,
         *,
         base: "Trace | AnyPath | None" = None,
-        port: int = 0,
-        height: int = 640,
+        port: int | None = 0,
+        height: int | None = _HEIGHT,
         proxy: str | None = None,
-        source_roots: Iterable[AnyPath] = (),
+        source_roots: AnyPath | Iterable[AnyPath] | None = (),
     ) -> None:
         """As `timeloom view`; in a notebook, inside the cell until the trace is closed.
 
@@ -216,17 +221,22 @@ class Trace:
         The source panel shows only files under the folders in `source_roots`.
         `base` is what to compare with: an open trace, a file, or a folder of repeated runs.
         """
+        port, height = (
+            optional(arguments.port, "port", port) or 0,
+            optional(count, "height", height) or _HEIGHT,
+        )
+        proxy, folders = optional(text, "proxy", proxy), several(arguments.path, "source_roots", source_roots)
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         if not hasattr(shell, "kernel"):
             from timeloom.viewer.app.server import serve
 
             with ExitStack() as stack:
-                serve(self._trace, port, source_roots=source_roots, base=_runs(base, stack))
+                serve(self._trace, port, source_roots=folders, base=_runs(base, stack))
             return
         from timeloom.viewer.analysis.sources import checked_roots
         from timeloom.viewer.app.notebook import BackgroundViewer
 
-        roots = checked_roots(source_roots)
+        roots = checked_roots(folders)
         # A base is read afresh each time, as its file may have been recorded again.
         if not self._viewer or self._viewer.source_roots != roots or self._compares or base is not None:
             self._stop_viewer()
@@ -248,12 +258,12 @@ def _runs(base: Trace | AnyPath | None, stack: ExitStack) -> "list[StoredTrace]"
         return [base._trace]
     from timeloom.workflows.diff import runs_of
 
-    return [stack.enter_context(Trace(path))._trace for path in runs_of(Path(base))]
+    return [stack.enter_context(Trace(path))._trace for path in runs_of(arguments.path("base", base))]
 
 
-def open(path: AnyPath) -> Trace:
+def open(path: AnyPath, *, input_format: str | None = None) -> Trace:
     """Open a trace for reading. Raises TimeloomError, with the cause, if it cannot be read."""
-    return Trace(path)
+    return Trace(path, input_format=input_format)
 
 
 def diff(
@@ -261,15 +271,19 @@ def diff(
     new: AnyPath,
     metric: str | None = None,
     *,
-    by: str = "function",
+    by: str | None = "function",
     rules: AnyPath | None = None,
     fail_above: float | None = None,
     unfold: bool = False,
+    input_format: str | None = None,
 ) -> "Diff":
     """As `timeloom diff`. `fail_above` is a share of the base total: 0.1 for 10%."""
     from timeloom.results import Diff, published
     from timeloom.workflows.diff import diff_paths
 
-    if fail_above is not None and not 0 <= fail_above < math.inf:
-        raise TimeloomError(f"fail_above cannot be {fail_above}. Give a share of the total: 0.1 for 10%.")
-    return published(Diff, diff_paths(Path(base), Path(new), metric, by, rules, fail_above, unfold=unfold))
+    sides = arguments.path("base", base), arguments.path("new", new)
+    metric, rules = optional(text, "metric", metric), optional(arguments.path, "rules", rules)
+    fail_above = optional(arguments.share, "fail_above", fail_above)
+    with _read_as(input_format):
+        found = diff_paths(*sides, metric, _grouping(by), rules, fail_above, unfold=bool(unfold))
+    return published(Diff, found)

@@ -4,6 +4,7 @@ Recursive calls go to `name'2`, as callgrind's own do, so that the inclusive cos
 Comments carry what the format cannot, for timeloom's reader.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import numpy as np
 from timeloom.formats.arcs import arcs
 from timeloom.formats.arrays import Ints, no_rows, sum_by_key
 from timeloom.formats.costs import function_costs, is_logged, path_costs
+from timeloom.formats.exports.namesakes import origins
 from timeloom.formats.exports.totals_only import (
     CAPPED,
     chosen_metrics,
@@ -24,6 +26,8 @@ from timeloom.formats.exports.totals_only import (
     totals_losses,
 )
 from timeloom.formats.foreign.callgrind import ROOT
+from timeloom.formats.foreign.notices import INCOMPLETE_NOTE
+from timeloom.formats.foreign.regions import ORIGIN
 from timeloom.formats.metric_notes import metric_note
 from timeloom.formats.model import NONE, Metric, Region
 from timeloom.formats.names import printable
@@ -115,7 +119,10 @@ class _Names:
         self._numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self.regions = {NONE: Region(ROOT)}
         taken = {("", "", ROOT)}
-        for index in dict.fromkeys(node // 2 for node in nodes if node != NONE):
+        self.notes: dict[int, str] = {}  # By node, for those whose name had to change or has a namesake.
+        indices = list(dict.fromkeys(node // 2 for node in nodes if node != NONE))
+        namesakes = origins([trace.regions[index] for index in indices])
+        for place, index in enumerate(indices):
             region = trace.regions[index]
             name = printable(region.name).strip() or "???"
             if (region.module, region.file, name) in taken or re.search(r"'[0-9]+$", name):
@@ -123,6 +130,9 @@ class _Names:
             if (region.module, region.file, name) in taken:
                 name += f" #{index}"
             taken.add((region.module, region.file, name))
+            if name != region.name or place in namesakes:
+                note = json.dumps([region.name, [region.symbol, region.module, region.file, region.line]])
+                self.notes |= dict.fromkeys((2 * index, 2 * index + 1), f"# {ORIGIN} {note}")
             self.regions[2 * index] = replace(region, name=name)
             self.regions[2 * index + 1] = replace(region, name=f"{name}'2")
 
@@ -151,6 +161,8 @@ def _body(trace: Trace, graph: _Graph) -> Iterator[str]:
         region = names.regions[node]
         yield ""
         yield from names.of(node)
+        if node in names.notes:
+            yield names.notes[node]
         yield from graph.remarks[node]
         by_line = []
         for location, costs in graph.own[node].items():
@@ -179,6 +191,8 @@ def _header(trace: Trace, metrics: list[Metric], sums: list[int]) -> Iterator[st
     yield from ("# callgrind format", "version: 1", "creator: timeloom")
     if trace.run.command:
         yield f"cmd: {printable(' '.join(trace.run.command))}"
+    if not trace.complete:
+        yield f"# {INCOMPLETE_NOTE}"
     yield "positions: line"
     events: list[str] = []
     for event, metric in enumerate(metrics):

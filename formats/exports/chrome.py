@@ -13,6 +13,8 @@ import numpy as np
 
 from timeloom.formats.costs import kept_regions
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.exports.namesakes import origins
+from timeloom.formats.foreign.regions import ORIGIN
 from timeloom.formats.links import link_batches
 from timeloom.formats.model import (
     KIND_BITS,
@@ -30,7 +32,7 @@ from timeloom.formats.streams import blocks_in, event_batches, sample_batches
 from timeloom.formats.trace import Trace
 
 # By an event's kind. Other tools ignore the key, and our reader counts calls by it.
-_REMARKS = ("", "", ',"timeloom":"inherited"', ',"timeloom":"unfinished"')
+REMARKS = ("", "", ',"timeloom":"inherited"', ',"timeloom":"unfinished"')
 _DRAWN = ',"cat":"samples","timeloom":"drawn"'
 
 _NO_STATES = "Thread states were left out."
@@ -61,6 +63,7 @@ class _Events:
         dropped = np.zeros(len(trace.regions), np.bool_) if selection.dropped is None else selection.dropped
         self._kept = kept_regions(trace.stacks, dropped)
         self._named: set[int] = set()
+        self._origins = origins(trace.regions)
         self.frames: dict[tuple[int, int], int] = {}  # By parent and region.
         self.metrics: set[int] = set()  # Those that have samples.
         self.losses: dict[str, None] = {}
@@ -90,8 +93,10 @@ class _Events:
                 self._mains[pid] = index
 
     def _region_name(self, region: int) -> str:
+        """With the member that tells it from a namesake."""
         self._named.add(region)
-        return _text(self._trace.regions[region].name)
+        name, origin = _text(self._trace.regions[region].name), self._origins.get(region)
+        return f'{name},"{ORIGIN}":{json.dumps(origin)}' if origin else name
 
     def _place(self, thread: int) -> str:
         pid, tid = self._pids[thread], self._trace.threads[thread].tid
@@ -129,7 +134,7 @@ class _Events:
 
         @cache
         def head(code: int) -> str:
-            name, remark = self._name(code >> KIND_BITS), _REMARKS[code & KIND_MASK]
+            name, remark = self._name(code >> KIND_BITS), REMARKS[code & KIND_MASK]
             return f'{{"ph":"{phases[code & LEAVE]}",{place},"name":{name}{remark},"ts":'
 
         for times, codes in event_batches(self._trace, track, self._window, self._selection.dropped):
@@ -253,7 +258,9 @@ class _Events:
         if any(region.module or region.file for region in regions):
             self.losses[_NO_SOURCES] = None
         if alike := sum(n for n in Counter(region.name for region in regions).values() if n > 1):
-            self.losses[f"Functions that share a name cannot be told apart: {alike:,}."] = None
+            self.losses[f"Functions that share a name, which other tools cannot tell apart: {alike:,}."] = (
+                None
+            )
 
     def stack_frames(self) -> Iterator[str]:
         for (parent, region), frame in self.frames.items():
@@ -283,7 +290,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         }
         members: dict[str, object] = {
             "displayTimeUnit": "ns",
-            "timeloom": {"complete": trace.complete, "metrics": metrics},
+            "timeloom": {"complete": trace.complete and _NO_COUNTS not in events.losses, "metrics": metrics},
         }
         if trace.run.started is not None:
             members["baseTimeNanoseconds"] = trace.run.started + selection.window[0]

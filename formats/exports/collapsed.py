@@ -4,6 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+from timeloom.formats.exports.namesakes import origins
 from timeloom.formats.exports.stacks import figure_text, losses, nothing_to_write, weighted_stacks
 from timeloom.formats.model import UNKNOWN
 from timeloom.formats.selection import Selection
@@ -44,6 +45,8 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         "modules and source files": any(region.module or region.file for region in used),
     }
     sentences = losses(trace, selection, negative, [name for name, lost in lacking.items() if lost])
+    if alike := len(origins(list(used))):
+        sentences.append(f"Functions that share a name cannot be told apart: {alike:,}.")
     if changed:
         sentences.append(f"Names whose semicolons or control characters were replaced: {len(changed):,}.")
     return sentences

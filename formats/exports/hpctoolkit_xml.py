@@ -11,6 +11,7 @@ from xml.sax.saxutils import quoteattr
 from timeloom.formats.costs import function_costs, is_logged
 from timeloom.formats.exports.stacks import no_place_for
 from timeloom.formats.exports.totals_only import chosen_metrics
+from timeloom.formats.foreign.notices import INCOMPLETE_NOTE
 from timeloom.formats.foreign.xml_stream import FORBIDDEN_CHARACTERS
 from timeloom.formats.model import NONE, Metric, Region
 from timeloom.formats.selection import Selection
@@ -77,7 +78,8 @@ class _Document:
         target = self._quoted(trace.run.command[0] if trace.run.command else trace.path.name)
         bases = " ".join(f"Metric {number} is {metric.basis}." for number, metric in enumerate(self.metrics))
         yield '<?xml version="1.0" encoding="UTF-8"?>\n<PROFILE version="3.0">'
-        yield f"<PROFILEHDR>Written by timeloom. {bases}</PROFILEHDR>"
+        lacking = "" if trace.complete else f" ({INCOMPLETE_NOTE})"
+        yield f"<PROFILEHDR>Written by timeloom. {bases}{lacking}</PROFILEHDR>"
         yield f"<PROFILEPARAMS>\n<TARGET name={target}/>\n<METRICS>"
         for number, metric in enumerate(self.metrics):
             name, unit = self._quoted(metric.name), self._quoted(metric.unit)

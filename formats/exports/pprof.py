@@ -18,6 +18,7 @@ from timeloom.formats.exports.totals_only import (
     scale_losses,
     totals_losses,
 )
+from timeloom.formats.foreign.notices import INCOMPLETE_NOTE
 from timeloom.formats.metric_notes import metric_note
 from timeloom.formats.model import NONE, Metric, Thread
 from timeloom.formats.pprof_messages import profile_class
@@ -115,6 +116,9 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
                 f"The trace has no stacks for {metric.name}, so each function is a stack of one frame, "
                 f"and {'' if counted else 'call counts, '}callers and inclusive figures are left out."
             )
+
+    if not trace.complete:
+        tables.comment.append(strings[INCOMPLETE_NOTE])
 
     used: set[int] = set()
     types = len(tables.sample_type)

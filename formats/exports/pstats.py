@@ -11,7 +11,9 @@ from timeloom.formats.arrays import Ints, sum_by_key
 from timeloom.formats.costs import function_costs, path_costs
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.exports.totals_only import chosen_metrics, chosen_threads, is_capped, totals_losses
-from timeloom.formats.foreign.pstats import NO_FILE
+from timeloom.formats.foreign.notices import INCOMPLETE_NOTE
+from timeloom.formats.foreign.pstats import NO_FILE, NOTES
+from timeloom.formats.metric_notes import metric_note
 from timeloom.formats.model import NONE
 from timeloom.formats.selection import Selection
 from timeloom.formats.trace import Trace
@@ -22,7 +24,7 @@ _VERSION = 2  # Every Python loads it.
 
 
 class _Keys(dict[int, Key]):
-    """By region. Functions that differ only in what pstats has no field for get names that differ."""
+    """By region. Functions that differ only in what pstats has no field for get files that differ."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -32,7 +34,7 @@ class _Keys(dict[int, Key]):
         region = self._trace.regions[index]
         key = region.file or region.module or NO_FILE, region.line, region.name
         if key in self._taken:
-            key = key[0], key[1], f"{region.name} #{index}"
+            key = f"{key[0]} #{index}", key[1], key[2]
         self._taken.add(key)
         return self.setdefault(index, key)
 
@@ -90,7 +92,8 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
     }
     for index, key in keys.items():
         stats.setdefault(key, (0, 0, 0.0, 0.0, callers[index]))  # pstats looks up every caller.
-    path.write_bytes(marshal.dumps(stats, _VERSION))
+    notes = [metric_note(metric, 0), *[INCOMPLETE_NOTE] * (not trace.complete)]
+    path.write_bytes(marshal.dumps(stats, _VERSION) + NOTES + "\n".join(notes).encode())
 
     if others:
         losses.append(f"pstats holds one metric. Left out: {', '.join(other.name for other in others)}.")

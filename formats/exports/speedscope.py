@@ -11,7 +11,10 @@ from typing import IO
 import numpy as np
 
 from timeloom.formats.costs import kept_regions
+from timeloom.formats.exports.chrome import REMARKS
+from timeloom.formats.exports.namesakes import origins
 from timeloom.formats.exports.stacks import figure_text, losses, nothing_to_write, weighted_stacks
+from timeloom.formats.foreign.regions import ORIGIN, Origin
 from timeloom.formats.model import INHERIT, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED, Region, TrackKind
 from timeloom.formats.selection import Selection
 from timeloom.formats.streams import event_batches, sample_batches
@@ -25,8 +28,8 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _frame(region: Region) -> str:
-    place = {"file": region.file, "line": region.line}
+def _frame(region: Region, origin: Origin | None) -> str:
+    place = {"file": region.file, "line": region.line, ORIGIN: origin}
     return _json({"name": region.name} | {key: value for key, value in place.items() if value})
 
 
@@ -76,7 +79,8 @@ class _Writer:
             self.unfinished += int(np.count_nonzero(codes & KIND_MASK == UNFINISHED))
             if times.size:
                 yield ",\n".join(
-                    f'{{"type":"{"OC"[code & LEAVE]}","at":{time},"frame":{self._frame(code >> KIND_BITS)}}}'
+                    f'{{"type":"{"OC"[code & LEAVE]}","at":{time},"frame":{self._frame(code >> KIND_BITS)}'
+                    f"{REMARKS[code & KIND_MASK]}}}"
                     for time, code in zip(times.tolist(), codes.tolist(), strict=True)
                 )
 
@@ -121,9 +125,11 @@ class _Writer:
 def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
     metric = selection.chosen_metric(trace)
     tracks = {index: trace.tracks[index] for index in selection.tracks(trace).tolist()}
+    kinds = {track.kind for track in tracks.values()}
     with path.open("w", encoding="utf-8", errors="replace") as file:
         title = f"{metric.name} of {trace.path.name}"
-        heading = {"$schema": _SCHEMA, "exporter": "timeloom", "name": title}
+        complete = trace.complete and TrackKind.COUNTS not in kinds
+        heading = {"$schema": _SCHEMA, "exporter": "timeloom", "name": title, "timeloom_complete": complete}
         file.write(f'{_json(heading)[:-1]},"profiles":[')
         writer = _Writer(trace, selection, file)
         timed = trace.has_timeline and not metric.whole_run
@@ -140,10 +146,9 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
             raise nothing_to_write(trace, metric)
         file.write('],\n"shared":{')
         regions = [trace.regions[region] for region in writer.frames]
-        writer.array("frames", map(_frame, regions))
+        writer.array("frames", map(_frame, regions, map(origins(regions).get, range(len(regions)))))
         file.write("}}\n")
 
-    kinds = {track.kind for track in tracks.values()}
     lacking = {
         f"the unit ({metric.unit})": metric.unit not in (*_UNITS, "count"),
         "the times of samples (their order is kept)": timed and TrackKind.SAMPLES in kinds,
@@ -154,8 +159,10 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
     sentences = losses(trace, selection, writer.negative, [name for name, lost in lacking.items() if lost])
     if writer.inherited:
         sentences.append(
-            f"Calls that began before the window or a fork count as calls: {writer.inherited:,}."
+            f"Other tools count calls that began before the window or a fork: {writer.inherited:,}."
         )
     if writer.unfinished:
-        sentences.append(f"Calls that never returned look like any others: {writer.unfinished:,}.")
+        sentences.append(
+            f"To other tools, calls that never returned look like any others: {writer.unfinished:,}."
+        )
     return sentences

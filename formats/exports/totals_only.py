@@ -41,7 +41,7 @@ def totals_losses(trace: Trace, selection: Selection, metrics: Iterable[Metric],
         if metric.form == "maxima":
             losses.append(f"The figures of {metric.name} are maxima, and other tools will add them up.")
     if not trace.complete:
-        losses.append(f"The trace is incomplete, and {name} cannot say so.")
+        losses.append(f"The trace is incomplete, and {name} cannot say so to other tools.")
     return losses
 
 

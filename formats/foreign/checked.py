@@ -19,6 +19,10 @@ class CheckedBuilder(Builder):
         super().__init__(path)
         self._sizes: defaultdict[tuple[int | None, str], float] = defaultdict(float)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._tracks
+
     def _grow(self, metric: int | None, column: str, size: float) -> None:
         self._sizes[metric, column] += size
         if self._sizes[metric, column] > _LARGEST:

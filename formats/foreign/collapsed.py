@@ -7,6 +7,7 @@ from functools import cache
 
 from timeloom.formats.builder import Builder
 from timeloom.formats.errors import DamagedError
+from timeloom.formats.foreign.figures import scale_for
 from timeloom.formats.foreign.limits import check_depth
 from timeloom.formats.foreign.notices import HEADING_LINES, ROUNDED, SKIPPED_LINES, UNENDED
 from timeloom.formats.foreign.regions import region_named
@@ -20,10 +21,15 @@ DIFFERENTIAL = Notice(
     "Each line has two counts, as difffolded.pl writes them. The second is the metric `samples`, "
     "and the first is `samples before`.",
 )
+NOT_SAMPLES = Notice(
+    "weights_not_samples",
+    "The counts are so large that they are likely to be cycles, times or bytes. The file names no unit, and "
+    "the number of samples is unknown.",
+)
 
 _COUNT = re.compile(r"[0-9]{1,40}(\.[0-9]{0,40})?([eE][-+]?[0-9]{1,2})?")
 _ANNOTATIONS = {"_[k]": "[kernel]", "_[j]": "", "_[i]": "", "_[w]": ""}  # And the module that each implies.
-_FRACTION_SCALE = 1000
+_MOST_SAMPLES = 10_000_000  # Hours of sampling. Periods, ns or bytes soon add up to more.
 _VERY_DEEP = 1000
 _BATCH = 200_000  # Frames.
 
@@ -83,20 +89,31 @@ def _region(frame: str) -> Region:
     return UNKNOWN if name in ("", UNKNOWN.name) and not module else region_named(name, module)
 
 
-def read(source: Source, builder: Builder) -> None:
-    first = [parsed for line in source.first_lines if not _is_remark(line) and (parsed := _parsed(line))]
-    nested = [stack for stack, _ in first if ";" in stack]
-    two_counts = bool(nested) and all(map(_parsed, nested))
-    builder.note(DIFFERENTIAL, two_counts)
-    whole = all(Decimal(count) == int(Decimal(count)) for _, count in first)
-    scale = 1 if whole else _FRACTION_SCALE
+def _survey(source: Source) -> tuple[bool, int]:
+    """Whether every stack has two counts, and the scale at which the counts are whole."""
+    nested = single = False
+    fractions: list[set[Decimal]] = [set(), set()]  # Of the last figure, and of one before it.
+    for line in source.lines():
+        if not _is_remark(line) and (last := _parsed(line)):
+            before = _parsed(last[0])
+            nested, single = nested or ";" in line, single or (";" in line and not before)
+            for found, parsed in zip(fractions, (last, before), strict=True):
+                if parsed and not parsed[1].isdigit():
+                    found.add(Decimal(parsed[1]))
+    two_counts = nested and not single
+    return two_counts, scale_for(fractions[0] | fractions[1] if two_counts else fractions[0])
 
+
+def read(source: Source, builder: Builder) -> None:
+    two_counts, scale = _survey(source)
+    builder.note(DIFFERENTIAL, two_counts)
     builder.drop_timeline()
     thread = builder.thread("", 0, 0)
     metrics = [
-        builder.metric(Metric(name, "count", "sampled", "samples" if whole else "weights", scale))
+        builder.metric(Metric(name, "count", "sampled", "samples", scale))
         for name in ("samples", "samples before")[: 1 + two_counts]
     ]
+    sums = [0] * len(metrics)
     region = cache(lambda frame: builder.region(_region(frame)))
     regions: list[int] = []
     figures: list[int] = []
@@ -105,6 +122,7 @@ def read(source: Source, builder: Builder) -> None:
     def flush() -> None:
         for column, metric in enumerate(metrics):
             values = figures[column :: len(metrics)]
+            sums[column] += sum(values)
             builder.add_stack_totals(thread, metric, (regions, offsets), values, values)
         del regions[:], offsets[1:], figures[:]
 
@@ -122,3 +140,6 @@ def read(source: Source, builder: Builder) -> None:
     if not found:
         raise DamagedError(f"{source.path} has no line with a stack and a count. Check what wrote it.")
     flush()
+    builder.note(NOT_SAMPLES, scale == 1 and max(sums) > _MOST_SAMPLES)
+    for metric in builder.metrics if scale > 1 or max(sums) > _MOST_SAMPLES else ():
+        metric.form = "weights"

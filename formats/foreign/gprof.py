@@ -19,9 +19,13 @@ ESTIMATED = Notice(
     "gprof_inclusive",
     "Inclusive times are gprof's estimates: it shares a function's time among its callers by call count.",
 )
+SHARED_OUT = Notice(
+    ESTIMATED.name, f"{ESTIMATED.text} What each caller really spent in it is not in the file.", missing=True
+)
 FLAT_ONLY = Notice(
     "gprof_flat_only",
     "With no call graph, inclusive times are unknown, and a function's calls to itself are not counted.",
+    missing=True,
 )
 PARTIAL = Notice(
     "gprof_partial", "The flat profile's rows fall short of 100%, so functions are missing.", missing=True
@@ -213,11 +217,20 @@ def _add(report: _Report, builder: Builder, metric: int, scale: int) -> None:
     if by_line:
         owners, locations = zip(*(where for where, _ in costs), strict=True)
         builder.add_place_totals(thread, metric, owners, locations, [cost for _, cost in costs])
+    shared = False
     # A count of 0 marks a call that `gprof -c` found in the code and that never happened.
     if arcs := {ends: count for ends, count in {**report.to_callees, **report.from_callers}.items() if count}:
         callers, callees = ([place(ends[side])[0] for ends in arcs] for side in (0, 1))
         builder.add_arcs(thread, metric, callers, callees, calls=list(arcs.values()))
-    builder.note(ESTIMATED, any(estimate != NONE for estimate in estimates))
+        costly = {
+            region for region, cost in zip(regions, estimates, strict=True) if cost or exclusive[region]
+        }
+        called = Counter(
+            callee for caller, callee in set(zip(callers, callees, strict=True)) if caller != callee
+        )
+        shared = any(called[region] > 1 for region in costly)
+    estimated = any(estimate != NONE for estimate in estimates)
+    builder.note(SHARED_OUT if shared else ESTIMATED, estimated)
 
 
 def _note_gaps(report: _Report, builder: Builder) -> None:

@@ -26,7 +26,9 @@ THREADS_SUMMED = Notice(
     "hpctoolkit_threads",
     "The .metric-db files do not add up to experiment.xml, so its sums over all threads are shown.",
 )
-UNNAMED = Notice("unnamed_frames", "Frames whose procedure is not defined are shown as [unknown]: {count}.")
+UNNAMED = Notice(
+    "unnamed_frames", "Frames whose procedure is not defined are shown as [unknown]: {count}.", missing=True
+)
 UNACCOUNTED = Notice(
     "hpctoolkit_total",
     "Metrics whose statements do not add up to the total that the file states: {count}.",

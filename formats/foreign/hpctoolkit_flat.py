@@ -10,7 +10,7 @@ from timeloom.formats.builder import Builder
 from timeloom.formats.errors import DamagedError
 from timeloom.formats.foreign.figures import BAD_FIGURES, figure, is_fraction, scale_for, whole
 from timeloom.formats.foreign.hpctoolkit_metrics import unit_of
-from timeloom.formats.foreign.notices import ROUNDED
+from timeloom.formats.foreign.notices import INCOMPLETE, INCOMPLETE_NOTE, ROUNDED
 from timeloom.formats.foreign.regions import region_named
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.foreign.xml_stream import Element, elements, has_root
@@ -92,6 +92,7 @@ def read(source: Source, builder: Builder) -> None:
                 scopes.pop()
             elif tag == "PROFILEHDR":
                 bases = dict(_BASIS.findall(element.text))
+                builder.note(INCOMPLETE, INCOMPLETE_NOTE in element.text)
         elif tag in _SCOPES:
             scopes.append(scope.entered(element))
         elif tag == "M":

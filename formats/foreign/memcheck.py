@@ -26,6 +26,7 @@ NOT_AT_EXIT = Notice(
 SHALLOW = Notice(
     "memcheck_depth",
     "Stacks that reach valgrind's --num-callers may lack their outer frames: {count}.",
+    missing=True,
 )
 
 _ROOT = "valgrindoutput"

@@ -9,4 +9,8 @@ UNENDED = Notice("unended_line", "The last line has no end, so the file may be c
 NEGATIVE = Notice(
     "negative_values", "Figures that are negative, as in a difference of profiles, are summed so: {count}."
 )
+INCOMPLETE = Notice(
+    "incomplete_export", "The export that made this file lacked calls or samples of its run.", missing=True
+)
+INCOMPLETE_NOTE = "timeloom incomplete"  # The comment by which an export says so.
 ROUNDED = Notice("rounded_counts", "Figures that were not whole numbers were rounded: {count}.")

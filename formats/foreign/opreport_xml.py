@@ -20,6 +20,7 @@ UNNAMED = Notice(
 SUBTOTALS = Notice(
     "opreport_subtotals",
     "Samples that the subtotals count but no listed symbol has were left out: {count}.",
+    missing=True,
 )
 
 _ROOT = "profile"

@@ -10,7 +10,7 @@ from typing import Any
 
 from timeloom.formats.builder import Builder
 from timeloom.formats.errors import DamagedError, TimeloomError
-from timeloom.formats.foreign.notices import CUT_SHORT, NEGATIVE
+from timeloom.formats.foreign.notices import CUT_SHORT, INCOMPLETE, INCOMPLETE_NOTE, NEGATIVE
 from timeloom.formats.foreign.pprof_frames import Frames
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.metric_notes import noted_metric
@@ -210,6 +210,7 @@ def read(source: Source, builder: Builder) -> None:
     _describe(profile, frames, builder)
     negative = sum(min(sample.value, default=0) < 0 for sample in profile.sample)
     builder.note(NEGATIVE, negative)
+    builder.note(INCOMPLETE, INCOMPLETE_NOTE in map(frames.text, profile.comment))
     columns, threads = _columns(profile, frames, negative > 0), _Threads(frames, builder)
     for number, column in enumerate(columns):
         if builder.metric(column.metric) != number:

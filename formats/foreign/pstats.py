@@ -1,13 +1,15 @@
 """The statistics that cProfile, profile and yappi dump for Python's pstats module."""
 
 import re
+from dataclasses import replace
 
 from timeloom.formats.builder import Builder
 from timeloom.formats.errors import DamagedError
 from timeloom.formats.foreign.marshalled import Table, Unmarshaller
-from timeloom.formats.foreign.notices import CUT_SHORT, NEGATIVE
+from timeloom.formats.foreign.notices import CUT_SHORT, INCOMPLETE, INCOMPLETE_NOTE, NEGATIVE
 from timeloom.formats.foreign.regions import FIXED_BY_NAME
 from timeloom.formats.foreign.source import Source
+from timeloom.formats.metric_notes import noted_metric
 from timeloom.formats.model import NONE, TIME, Metric, Notice, Region, RegionKind
 
 NAME = "pstats"
@@ -21,6 +23,7 @@ TRAILING = Notice(
 )
 
 NO_FILE = "~"  # Of a built-in function.
+NOTES = b"\n# notes\n"  # Those of an export follow its statistics, where Python does not look.
 
 # A dictionary that is empty, or whose first key is a tuple of three.
 _START = re.compile(rb"[{\xfb](0\Z|[(\xa8]\x03\0\0\0|[)\xa9]\x03)")
@@ -46,35 +49,49 @@ def _region(key: object, builder: Builder) -> int:
     raise ValueError
 
 
-def _figures(calls: int, own: object, whole: object) -> Figures:
+def _figures(calls: int, own: object, whole: object, scale: int) -> Figures:
     if not (isinstance(own, int | float) and isinstance(whole, int | float)):
         raise ValueError
-    if not (0 <= calls < 2**62 and abs(own) < _LONGEST and abs(whole) < _LONGEST):
+    if not (NONE <= calls < 2**62 and abs(own) * scale < _LONGEST and abs(whole) * scale < _LONGEST):
         raise ValueError
-    return calls, round(own * 1e9), round(whole * 1e9)
+    return calls, round(own * scale * 1e9), round(whole * scale * 1e9)  # pyinstrument's calls are -1.
 
 
-def _arc(value: object) -> Figures:
+def _arc(value: object, scale: int) -> Figures:
     match value:
         case int(calls):  # The `profile` module only counts.
-            return _figures(calls, 0, 0)[0], NONE, NONE
+            return _figures(calls, 0, 0, 1)[0], NONE, NONE
         case (int(first), int(second), own, whole):
-            return _figures(max(first, second), own, whole)
+            return _figures(max(first, second), own, whole, scale)
     raise ValueError
 
 
-def _entry(key: object, value: object, builder: Builder) -> tuple[int, Figures, list[tuple[int, Figures]]]:
+def _entry(
+    key: object, value: object, scale: int, builder: Builder
+) -> tuple[int, Figures, list[tuple[int, Figures]]]:
     match value:
         case (int(first), int(second), own, whole, Table(pairs=callers)):
             calls = max(first, second)  # All calls and primitive calls, which yappi swaps.
-            arcs = [(_region(caller, builder), _arc(arc)) for caller, arc in callers]
-            return _region(key, builder), _figures(calls, own, whole), arcs
+            arcs = [(_region(caller, builder), _arc(arc, scale)) for caller, arc in callers]
+            return _region(key, builder), _figures(calls, own, whole, scale), arcs
     raise ValueError
+
+
+def _noted(data: bytes, builder: Builder) -> tuple[bytes, Metric | None]:
+    """The statistics, and the metric that an export notes after them."""
+    statistics, _, text = data.rpartition(NOTES)
+    notes = text.decode(errors="replace").split("\n") if statistics else [""]
+    if not (note := noted_metric(notes[0], 1)):
+        return data, None
+    builder.note(INCOMPLETE, INCOMPLETE_NOTE in notes)
+    metric = replace(note[0], form="functions") if note[0].has_stacks else note[0]
+    return statistics, replace(metric, name=TIME) if metric.unit == "ns" else metric
 
 
 def read(source: Source, builder: Builder) -> None:
     with source.open() as stream:
-        data = stream.read()
+        data, noted = _noted(stream.read(), builder)
+    metric = noted or Metric(TIME, "ns", "exact", "functions")
     builder.drop_timeline()
     functions: list[tuple[int, ...]] = []
     arcs: list[tuple[int, ...]] = []
@@ -82,7 +99,7 @@ def read(source: Source, builder: Builder) -> None:
     try:
         for key, value in reader.entries():
             try:
-                region, (calls, own, whole), callers = _entry(key, value, builder)
+                region, (calls, own, whole), callers = _entry(key, value, metric.scale, builder)
             except ValueError:
                 builder.note(BAD_ENTRIES)
                 continue
@@ -100,13 +117,13 @@ def read(source: Source, builder: Builder) -> None:
             ) from error
         builder.note(CUT_SHORT if isinstance(error, EOFError) else DAMAGED)
 
-    thread, metric = builder.thread("", 0, 0), builder.metric(Metric(TIME, "ns", "exact", "functions"))
-    counted = any(row[2] for row in functions)
+    counted = any(row[2] > 0 for row in functions)
+    if functions and not (counted or noted):  # Only a sampler knows times and no calls.
+        metric.basis = "sampled"
+    thread, index = builder.thread("", 0, 0), builder.metric(metric)
     if functions:
         regions, exclusive, counts, inclusive = zip(*functions, strict=True)
-        builder.add_function_totals(
-            thread, metric, regions, exclusive, counts if counted else None, inclusive
-        )
+        builder.add_function_totals(thread, index, regions, exclusive, counts if counted else None, inclusive)
     if arcs:
         sources, targets, counts, exclusive, inclusive = zip(*arcs, strict=True)
-        builder.add_arcs(thread, metric, sources, targets, counts if counted else None, exclusive, inclusive)
+        builder.add_arcs(thread, index, sources, targets, counts if counted else None, exclusive, inclusive)

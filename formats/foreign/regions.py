@@ -5,6 +5,17 @@ from timeloom.formats.model import FIXED_REGIONS, Region, RegionKind
 # An export writes these as it does functions with no module and no file.
 FIXED_BY_NAME = {region.name: region for region in FIXED_REGIONS}
 
+Origin = tuple[str, str, str, int]  # Symbol, module, file and line.
+ORIGIN = "timeloom_origin"  # The key under which an export gives that of a function that has a namesake.
+
+
+def region_from(name: str, origin: object) -> Region | None:
+    """None unless `origin` is one."""
+    match origin:
+        case [str(symbol), str(module), str(file), int(line)] if 0 <= line < 2**31:
+            return Region(name, symbol, module, file, line)
+    return None
+
 
 def region_named(
     name: str, module: str = "", file: str = "", line: int = 0, kind: RegionKind = RegionKind.NATIVE

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -17,6 +16,7 @@ from timeloom.formats.errors import TimeloomError
 from timeloom.formats.foreign.compression import MAGIC_BYTES, Codec, Faults, codec_of, decompressed, stream_of
 from timeloom.formats.foreign.notices import CUT_SHORT
 from timeloom.formats.model import Notice
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.text import decoded, encoding_of, lines_of
 
 STDIN = Path("-")
@@ -73,7 +73,7 @@ class Source:
 
     @cached_property
     def _scratch(self) -> Path:
-        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="timeloom-")))
+        return self._cleanup.enter_context(scratch_folder())
 
     def _begin_pipe(self, path: Path) -> None:
         """Only its start is taken for now, so that an endless stream of nonsense is refused."""
@@ -172,16 +172,20 @@ class Source:
                 yield _plain(line.removesuffix("\n"))
             self.unended = not (line.endswith("\n") or self._faults.cut_short)
 
+    @property
+    def outlasts_head(self) -> bool:
+        return len(self.head) == _HEAD_BYTES
+
     @cached_property
     def first_lines(self) -> list[str]:
         """The whole lines of the head, or none if it is not text."""
         text = _plain(decoded(self.head))
         lines = [] if "\0" in text else text.split("\n")
-        return lines[:-1] if len(self.head) == _HEAD_BYTES and len(lines) > 1 else lines
+        return lines[:-1] if self.outlasts_head and len(lines) > 1 else lines
 
     def ends_early(self) -> bool:
         """Whether the compressed data breaks off within the head."""
-        return len(self.head) < _HEAD_BYTES and CUT_SHORT in self.notices()
+        return not self.outlasts_head and CUT_SHORT in self.notices()
 
     def notices(self) -> list[Notice]:
         """What was wrong with the compression. Only its end tells, so what a reader left is read now."""

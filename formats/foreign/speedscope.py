@@ -2,20 +2,25 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from timeloom.formats.arrays import FOREVER, Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.builder import NEVER_RETURNED, Builder
 from timeloom.formats.errors import DamagedError
+from timeloom.formats.foreign.json_keys import EVENT_KEYS, outer_keys
 from timeloom.formats.foreign.limits import check_depth
-from timeloom.formats.foreign.notices import ROUNDED
-from timeloom.formats.foreign.regions import FIXED_BY_NAME, region_named
+from timeloom.formats.foreign.notices import INCOMPLETE, ROUNDED
+from timeloom.formats.foreign.regions import FIXED_BY_NAME, region_from, region_named
 from timeloom.formats.foreign.source import Source
+from timeloom.formats.foreign.stretches import DRAWN_FROM_SAMPLES, Stretches
 from timeloom.formats.model import (
     ENTER,
+    INHERIT,
     KIND_BITS,
     LEAVE,
     NONE,
@@ -43,7 +48,9 @@ NO_FRAME = Notice(
     "undefined_frames", "References to frames that are not defined are [unknown]: {count}.", missing=True
 )
 UNSORTED = Notice("unsorted_events", "Events that were out of time order were sorted: {count}.")
-NEVER_OPENED = Notice("unmatched_closes", "Closes of a frame that was not open were left out: {count}.")
+NEVER_OPENED = Notice(
+    "unmatched_closes", "Closes of a frame that was not open were left out: {count}.", missing=True
+)
 NEVER_CLOSED = Notice(
     "overrun_calls", "Calls that were still open when their caller closed end with it: {count}."
 )
@@ -56,6 +63,8 @@ _NANOSECONDS = {"nanoseconds": 1, "microseconds": 10**3, "milliseconds": 10**6, 
 _SCALES = (1, 10**3, 10**6)
 # In these exporters' files a frame's line is where its function begins. Others have a frame for each line.
 _DEFINITION_LINES = ("timeloom", "speedscope", "pyinstrument")
+_DOTNET_LEAVES = ("CPU_TIME", "UNMANAGED_CODE_TIME")  # Older versions of dotnet-trace name no exporter.
+_OWN_KINDS: dict[str | None, int] = {"inherited": INHERIT, "unfinished": UNFINISHED}
 _SIGNS = re.compile(
     r'"\$schema"\s*:\s*"[^"]*speedscope|"shared"\s*:\s*\{\s*"frames"|"type"\s*:\s*"(evented|sampled)"'
 )
@@ -63,11 +72,11 @@ _BATCH = 50_000
 
 
 def recognises(source: Source) -> bool:
-    text = decoded(source.head)
-    start = re.search(r'^[ \t]*\{\s*"', text, re.MULTILINE)
-    if not start or '"traceEvents"' in text or not _SIGNS.search(text, start.start()):
+    """A file that is cut short may lack one of its two parts."""
+    keys = set[str]().union(*outer_keys(source))
+    if keys & EVENT_KEYS or keys.isdisjoint({"profiles", "shared", "$schema"}):
         return False
-    return any(key in text for key in ('"profiles"', '"shared"', '"$schema"'))
+    return keys >= {"profiles", "shared"} or bool(_SIGNS.search(decoded(source.head)))
 
 
 def _frames(file: "File", builder: Builder) -> tuple[Ints, Ints]:
@@ -83,7 +92,8 @@ def _frames(file: "File", builder: Builder) -> tuple[Ints, Ints]:
     for frame in frames:
         symbol, path, line = frame.name or UNKNOWN.name, frame.file or "", max(0, frame.line or 0)
         region = region_named(symbol, file=path, line=0 if by_line else line)
-        regions.append(builder.region(region if path else FIXED_BY_NAME.get(symbol, region)))
+        region = region if path else FIXED_BY_NAME.get(symbol, region)
+        regions.append(builder.region(region_from(symbol, frame.origin) or region))
         places.append(builder.location(Location(0, path, line)) if by_line and line else NONE)
     return np.array([*regions, builder.region(UNKNOWN)]), np.array([*places, NONE])
 
@@ -92,7 +102,14 @@ def _figures(profile: "Profile") -> list[float]:
     return [event.at for event in profile.events] if profile.is_evented else profile.weights
 
 
-def _metric(profile: "Profile", profiles: list["Profile"]) -> Metric:
+def _has_calls(file: "File") -> bool:
+    """speedscope saves any profile as events, and so do samplers such as pyinstrument and dotnet-trace."""
+    if file.exporter:
+        return file.exporter == "timeloom"
+    return not any(frame.name in _DOTNET_LEAVES for frame in file.frames)
+
+
+def _metric(profile: "Profile", profiles: list["Profile"], has_calls: bool) -> Metric:
     """Events and samples of one unit are different measures, so they are never added up."""
     if profile.unit in _NANOSECONDS:
         name, unit, scale = TIME, "ns", 1
@@ -103,9 +120,10 @@ def _metric(profile: "Profile", profiles: list["Profile"]) -> Metric:
         figures = np.concatenate([np.array(_figures(other), np.float64) for other in peers])
         fitting = [s for s in _SCALES if s == 1 or np.abs(figures).max(initial=0) < 2**53 / s]
         scale = next((s for s in fitting if not _inexact(figures * s).any()), fitting[-1])
-    if profile.is_evented:
+    if profile.is_evented and has_calls:
         return Metric(name, unit, "exact", "calls", scale)
-    name = f"sampled {name}" if any(other.is_evented for other in peers) else name
+    if not profile.is_evented and any(other.is_evented for other in peers):
+        name = f"sampled {name}"
     return Metric(name, unit, "sampled", "weights", scale)
 
 
@@ -114,8 +132,8 @@ def _inexact(figures: "np.typing.NDArray[np.float64]") -> "np.typing.NDArray[np.
 
 
 class _Import:
-    def __init__(self, source: Source, builder: Builder, file: "File") -> None:
-        self._source, self._builder = source, builder
+    def __init__(self, source: Source, builder: Builder, file: "File", timeline: bool) -> None:
+        self._source, self._builder, self._timeline = source, builder, timeline
         self._regions, self._places = _frames(file, builder)
 
     def _defined(self, frames: list[int]) -> Ints:
@@ -124,27 +142,23 @@ class _Import:
         self._builder.note(NO_FRAME, int(undefined.sum()))
         return np.where(undefined, NONE, indices)
 
-    def events(self, profile: "Profile", thread: int, metric: int, factor: int, origin: int) -> None:
-        builder = self._builder
-        times = np.array([round(event.at * factor) - origin for event in profile.events], np.int64)
-        if times.max(initial=0) >= FOREVER:
-            raise OverflowError
+    def _nested(self, profile: "Profile", times: Ints, end: int) -> Iterator[Ints]:
+        """Times and codes, in which every enter has its leave."""
+        builder, events = self._builder, profile.events
         builder.note(UNSORTED, int(np.count_nonzero(times[1:] < times[:-1])))
-        regions = self._regions[self._defined([event.frame for event in profile.events])]
-        opens = np.array([event.type == "O" for event in profile.events], np.bool_)
+        regions = self._regions[self._defined([event.frame for event in events])]
+        kinds = np.array([_OWN_KINDS.get(e.timeloom, ENTER) | (e.type == "C") for e in events], np.int64)
         order = np.argsort(times, kind="stable")
         stack: list[int] = []
         depths: Counter[int] = Counter()
         for first in range(0, order.size, _BATCH):
             part, rows = order[first : first + _BATCH], []
-            for time, region, is_open in zip(
-                *(c[part].tolist() for c in (times, regions, opens)), strict=True
-            ):
-                if is_open:
+            for time, region, kind in zip(*(c[part].tolist() for c in (times, regions, kinds)), strict=True):
+                if not kind & LEAVE:
                     stack.append(region)
                     depths[region] += 1
                     check_depth(self._source, len(stack))
-                    rows.append((time, region << KIND_BITS | ENTER))
+                    rows.append((time, region << KIND_BITS | kind))
                 elif not depths[region]:
                     builder.note(NEVER_OPENED)
                 else:
@@ -153,11 +167,24 @@ class _Import:
                         builder.note(NEVER_CLOSED)
                         rows.append((time, UNFINISHED))
                     depths[region] -= 1
-                    rows.append((time, LEAVE))
-            when, codes = np.array(rows, np.int64).reshape(-1, 2).T
-            builder.add_events(thread, when, codes, metric)
-        if stack and profile.end is not None:
-            builder.saw(thread, min(round(profile.end * factor) - origin, FOREVER - 1))
+                    rows.append((time, kind))
+            yield np.array(rows, np.int64).reshape(-1, 2).T
+        builder.note(NEVER_RETURNED, len(stack))
+        yield np.tile([[end], [UNFINISHED]], len(stack))
+
+    def events(self, profile: "Profile", thread: int, metric: int, factor: int, origin: int) -> None:
+        builder = self._builder
+        times = np.array([round(event.at * factor) - origin for event in profile.events], np.int64)
+        if (last := int(times.max(initial=0))) >= FOREVER:
+            raise OverflowError
+        end = (
+            last if profile.end is None else min(max(last, round(profile.end * factor) - origin), FOREVER - 1)
+        )
+        add: Callable[[Ints, Ints], None] = partial(builder.add_events, thread, metric=metric)
+        if builder.metrics[metric].form != "calls":
+            add = Stretches(builder, thread, metric, end if self._timeline else None).add
+        for when, codes in self._nested(profile, times, end):
+            add(when, codes)
 
     def samples(self, profile: "Profile", thread: int, metric: int, factor: int, clock: int | None) -> None:
         """`clock` is the time of the first, if there is a timeline."""
@@ -206,15 +233,19 @@ def read(source: Source, builder: Builder) -> None:
         builder.drop_timeline()
     builder.note(END_TO_END, timeline and not all(profile.is_evented for profile in profiles))
 
+    has_calls = _has_calls(file)
+    builder.note(DRAWN_FROM_SAMPLES, not has_calls and any(profile.is_evented for profile in profiles))
+    builder.note(INCOMPLETE, not file.complete)
+
     kinds = {(profile.is_evented, profile.unit): profile for profile in profiles}
-    metrics = {kind: _metric(profile, profiles) for kind, profile in kinds.items()}
+    metrics = {kind: _metric(profile, profiles, has_calls) for kind, profile in kinds.items()}
     factors = [_NANOSECONDS.get(p.unit) or metrics[p.is_evented, p.unit].scale for p in profiles]
     starts = list(map(_start, profiles, factors))
     origins: dict[bool, int] = {}  # Samples' own count may start from 0 where events count from 1970.
     for profile, start in zip(profiles, starts, strict=True):
         origins[profile.is_evented] = min(start, origins.get(profile.is_evented, start))
 
-    reading = _Import(source, builder, file)
+    reading = _Import(source, builder, file, timeline)
     for number, (profile, factor, start) in enumerate(zip(profiles, factors, starts, strict=True), 1):
         thread, metric = (
             builder.thread("", 0, number),

@@ -9,6 +9,7 @@ from timeloom.formats.builder import Builder
 from timeloom.formats.errors import DamagedError
 from timeloom.formats.foreign.limits import check_depth
 from timeloom.formats.foreign.notices import CUT_SHORT, HEADING_LINES, SKIPPED_LINES
+from timeloom.formats.foreign.regions import ORIGIN, Origin
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.text import decoded
 
@@ -25,6 +26,7 @@ class Frame(msgspec.Struct, gc=False):
     name: str | None = None
     file: str | None = None
     line: int | None = None
+    origin: Origin | None = msgspec.field(default=None, name=ORIGIN)
 
 
 class Event(msgspec.Struct, gc=False):
@@ -33,6 +35,7 @@ class Event(msgspec.Struct, gc=False):
     type: Literal["O", "C"]
     at: _Figure
     frame: int
+    timeloom: str | None = None  # What an export says of a call that the format has no word for.
 
 
 class Profile(msgspec.Struct):
@@ -63,6 +66,7 @@ class File(msgspec.Struct):
     profiles: list[Profile] = []
     name: str | None = None
     exporter: str | None = None
+    complete: bool = msgspec.field(default=True, name="timeloom_complete")
 
     @property
     def frames(self) -> list[Frame]:
@@ -91,7 +95,8 @@ def load(source: Source, builder: Builder) -> File:
     with source.open() as stream:
         text = decoded(stream.read())
     start = re.search(r'^[ \t]*\{\s*"', text, re.MULTILINE)
-    assert start, "the file was recognised by this"
+    if not start:
+        raise DamagedError(f"{source.path} is not speedscope JSON, as it holds no object. Check the file.")
     builder.note(HEADING_LINES, sum(bool(line.strip()) for line in text[: start.start()].split("\n")))
     text = text[start.start() :]
     rest: str | None = ""

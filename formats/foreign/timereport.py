@@ -10,7 +10,7 @@ from timeloom.formats.errors import TimeloomError
 from timeloom.formats.foreign.figures import figure, whole
 from timeloom.formats.foreign.notices import CUT_SHORT, SKIPPED_LINES, UNENDED
 from timeloom.formats.foreign.source import Source
-from timeloom.formats.model import NONE, Metric, Notice, Region, RegionKind
+from timeloom.formats.model import NONE, Basis, Metric, Notice, Region, RegionKind
 from timeloom.formats.text import decoded, encoding_of
 
 NAME = "CMSSW TimeReport"
@@ -119,8 +119,10 @@ class _Log:
             self.calls[metric][label] = NONE if NONE in (before, executed) else before + executed
 
 
-def _add(builder: Builder, name: str, seconds: dict[str, Decimal], calls: dict[str, int]) -> None:
-    metric = builder.metric(Metric(name, "ns", "exact", "functions"))
+def _add(
+    builder: Builder, name: str, seconds: dict[str, Decimal], calls: dict[str, int], basis: Basis
+) -> None:
+    metric = builder.metric(Metric(name, "ns", basis, "functions"))
     regions = [builder.region(Region(label, kind=RegionKind.MANUAL)) for label in seconds]
     times, counts = [round(value * _NS) for value in seconds.values()], [calls[label] for label in seconds]
     known = any(count != NONE for count in counts)
@@ -140,9 +142,9 @@ def read(source: Source, builder: Builder) -> None:
             "Let the job run to its end with `process.options.wantSummary = True`."
         )
     for name, seconds in log.seconds.items():
-        _add(builder, name, seconds, log.calls[name])
+        _add(builder, name, seconds, log.calls[name], "exact" if name.endswith("per event") else "estimated")
     if log.timed:
-        _add(builder, "Timing service" if log.seconds else "real time", log.timed, log.executions)
+        _add(builder, "Timing service" if log.seconds else "real time", log.timed, log.executions, "exact")
     builder.note(AVERAGES, log.all_events)
     builder.note(SEVERAL, log.reports if log.reports > 1 else 0)
     builder.note(PER_EVENT, any(name.endswith("per event") for name in log.seconds))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError, UnknownFormatError
 from timeloom.formats.foreign.source import Source
+from timeloom.formats.readers import READERS
 
 # In these sentences {} stands for the name as a shell takes it.
 _UFTRACE = "a uftrace recording. Run `uftrace dump -d {} --chrome > trace.json`, and name that file"
@@ -24,6 +25,7 @@ _BY_START = (
     (rb"(?=.{257}ustar)(anchor\.xml|\d+\.(data|index)|remapping\.spec)\0", _CUBE),
     (rb".{257}ustar[\0 ]|PK\x03\x04", "an archive. Unpack it, and name the trace in it"),
     (rb"HPCRUN-", _HPCRUN),
+    (rb"MOJ[\1-\x1f]", "Austin's binary output. Run `mojo2austin {} samples.austin`, and name that file"),
     (rb"\x04\x22\x4d\x18", "compressed with LZ4. Run `lz4 -d {}`, and name the result"),
     (
         rb"v [0-9a-f]+ [0-9a-f]+\n[XxI] ",
@@ -83,9 +85,14 @@ def _is_perfetto(head: bytes) -> bool:
     return packets > 1 and place >= len(head) - 5 and bool(re.search(rb"[\0-\x08]", head))
 
 
-def unknown(source: Source, names: list[str]) -> UnknownFormatError:
-    """For a file that none of the readers with these names knows."""
+def unknown(source: Source) -> UnknownFormatError:
+    """For a file that no reader knows."""
     if _is_perfetto(source.head):
         return _refusal(source.path, _PERFETTO)
-    what = "not a trace or a profile" if source.head else "empty"
-    return _refusal(source.path, f"{what}. Name a timeloom trace, or one of: {', '.join(names)}")
+    if not source.head:
+        return _refusal(source.path, "empty. Name a trace or a profile")
+    return _refusal(
+        source.path,
+        "not a trace or a profile, to judge by its content. If it is one, give --input-format "
+        f"(in Python, input_format) one of: {', '.join(READERS)}",
+    )

@@ -154,6 +154,7 @@ def _chrome(folder):
         *(event(phase, 3 + at, "job", id=1, cat="c") for at, phase in enumerate("BsbneftiE")),
         event("C", 9, "heap", args={"used": 5}),
         *(event("P", time, "sample", sf=2) for time in (10, 11)),
+        *_examples("chrome")["V8"],
     ]
     frames = {"1": {"name": "main"}, "2": {"name": "leaf", "parent": "1"}}
     whole = {"traceEvents": events, "stackFrames": frames, "baseTimeNanoseconds": 5}
@@ -236,6 +237,7 @@ SEEDS = {
     "timereport": _timereport,
     "edm_size": lambda folder: _named(folder, "cmssw", "SIZES"),
     "perf_script": _perf_script,
+    "austin": lambda folder: _named(folder, "austin", "WALL", "FULL"),
     "collapsed": lambda folder: _saved(
         folder, "main;a 12\nmain;_Z1fv;b_[k] 345\nmain;a 67\n", "main;a 1.5 25\nmain;b c 7 10.25\n"
     ),

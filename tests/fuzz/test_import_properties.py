@@ -60,7 +60,7 @@ def as_calls(batches):
 
 def plain_pairs(edges, end, by_name):
     """Start, end, region and unfinished of each call, and how many ends were left out."""
-    calls, stack, strays = [], [], 0
+    calls, stack, cut, strays = [], [], [], 0
     for time, leaves, region in edges:
         if not leaves:
             stack.append({"start": time, "region": region, "sure": False})
@@ -70,13 +70,20 @@ def plain_pairs(edges, end, by_name):
         named = stack and region in (UNNAMED, stack[-1]["region"])
         if not named and sure and sure[-1]["region"] == region:
             call = stack.pop(len(sure) - 1)
+        elif not named and any(each["region"] == region for each in stack):
+            while (call := stack.pop())["region"] != region:
+                cut.append((call["start"], time, call["region"], True))
+            stack = [each | {"sure": True} for each in stack]
+        elif not named and (late := [each for each in cut if each[2] == region]):
+            cut.remove(late[-1])
+            call = {"start": late[-1][0], "region": region}
         elif named or (stack and not by_name):
             call, stack = stack[-1], [each | {"sure": True} for each in stack[:-1]]
         else:
             strays += 1
             continue
         calls.append((call["start"], time, call["region"], False))
-    return calls + [(call["start"], end, call["region"], True) for call in stack], strays
+    return calls + cut + [(call["start"], end, call["region"], True) for call in stack], strays
 
 
 def test_beginnings_and_ends_pair_as_a_plain_stack_pairs_them():
@@ -86,11 +93,14 @@ def test_beginnings_and_ends_pair_as_a_plain_stack_pairs_them():
             leaves = chance.random() < 0.5
             edges.append((time, leaves, chance.randint(UNNAMED if leaves else 1, 3)))
         rows = [(0, t, n << ORDER_SHIFT | r << KIND_BITS | leaves) for n, (t, leaves, r) in enumerate(edges)]
-        state = np.zeros(8, np.int64)
+        state = np.zeros(nesting.STATE_SIZE, np.int64)
         batches = list(nesting.paired(pieces(chance, np.array(rows)), 99, by_name, state))
         expected, strays = plain_pairs(edges, 99, by_name)
-        found = [(*call[:3], call[4] == UNFINISHED) for call in as_calls(batches)]
-        assert (sorted(found), state[nesting.STRAYS]) == (sorted(expected), strays), label
+        assert state[nesting.STRAYS] == strays, label
+        assert state[nesting.ENDLESS] == sum(unfinished for *_, unfinished in expected), label
+        if not state[nesting.LATE]:
+            found = [(*call[:3], call[4] == UNFINISHED) for call in as_calls(batches)]
+            assert sorted(found) == sorted(expected), label
         slices = [row for batch in nesting.as_slices(0, batches) for row in batch.tolist()]
         found = [(start, -end, (tag & CODE_MASK) >> KIND_BITS, tag & LEAVE) for _, start, end, tag in slices]
         assert sorted(found) == sorted(expected), label
@@ -102,7 +112,7 @@ def test_overlapping_slices_nest_and_each_keeps_its_start_and_its_instants(monke
         starts = chance.choices(range(30), k=chance.randint(1, nesting.MOST_CARRIED))
         spans = [(t, FOREVER if chance.random() < 0.1 else t + chance.randrange(20)) for t in starts]
         rows = sorted((0, t, -end, n << KIND_BITS | (end == FOREVER)) for n, (t, end) in enumerate(spans))
-        state = np.zeros(8, np.int64)
+        state = np.zeros(nesting.STATE_SIZE, np.int64)
         calls = as_calls(nesting.nested(pieces(chance, np.array(rows)), 60, state))
         for region, (start, end) in enumerate(spans):
             parts = sorted(call for call in calls if call[2] == region)

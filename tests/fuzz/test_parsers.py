@@ -15,13 +15,14 @@ from fuzz.seeds import SEEDS
 from fuzzing import BINARY, TEXT, cases, damaged
 
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.opening import READERS, open_any
+from timeloom.formats.foreign import gprof
+from timeloom.formats.opening import open_any
 from timeloom.formats.profile import profile
+from timeloom.formats.readers import READERS, reading_as
 from timeloom.formats.selection import Selection
 
-pytestmark = pytest.mark.long
-
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # How numpy tells of a bad cast.
+# A RuntimeWarning is how numpy tells of a bad cast.
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("error::RuntimeWarning")]
 
 COMPRESSORS = {
     "gzip": partial(gzip.compress, mtime=0),
@@ -30,7 +31,17 @@ COMPRESSORS = {
     "zstd": lambda data: zstandard.ZstdCompressor(write_checksum=True).compress(data),
 }
 # A cut between two of their lines or records leaves a file that could be whole.
-ENDLESS = {"igprof", "callgrind", "gprof", "opreport", "timereport", "edm_size", "perf_script", "collapsed"}
+ENDLESS = {
+    "igprof",
+    "callgrind",
+    "gprof",
+    "opreport",
+    "timereport",
+    "edm_size",
+    "perf_script",
+    "collapsed",
+    "austin",
+}
 
 _FIGURE = re.compile(rb"(?<![\w.])\d[\d.]*")
 _JSON_VALUE = re.compile(rb'(?<=[:\[,]) ?("[^"]*"|[-\d.]+|\[[^][]*\]|\{[^{}]*\})(?=[,\]}])')
@@ -122,17 +133,18 @@ def assert_right_or_flagged(found, whole):
     assert found is None or found[0] == whole[0] or found[1].items() - whole[1].items()
 
 
-@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("reader", READERS.values())
 def test_each_reader_has_seeds_that_it_reads_whole(seeds, reader):
     assert seeds(reader)
     for seed in seeds(reader):
         with open_any(seed) as trace:
             name = importlib.import_module(f"timeloom.formats.foreign.{reader}").NAME
             assert trace.run.settings["imported from"] == name
-            assert trace.complete and profile(trace).total > 0
+            lacking = {notice for notice in trace.notices if notice.missing}
+            assert lacking <= {gprof.FLAT_ONLY, gprof.SHARED_OUT} and profile(trace).total > 0
 
 
-@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("reader", READERS.values())
 def test_a_damaged_file_is_refused_or_gives_figures_that_make_sense(seeds, reader):
     for label, chance in cases(reader, 2 if reader == "otf2" else 14):  # OTF2 starts a process each time.
         seed = chance.choice(seeds(reader))
@@ -142,7 +154,7 @@ def test_a_damaged_file_is_refused_or_gives_figures_that_make_sense(seeds, reade
             outcome(seed)
 
 
-@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("reader", READERS.values())
 def test_a_file_that_is_cut_short_gives_the_same_figures_or_says_so(seeds, reader):
     whole = cache(outcome)
     for label, chance in cases(f"{reader} cut", 1 if reader == "otf2" else 4):
@@ -156,6 +168,18 @@ def test_a_file_that_is_cut_short_gives_the_same_figures_or_says_so(seeds, reade
             size |= 1
         with replaced(path, data[:size], label):
             assert_right_or_flagged(outcome(seed), expected)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_file_of_another_format_than_the_named_one_is_refused_or_makes_sense(seeds, name):
+    for reader in READERS.values():
+        expected = outcome(seed := seeds(reader)[0])
+        with reading_as(name):
+            found = outcome(seed)
+        if reader == READERS[name]:
+            assert found == expected
+        elif found:
+            assert any(found[0].values()), f"a file of {reader} gave an empty profile"
 
 
 @pytest.mark.parametrize("codec", COMPRESSORS)

@@ -1,5 +1,7 @@
 """The Python API as its user meets it."""
 
+import inspect
+import itertools
 import json
 import math
 import pickle
@@ -82,3 +84,51 @@ def test_printing_a_profile_leaves_out_its_rows(tour):
 def test_a_program_that_only_annotates_loads_no_analysis():
     loaded = run(sys.executable, "-c", "import sys, timeloom; print(*sys.modules)").stdout.split()
     assert "timeloom.annotations" in loaded and not {"numpy", "timeloom.results"} & set(loaded)
+
+
+ODD = [
+    None,
+    -1,
+    2.5,
+    10**30,
+    math.inf,
+    "x",
+    "\0",
+    b"x",
+    [None],
+    {},
+    object(),
+    np.array(1),
+    np.timedelta64(1, "s"),
+]
+
+
+@pytest.mark.parametrize(
+    "verb", ["profile", "calls", "imbalance", "waits", "messages", "export", "open", "diff"]
+)
+def test_any_argument_gives_a_result_or_a_sentence(tour, verb, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    function = getattr(timeloom if verb in ("open", "diff") else tour, verb)
+    usual = {"name": "round", "path": TOUR if verb == "open" else "o.folded", "force": True}
+    usual |= {"base": SUMMARY, "new": SUMMARY}
+    parameters = inspect.signature(function).parameters
+    for name, value in itertools.product(parameters, ODD):
+        try:
+            result = function(**{key: usual[key] for key in usual.keys() & parameters} | {name: value})
+        except timeloom.TimeloomError as error:
+            assert str(error).endswith("."), (name, value)
+            assert value is not None or name in usual
+        else:
+            assert result is not None
+
+
+def test_none_stands_for_the_default(tour):
+    assert tour.calls("round", slowest=None, threads=None) == tour.calls("round")
+    assert tour.waits(kinds=None, longest=None) == tour.waits()
+    assert tour.profile(by=None, sort=None) == tour.profile()
+
+
+@pytest.mark.parametrize("odd", [{"port": "80"}, {"port": 70_000}, {"base": 3}, {"source_roots": 3}])
+def test_show_refuses_an_odd_argument_before_it_listens(tour, odd):
+    with pytest.raises(timeloom.TimeloomError, match=f"{next(iter(odd))} cannot be"):
+        tour.show(**odd)

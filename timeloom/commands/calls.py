@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from timeloom.commands.options import PATH, Part, Whole, format_option, part_options
+from timeloom.commands.options import PATH, Part, Whole, format_option, input_format_option, part_options
 from timeloom.commands.printing import as_json, print_result
 from timeloom.commands.progress import working
 from timeloom.commands.traces import open_trace
@@ -21,6 +21,7 @@ from timeloom.commands.traces import open_trace
     metavar="N",
     help="List the N slowest calls.",
 )
+@input_format_option
 @part_options
 @format_option("json")
 def command(words: tuple[str, ...], slowest: int, part: Part, style: str) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from timeloom.commands.options import PATH, Whole, format_option, most_rows, top_option
+from timeloom.commands.options import PATH, Whole, format_option, input_format_option, most_rows, top_option
 from timeloom.commands.printing import print_lines, say, warn_all
 from timeloom.commands.progress import working
 from timeloom.formats.errors import TimeloomError
@@ -53,6 +53,7 @@ def command() -> None:
 @command.command()
 @_catalogue_argument
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@input_format_option
 @_label_options
 def add(database: Path, files: tuple[Path, ...], pairs: tuple[str, ...], **main: str | None) -> None:
     """Add traces or folders of repeated runs, and print the runs' numbers.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from timeloom.commands.options import PATH, filter_options, window_options
+from timeloom.commands.options import PATH, filter_options, input_format_option, window_options
 from timeloom.commands.printing import say, warn_all
 from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import open_trace
@@ -65,6 +65,7 @@ def _write_trace(
 
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=PATH)
+@input_format_option
 @click.option(
     "-o",
     "--output",

@@ -8,6 +8,7 @@ from timeloom.commands.options import (
     PATH,
     SHARE,
     format_option,
+    input_format_option,
     rules_option,
     top_option,
     unfold_option,
@@ -21,6 +22,7 @@ from timeloom.commands.progress import importing, working
 @click.command()
 @click.argument("base", type=PATH)
 @click.argument("new", type=PATH)
+@input_format_option
 @click.option("--metric", metavar="NAME", help="One that both sides have. [default: NEW's, if BASE has it]")
 @click.option(
     "--by",

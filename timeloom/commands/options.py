@@ -12,6 +12,7 @@ from click.shell_completion import CompletionItem
 
 from timeloom.commands.progress import working
 from timeloom.formats.errors import TimeloomError
+from timeloom.formats.readers import READERS, reading_as
 from timeloom.formats.units import parse_size, parse_time
 
 if TYPE_CHECKING:
@@ -87,7 +88,22 @@ PATH = click.Path(path_type=Path, readable=False)
 FOLDER = _Folder(path_type=Path, readable=False)
 PROGRAM = _Program()
 
-trace_argument = click.argument("file", required=False, type=PATH)
+
+def _read_as(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name and not ctx.resilient_parsing:
+        ctx.find_root().with_resource(reading_as(name))  # A verb's own context stays open after bad usage.
+
+
+input_format_option = click.option(
+    "--input-format", type=click.Choice(list(READERS)), metavar="NAME", expose_value=False, callback=_read_as,
+    help="Read other tools' files as this format, such as chrome or collapsed. [default: by their content]",
+)  # fmt: skip
+
+
+def trace_argument(command: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Adds the parameter `file`, and the option that names its format."""
+    return click.argument("file", required=False, type=PATH)(input_format_option(command))
+
 
 rules_option = click.option(
     "--rules", "rules_file", type=PATH, metavar="FILE",

@@ -11,6 +11,7 @@ from timeloom.commands.options import (
     PATH,
     filter_options,
     format_option,
+    input_format_option,
     rules_option,
     top_option,
     unfold_option,
@@ -57,6 +58,7 @@ def _select_in_sum(
 
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=PATH)
+@input_format_option
 @click.option("--metric", metavar="NAME", help="`time`, or a sampled event. `timeloom info` lists them.")
 @click.option(
     "--by",

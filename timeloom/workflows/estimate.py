@@ -3,11 +3,9 @@
 import os
 import shlex
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from timeloom.formats.arrays import Flags
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.filters import Filter, Rule
 from timeloom.formats.model import RegionKind, logged_time
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.selection import module_name
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import format_size, format_time
@@ -203,8 +202,8 @@ def _stdout_to_stderr() -> Iterator[None]:
 def estimate_command(command: Sequence[str], question: Question, say: Callable[[str], None]) -> Estimate:
     """Runs the command once, with no filter, so that what a filter leaves out is counted too."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="timeloom-estimate-")))
-        options = replace(question.recording, command=command, output=folder / "run.h5")
+        folder = stack.enter_context(scratch_folder())
+        options = replace(question.recording, command=command, output=folder / "run.h5", shelters_spool=False)
         if question.rules or question.targets or question.wants_filter:  # To learn how long verdicts take.
             options = replace(options, rules=Filter([Rule("*", False, "name", "")]))
         if not options.probes and not options.heap:  # Neither can be counted without being logged.

@@ -1,6 +1,5 @@
 """How many bytes a program's events and samples take, measured on a trace of it."""
 
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from timeloom.formats.arrays import FOREVER, Flags, Ints
 from timeloom.formats.links import link_batches
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, TIME, Region, RegionKind, TrackKind
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.selection import Selection
 from timeloom.formats.store import chunks
 from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT
@@ -173,8 +173,8 @@ def filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
     from timeloom.formats.builder import Builder  # numba takes long to import.
     from timeloom.formats.copying import copy_trace
 
-    with tempfile.TemporaryDirectory(prefix="timeloom-") as folder:
-        with Builder(path := Path(folder, "filtered.h5")) as builder:
+    with scratch_folder() as folder:
+        with Builder(path := folder / "filtered.h5") as builder:
             copy_trace(trace, Selection(TIME, dropped=dropped), builder)
         with Trace(path) as rebuilt:
             if not rebuilt.events:

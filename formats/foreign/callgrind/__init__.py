@@ -8,7 +8,7 @@ from timeloom.formats.builder import Builder
 from timeloom.formats.errors import DamagedError
 from timeloom.formats.foreign.callgrind.graph import Figures, Graph, cost_of
 from timeloom.formats.foreign.callgrind.lines import MOST_EVENTS, Parser
-from timeloom.formats.foreign.notices import CUT_SHORT, NEGATIVE, UNENDED
+from timeloom.formats.foreign.notices import CUT_SHORT, INCOMPLETE, INCOMPLETE_NOTE, NEGATIVE, UNENDED
 from timeloom.formats.foreign.regions import FIXED_BY_NAME, region_named
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.metric_notes import noted_metric
@@ -25,6 +25,7 @@ IN_CYCLES = Notice(
 
 _EVENTS = re.compile(r"\s*events:\s*\S")
 _SURE_SIGN = re.compile(r"\s*(# callgrind format|creator:|positions:|summary:|(fn|fl|ob)=)")
+_SAMPLERS, _SAMPLES = ("rbspy", "stackprof"), ("hits", "samples")  # Creators, and events.
 _UNIT = re.compile(r"(?:^|\((?:\w+ )?)(ns|nanoseconds|bytes)\)?$", re.IGNORECASE)
 
 
@@ -33,13 +34,21 @@ def recognises(source: Source) -> bool:
     return any(map(_EVENTS.match, lines)) and any(map(_SURE_SIGN.match, lines))
 
 
-def _metrics(parser: Parser) -> list[Metric]:
+def _is_sampled(parser: Parser) -> bool:
+    """For calls that they did not count, most samplers write their samples, and pprof writes 0."""
+    if parser.by_callgrind or parser.by_timeloom:
+        return False
+    calls = [count for graph in parser.graphs.values() for count in graph.calls.values()]
+    named = parser.header.get("creator", "").lower().startswith(_SAMPLERS)
+    return named or any(event.lower() in _SAMPLES for event in parser.events) or set(calls) == {0}
+
+
+def _metrics(parser: Parser, sampled: bool) -> list[Metric]:
     metrics = []
     for name in parser.events:
         found = _UNIT.search(parser.long_names.get(name, "")) or _UNIT.search(name)
         unit = "count" if not found else "bytes" if found[1].lower() == "bytes" else "ns"
-        # gperftools calls its samples hits.
-        metrics.append(Metric(name, unit, "sampled" if name == "Hits" else "exact", "functions"))
+        metrics.append(Metric(name, unit, "sampled" if sampled else "exact", "functions"))
     noted = list(metrics)
     for comment in parser.comments:
         if note := noted_metric(comment, len(metrics)):
@@ -80,6 +89,8 @@ def _regions(parser: Parser, builder: Builder) -> tuple[dict[int, int], set[int]
         module, file = ("" if text == "???" else text for text in (module, file))
         if parser.by_timeloom and name == ROOT and not (module or file):
             regions[node] = NONE
+        elif node in parser.noted:
+            regions[node] = builder.region(parser.noted[node])
         elif name in FIXED_BY_NAME and not (module or file):
             regions[node] = builder.region(FIXED_BY_NAME[name])
         else:
@@ -126,7 +137,9 @@ def read(source: Source, builder: Builder) -> None:
     for notice, count in parser.notices.items():
         builder.note(notice, count)
     builder.note(UNENDED, source.unended and CUT_SHORT not in parser.notices)
-    for metric in _metrics(parser):
+    builder.note(INCOMPLETE, INCOMPLETE_NOTE in parser.comments)
+    sampled = _is_sampled(parser)
+    for metric in _metrics(parser, sampled):
         builder.metric(metric)
 
     regions, inner = _regions(parser, builder)
@@ -135,8 +148,7 @@ def read(source: Source, builder: Builder) -> None:
     tangled: set[int] = set()
     for (pid, tid), graph in parser.graphs.items():
         thread = builder.thread("", pid, tid)
-        if "Hits" in parser.events or not (levelled or parser.by_callgrind or any(graph.calls.values())):
-            # For calls that they did not count, gperftools writes its samples and pprof writes 0.
+        if sampled:
             graph.calls.update(dict.fromkeys(graph.calls, NONE))
         figures = Figures(graph, regions, inner, levelled)
         _add_places(builder, thread, graph, regions)

@@ -104,6 +104,10 @@ class Figures:
             rows[region][1] = count
         for region in self.tangled if graph.calls else rows:
             rows[region][2] = NONE
+        total = sum(abs(row[0]) for row in rows.values())
+        for region in self._cycles:
+            if rows[region][2] > total:  # Its levels were not kept apart, as with --separate-recs1.
+                rows[region][2] = NONE
         for (node, stated_event), figures in graph.stated.items():
             if stated_event == event:
                 rows[regions[node]][1:] = figures

@@ -3,9 +3,12 @@
 import re
 from collections import Counter
 
+import msgspec
+
 from timeloom.formats.foreign.callgrind.graph import Graph, add_costs, sum_known
 from timeloom.formats.foreign.notices import CUT_SHORT, HEADING_LINES, ROUNDED, SKIPPED_LINES
-from timeloom.formats.model import NONE, Notice
+from timeloom.formats.foreign.regions import ORIGIN, Origin, region_from
+from timeloom.formats.model import NONE, Notice, Region
 
 UNDEFINED = Notice(
     "undefined_names", "Names that are used and never defined are shown by their number: {count}."
@@ -44,6 +47,7 @@ class Parser:
         self.events: dict[str, int] = {}
         self.nodes: dict[Node, int] = {}
         self.defined: set[int] = set()  # The nodes that have an `fn=`.
+        self.noted: dict[int, Region] = {}  # The regions of nodes, where an export states them.
         self.graphs: dict[tuple[int, int], Graph] = {}  # By pid and thread.
         self.notices: Counter[Notice] = Counter()
         self._names: dict[tuple[str, str], str] = {}
@@ -99,7 +103,7 @@ class Parser:
                 self._heading(keyed[1], keyed[3])
             else:
                 self._specification(keyed[1], keyed[3])
-        except ValueError:
+        except (ValueError, msgspec.DecodeError):
             self.notices[SKIPPED_LINES if self.events else HEADING_LINES] += 1
 
     def _comment(self, line: str) -> None:
@@ -107,12 +111,19 @@ class Parser:
             self.comments.append(line[1:].strip())
         elif self.by_timeloom:
             match line.split():
+                case ["#", word, *_] if word == ORIGIN:
+                    self._note_region(line.partition(ORIGIN)[2])
                 case ["#", "calls", count]:
                     self._true_calls = max(NONE, int(count))
                 case ["#", "event", event, "unknown"]:
                     self._current().unpriced.add((self._node, self._last_callee, int(event)))
                 case ["#", "event", event, "calls", calls, "inclusive", cost] if self._node != NONE:
                     self._current().stated[self._node, int(event)] = max(NONE, int(calls)), int(cost)
+
+    def _note_region(self, note: str) -> None:
+        name, origin = msgspec.json.decode(note, type=tuple[str, Origin])
+        if region := region_from(name, origin):
+            self.noted[self._node] = region
 
     def _heading(self, key: str, value: str) -> None:
         if key == "events":

@@ -8,23 +8,19 @@ import re
 from contextlib import closing
 
 from timeloom.formats.builder import Builder
+from timeloom.formats.foreign.json_keys import EVENT_KEYS, outer_keys
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.text import decoded
 
 NAME = "Chrome Trace Event JSON"
 
-_OPENING = re.compile(r'^[ \t]*(?:\[\s*\{|\{)\s*"', re.MULTILINE)
 _EVENTS = re.compile(r'"traceEvents"\s*:\s*\[|"ph"\s*:\s*"[A-Za-z]"')
-# What tools write ahead of the events, at a length that can push those out of the head.
-_PREAMBLE = re.compile(r'"(?:displayTimeUnit|deviceProperties|stackFrames|systemTraceEvents|otherData)"\s*:')
 
 
 def recognises(source: Source) -> bool:
-    text = decoded(source.head)
-    opening = _OPENING.search(text)
-    return bool(
-        opening and (_EVENTS.search(text, opening.start()) or _PREAMBLE.search(text, opening.start()))
-    )
+    """Damage can hide the keys, so the head is searched for events too."""
+    objects = outer_keys(source)
+    return bool(objects and (objects[-1] & EVENT_KEYS or _EVENTS.search(decoded(source.head))))
 
 
 def read(source: Source, builder: Builder) -> None:
@@ -32,8 +28,10 @@ def read(source: Source, builder: Builder) -> None:
     from timeloom.formats.foreign.chrome.collecting import Collection
     from timeloom.formats.foreign.chrome.document import Document
 
+    bare = any("ph" in keys for keys in outer_keys(source)[:1])
     with source.open_utf8() as stream, closing(Collection(builder)) as collection:
         document = Document(source, stream, builder)
-        for piece in document.pieces():
+        for piece in document.pieces(bare):
             collection.add(piece)
+        collection.finish()
         assemble(source, collection, document.members, builder)

@@ -1,8 +1,9 @@
 """Handing the sorted rows to the builder, one thread after another."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,12 +15,26 @@ from timeloom.formats.errors import DamagedError
 from timeloom.formats.foreign.chrome import flows, lanes, nesting, notices
 from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK
-from timeloom.formats.foreign.chrome.samples import Samples, member
+from timeloom.formats.foreign.chrome.samples import Samples
 from timeloom.formats.foreign.chrome.sorting import Cursor, Sorter
+from timeloom.formats.foreign.chrome.v8 import member
 from timeloom.formats.foreign.limits import check_depth
+from timeloom.formats.foreign.notices import INCOMPLETE
 from timeloom.formats.foreign.source import Source
+from timeloom.formats.foreign.stretches import Stretches
 from timeloom.formats.links import Links
-from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, Counter, LinkKind, async_time
+from timeloom.formats.model import (
+    ENTER,
+    KIND_BITS,
+    KIND_MASK,
+    LEAVE,
+    NONE,
+    TIME,
+    Counter,
+    LinkKind,
+    Metric,
+    async_time,
+)
 
 _YEAR_2000 = 946_684_800 * 10**9  # No clock that counts from boot reads as much.
 _REPAIRS = {
@@ -33,7 +48,7 @@ _REPAIRS = {
 
 
 def _new_state() -> Ints:
-    return np.zeros(max(_REPAIRS) + 1, np.int64)
+    return np.zeros(nesting.STATE_SIZE, np.int64)
 
 
 def _describe_run(members: dict[str, Any], origin: int, builder: Builder) -> None:
@@ -51,7 +66,7 @@ def _describe_run(members: dict[str, Any], origin: int, builder: Builder) -> Non
             with suppress(ValueError):
                 run.command = shlex.split(command)
     builder.note(notices.OVERFLOWED, member(members, "viztracer_metadata", "overflow") is True)
-    builder.note(notices.INCOMPLETE, member(members, "timeloom", "complete") is False)
+    builder.note(INCOMPLETE, member(members, "timeloom", "complete") is False)
 
 
 class _Assembly:
@@ -72,10 +87,19 @@ class _Assembly:
         return states
 
     def _trusting_names(self) -> set[int]:
-        """The threads in which the ends of another name are strays, as every slice ends without them."""
+        """The threads in which an end that names no open slice is a stray, and closes nothing.
+
+        That is so if it would take a slice from its own end, or if as many slices end without it.
+        """
         loose = self._survey(self._threads, False)
         strict = self._survey([thread for thread, state in loose.items() if state[nesting.RENAMED]], True)
-        return {t for t, state in strict.items() if state[nesting.ENDLESS] <= loose[t][nesting.ENDLESS]}
+        trusting = {
+            thread: state
+            for thread, state in strict.items()
+            if loose[thread][nesting.ROBBED] or state[nesting.ENDLESS] <= loose[thread][nesting.ENDLESS]
+        }
+        self._collection.sliced |= {t for t, state in (loose | trusting).items() if state[nesting.LATE]}
+        return set(trusting)
 
     def _note(self, state: Ints) -> None:
         for place, notice in _REPAIRS.items():
@@ -133,18 +157,25 @@ class _Assembly:
             unbound.add(rows[rows[:, -1] == 1, :-1])
         self._collection.flows.close()
 
+    def _drawn_metric(self) -> int:
+        name = TIME if self._threads.keys() <= self._collection.drawn else f"sampled {TIME}"
+        return self._builder.metric(Metric(name, "ns", "sampled", "weights"))
+
     def add_calls(self, samples: Samples, unbound: Sorter) -> None:
         builder, origin = self._builder, self._origin
         sampled, arriving = Cursor(self._collection.samples), Cursor(unbound)
         for thread, batches in self._events():
             index, depth = self._threads[thread], 0
             metric = builder.metric(async_time()) if thread in self._collection.threads.lanes else None
+            add: Callable[[Ints, Ints], None] = partial(builder.add_events, index, metric=metric)
+            if thread in self._collection.drawn:
+                add = Stretches(builder, index, self._drawn_metric(), int(self._ends[thread]) - origin).add
             builder.settle(0)
             for times, tags in batches:
                 depths = depth + np.cumsum(1 - 2 * (tags & LEAVE))
                 check_depth(self._source, int(depths.max()))
                 depth = depths[-1]
-                builder.add_events(index, times - origin, tags & CODE_MASK, metric)
+                add(times - origin, tags & CODE_MASK)
                 for rows in sampled.until(thread, times[-1]):
                     samples.add(index, rows, origin)
                     builder.settle(rows[-1, 1] - origin)

@@ -1,5 +1,6 @@
 """Sorting events by kind into rows of integers. Slices, the bulk of any file, are handled as columns."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -8,16 +9,17 @@ import numpy as np
 
 from timeloom.formats.arrays import FOREVER, Ints
 from timeloom.formats.builder import Builder
-from timeloom.formats.foreign.chrome import flows, notices
+from timeloom.formats.foreign.chrome import flows, notices, v8
 from timeloom.formats.foreign.chrome.document import Event, Label, Piece, parsed
-from timeloom.formats.foreign.chrome.nesting import ORDER_SHIFT, UNNAMED
+from timeloom.formats.foreign.chrome.nesting import CODE_MASK, ORDER_SHIFT, UNNAMED
 from timeloom.formats.foreign.chrome.scanning import ABSENT, INVALID, LATEST
 from timeloom.formats.foreign.chrome.sorting import Sorter
 from timeloom.formats.foreign.chrome.threads import ThreadTable, identity
-from timeloom.formats.foreign.regions import region_named
+from timeloom.formats.foreign.regions import Origin, region_from, region_named
+from timeloom.formats.foreign.stretches import DRAWN_FROM_SAMPLES
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, UNFINISHED, UNKNOWN_INDEX
 
-_WHOLE, _BEGIN, _END, _MARK, _COUNTER, _ASYNC, _FLOW, _SAMPLE, _METADATA, _OTHER = range(10)
+_WHOLE, _BEGIN, _END, _MARK, _COUNTER, _ASYNC, _FLOW, _SAMPLE, _METADATA, _DUMP, _OTHER = range(11)
 _PHASES = {
     "X": _WHOLE,
     "B": _BEGIN,
@@ -28,6 +30,7 @@ _PHASES = {
     **dict.fromkeys("iIRnTp", _MARK),
     **dict.fromkeys("beSF", _ASYNC),
     **dict.fromkeys("stf", _FLOW),
+    **dict.fromkeys("vV", _DUMP),
 }
 _OWN_KINDS: dict[Label, int] = {"inherited": INHERIT, "unfinished": UNFINISHED}
 _NO_LENGTH = -1000  # A `dur` of -1, which is how Perfetto writes a slice that did not end.
@@ -35,7 +38,8 @@ _LONGEST_DETAIL = 1000
 _MOST_CACHED = 200_000
 
 _Key = TypeVar("_Key", bound=Hashable)
-_KEY = attrgetter("ph", "name", "pid", "tid")
+_Kind = tuple[str, Label, Label, Label, Origin | None]
+_KEY = attrgetter("ph", "name", "pid", "tid", "origin")
 
 
 class _Cache(dict[_Key, int]):
@@ -56,6 +60,14 @@ def _arguments(event: Event) -> dict[str, Any]:
     return arguments if isinstance(arguments, dict) else {}
 
 
+def _from_py_spy(event: Event) -> bool:
+    """Its slices are runs of samples. Their file, which tells namesakes apart, becomes their origin."""
+    if bytes(event.cat) != b'"py-spy"':
+        return False
+    event.origin = "", "", str(_arguments(event).get("filename") or ""), 0
+    return True
+
+
 def _group(event: Event) -> int:
     """What the parts of an async slice or a flow share. A hash, as a table would grow with the file."""
     process, label = None, event.id
@@ -72,7 +84,7 @@ class Collection:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._regions: _Cache[Label] = _Cache(self._region)
-        self._kinds: _Cache[tuple[str, Label, Label, Label]] = _Cache(self._kind)
+        self._kinds: _Cache[_Kind] = _Cache(self._kind)
         self._count = 0
         self._children_first = 0  # The evidence for that order, less the evidence against.
         self.threads = ThreadTable()
@@ -86,7 +98,11 @@ class Collection:
         self.counters: dict[tuple[int | str, str], int] = {}  # By process and name.
         self.metrics: dict[str | None, int] = {}
         self.frames: dict[str, int] = {}
-        self.sliced: set[int] = set()  # The threads that have whole slices.
+        self.sliced: set[int] = set()  # The threads that have whole slices, or edges that overlap.
+        self.drawn: set[int] = set()  # Those whose slices a sampler drew.
+        self.v8 = v8.Profiles()
+        self._begun: Counter[int] = Counter()  # Slices, by region.
+        self._stated: Counter[str] = Counter()  # How many clang says there were, by name.
 
     def close(self) -> None:
         for sorter in vars(self).values():
@@ -96,24 +112,28 @@ class Collection:
     def _region(self, name: Label) -> int:
         return UNKNOWN_INDEX if name in (None, "") else self._builder.region(region_named(str(name)))
 
-    def _kind(self, key: tuple[str, Label, Label, Label]) -> int:
+    def _kind(self, key: _Kind) -> int:
         """An event's thread, region and phase in one integer."""
-        letter, name, pid, tid = key
+        letter, name, pid, tid, origin = key
         phase = _PHASES.get(letter, _OTHER)
         region = UNNAMED
         if phase in (_WHOLE, _BEGIN, _MARK, _FLOW) or (phase in (_END, _ASYNC) and name not in (None, "")):
-            region = self._regions[name]
+            namesake = region_from(str(name), origin)
+            region = self._builder.region(namesake) if namesake else self._regions[name]
         return self.threads.index(pid, tid) << 32 | region << 4 | phase
 
     def add(self, piece: Piece) -> None:
         events, places, times, lengths, words = piece
+        drawn = [_from_py_spy(event) for event in events] if b"py-spy" in words else []
         kinds = np.fromiter(map(self._kinds.__getitem__, map(_KEY, events)), np.int64)[places]
         threads, regions, phases = kinds >> 32, (kinds & 0xFFFFFFFF) >> 4, kinds & 15
         ends = self._ends(phases, times, lengths)
         untimed = (phases < _METADATA) & ((times <= INVALID) | (ends == INVALID))
         self._builder.note(notices.UNTIMED, int(np.count_nonzero(untimed)))
         self._builder.note(notices.OTHER_PHASES, int(np.count_nonzero(phases == _OTHER)))
+        self._builder.note(notices.OTHER_FIGURES, int(np.count_nonzero(phases == _DUMP)))
         phases[untimed] = _OTHER
+        self.drawn.update(threads[np.flatnonzero(drawn)].tolist())
         orders = self._count + np.arange(times.size)
         self._count += times.size
         tags = orders << ORDER_SHIFT | regions << KIND_BITS | (phases == _END)
@@ -128,6 +148,11 @@ class Collection:
             columns = threads[rows].tolist(), times[rows].tolist(), tags[rows].tolist()
             return list(zip(map(events.__getitem__, rows.tolist()), *columns, strict=True))
 
+        if b"avg ms" in words:
+            rows = chosen(_WHOLE)
+            phases[rows[[self._is_total(events[row]) for row in rows.tolist()]]] = _OTHER
+        begun = np.unique(regions[chosen(_WHOLE, _BEGIN)], return_counts=True)
+        self._begun.update(dict(zip(*(column.tolist() for column in begun), strict=True)))
         self._add_slices(*(column[chosen(_WHOLE)] for column in (threads, times, ends, tags)))
         for sorter, rows in ((self.edges, chosen(_BEGIN, _END)), (self.marks, chosen(_MARK))):
             sorter.add_columns(threads[rows], times[rows], tags[rows])
@@ -140,16 +165,22 @@ class Collection:
             self._add_bound_flows(each(chosen(_WHOLE, _END)))
         if b"detail" in words:
             self._add_details(each(np.concatenate([chosen(_WHOLE, _BEGIN), chosen(_ASYNC)])))
-        if b"avg ms" in words:
-            totals = [event for event, *_ in each(chosen(_WHOLE)) if str(event.name).startswith("Total ")]
-            self._builder.note(notices.COUNTED_TWICE, sum("avg ms" in _arguments(event) for event in totals))
         rows = chosen(_SAMPLE)
         stackless = rows[[events[row].sf is None for row in rows.tolist()]]
-        self._builder.note(notices.OTHER_PHASES, stackless.size)
+        self._add_stackless(each(stackless))
         phases[stackless] = _OTHER
         self._add_samples(each(chosen(_SAMPLE)))
         rows = chosen(_WHOLE, _SAMPLE)
         self.threads.saw(threads[rows], times[rows], np.where(ends == FOREVER, times, ends)[rows])
+
+    def _is_total(self, event: Event) -> bool:
+        """clang ends its file with a slice for each name, which only sums up the others."""
+        name = str(event.name)
+        if not name.startswith("Total ") or "avg ms" not in (arguments := _arguments(event)):
+            return False
+        if isinstance(count := arguments.get("count"), int) and 0 < count < 2**31:
+            self._stated[name.removeprefix("Total ")] += count
+        return True
 
     def _ends(self, phases: Ints, times: Ints, lengths: Ints) -> Ints:
         """FOREVER for a slice with no end, and INVALID where that cannot be read."""
@@ -204,6 +235,7 @@ class Collection:
             self.readings.add_columns(*np.array(rows).T, np.array(values).view(np.int64))
 
     def _add_async(self, events: list[tuple[Event, int, int, int]]) -> None:
+        self._begun.update((tag & CODE_MASK) >> KIND_BITS for event, *_, tag in events if event.ph in "bS")
         self.async_edges.add(
             [
                 (_group(event), time, tag | LEAVE if event.ph in "eF" else tag, thread)
@@ -226,6 +258,29 @@ class Collection:
                 role = flows.ARRIVAL if not event.flow_out else flows.STEP if event.flow_in else flows.START
                 rows.append((hash(str(event.bind_id)), time, role, self._regions[event.name], thread))
         self.flows.add(rows)
+
+    def _add_stackless(self, events: list[tuple[Event, int, int, int]]) -> None:
+        for event, thread, time, _ in events:
+            if event.name in (v8.BEGINNING, v8.CHUNK):
+                key, data = (identity(event.pid), event.id), _arguments(event).get("data")
+                self.v8.add(v8.Part(event.name == v8.CHUNK, time, key, thread, data))
+            else:
+                self._builder.note(notices.OTHER_FIGURES)
+
+    def finish(self) -> None:
+        """What needs the whole file."""
+        for thread, samples in self.v8.samples():
+            times, frames, weights = zip(*samples, strict=True)
+            metric = self.metrics.setdefault(v8.METRIC, len(self.metrics))
+            stacks = [self.frames.setdefault(frame, len(self.frames)) for frame in frames]
+            self.samples.add_columns(thread, times, 0, metric, stacks, weights)
+            self.threads.saw(np.array([thread]), np.array([times[0] - weights[0]]), np.array(times[-1:]))
+        self._builder.note(notices.UNREADABLE, self.v8.unreadable)
+        self._builder.note(DRAWN_FROM_SAMPLES, bool(self.drawn))
+        for name, count in self._stated.items():
+            self._builder.note(
+                notices.TOO_SHORT, max(0, count - self._begun[self._regions.get(name, UNNAMED)])
+            )
 
     def _add_samples(self, events: list[tuple[Event, int, int, int]]) -> None:
         rows = []

@@ -28,8 +28,10 @@ from timeloom.formats.foreign.chrome.scanning import (
     find_value_end,
     nanoseconds,
 )
+from timeloom.formats.foreign.json_keys import KEY, OPENING
 from timeloom.formats.foreign.limits import check_depth
 from timeloom.formats.foreign.notices import CUT_SHORT, HEADING_LINES
+from timeloom.formats.foreign.regions import ORIGIN, Origin
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.text import encoding_of
 
@@ -67,6 +69,7 @@ class Event(msgspec.Struct, gc=False):
     flow_out: bool | int | None = None
     sf: Label = None
     timeloom: Label = None  # What an export says of a call that the format has no word for.
+    origin: Origin | None = msgspec.field(default=None, name=ORIGIN)
 
 
 class Piece(NamedTuple):
@@ -82,7 +85,7 @@ class Piece(NamedTuple):
 # The phases and keys that need more of an event than its kind and times.
 _RARE_WORDS = (
     *(bytes([phase]) for phase in b"CMPbeSFstf"),
-    *(b"bind_id", b"detail", b"avg ms", b"timeloom"),
+    *(b"bind_id", b"detail", b"avg ms", b"py-spy", b"timeloom", ORIGIN.encode()),
 )
 _BACKSLASH = ord("\\")
 
@@ -96,8 +99,6 @@ _KEPT = {
 _UNREAD = {"samples", "systemTraceEvents", "powerTraceAsString"}
 
 _BLANKS = re.compile(rb"[\s,]*")
-_OPENING = re.compile(rb'^[ \t]*(?:\[\s*\{|\{)\s*"', re.MULTILINE)
-_KEY = re.compile(rb'"((?:[^"\\]|\\.){0,1000})"\s*:\s*')
 _NEXT_OBJECT = re.compile(rb'[,\n}][ \t]*(?=\{\s*")')
 _LOOKAHEAD = 1 << 16
 
@@ -275,7 +276,7 @@ class Document:
     def _object(self) -> Iterator[Piece]:
         """The members, from after the opening brace."""
         while (byte := self._peek()) != b"}":
-            if not (key := _KEY.match(self._text, self._at)):
+            if not (key := KEY.match(self._text, self._at)):
                 whole = bool(byte) and self._skip_damage() and (yield from self._events())
             elif key[1] == b"traceEvents" and self._text[key.end() : key.end() + 1] == b"[":
                 self._at = key.end() + 1
@@ -288,10 +289,13 @@ class Document:
                 return
         self._at += 1
 
-    def pieces(self) -> Iterator[Piece]:
-        """Of arrays, of objects with `traceEvents`, and of bare events, any number in a row."""
+    def pieces(self, bare: bool) -> Iterator[Piece]:
+        """Of arrays, of objects with `traceEvents`, and of bare events, any number in a row.
+
+        `bare` says that the first object is an event, which may be too long to be seen as one.
+        """
         self._peek()
-        if opening := _OPENING.search(self._text):
+        if opening := OPENING.search(self._text):
             heading = self._text[: opening.start()].splitlines()
             if b"".join(heading).strip() != b"[":
                 self._builder.note(HEADING_LINES, sum(bool(line.strip()) for line in heading))
@@ -301,9 +305,10 @@ class Document:
                 self._at += 1
                 closed = yield from self._events()
                 self._builder.note(notices.UNCLOSED, not closed and not self._cut)
-            elif byte == b"{" and not self._at_event():
+            elif byte == b"{" and not (bare or self._at_event()):
                 self._at += 1
                 yield from self._object()
             elif byte == b"{" or self._skip_damage():
                 closed = yield from self._events()
                 self._at += closed and self._peek() == b"}"
+            bare = False

@@ -5,6 +5,7 @@ A beginning or an end (an edge) is a row of thread, time and tag. A tag is `orde
 order breaks ties, and the code is an event's. In a slice's code, LEAVE is set if it has no end.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -21,7 +22,9 @@ MOST_CARRIED = 32  # Slices that go on past the end of one slice around them.
 _BATCH = 1 << 17
 
 # The state of both kernels. The rest are counts of repairs.
-DEPTH, ENTERED, STRAYS, RENAMED, SWAPPED, ENDLESS, SPLIT, SHORTENED = range(8)
+DEPTH, ENTERED, STRAYS, RENAMED, SWAPPED, ENDLESS, SPLIT, SHORTENED, LATE, ROBBED = range(STATE_SIZE := 10)
+# Of each region's slices: how many are open, were ended with their parent, or by an end of another name.
+_OPEN, _CUT, _TAKEN = range(3)
 
 
 def _with_room(stack: Ints, rows: int) -> Ints:
@@ -29,52 +32,87 @@ def _with_room(stack: Ints, rows: int) -> Ints:
 
 
 @kernel
-def _pair(edges: Ints, stack: Ints, state: Ints, by_name: bool, out: Ints) -> int:
+def _region(tag: int) -> int:
+    return (tag & CODE_MASK) >> KIND_BITS
+
+
+@kernel
+def _enter(held: Ints, out: Ints, count: int) -> int:
+    for row in range(len(held)):
+        out[0, count + row], out[1, count + row] = held[row, 0], held[row, 1]
+    return count + len(held)
+
+
+@kernel
+def _pair(edges: Ints, stack: Ints, names: Ints, state: Ints, by_name: bool, out: Ints) -> int:
     """`stack` has times and tags. Beginnings wait while an end at their time may yet precede them."""
     depth, entered, count = state[DEPTH], state[ENTERED], 0
     for row in range(len(edges)):
         time, tag = edges[row, 1], edges[row, 2]
-        region, leaves = (tag & CODE_MASK) >> KIND_BITS, tag & LEAVE
-        matches = depth > 0 and (
-            region == UNNAMED or region == (stack[depth - 1, 1] & CODE_MASK) >> KIND_BITS
-        )
-        if entered < depth and (stack[depth - 1, 0] < time or (leaves and matches)):
-            for held in range(entered, depth):
-                out[0, count], out[1, count] = stack[held, 0], stack[held, 1]
-                count += 1
+        region = _region(tag)
+        if entered < depth and stack[depth - 1, 0] < time:
+            count = _enter(stack[entered:depth], out, count)
             entered = depth
-        if not leaves:
+        if not tag & LEAVE:
             stack[depth, 0], stack[depth, 1] = time, tag
+            names[region, _OPEN] += 1
             depth += 1
             continue
-        if not matches:
-            if 0 < entered < depth and region == (stack[entered - 1, 1] & CODE_MASK) >> KIND_BITS:
-                for held in range(entered, depth):
-                    stack[held - 1, 0], stack[held - 1, 1] = stack[held, 0], stack[held, 1]
-                state[SWAPPED] += 1
-            elif by_name or not depth:
+        matches = depth > 0 and (region == UNNAMED or region == _region(stack[depth - 1, 1]))
+        if not matches and 0 < entered < depth and region == _region(stack[entered - 1, 1]):
+            for held in range(entered, depth):
+                stack[held - 1, 0], stack[held - 1, 1] = stack[held, 0], stack[held, 1]
+            state[SWAPPED] += 1
+        elif matches or names[region, _OPEN]:
+            count = _enter(stack[entered:depth], out, count)
+            if matches:
+                region = _region(stack[depth - 1, 1])
+            while _region(stack[depth - 1, 1]) != region:
+                inner = _region(stack[depth - 1, 1])
+                out[0, count], out[1, count] = time, UNFINISHED
+                names[inner, _OPEN] -= 1
+                names[inner, _CUT] += 1
+                state[ENDLESS] += 1
+                count, depth = count + 1, depth - 1
+            entered = depth
+        elif names[region, _CUT]:
+            out[0, count], out[1, count] = time, tag & CODE_MASK
+            names[region, _CUT] -= 1
+            state[ENDLESS] -= 1
+            state[LATE] += 1
+            count += 1
+            continue
+        else:
+            state[ROBBED] += names[region, _TAKEN] > 0
+            if by_name or not depth:
                 state[STRAYS] += 1
                 continue
-            else:
-                for held in range(entered, depth):
-                    out[0, count], out[1, count] = stack[held, 0], stack[held, 1]
-                    count += 1
-                entered = depth
-                state[RENAMED] += 1
+            count = _enter(stack[entered:depth], out, count)
+            entered = depth
+            region = _region(stack[depth - 1, 1])
+            names[region, _TAKEN] += 1
+            state[RENAMED] += 1
         out[0, count], out[1, count] = time, tag & KIND_MASK
-        count += 1
-        depth, entered = depth - 1, entered - 1
+        names[region, _OPEN] -= 1
+        count, depth, entered = count + 1, depth - 1, entered - 1
     state[DEPTH], state[ENTERED] = depth, entered
     return count
 
 
 def paired(batches: Iterable[Ints], end: int, by_name: bool, state: Ints) -> Iterator[Ints]:
-    """Times and tags. With `by_name`, an end that names another slice than the innermost is left out."""
-    stack = np.empty((0, 2), np.int64)
+    """Times and tags. An end closes the innermost slice of its name, and leaves those inside it unfinished.
+
+    If the end of one of those comes after all, it is LATE: a leave that has its region, for `as_slices`.
+    Any other end closes the innermost slice, or with `by_name` is left out.
+    """
+    stack, names = np.empty((0, 2), np.int64), np.zeros((1, 3), np.int64)
     for edges in batches:
-        room = state[DEPTH] + len(edges)
-        stack, out = _with_room(stack, room), np.empty((2, room), np.int64)
-        if count := _pair(edges, stack, state, by_name, out):
+        room, regions = state[DEPTH] + len(edges), int((edges[:, 2] & CODE_MASK).max(initial=0)) >> KIND_BITS
+        stack, out = _with_room(stack, room), np.empty((2, 2 * room), np.int64)
+        if regions >= len(names):
+            known, names = names, np.zeros((2 * regions, 3), np.int64)
+            names[: len(known)] = known
+        if count := _pair(edges, stack, names, state, by_name, out):
             yield out[:, :count]
     if depth := state[DEPTH]:
         state[ENDLESS] += depth
@@ -96,13 +134,36 @@ def _close(times: Ints, tags: Ints, stack: Ints, depth: int, slices: Ints) -> tu
     return depth, count
 
 
+def _with_late_ends(unfinished: Ints, ends: list[list[int]]) -> Ints:
+    """An end is its time, its code, and how many slices were cut before it. It takes its region's last."""
+    cut: dict[int, list[int]] = defaultdict(list)
+    seen = 0
+    for time, code, before in ends:
+        for row in range(seen, before):
+            cut[int(unfinished[row, 3] & CODE_MASK) >> KIND_BITS].append(row)
+        seen = before
+        late = cut[code >> KIND_BITS].pop()
+        unfinished[late, 2] = -time
+        unfinished[late, 3] &= ~LEAVE
+    return unfinished
+
+
 def as_slices(thread: int, batches: Iterable[Ints]) -> Iterator[Ints]:
     """From what `paired` gives."""
-    stack, depth = np.empty((0, 2), np.int64), 0
-    for times, tags in batches:
+    stack, depth, cuts = np.empty((0, 2), np.int64), 0, 0
+    unfinished, late_ends = [np.empty((0, 4), np.int64)], []
+    for events in batches:
+        late = (events[1] & LEAVE != 0) & (events[1] > KIND_MASK)
+        before = cuts + np.cumsum(events[1] == UNFINISHED)
+        late_ends += np.vstack([events[:, late], before[late]]).T.tolist()
+        cuts = before[-1]
+        times, tags = np.ascontiguousarray(events[:, ~late])
         stack, slices = _with_room(stack, depth + times.size), np.full((times.size, 4), thread)
-        depth, count = _close(np.ascontiguousarray(times), np.ascontiguousarray(tags), stack, depth, slices)
-        yield slices[:count].copy()
+        depth, count = _close(times, tags, stack, depth, slices)
+        endless = slices[:count, 3] & LEAVE != 0
+        unfinished.append(slices[:count][endless])
+        yield slices[:count][~endless]
+    yield _with_late_ends(np.concatenate(unfinished), late_ends)
 
 
 @kernel

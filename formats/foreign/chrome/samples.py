@@ -7,20 +7,14 @@ import numpy as np
 
 from timeloom.formats.arrays import Ints
 from timeloom.formats.builder import Builder
-from timeloom.formats.foreign.chrome import notices
+from timeloom.formats.foreign.chrome import notices, v8
 from timeloom.formats.foreign.chrome.collecting import Collection
+from timeloom.formats.foreign.chrome.v8 import member
 from timeloom.formats.foreign.limits import check_depth
 from timeloom.formats.foreign.notices import NEGATIVE
-from timeloom.formats.foreign.regions import region_named
+from timeloom.formats.foreign.regions import ORIGIN, region_from, region_named
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Basis, Metric, async_time
-
-
-def member(value: Any, *keys: str) -> Any:
-    """What lies under these keys, or None if the file has another shape."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _metric(name: str | None, members: dict[str, Any]) -> Metric:
@@ -34,6 +28,8 @@ def _metric(name: str | None, members: dict[str, Any]) -> Metric:
                 and 0 < scale < 2**62
             ):
                 return Metric(name, unit, basis, form, scale)
+    if name == v8.METRIC:
+        return Metric(name, "ns", "sampled")
     return Metric("samples" if name is None else f"{name} samples", "count", "sampled")
 
 
@@ -42,7 +38,8 @@ class Samples:
         self, source: Source, collection: Collection, members: dict[str, Any], builder: Builder
     ) -> None:
         self._source, self._builder = source, builder
-        self._table = members.get("stackFrames")
+        table = members.get("stackFrames")
+        self._table = collection.v8.frames | (table if isinstance(table, dict) else {})
         self._frames = list(collection.frames)
         self._metrics = [builder.metric(_metric(name, members)) for name in collection.metrics]
         self._stack = cache(self._new_stack)
@@ -52,7 +49,8 @@ class Samples:
         regions: list[int] = []
         entry = member(self._table, self._frames[frame])
         while isinstance(entry, dict):
-            regions.append(self._builder.region(region_named(str(entry.get("name")))))
+            name = str(entry.get("name"))
+            regions.append(self._builder.region(region_from(name, entry.get(ORIGIN)) or region_named(name)))
             check_depth(self._source, len(regions))
             entry = member(self._table, str(entry.get("parent")))
         return int(self._builder.stacks(regions[::-1], [0, len(regions)])[0]) if regions else NONE

@@ -43,7 +43,9 @@ UNMAPPED = Notice(
     "Threads that lack the .def file that others have, so their names and times may be wrong: {count}.",
     missing=True,
 )
-NAMELESS = Notice("undefined_regions", "Regions that are never defined are shown as [unknown]: {count}.")
+NAMELESS = Notice(
+    "undefined_regions", "Regions that are never defined are shown as [unknown]: {count}.", missing=True
+)
 BAD_MARKERS = Notice("damaged_markers", "The file of markers is damaged, and was left out.", missing=True)
 STRAY_MARKERS = Notice("stray_markers", "Markers outside the trace were left out: {count}.")
 LONG_MARKERS = Notice("long_markers", "Markers with a duration are shown at their start: {count}.")

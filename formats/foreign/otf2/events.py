@@ -17,13 +17,15 @@ from timeloom.formats.model import KIND_BITS, LEAVE, NONE, UNFINISHED, Notice
 OVERLAPPING = Notice(
     "overlapping_calls", "Calls that were still open when their caller left were ended there: {count}."
 )
-STRAY = Notice("stray_leaves", "Leaves of regions that were not open were left out: {count}.")
+STRAY = Notice("stray_leaves", "Leaves of regions that were not open were left out: {count}.", missing=True)
 SPREAD = Notice(
     "spread_events", "Events at one time were moved 1 ns apart, to keep their counters apart: {count}."
 )
 BACKWARDS = Notice("reordered_records", "Records whose clock ran backwards were moved later: {count}.")
 COARSE = Notice(
-    "coarse_counters", "Counter readings that span several calls were charged to the last: {count}."
+    "coarse_counters",
+    "Counter readings that span several calls were charged to the last: {count}.",
+    missing=True,
 )
 BAD_READINGS = Notice(
     "bad_counter_steps",
@@ -35,6 +37,7 @@ UNSUPPORTED = Notice(
     "other_records",
     "Records of one-sided transfers, I/O, locks, tasks, parameters and unknown kinds were left out, "
     "though the calls around them are kept: {count}.",
+    missing=True,
 )
 
 # By record: the method that takes it, and its leading fields.

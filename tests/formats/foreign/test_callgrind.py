@@ -243,3 +243,18 @@ def test_a_negative_cost_is_kept_with_a_warning(saved, costs):
     path = saved(f"events: Bytes\nfn=f\n{costs}\n")
     assert min(flat(path)["f"][1:], key=lambda cost: cost or 0) < 0
     assert notices(path) == {"negative_values": 1}
+
+
+@pytest.mark.parametrize(
+    ("heading", "calls"),
+    [
+        ("creator: rbspy\nevents: Samples", 2),
+        ("creator: stackprof\nevents: Instructions", 7),
+        ("events: cpu(ms)", 0),
+    ],
+)
+def test_a_sampler_gives_neither_calls_nor_exact_costs(tmp_path, heading, calls):
+    (tmp_path / "out").write_text(f"{heading}\nfn=main\n1 3\ncfn=f\ncalls={calls} 1\n1 7\nfn=f\n1 7\n")
+    with open_any(tmp_path / "out") as trace:
+        found = profile(trace)
+        assert (found.basis, [row.calls for row in found.rows]) == ("sampled", [None, None])

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from support import require, run
+from support import PROGRAMS, require, run
 from synthetic import plain_calls, plain_paths, random_events
 
 from timeloom.formats.arrays import FOREVER
@@ -165,6 +165,8 @@ def test_slices_with_no_end_last_as_long_as_what_is_around_them(load):
         ("B0a E2z E4a", {"a": (1, 4, 4)}, "unmatched_ends"),
         ("B0a B1b E2z E4a", {"a": (1, 3, 4), "b": (1, 1, 1)}, "renamed_ends"),
         ("B0a B5b E5a E9b", {"a": (1, 5, 5), "b": (1, 4, 4)}, "swapped_ends"),
+        ("B0a B1b E4a B5c E6c", {"a": (1, 1, 4), "b": (1, 3, 3), "c": (1, 1, 1)}, "unfinished_slices"),
+        ("B0a B1b E4a E6b", {"a": (1, 1, 4), "b": (1, 5, 5)}, "overlapping_slices"),
         ("B0a B5b E7b", {"a": (1, 5, 7), "b": (1, 2, 2)}, "unfinished_slices"),
     ],
 )
@@ -340,16 +342,104 @@ def test_what_cannot_be_a_trace_is_refused(load, text, reason):
         load(text)
 
 
-def test_clang_gives_phases_with_their_details_and_a_warning(tmp_path):
+def test_clang_gives_phases_with_their_details_and_counts_no_time_twice(tmp_path):
     (tmp_path / "a.cpp").write_text("template <int N> int twice() { return 2 * N; }\nint x = twice<3>();\n")
     run(require("clang"), "-c", "-ftime-trace", "-ftime-trace-granularity=0", "a.cpp", cwd=tmp_path)
     slices = [e for e in json.loads((tmp_path / "a.json").read_text())["traceEvents"] if e["ph"] == "X"]
+    slices = [e for e in slices if not e["name"].startswith("Total ")]
     with open_any(tmp_path / "a.json") as trace:
         found = flat(trace)
         assert {name: calls for name, (calls, _, _) in found.items()} == Counter(e["name"] for e in slices)
         assert found["ExecuteCompiler"][2] == sum(e["dur"] for e in slices if e["name"] == "ExecuteCompiler")
         assert "InstantiateFunction: twice<3>" in [name for _, name in marks(trace)]
-        assert notices(trace)["summary_slices"] == sum(e["name"].startswith("Total ") for e in slices)
+        assert profile(trace).total / 1000 == found["ExecuteCompiler"][2] and len(trace.threads) == 1
+
+
+def test_slices_that_clang_left_out_are_named_as_missing(load):
+    def total(count):
+        return whole("Total Parse", 0, 9, tid=2, args={"count": count, "avg ms": 0})
+
+    slices = [whole("Parse", 0, 5), whole("Total recall", 5, 2)]
+    assert flat(trace := load([*slices, total(1)])) == {"Parse": (1, 5, 5), "Total recall": (1, 2, 2)}
+    assert not notices(trace)
+    assert notices(trace := load([*slices, total(40)])) == {"short_slices": 39} and not trace.complete
+
+
+def test_py_spy_gives_times_and_no_calls(load):
+    edges = [("B", 0, "a.py"), ("B", 10, "b.py"), ("E", 40, "b.py"), ("E", 50, "a.py")]
+    trace = load([event(ph, ts, "<module>", cat="py-spy", args={"filename": file}) for ph, ts, file in edges])
+    found = profile(trace)
+    assert (found.metric, found.basis, found.total_samples) == ("time", "sampled", None)
+    assert [(r.file, r.calls, r.exclusive) for r in found.rows] == [
+        ("b.py", None, 30_000),
+        ("a.py", None, 20_000),
+    ]
+
+
+def v8_chunk(ts, nodes, samples, deltas):
+    nodes = [{"id": id, "parent": id - 1, "callFrame": {"functionName": name}} for id, name in nodes]
+    data = {"cpuProfile": {"nodes": nodes, "samples": samples}, "timeDeltas": deltas}
+    return event("P", ts, "ProfileChunk", tid=9, id="0x1", args={"data": data})
+
+
+V8 = [
+    v8_chunk(90, [(3, "")], [3, 2, 3], [10, -2, 12]),
+    v8_chunk(50, [(1, "(root)"), (2, "main")], [2], [5]),
+    event("P", 1, "Profile", id="0x1", args={"data": {"startTime": 0}}),
+]
+
+
+def test_the_chunks_of_a_v8_profile_are_samples_of_the_thread_that_began_it(load):
+    trace = load(V8)
+    found = profile(trace, by="path")
+    rows = {row.path: (row.exclusive_samples, row.exclusive) for row in found.rows}
+    assert rows == {("main",): (2, 5000), ("main", "(anonymous)"): (2, 20_000)}
+    assert (found.metric, [thread.tid for thread in trace.threads]) == ("JavaScript time", [1])
+    assert trace.complete and not load([*V8[:2], whole("a", 0, 1)]).complete
+
+
+def test_a_named_end_closes_its_own_slice():
+    with open_any(PROGRAMS / "unmatched_enter.json") as trace:
+        assert paths(trace) == {
+            ("main",): (1, 930_000),
+            ("main", "step"): (2, 12_000),
+            ("main", "step", "lost"): (1, 8000),
+            ("main", "tail"): (1, 50_000),
+        }
+        assert notices(trace) == {"unfinished_slices": 1}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_slices_keep_their_lengths_whichever_ends_are_lost_or_cross(load, small_pieces, seed):
+    chance, events, lengths = random.Random(seed), [], {}
+    times = chance.sample(range(1, 1000), 40)
+    for number, (start, end) in enumerate(map(sorted, zip(times[:20], times[20:], strict=True))):
+        events.append(event("B", start, name := f"f{number}"))
+        if chance.random() < 0.7:
+            events.append(event("E", end, name))
+            lengths[name] = end - start
+    found = flat(load([event("B", 0, "main"), *events, event("E", 1000, "main")]))
+    assert {name: found[name][2] for name in lengths} == lengths and found["main"][2] == 1000
+    assert {calls for calls, _, _ in found.values()} == {1}
+
+
+LONG = "AAAA," * 300_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda e: json.dumps({"metadata": {"sourceMaps": [{"mappings": LONG}]}, "traceEvents": [e]}),
+        lambda e: json.dumps({"shared": {"frames": []}, "profiles": [LONG], "traceEvents": [e]}),
+        lambda e: json.dumps(dict.fromkeys(map(str, range(30_000)), 0) | {"traceEvents": [e]}),
+        lambda e: json.dumps([{}, {"args": {"text": LONG}} | e]),
+        lambda e: json.dumps({"args": {"text": LONG}} | e),
+    ],
+)
+def test_events_are_found_whatever_comes_before_them(load, text, encoding):
+    trace = load(text(whole("main", 0, 5)).encode(encoding))
+    assert (flat(trace), notices(trace)) == ({"main": (1, 5, 5)}, {})
 
 
 def test_viztracer_gives_each_call(tmp_path):

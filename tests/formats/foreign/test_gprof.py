@@ -65,7 +65,14 @@ def test_both_tables_give_the_printed_figures_and_say_that_inclusive_ones_are_es
 def test_a_flat_profile_alone_has_no_inclusive_times(tmp_path):
     with opened(tmp_path, FLAT) as trace:
         assert figures(trace)["solve"] == (2, 100 * MS, None)
-        assert notices(trace) == {"gprof_flat_only"}
+        assert notices(trace) == {"gprof_flat_only"} and not trace.complete
+
+
+def test_time_that_gprof_shares_out_among_callers_is_named_as_missing(tmp_path):
+    entry = "[3]     60.0"
+    second = GRAPH.replace(entry, f"                0.10    0.00       2/14          main [1]\n{entry}")
+    with opened(tmp_path, FLAT + GRAPH) as one, opened(tmp_path, FLAT + second) as two:
+        assert one.complete and not two.complete and "each caller" in two.warnings[0]
 
 
 def test_namesakes_share_a_row_whose_inclusive_time_is_unknown(tmp_path):

@@ -6,9 +6,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import timeloom
+from support import in_process, timeloom, timeloom_json
 from synthetic import random_events, write_trace
 
+from timeloom import reading
 from timeloom.commands import progress
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.foreign import collapsed
@@ -96,3 +97,41 @@ def test_progress_is_drawn_on_a_terminal_and_nowhere_else(monkeypatch):
     with progress.working("reading"):
         assert threading.active_count() <= threads
     assert not sys.stderr.getvalue()
+
+
+@pytest.fixture
+def unclear(tmp_path):
+    """Collapsed stacks that could be any list."""
+    (tmp_path / "list").write_text("read the file 3\nwrite the file 4\n")
+    return tmp_path / "list"
+
+
+def test_a_file_that_is_not_recognised_is_read_as_the_format_that_is_named(unclear, tmp_path):
+    assert "--input-format" in in_process("profile", unclear, status=2).stderr
+    own, named = write_trace(tmp_path / "t.h5", random_events(1, 10)), ("--input-format", "collapsed")
+    assert timeloom_json("profile", unclear, *named)["total"] == 7
+    assert timeloom_json("profile", unclear, unclear, unclear, "--jobs", "2", *named)["total"] == 21
+    assert timeloom_json("diff", unclear, unclear, *named)["new_total"] == 7
+    assert timeloom_json("info", own, *named)["events"] == 10
+    for words in (
+        ["info", unclear],
+        ["convert", unclear, "-o", tmp_path / "o.h5"],
+        ["catalogue", "add", tmp_path / "runs.sqlite", unclear],
+    ):
+        in_process(*words, *named)
+    in_process("profile", unclear, *named, "--top", "many", status=2)
+    in_process("profile", unclear, status=2)
+
+
+@pytest.mark.parametrize("verb", ["calls", "imbalance", "messages", "report", "view", "waits"])
+def test_the_other_readers_take_the_name_of_a_format_too(verb):
+    assert "--input-format" in in_process(verb, "--help").stdout
+
+
+def test_the_python_api_takes_the_name_of_a_format(unclear):
+    with reading.open(unclear, input_format="collapsed") as trace:
+        assert trace.profile().total == 7
+    assert reading.diff(unclear, unclear, input_format="collapsed").new_total == 7
+    for name, cause in (("folded", "Choose one of: .*collapsed"), ("speedscope", "not speedscope JSON")):
+        with pytest.raises(TimeloomError, match=cause):
+            reading.open(unclear, input_format=name)

@@ -98,7 +98,7 @@ def test_messages_between_samples_are_counted_and_are_not_samples(tmp_path):
 
 
 def test_a_log_with_times_is_not_taken_for_samples(tmp_path):
-    with pytest.raises(TimeloomError, match="perf script"):
+    with pytest.raises(TimeloomError, match="perf-script"):
         opened(tmp_path, "server 12 1700000000.123456: error: bad cafe (retrying)\n" * 3)
 
 

@@ -11,6 +11,7 @@ from call_graphs import exported, flat, notices, random_selection, random_trace
 from timeloom.formats.arcs import arcs
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.opening import open_any
+from timeloom.formats.profile import profile
 from timeloom.formats.selection import Selection
 
 MAIN, WORK = ("a.py", 1, "main"), ("a.py", 9, "wörk")
@@ -121,3 +122,13 @@ def test_unknown_figures_stay_unknown_through_an_export(saved):
 def test_a_negative_time_is_kept_with_a_warning(saved):
     path = saved(marshal.dumps({MAIN: (1, 1, -0.25, 1.0, {})}))
     assert (flat(path), notices(path)) == ({"main": (1, -250_000_000, 10**9)}, {"negative_values": 1})
+
+
+def test_times_without_calls_are_sampled(tmp_path):
+    main, leaf = ("a.py", 1, "main"), ("a.py", 5, "leaf")
+    stats = {main: (-1, -1, 0.5, 2.0, {}), leaf: (-1, -1, 1.5, 1.5, {main: (-1, -1, 1.5, 1.5)})}
+    (tmp_path / "pyinstrument").write_bytes(marshal.dumps(stats))
+    with open_any(tmp_path / "pyinstrument") as trace:
+        found = profile(trace)
+        assert (found.basis, found.total, trace.complete) == ("sampled", 2 * 10**9, True)
+        assert [row.calls for row in found.rows] == [None, None]

@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from support import PROGRAMS
 from synthetic import add_events, add_samples, random_events
 
 from timeloom.formats.builder import Builder
@@ -166,3 +167,37 @@ def test_a_refusal_quotes_only_the_start_of_a_long_value(opened):
     with pytest.raises(TimeloomError, match="not valid speedscope JSON") as refusal:
         opened(speedscope(evented("none", [("O" * 50_000, 0, 0)])))
     assert len(str(refusal.value)) < 1000
+
+
+@pytest.mark.parametrize("exporter", ["speedscope@1.20.0", "pyinstrument", "Microsoft.Diagnostics.Tracing"])
+def test_events_that_may_be_drawn_from_samples_give_no_calls(opened, exporter):
+    saved = json.loads((PROGRAMS / "sampled_then_saved.speedscope.json").read_text())
+    with opened(json.dumps(saved | {"exporter": exporter})) as trace:
+        found = profile(trace)
+        assert (found.metric, found.basis, found.total_samples) == ("time", "sampled", None)
+        assert paths(trace) == {"main": 10**7, "main;hot": 99 * 10**7} and not paths(trace, column="calls")
+        assert paths(trace, Selection(None, 4 * 10**8, 6 * 10**8)) == {"main": 10**7, "main;hot": 19 * 10**7}
+        assert trace.duration == 10**9
+
+
+def test_a_saved_profile_in_another_unit_gives_weights(opened):
+    events = [("O", 0, 1), ("O", 1, 1.5), ("C", 1, 2)]
+    with opened(speedscope(evented("none", events, endValue=4), exporter="speedscope@1.20.0")) as trace:
+        assert paths(trace) == {"a": 2.5, "a;b": 0.5} and not paths(trace, column="calls")
+
+
+def test_speedscope_is_known_whatever_comes_first(opened):
+    text = json.dumps({"name": "x" * 300_000} | json.loads(speedscope(sampled("none", [[0]], [3]))))
+    with opened(text) as trace:
+        assert paths(trace) == {"a": 3}
+
+
+@pytest.mark.parametrize(("count", "samples"), [(5000, 5000), (10_101_010, None)])
+def test_counts_as_large_as_periods_are_not_a_number_of_samples(opened, count, samples):
+    with opened(f"main;a {count}\n") as trace:
+        assert (profile(trace).total, profile(trace).total_samples) == (count, samples)
+
+
+def test_what_comes_late_in_a_file_decides_on_fractions_and_on_two_counts(opened):
+    with opened("main;worker 1 5\n" * 20_000 + "main;b 0.0004\n") as trace:
+        assert (paths(trace), notices(trace)) == ({"main;worker 1": 100_000, "main;b": 0.0004}, {})

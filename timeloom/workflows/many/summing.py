@@ -12,6 +12,7 @@ from timeloom.formats.foreign.source import STDIN
 from timeloom.formats.foreign.unreadable import PlainFolderError, anchor_of
 from timeloom.formats.model import Run
 from timeloom.formats.opening import Watcher, open_any
+from timeloom.formats.readers import reading_as
 from timeloom.formats.selection import Selection
 from timeloom.formats.sessions import failed_programs, is_session, surplus, trace_files
 from timeloom.formats.sum_trace import as_trace
@@ -57,7 +58,7 @@ def opened(file: Input, totals: bool = False) -> Iterator[Trace]:
     With `totals`, a session is summed and not merged.
     """
     try:
-        with open_totals(file.place) if totals else open_any(file.place) as trace:
+        with reading_as(file.format), (open_totals if totals else open_any)(file.place) as trace:
             if file.place != file.name:
                 trace.path = file.name / trace.path.relative_to(file.place)
             yield trace

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 import time
@@ -9,13 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from timeloom.formats.errors import TimeloomError
 from timeloom.formats.foreign.source import STDIN
+from timeloom.formats.readers import named_format
+from timeloom.formats.scratch import keep_scratch_in, scratch_folder
 from timeloom.formats.units import counted
 
 if TYPE_CHECKING:
@@ -46,6 +49,7 @@ class Input:
     place: Path
     size: int | None  # None for what only this process can read, such as a pipe, and for what is missing.
     readable: bool = False
+    format: str | None = field(default_factory=named_format)  # Goes with it to the process that reads it.
 
     @classmethod
     def of(cls, index: int, path: Path) -> Self:
@@ -64,12 +68,14 @@ def batches(inputs: Sequence[Input], workers: int) -> list[Sequence[Input]]:
     return [inputs[first : first + size] for first in range(0, len(inputs), size)]
 
 
-def _begin_worker() -> None:
+def _begin_worker(scratch: Path) -> None:
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
+            shutil.rmtree(scratch, ignore_errors=True)
             os._exit(1)
 
+    keep_scratch_in(scratch)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it with no traceback.
     threading.Thread(target=follow_parent, daemon=True).start()
 
@@ -108,8 +114,11 @@ class Workers:
 
     @cached_property
     def _pool(self) -> ProcessPoolExecutor:
+        scratch = self._cleanup.enter_context(scratch_folder())
         # A fork would inherit HDF5's open files, and locks that other threads hold.
-        pool = ProcessPoolExecutor(self._size, multiprocessing.get_context("spawn"), _begin_worker)
+        pool = ProcessPoolExecutor(
+            self._size, multiprocessing.get_context("spawn"), _begin_worker, (scratch,)
+        )
         self._cleanup.callback(pool.shutdown, cancel_futures=True)
         return pool
 

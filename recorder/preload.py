@@ -1,12 +1,14 @@
 """Getting the probe into a program, and saying why it did not get in."""
 
 import hashlib
+import mmap
 import os
 import shutil
 import struct
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from timeloom.formats.errors import RecordError
@@ -25,6 +27,7 @@ _NOT_LOADED = Notice(
     "probe-not-loaded",
     "The program did not load the probe, so no calls were logged. A program cannot if it is set-user-ID,"
     " has file capabilities or is built for another architecture.",
+    missing=True,
 )
 
 
@@ -81,4 +84,8 @@ def _is_static(path: str) -> bool:
 
 def why_not_loaded(program: str) -> Notice:
     """For a run in which no process loaded the probe."""
-    return _STATIC if _is_static(shutil.which(program) or program) else _NOT_LOADED
+    path = shutil.which(program) or program
+    if not _is_static(path):
+        return _NOT_LOADED
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return replace(_STATIC, missing=content.find(b"__cyg_profile_func_enter") >= 0)

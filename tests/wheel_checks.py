@@ -16,9 +16,9 @@ from pythons import VERSIONS, python
 from support import PROGRAMS, ROOT, require, rows_by_name, run, timeloom, timeloom_json
 
 NOBODY = 65534
-PARTS = "probe", "drain", "sampler", "mpi", "openmp", "waits", "heap"
+PARTS = "probe", "drain", "sampler", "waits", "heap"
 COMPILED = {*(f"libtimeloom-{part}.so" for part in PARTS), "thumbnails", "calibration"}
-SUFFIXES = {".py", ".typed", ".c", ".h", ".map", ".txt", ".html", ".css", ".js", ".svg"}
+SUFFIXES = {".py", ".typed", ".c", ".h", ".map", ".ld", ".txt", ".html", ".css", ".js", ".svg"}
 SUFFIXES |= {".bash", ".zsh", ".fish"}
 SCRIPT = "def step(): pass\nfor _ in range(1234): step()\n"
 
@@ -98,6 +98,9 @@ def do_the_main_job(venv, home, prefix=()):
 
     timeloom("record", "-o", "python.h5", "--", "python", "steps.py", **options)
     assert rows_by_name(timeloom_json("profile", "python.h5", **options))["step"]["calls"] == 1234
+
+    timeloom("demo", "--no-view", "--output", "demo.h5", **options)
+    assert rows_by_name(timeloom_json("profile", "demo.h5", **options))["main"]["calls"] == 1
 
     page, script = served(**options)
     assert "timeloom" in page

@@ -72,7 +72,12 @@ def _implied_transfers(trace: Trace, selection: Selection) -> Transfers:
         trace, "regions", Selection(), TrackKind.REGIONS
     )
     own = (exclusive - (logged_calls + callees) * costs.logged[logged] / 2).clip(0)
-    each = ratio(*(np.bincount(logged, column, len(trace.regions)) for column in (own, logged_calls)))
+    own, taken = (np.bincount(logged, column, len(trace.regions)) for column in (own, logged_calls))
+    moves = recorded_transfers(trace, Selection())
+    stalls = (moves.kind == TransferKind.STALL) & (moves.source_region != NONE)
+    each = ratio(
+        (own - np.bincount(moves.source_region[stalls], moves.time[stalls], own.size)).clip(0), taken
+    )
     native = trace.kinds[regions] == RegionKind.NATIVE
     hooks = calls * native * trace.run.call_costs.get("native counted", 0.0)
     times = np.rint(np.append(calls * (each + costs.counted / 2)[regions], hooks)).astype(np.int64)

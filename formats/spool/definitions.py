@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from timeloom.formats.symbols.resolver import Symbols
 
 HEAD = struct.Struct("=IIIIQ")  # id, size, kind, module, address
-MODULE, FUNCTION, PYTHON, MANUAL, LIBRARY = range(1, 6)
+MODULE, FUNCTION, PYTHON, MANUAL, LIBRARY, UNSEEN = range(1, 7)
 
 _NAMED_KINDS = {PYTHON: RegionKind.PYTHON, MANUAL: RegionKind.MANUAL}
 

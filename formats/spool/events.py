@@ -70,9 +70,9 @@ class EventFeed:
         self._log = b""  # The start of a definition that the next block completes.
         self._modules: dict[int, tuple[str, str]] = {}
         self._parse = definitions.definition_parser(self._modules)
-        self._stopped = False
+        self._stopped_at: int | None = None
         self._notes = Notes(
-            Context(builder, self._clock.times_of, self._regions_of, self._frames_at, lambda: self._stopped)
+            Context(builder, self._clock.times_of, self._regions_of, self._frames_at, self._has_stopped)
         )
         self._regions = np.full(1024, NONE, np.int64)
         self._define(_UNDEFINED, UNKNOWN)
@@ -135,7 +135,12 @@ class EventFeed:
             self._trees.finish()
         self._builder.note(STEPPED, self._clock.steps)
         self._builder.note(STOOD_STILL, self._clock.stood_still)
-        for notice, count in zip(notices.COUNTS, self._counts, strict=False):
+        counts = dict(zip(notices.COUNTS, self._counts, strict=False))
+        if self._stopped_at is not None and not self._summary:
+            self._builder.note(
+                notices.logging_stopped(self._stopped_at, bool(counts.get(notices.UNATTENDED)))
+            )
+        for notice, count in counts.items():
             if notice and count:
                 self._builder.note(notice, count)
         if self._damaged:
@@ -187,11 +192,14 @@ class EventFeed:
             number, size, kind, _, address = definitions.HEAD.unpack_from(log, start)
             if size < definitions.HEAD.size or number >= _MOST_DEFINITIONS:
                 raise BadBlock
-            if not definitions.MODULE <= kind <= definitions.LIBRARY or address >= 1 << 63:
+            if not definitions.MODULE <= kind <= definitions.UNSEEN or address >= 1 << 63:
                 raise BadBlock
             if start + size > len(log):
                 break
-            if definition := self._parse(log[start : start + size]):
+            definition = self._parse(log[start : start + size])
+            if definition and kind == definitions.UNSEEN:
+                self._note_unseen(address, definition.texts[0])
+            elif definition:
                 region = definition.region(self._symbols)
                 if kind == definitions.MANUAL:
                     region = self._manual.setdefault(region.name, region)
@@ -199,6 +207,12 @@ class EventFeed:
                 self._define(number, region)
             start += size
         self._log = log[start:]
+
+    def _note_unseen(self, reason: int, name: str) -> None:
+        try:
+            self._builder.note(notices.unseen(reason, name))
+        except IndexError:
+            raise BadBlock from None
 
     def _define(self, number: int, region: Region) -> None:
         if number >= len(self._regions):
@@ -289,10 +303,11 @@ class EventFeed:
         thread = next(iter(self._threads)) if self._threads else self._builder.thread(self._host, 0, 0)
         self._trees.read_spilled(body, thread, int(self._clock.times[-1]), self._regions)
 
+    def _has_stopped(self) -> bool:
+        return self._stopped_at is not None
+
     def _read_stopped(self, body: memoryview) -> None:
-        self._stopped = True
-        if not self._summary:
-            self._builder.note(notices.logging_stopped(self._clock.time(*blocks.STOPPED.unpack(body))))
+        self._stopped_at = self._clock.time(*blocks.STOPPED.unpack(body))
 
     def _read_counts(self, body: memoryview) -> None:
         counts = np.frombuffer(body, np.int64)

@@ -3,6 +3,14 @@
 from timeloom.formats.model import Notice
 from timeloom.formats.units import format_time
 
+UNATTENDED = Notice(
+    "recorder-stopped",
+    "The recorder was stopped or stuck, and the program went on without it. Calls of that time are"
+    " counted, but their times are only guessed, and the timeline lacks them and their marks."
+    " Gaps in threads: {count}.",
+    missing=True,
+)
+
 # In the order of `enum count` in recorder/native/arena.h. Processes and throttled functions are no caveat.
 COUNTS = (
     None,
@@ -20,6 +28,7 @@ COUNTS = (
         "stack-switching",
         "The program seems to switch stacks (coroutines, fibers), so call counts are exact but nesting and"
         " times are not. Returns that matched no open call: {count}.",
+        missing=True,
     ),
     Notice(
         "lost-threads", "Threads not logged to their end, for lack of memory or rings: {count}.", missing=True
@@ -29,13 +38,18 @@ COUNTS = (
         "Events lost in signal handlers that interrupted the probe: {count}.",
         missing=True,
     ),
-    Notice("unnamed-functions", "The table of functions filled up, so some are summed as [unknown]."),
+    Notice(
+        "unnamed-functions",
+        "The table of functions filled up, so some are summed as [unknown].",
+        missing=True,
+    ),
     Notice(
         "overwritten-rings", "The program overwrote the probe's memory, so events are lost.", missing=True
     ),
     Notice(
         "unfollowed-programs",
-        "Programs started without timeloom's LD_PRELOAD or TIMELOOM_ARENA could log no calls: {count}.",
+        "Programs or libraries that the probe could not get into, so their calls are missing: {count}.",
+        missing=True,
     ),
     Notice("cut-regions", "Regions that were still open when their function returned end with it: {count}."),
     Notice("stray-leaves", "Calls of timeloom_leave that named no open region were ignored: {count}."),
@@ -49,14 +63,40 @@ COUNTS = (
     Notice(
         "unsupported-python",
         "Logging Python's calls needs CPython 3.11 or later, with the GIL. Processes with another: {count}.",
+        missing=True,
     ),
     Notice(
         "unlogged-python",
-        "Python interpreters whose calls could not be logged, as when other tools hold sys.monitoring's ids"
-        " 3 and 4: {count}.",
+        "Python interpreters whose calls are missing, as they are subinterpreters or other tools hold"
+        " sys.monitoring's ids 3 and 4: {count}.",
+        missing=True,
     ),
     Notice("over-limit", "Events that did not fit within the size limit are lost: {count}.", missing=True),
+    UNATTENDED,
+    Notice(
+        "too-many-names",
+        "The table of names filled up. Later names that differ only in their numbers share a row such as"
+        " `request-*`, and then all share [more names]. Uses of such names: {count}.",
+        missing=True,
+    ),
+    Notice("lost-at-start", "Calls that the loader made before libc was ready are missing: {count}.", True),
 )
+
+# In the order of `enum unseen` in recorder/native/arena.h.
+_UNSEEN = (
+    ("foreign-program", "is built for another architecture or libc"),
+    ("unreachable-program", "ran as another user or in a container, out of the recorder's reach"),
+    ("own-hooks", "defines __cyg_profile_func_enter itself"),
+    ("bypassed-probe", "was opened with dlmopen or RTLD_DEEPBIND, and reaches some functions past the probe"),
+    ("late-python", "was opened with dlopen, too late for the probe to follow its interpreter"),
+)
+
+
+def unseen(reason: int, name: str) -> Notice:
+    """Raises IndexError for a reason that no probe gives."""
+    code, cause = _UNSEEN[reason]
+    return Notice(code, f"{name} {cause}, so calls of it are missing.", missing=True)
+
 
 SPILLED = Notice(
     "spilled-counts",
@@ -68,10 +108,11 @@ FLAT_SUMMARY = Notice(
 )
 
 
-def logging_stopped(time: int) -> Notice:
+def logging_stopped(time: int, unattended: bool) -> Notice:
+    cause = "as the recorder was stopped or stuck" if unattended else "at the size limit"
     return Notice(
         "logging-stopped",
-        f"Logging stopped at {format_time(time)}, at the size limit. Later calls are counted exactly, and"
+        f"Logging stopped at {format_time(time)}, {cause}. Later calls are counted exactly, and"
         " their times are estimated. Only the first slow ones are on the timeline, and marks are missing.",
         missing=True,
     )

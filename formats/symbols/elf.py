@@ -48,6 +48,7 @@ class Elf:
     has_dwarf: bool
     debug_link: tuple[str, int] | None  # A file name and its CRC-32.
     path: Path | None = None
+    wrappers: range = range(0)  # In the probe, the addresses that recorder/native/probe/layout.ld sets apart.
     overstates_size: bool = False  # Whether a compressed section claims more bytes than it can hold.
 
     def address(self, offset: int) -> int:
@@ -125,6 +126,7 @@ class _Reader:
         notes = [self._data(self.sections.get(".note.gnu.build-id"))]
         notes += [self._bytes(s.p_offset, s.p_filesz) for s in segments if s.p_type == "PT_NOTE"]
         link = self._data(self.sections.get(".gnu_debuglink"))
+        wrappers = self.sections.get(".wrappers")
         symbols = self._symbols(".symtab") + self._symbols(".dynsym")
         return Elf(
             build_id=next(filter(None, map(self._build_id, notes)), ""),
@@ -136,6 +138,7 @@ class _Reader:
             has_dwarf=".debug_info" in self.sections or ".zdebug_info" in self.sections,
             debug_link=(_text(link, 0), struct.unpack(self.order + "I", link[-4:])[0]) if link else None,
             path=path,
+            wrappers=range(wrappers.sh_addr, wrappers.sh_addr + wrappers.sh_size) if wrappers else range(0),
             overstates_size=any(map(self._overstates_size, self.headers)),
         )
 

@@ -39,11 +39,13 @@ def demangle(symbol: str) -> str:
         return symbol
 
 
-def _preference(symbol: Symbol) -> tuple[bool, bool, bool, int, int, str]:
+def _preference(symbol: Symbol) -> tuple[bool, bool, bool, bool, int, int, str]:
     """Of several names for one address, the one that a programmer would have typed comes first."""
     name = symbol.name
     underscores = len(name) - len(name.lstrip("_"))
-    return not name.endswith(RESOLVER), not symbol.exported, "." in name, underscores, len(name), name
+    # An indirect function's address is that of its resolver, which may have a name of its own.
+    picks = not name.endswith(RESOLVER), symbol.indirect
+    return *picks, not symbol.exported, "." in name, underscores, len(name), name
 
 
 def _innermost_kept(regions: tuple[Region, ...]) -> int:
@@ -90,7 +92,7 @@ class Module:
     def function(self, address: int) -> Region:
         """The function whose own code holds an address, whatever is inlined there."""
         if self._ours:
-            return self._ours
+            return WRAPPER if self.elf and address in self.elf.wrappers else self._ours
         index = bisect_right(self._starts, address) - 1
         if index >= 0 and address < (symbol := self._by_start[self._starts[index]]).end:
             return self._region(symbol)

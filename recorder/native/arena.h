@@ -2,30 +2,35 @@
 #pragma once
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-#define ARENA_MAGIC 0x05616e6572616c74u /* "tlarena", then the version of this layout. */
+#define ARENA_MAGIC 0x06616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
     MAX_SLOTS = 1 << 14,
+    FIRST_WORDS = 64, /* A thread's ring and tree begin in its slot, and most never outgrow that. */
+    FIRST_NODES = 16,
     RING_WORDS = 1 << 19,
     RING_BYTES = RING_WORDS * 8,
-    SMALLEST_WINDOW = 64,
+    SMALLEST_WINDOW = FIRST_WORDS,
     NODE_BITS = 17,
     TREE_NODES = 1 << NODE_BITS,
     SLOT_BYTES = RING_BYTES + TREE_NODES * 32, /* A thread's ring, and then the nodes of its tree. */
     MAX_DEFINITIONS = 1 << 20,
     PATH_BYTES = 4096,
-    LOG_BYTES = 1 << 24,
-    LOG_INDEX_SIZE = 1 << 20,
+    LOG_BYTES = 44 << 20,
+    LOG_INDEX_SIZE = 2 * MAX_DEFINITIONS,
     NAME_BYTES = 16,
 };
 
@@ -39,11 +44,25 @@ enum { KIND_BITS = 2, ENTER = 0, LEAVE = 1, INHERIT = 2, INSTANT = 3 };
 enum { INSTANT_WORDS = 4, PIECE_BITS = 22, PIECE_MASK = (1 << PIECE_BITS) - 1 };
 
 /* A wrapper's note is words of that kind too. The first carries `NOTE_FLAG | sizes << NOTE_KIND_BITS | kind`,
- * with two bits of `sizes` for each value: how many pieces it needs. One more word makes their number even. */
+ * with two bits of `sizes` for each value: how many pieces it needs. One more word makes their number even.
+ */
 enum { NOTE_FLAG = 1 << 28, NOTE_KIND_BITS = 8, NOTE_PIECES = 3, NOTE_PIECE_BITS = 28 };
 
-enum definition_kind { DEFINE_MODULE = 1, DEFINE_FUNCTION, DEFINE_PYTHON, DEFINE_MANUAL, DEFINE_LIBRARY };
-enum { UNDEFINED = 0 }; /* The id of whatever did not fit in the log. */
+enum definition_kind {
+    DEFINE_MODULE = 1,
+    DEFINE_FUNCTION,
+    DEFINE_PYTHON,
+    DEFINE_MANUAL,
+    DEFINE_LIBRARY,
+    DEFINE_UNSEEN, /* A program or library whose calls cannot be logged. Its address is the reason. */
+};
+enum { UNDEFINED = 0 }; /* The id of a function that did not fit in the log. */
+
+/* In the order of UNSEEN in formats/spool/notices.py. */
+enum unseen { UNSEEN_FOREIGN, UNSEEN_NO_ACCESS, UNSEEN_OWN_HOOKS, UNSEEN_APART, UNSEEN_LATE_PYTHON };
+
+/* Each has a share of the log, so that names made at run time cannot crowd out the program's code. */
+enum quota { QUOTA_NATIVE, QUOTA_PYTHON, QUOTA_MADE, QUOTA_PATTERNS, QUOTA_LAST_RESORT, QUOTAS };
 
 /* Followed by text, padded with zeros to 8 bytes. A module's is "PATH\0BUILD-ID\0", and that of
  * a Python function or a manual region is "NAME\0MODULE\0FILE\0". A library's region has "NAME\0LIBRARY\0",
@@ -74,6 +93,9 @@ enum count {
     COUNT_UNSUPPORTED_PYTHONS,
     COUNT_UNLOGGED_PYTHONS,
     COUNT_OVER_LIMIT,
+    COUNT_UNATTENDED,
+    COUNT_FOLDED_NAMES,
+    COUNT_LOST_AT_START,
     COUNTS,
 };
 
@@ -102,8 +124,9 @@ enum { KEY_LOGGED = 1, MORE_KEY = (MAX_DEFINITIONS - 1) << 1 };
 enum { NO_NODE, ROOT_NODE, SPILL_NODE };
 
 /* A logged call's time holds that of the counted calls below it, and the probe's. A transfer is a node whose
- * ticks say how much. Its key is `KEY_TRANSFER | logged call's node << TRANSFER_BITS | kind`, and its parent is
- * the counted call, or the caller of an excluded one. The kinds are those of TransferKind in formats/model.py. */
+ * ticks say how much. Its key is `KEY_TRANSFER | logged call's node << TRANSFER_BITS | kind`, and its parent
+ * is the counted call, or the caller of an excluded one. The kinds are those of TransferKind in
+ * formats/model.py. */
 enum { KEY_TRANSFER = 1 << 22, TRANSFER_BITS = 2 };
 enum transfer_kind { TO_COUNTED, TO_PROBE, TO_STALL };
 
@@ -114,8 +137,6 @@ struct transfer {
 };
 enum { MOST_PENDING = 6 };
 
-enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LIVE };
-
 /* The controls of one thread's ring. Each side writes its position to a cache line of its own. */
 struct slot {
     _Alignas(64) _Atomic uint64_t head;
@@ -125,41 +146,56 @@ struct slot {
     _Atomic uint64_t since;
     _Atomic uint32_t current;
     _Atomic uint32_t node_count;
+    /* The drain reads these after `head` and `node_count`. A ring grows only before it first wraps. */
+    _Atomic uint32_t ring_words, node_capacity;
     _Alignas(64) _Atomic uint64_t tail;
     _Atomic uint32_t waiting; /* A futex: 1 while the thread waits for room. */
-    _Alignas(64) _Atomic uint32_t state;
+    _Alignas(64) _Atomic uint32_t live;
     uint32_t pid, tid;
     uint64_t stream; /* Tells apart the successive users of slots, in order. */
     uint64_t started;
     _Atomic uint64_t farewell; /* When the thread began to exit or exec in good order; else 0. */
+    _Atomic uint64_t loan;     /* See probe/loans.c. `stream << 1 | 1` while it is open, then `end << 1`. */
     char name[NAME_BYTES];
     pthread_mutex_t alive; /* Held by the thread; the kernel gives it up if the thread dies. */
     uint32_t pending_count;
     struct transfer pending[MOST_PENDING];
+    _Alignas(64) uint64_t first_ring[FIRST_WORDS];
+    struct node first_nodes[FIRST_NODES];
 };
+
+/* When a thread that logs no more ended its open calls in good order; else 0. */
+static inline uint64_t farewell_of(const struct slot *slot) {
+    uint64_t loan = slot->loan, farewell = slot->farewell;
+    return farewell || loan & 1 ? farewell : loan >> 1;
+}
 
 /* The recorder's beat, by which counted calls are timed. Threads read its first line at every call. */
 struct beat {
     _Alignas(64) _Atomic uint64_t latest; /* In ticks of the clock, as is the next. */
     _Atomic uint64_t slow_before;         /* A call that began before this has been open for three beats. */
-    _Alignas(64) _Atomic uint32_t heard;  /* Whether a thread has noticed a beat since the recorder last looked. */
+    _Alignas(
+        64) _Atomic uint32_t heard; /* Whether a thread has noticed a beat since the recorder last looked. */
     _Atomic uint32_t parked;              /* A futex: 1 while there are no beats, as nobody listens. */
 };
 
 struct arena {
     uint64_t magic;
     uint32_t use_tsc;
-    uint32_t slot_limit;
+    uint32_t roomy_slots; /* Those whose ring and tree the file is long enough to hold. */
     uint32_t policy;
-    uint64_t origin_ticks, origin_ns; /* One moment on both clocks. */
+    double ticks_per_ns;              /* Roughly. */
+    int64_t clock_offset;             /* Of the recorder's time namespace. */
     _Atomic uint32_t window;          /* The words that a ring may hold. */
     _Atomic uint64_t budget;          /* The words that all rings together may hold. */
     _Atomic bool stopped;             /* Whether new calls are counted in place of being logged. */
+    _Atomic uint64_t stop_ticks;      /* Since when, unless nothing was ever logged. */
     _Atomic bool full;                /* Whether not even slow calls are logged. */
     _Atomic uint64_t tiny_calls;      /* Of all functions that were logged although they proved tiny. */
     struct beat beat;
-    _Atomic bool has_interpreter;
-    char interpreter[PATH_BYTES];
+    _Atomic uint32_t pulse;       /* Advances for as long as the recorder's process runs. */
+    _Atomic uint32_t progress;    /* Advances as the drain works. It is odd. */
+    _Atomic uint32_t given_up_at; /* The progress at which a thread tired of waiting. */
     _Atomic uint32_t closed;
     _Atomic uint32_t doorbell; /* A futex: 1 when the drain has been asked to run. */
     _Atomic uint32_t slots_used;
@@ -167,8 +203,16 @@ struct arena {
     _Atomic uint64_t counts[COUNTS];
     pthread_mutex_t draining; /* Held by the drain for as long as it lives. */
 
+    /* A process maps the rest only once it has something to log. */
+    _Atomic bool has_interpreter;
+    char interpreter[PATH_BYTES];
+    _Atomic uint64_t claimed[MAX_SLOTS / 64]; /* A bit for each slot. */
     pthread_mutex_t defining;
     uint32_t definitions;
+    struct {
+        uint32_t count, bytes;
+        _Atomic bool full;
+    } quotas[QUOTAS];
     _Atomic uint32_t log_size;
     _Atomic uint32_t log_index[LOG_INDEX_SIZE]; /* A hash table of offsets into the log, plus one. */
     _Alignas(8) char log[LOG_BYTES];
@@ -176,6 +220,8 @@ struct arena {
     struct shared_function functions[MAX_DEFINITIONS];
     struct slot slots[MAX_SLOTS];
 };
+
+enum { ARENA_HEAD_BYTES = offsetof(struct arena, has_interpreter) };
 
 /* The rings follow the arena in the same file. */
 static inline uint64_t ring_offset(uint32_t slot) {
@@ -188,12 +234,29 @@ static inline uint64_t monotonic_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
+/* What this process's time namespace adds to CLOCK_MONOTONIC. */
+static inline int64_t namespace_offset(void) {
+    char text[64] = {0}, *rest;
+    int file = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/timens_offsets", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    syscall(SYS_read, file, text, sizeof text - 1);
+    syscall(SYS_close, file);
+    int64_t seconds = strtoll(text + sizeof "monotonic", &rest, 10);
+    return seconds * 1000000000 + strtoll(rest, NULL, 10);
+}
+
+/* From this process's CLOCK_MONOTONIC to the recorder's. */
+extern int64_t clock_shift __attribute__((visibility("hidden")));
+
+/* Time that goes back by more than this is a step of the clock, as after a suspend, and no late event. */
+#define STEP_BACK_TICKS (UINT64_C(1) << 28)
+
 static inline uint64_t read_ticks(bool use_tsc) {
 #ifdef __x86_64__
     if (__builtin_expect(use_tsc, 1)) return __builtin_ia32_rdtsc();
 #endif
     (void)use_tsc;
-    return monotonic_ns();
+    return monotonic_ns() + (uint64_t)clock_shift;
 }
 
 static inline uint64_t later(uint64_t one, uint64_t other) { return one > other ? one : other; }
@@ -209,6 +272,20 @@ static inline void futex_wake(_Atomic uint32_t *word) {
 
 static inline void ring_doorbell(struct arena *shared) {
     if (!atomic_exchange(&shared->doorbell, 1)) futex_wake(&shared->doorbell);
+}
+
+/* Sends every thread to the slow path at its next logged event. */
+static inline void call_threads(struct arena *shared) {
+    for (uint32_t index = 0; index < shared->slots_used && index < MAX_SLOTS; index++)
+        shared->slots[index].limit = 0;
+}
+
+/* From now on, calls are only counted. */
+static inline void stop_all_logging(struct arena *shared) {
+    uint64_t none = 0;
+    atomic_compare_exchange_strong(&shared->stop_ticks, &none, read_ticks(shared->use_tsc));
+    shared->stopped = true;
+    call_threads(shared);
 }
 
 static inline void robust_init(pthread_mutex_t *mutex) {

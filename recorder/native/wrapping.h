@@ -1,10 +1,11 @@
-/* What a library of wrappers needs from the probe. Each such library is preloaded beside it, and has a table of
- * the functions that it stands in for. docs/probe.md explains the design.
+/* What wrappers need from the probe. Each set of them has a table of the functions that it stands in for.
+ * docs/probe.md explains the design.
  *
  * When nothing records, a code is 0 and every call here does nothing. None changes errno. */
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,17 +20,33 @@ enum { MOST_NOTE_VALUES = 8 };
 /* 0 when nothing records. When it changes, earlier codes are stale. */
 EXPORT uint32_t timeloom_probe_recording(void);
 
-/* A region of a library such as "MPI". With an address in the program's code, its name gets that source place.
- * This hashes its texts and may take a lock, so callers keep the result. */
+/* One of the recorder's environment variables, as the process was given it, or "". */
+EXPORT const char *timeloom_probe_setting(const char *name);
+
+EXPORT void timeloom_probe_trust_libc(const void *base, const void *dynamic);
+
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+
+/* Makes this library's calls of libc reach libc, whatever the program defines under those names. */
+static inline void trust_libc(void) { timeloom_probe_trust_libc(__ehdr_start, _DYNAMIC); }
+
+/* A region of a library such as "MPI". With an address in the program's code, its name gets that source
+ * place. This hashes its texts and may take a lock, so callers keep the result. */
 EXPORT uint32_t timeloom_probe_define(const char *library, const char *name, const void *place);
 
 EXPORT void timeloom_probe_enter(uint32_t code);
-/* The same, and gives the ticks of that moment. It reads the clock once, even for a call that is not logged. */
+/* The same, and gives the ticks of that moment. It reads the clock once, even for a call that is not logged.
+ */
 EXPORT uint64_t timeloom_probe_enter_timed(uint32_t code);
 /* Also closes what is open above the call. */
 EXPORT void timeloom_probe_leave(uint32_t code);
 /* Enters at an earlier time, for a call that proves worth logging only once it has returned. This is slow. */
 EXPORT void timeloom_probe_entered(uint32_t code, uint64_t ticks);
+
+/* Lets another thread end this open call, and those above it, by passing the result to
+ * timeloom_probe_end_loan. Until then events are slow. A code of 0 takes the call back. */
+EXPORT uint64_t timeloom_probe_lend(uint32_t code);
+EXPORT void timeloom_probe_end_loan(uint64_t loan, uint64_t ticks);
 
 /* The clock of the events, and how many of its ticks pass in a time. */
 EXPORT uint64_t timeloom_probe_ticks(void);
@@ -74,11 +91,15 @@ static inline void *wrapped_real(struct wrapped *function, const void *caller) {
     return real;
 }
 
-static inline uint32_t wrapped_code(struct wrapped *function) {
-    uint64_t recording = timeloom_probe_recording();
-    uint64_t known = atomic_load_explicit(&function->defined, memory_order_relaxed);
+static inline uint32_t wrapped_code_of(_Atomic uint64_t *defined, const char *library, const char *name) {
+    uint64_t recording = timeloom_probe_recording(),
+             known = atomic_load_explicit(defined, memory_order_relaxed);
     if (__builtin_expect(known >> 32 == recording, 1)) return (uint32_t)known;
-    uint32_t code = timeloom_probe_define(function->library, function->name, NULL);
-    if (code) function->defined = recording << 32 | code;
+    uint32_t code = timeloom_probe_define(library, name, NULL);
+    if (code) *defined = recording << 32 | code;
     return code;
+}
+
+static inline uint32_t wrapped_code(struct wrapped *function) {
+    return wrapped_code_of(&function->defined, function->library, function->name);
 }

@@ -28,7 +28,9 @@ def phases(build):
 
 
 @pytest.mark.parametrize(("inside", "offset"), [("both", -10), ("both", 1000), ("program", 1000)])
-def test_in_a_time_namespace_each_phase_has_its_samples(phases, tmp_path, inside, offset):
+@pytest.mark.parametrize("clock", ["tsc", "monotonic"])
+def test_in_a_time_namespace_each_phase_has_its_samples(phases, tmp_path, monkeypatch, inside, offset, clock):
+    monkeypatch.setenv("TIMELOOM_CLOCK", clock)
     plan_for()
     unshare = "unshare", "--time", "--fork", f"--monotonic={offset}"
     if run(*unshare, "true", status=None).returncode:

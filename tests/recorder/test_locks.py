@@ -107,6 +107,14 @@ def test_links_follow_the_turns_however_long_the_queue(build, tmp_path):
     assert 1000 < len(ran.links) < 15 * 4000 and ran.complete
 
 
+@pytest.mark.alone
+def test_a_thread_that_takes_a_lock_late_is_not_blamed_for_the_time_before(build, tmp_path):
+    blamed = Counter()
+    for link in waited(tmp_path, "locks", build("late_taker.c", "-pthread")).links:
+        blamed[part(link.source)] += (link.start - link.waiting) * (link.kind == LinkKind.LOCK)
+    assert blamed["main"] > 0.9 * blamed.total() > 0
+
+
 def test_cpp_types_are_seen_in_a_program_whose_allocator_locks(build, tmp_path):
     ran = waited(tmp_path, "locks", build("waits.cpp", "-std=c++17", "-pthread"))
     assert ran.flat["pthread_cond_clockwait"] == 1

@@ -44,7 +44,7 @@ def ring(build, mpi):
 
 
 def wrapped(environment, **additions):
-    return with_probe(os.environ | additions, environment["TIMELOOM_ARENA"], ["mpi"])
+    return with_probe(os.environ | additions, environment["TIMELOOM_ARENA"])
 
 
 class Seen:

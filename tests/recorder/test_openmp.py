@@ -49,7 +49,7 @@ class Recorded:
 def record(tmp_path):
     def recorded(*command, policy=LOGGED, **variables):
         with draining(tmp_path, policy) as (spool, drain):
-            environment = with_probe(ENVIRONMENT | variables, drain.address, ["openmp"])
+            environment = with_probe(ENVIRONMENT | variables, drain.address)
             output = run(*command, env=environment, timeout=120).stdout
         calls = built(spool)
         with Trace(spool.trace) as trace:
@@ -209,3 +209,21 @@ def test_the_users_own_ompt_tool_comes_first(build, constructs, record, variable
     assert "tool started" in found.output
     assert "OMPT tool of its own" in found.calls.warnings
     assert not found.count("parallel")
+
+
+@both
+@pytest.mark.parametrize("policy", [LOGGED, SUMMARIZED], ids=["logged", "summarized"])
+def test_each_member_waits_in_the_closing_barrier_until_the_region_ends(constructs, record, compiler, policy):
+    found = record(constructs(compiler), "late", policy=policy)
+    assert found.count("implicit barrier") == found.count("parallel") == 6
+    assert sorted(found.times("implicit barrier"))[1] > 0.29e9  # Two of the three wait for a sleeper, twice.
+    assert np.ptp(found.times("parallel")) < 0.3e9  # The pause between the regions is in no thread's.
+    assert not found.calls.warnings
+
+
+def test_libgomp_is_asked_for_no_barrier_that_the_program_lacks(build, record):
+    counter = build("omp_barrier_counter.c", "-shared", "-fPIC")
+    graph = build("graph.cpp", "-O2", "-fopenmp")
+    found = record("sh", "-c", 'LD_PRELOAD="$LD_PRELOAD:$1" exec "$0" 100', graph, counter)
+    assert "barrier" not in found.output
+    assert found.count("implicit barrier") == 4

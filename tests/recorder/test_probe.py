@@ -172,13 +172,6 @@ def test_a_library_at_the_address_of_an_unloaded_one_has_its_own_names(build, tm
     assert set(addresses[::2]) & set(addresses[1::2]), "no address was reused, so this shows nothing"
 
 
-def test_a_child_with_a_cleared_environment_is_counted_as_not_logged(build, tmp_path):
-    program = build("family.c", "-O2", FLAG, "-pthread")
-    calls, output = logged(tmp_path, "sh", "-c", f"env -i /no/such/program; env -i {program} work")
-    assert (calls.events, output) == (0, "done\n")
-    assert calls.warnings.endswith("could log no calls: 1.")
-
-
 def test_without_a_tsc_events_are_timed_by_the_system_clock(build, tmp_path, monkeypatch):
     monkeypatch.setenv("TIMELOOM_CLOCK", "monotonic")
     calls, _ = logged(tmp_path, build("family.c", "-O2", FLAG, "-pthread"), "threads")

@@ -24,17 +24,20 @@ UNSEEN = (
         "heap-own-malloc",
         "Processes that have their own malloc: {count}. "
         "The heap's figures lack what it does not pass on to a library's malloc.",
+        missing=True,
     ),
     Notice(
         "heap-own-new",
         "Processes whose operator new is not the C++ library's: {count}. "
         "The heap's figures lack what it does not get from malloc.",
+        missing=True,
     ),
     Notice("heap-no-tables", "Processes with no memory to spare for recording their heap: {count}.", True),
 )
 REUSED = Notice(
     "heap-unseen-frees",
     "Blocks that were freed unseen count as live until their address was allocated again: {count}.",
+    missing=True,
 )
 STOPPED = Notice(
     "heap-stopped",

@@ -16,11 +16,13 @@ UNKNOWN_MPI = Notice(
     "unknown_mpi",
     "This MPI is neither Open MPI nor of MPICH's family, so its calls are timed but its ranks and messages "
     "are unknown. Processes that used it: {count}.",
+    missing=True,
 )
 UNFOLLOWED = Notice(
     "unfollowed_mpi",
     "Some MPI operations failed or are of a kind that is not followed, so messages may be missing or "
     "wrongly paired: {count}.",
+    missing=True,
 )
 COLLECTIVE_BYTES = Counter("MPI collective bytes", "bytes", cumulative=True)
 

@@ -21,11 +21,12 @@ OTHER_TOOL = Notice(
     "openmp-other-tool",
     "The program has an OMPT tool of its own, and LLVM's OpenMP runtime takes only one, so its OpenMP regions"
     " were not logged. To log them, run it without that tool and without OMP_TOOL_LIBRARIES.",
+    missing=True,
 )
 UNLOGGED = Notice(
     "openmp-unlogged",
-    "{count} OpenMP regions or tasks were not logged, because they were nested more than 8 deep or the"
-    " process has more than 1,024 task constructs.",
+    "{count} OpenMP regions or tasks were not logged, because they were nested more than 8 deep, or past"
+    " 1,024 task constructs or threads in a team.",
     missing=True,
 )
 UNMATCHED = Notice(

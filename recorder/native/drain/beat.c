@@ -4,9 +4,10 @@
 #include "drain.h"
 
 enum {
-    BEAT_NS = 950000, /* The kernel adds some slack, and that keeps beats out of step with a program's timers. */
+    BEAT_NS =
+        950000, /* The kernel adds some slack, and that keeps beats out of step with a program's timers. */
     UNHEARD_BEATS = 16,
-    PARKED_MS = 500,
+    PARKED_MS = 100,
     SHORTEST_SLICE_NS = 100000,
 };
 
@@ -19,7 +20,8 @@ static void ask_for_short_turns(void) {
         uint32_t priority;
         uint64_t runtime, deadline, period;
     } attributes;
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.policy != SCHED_OTHER) return;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.policy != SCHED_OTHER)
+        return;
     attributes.runtime = SHORTEST_SLICE_NS;
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
@@ -30,6 +32,7 @@ void *beat_run(void *argument) {
     uint64_t previous = 0;
     ask_for_short_turns();
     for (int unheard = 0; !drain->stopping;) {
+        drain->arena->pulse++;
         if (beat->parked) {
             futex_wait(&beat->parked, 1, PARKED_MS);
             unheard = 0;

@@ -56,30 +56,35 @@ void write_block(struct writer *writer, enum block_kind kind, const void *body, 
     seal(writer, kind, size);
 }
 
-bool write_events(struct writer *writer, struct packer *packer, const uint64_t *words, size_t length,
-                  uint64_t ceiling) {
-    struct events_body body = {packer->stream, packer->ticks, length};
+size_t write_events(struct writer *writer, struct packer *packer, const uint64_t *words, size_t length,
+                    uint64_t ceiling) {
+    struct events_body body = {packer->stream, packer->ticks, 0};
     uint8_t *start = next_body(writer), *out = start + sizeof body;
     uint64_t epoch = packer->epoch, previous = packer->ticks, pieces = 0;
-    for (size_t index = 0; index < length; index++) {
+    size_t index = 0;
+    for (; index < length; index++) {
         __builtin_prefetch(words + index + PREFETCH_WORDS);
         uint32_t code = (uint32_t)(words[index] >> 32), low = (uint32_t)words[index];
         if (__builtin_expect(code == CODE_EPOCH, 0)) {
             epoch = (uint64_t)low << 32;
-            body.count--;
             continue;
         }
+        if (__builtin_expect((epoch | low) + STEP_BACK_TICKS < previous, 0)) {
+            if (body.count) break;
+            body.ticks = previous = epoch | low;
+        }
+        body.count++;
         /* A deferred event can be older than the one that its handler interrupted. */
         uint64_t ticks = (epoch | low) > previous ? epoch | low : previous;
         out = put_varint(put_varint(out, code), ticks - previous);
         previous = ticks;
         pieces += (code & INSTANT) == INSTANT;
     }
-    if (!writer->error && !writer_fits(writer, (size_t)(out - start), ceiling)) return false;
+    if (!writer->error && !writer_fits(writer, (size_t)(out - start), ceiling)) return 0;
     packer->epoch = epoch;
     packer->ticks = previous;
     memcpy(start, &body, sizeof body);
     writer->pending_events += body.count - pieces + pieces / INSTANT_WORDS;
     seal(writer, BLOCK_EVENTS, (size_t)(out - start));
-    return true;
+    return index;
 }

@@ -79,9 +79,10 @@ struct writer {
 };
 
 void write_block(struct writer *writer, enum block_kind kind, const void *body, size_t size);
-/* Writes nothing, and returns false, if the file would grow beyond `ceiling`. */
-bool write_events(struct writer *writer, struct packer *packer, const uint64_t *words, size_t length,
-                  uint64_t ceiling);
+/* Returns how many words it took: none if the file would grow beyond `ceiling`, and fewer than all where the
+ * clock steps back, which begins a new block. */
+size_t write_events(struct writer *writer, struct packer *packer, const uint64_t *words, size_t length,
+                    uint64_t ceiling);
 void writer_flush(struct writer *writer);
 
 /* A body can be made in place, and is then sealed. */

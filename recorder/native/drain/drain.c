@@ -9,7 +9,10 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { POLL_MS = 5 }; /* Also how late the end of a killed thread is seen. */
+/* Also how late the end of a killed thread is seen. A pass looks at every thread, so many make it rarer. */
+enum { POLL_MS = 5, THREADS_PER_MS = 256 };
+
+int64_t clock_shift;
 
 struct drain_result {
     uint64_t processes, streams, dropped_events, error, capped, throttled, events;
@@ -23,10 +26,10 @@ static void *run(void *argument) {
     drain_set_window(drain, 0);
     writer_flush(&drain->writer);
     sem_post(&drain->started);
-    while (!drain->stopping) {
-        futex_wait(&drain->arena->doorbell, 0, POLL_MS);
+    for (size_t live = 0; !drain->stopping;) {
+        futex_wait(&drain->arena->doorbell, 0, POLL_MS + (long)live / THREADS_PER_MS);
         drain->arena->doorbell = 0;
-        drain_once(drain, false);
+        live = drain_once(drain, false);
     }
     drain_once(drain, true);
     /* Only now, so that a thread that runs on does not fall silent before its stream has ended. */
@@ -43,7 +46,7 @@ static uint32_t affordable_slots(void) {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     uint32_t slots = MAX_SLOTS;
-    while (slots > 1 && ring_offset(slots) > limit.rlim_cur) slots--;
+    while (slots && ring_offset(slots) > limit.rlim_cur) slots--;
     return slots;
 }
 
@@ -72,8 +75,10 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
     struct arena *arena = mmap(NULL, sizeof *arena, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (arena == MAP_FAILED) return NULL;
     arena->use_tsc = use_tsc;
-    arena->slot_limit = slots;
+    arena->roomy_slots = slots;
+    arena->progress = 1;
     arena->policy = policy;
+    arena->clock_offset = namespace_offset();
     arena->stopped = arena->full = !(policy & POLICY_LOG);
     arena->beat.parked = 1;
     robust_init(&arena->draining);
@@ -86,7 +91,7 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
         drain->arena = arena;
         drain->memory = memory;
         drain->use_tsc = use_tsc;
-        drain->slot_limit = slots;
+        drain->roomy_slots = slots;
         drain->writer.file = file;
         drain->writer.limit = limit;
         drain->quiet_since = arena->stopped ? monotonic_ns() : 0;
@@ -120,9 +125,7 @@ EXPORT void drain_judge(struct drain *drain, uint32_t id, uint32_t treatment) {
 }
 
 EXPORT void drain_stop_logging(struct drain *drain) {
-    drain->asked_to_stop_logging = true;
-    drain->arena->stopped = true;
-    drain_call_threads(drain);
+    stop_all_logging(drain->arena);
     ring_doorbell(drain->arena);
 }
 
@@ -137,11 +140,12 @@ EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
         drain->capped, drain->counts[COUNT_THROTTLED], writer->events, {0},
     };
     memcpy(result->interpreter, drain->arena->interpreter, PATH_BYTES - 1);
-    for (uint32_t index = 0; index < drain->slot_limit; index++)
-        if (drain->readers[index].ring) {
-            madvise(drain->readers[index].ring, SLOT_BYTES, MADV_REMOVE); /* The program may live on. */
-            munmap(drain->readers[index].ring, SLOT_BYTES);
-        }
+    drain_discard(drain, 0, drain->roomy_slots); /* The program may live on. */
+    for (const struct reader *reader = drain->readers; reader < drain->readers + MAX_SLOTS && reader->slot;
+         reader++) {
+        if (reader->ring_view.size) munmap(reader->ring_view.memory, reader->ring_view.size);
+        if (reader->tree_view.size) munmap(reader->tree_view.memory, reader->tree_view.size);
+    }
     munmap(drain->arena, sizeof *drain->arena);
     free(drain);
 }

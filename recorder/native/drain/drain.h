@@ -5,15 +5,23 @@
 
 #include "trees.h"
 
+struct view {
+    void *memory;
+    size_t size;
+};
+
 /* The drain's side of a slot. The program can scribble on the arena, so positions are kept here. */
 struct reader {
     struct slot *slot;
-    uint64_t *ring;
+    struct view ring_view, tree_view; /* Kept for the slot's next user. */
+    const uint64_t *ring;
+    uint32_t ring_words;
     struct packer packer;
     struct snapshot snapshot;
     uint64_t head, tail;
     uint64_t next_calls, next_transfers; /* When each snapshot is due, in ns. */
     bool begun, ended;
+    bool unmapped; /* For lack of memory. */
     bool listed; /* Whether there was room to tell the spool of this stream. */
     bool cut;    /* Some of its events did not fit, so the later ones would make no sense. */
 };
@@ -22,10 +30,10 @@ struct drain {
     struct arena *arena;
     int memory;
     bool use_tsc;
-    uint32_t slot_limit;
+    uint32_t roomy_slots;
     pthread_t thread, beater;
     sem_t started;
-    _Atomic bool stopping, asked_to_stop_logging;
+    _Atomic bool stopping;
     bool capped, lacks_definitions;
     uint64_t quiet_since; /* When logging stopped, in ns; 0 while it goes on. */
     uint64_t settled, last_clock;
@@ -40,5 +48,7 @@ struct drain {
 void *beat_run(void *drain);
 void drain_write_first_clock(struct drain *drain);
 void drain_set_window(struct drain *drain, size_t live);
-void drain_call_threads(struct drain *drain);
-void drain_once(struct drain *drain, bool last);
+/* Returns the number of live threads. */
+size_t drain_once(struct drain *drain, bool last);
+/* Gives back the memory of the rings and trees of these slots. */
+void drain_discard(const struct drain *drain, uint32_t first, uint32_t count);

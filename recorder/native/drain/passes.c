@@ -1,4 +1,5 @@
 /* One pass of the drain over all threads, and the sharing out of the room in the spool. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,6 +9,7 @@
 enum {
     IDLE_CLOCK_NS = 100000000, /* How often an idle program's reader hears that time has passed. */
     PUBLISH_NS = 1000000,      /* Allowed between the timing of an event and its publication. */
+    RATE_NS = 50000,           /* Long enough to tell the rate of the TSC to a part in a thousand. */
     RESIDENT_WORDS = 1 << 13,  /* A ring that was used beyond this gives its memory back. */
     RESIDENT_NODES = 1 << 11,
     SNAPSHOT_NS = 20000000,    /* Between two snapshots of a tree, and more for each of its nodes. */
@@ -49,16 +51,11 @@ static void write_clock(struct drain *drain, struct clock_body clock) {
 }
 
 void drain_write_first_clock(struct drain *drain) {
-    struct clock_body clock = read_clocks(drain->use_tsc);
-    drain->arena->origin_ticks = clock.ticks;
-    drain->arena->origin_ns = drain->last_clock = clock.ns;
+    struct clock_body before = read_clocks(drain->use_tsc), clock = before;
+    while (clock.ns - before.ns < RATE_NS) clock = read_clocks(drain->use_tsc);
+    drain->arena->ticks_per_ns = (double)(clock.ticks - before.ticks) / (double)(clock.ns - before.ns);
+    drain->last_clock = clock.ns;
     write_clock(drain, clock);
-}
-
-/* Sends every thread to the slow path at its next logged event. */
-void drain_call_threads(struct drain *drain) {
-    for (uint32_t index = 0; index < drain->arena->slots_used && index < drain->slot_limit; index++)
-        drain->arena->slots[index].limit = 0;
 }
 
 /* Near the limit rings may hold less, so that all that they hold is sure to fit. */
@@ -70,18 +67,18 @@ void drain_set_window(struct drain *drain, size_t live) {
     while (window > SMALLEST_WINDOW && window > words) window /= 2;
     if (window == drain->window) return;
     drain->arena->window = window;
-    if (window < drain->window) drain_call_threads(drain);
+    if (window < drain->window) call_threads(drain->arena);
     drain->window = window;
 }
 
 static void stop_logging(struct drain *drain) {
-    drain->arena->stopped = true;
-    drain_call_threads(drain);
+    stop_all_logging(drain->arena);
     struct clock_body clock = read_clocks(drain->use_tsc);
+    uint64_t since = drain->arena->stop_ticks;
     drain->capped = true;
     drain->quiet_since = clock.ns;
     write_clock(drain, clock);
-    write_block(&drain->writer, BLOCK_STOPPED, &clock.ticks, sizeof clock.ticks);
+    write_block(&drain->writer, BLOCK_STOPPED, &since, sizeof since);
 }
 
 static void write_definitions(struct drain *drain) {
@@ -104,60 +101,98 @@ static void write_counts(struct drain *drain, bool last) {
     write_block(&drain->writer, BLOCK_COUNTS, counts, sizeof counts);
 }
 
+static uint32_t index_of(const struct drain *drain, const struct reader *reader) {
+    return (uint32_t)(reader - drain->readers);
+}
+
+void drain_discard(const struct drain *drain, uint32_t first, uint32_t count) {
+    int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+    if (count) fallocate(drain->memory, mode, (off_t)ring_offset(first), (off_t)count * SLOT_BYTES);
+}
+
+static const void *viewed(const struct drain *drain, struct view *view, uint64_t offset, size_t size) {
+    if (size <= view->size) return view->memory;
+    void *memory = view->size ? mremap(view->memory, view->size, size, MREMAP_MAYMOVE)
+                              : mmap(NULL, size, PROT_READ, MAP_SHARED, drain->memory, (off_t)offset);
+    if (memory == MAP_FAILED) return NULL;
+    *view = (struct view){memory, size};
+    return memory;
+}
+
+/* Finds the ring and the tree where the thread has them now. */
+static void look_at(struct drain *drain, struct reader *reader) {
+    const struct slot *slot = reader->slot;
+    reader->head = slot->head;
+    uint32_t nodes = slot->node_count, capacity = slot->node_capacity, words = slot->ring_words;
+    uint64_t offset = ring_offset(index_of(drain, reader));
+    bool roomy = index_of(drain, reader) < drain->roomy_slots && !reader->unmapped;
+    const uint64_t *ring = words == FIRST_WORDS ? slot->first_ring : NULL;
+    const struct node *tree = capacity == FIRST_NODES ? slot->first_nodes : NULL;
+    if (roomy && words > FIRST_WORDS && words <= RING_WORDS)
+        ring = viewed(drain, &reader->ring_view, offset, words * sizeof *ring);
+    if (roomy && capacity > FIRST_NODES && capacity <= TREE_NODES)
+        tree = viewed(drain, &reader->tree_view, offset + RING_BYTES, capacity * sizeof *tree);
+    if (!reader->unmapped && (!ring || !tree || reader->snapshot.node_count > capacity)) {
+        reader->unmapped = true;
+        drain->arena->counts[COUNT_LOST_THREADS]++;
+    }
+    if (reader->unmapped) return;
+    reader->ring = ring;
+    reader->ring_words = words;
+    reader->snapshot.nodes = tree;
+    if (nodes > reader->snapshot.node_count && nodes <= capacity) reader->snapshot.node_count = nodes;
+}
+
 static void begin_stream(struct drain *drain, struct reader *reader) {
     const struct slot *slot = reader->slot;
-    if (!reader->ring) {
-        off_t offset = (off_t)ring_offset((uint32_t)(reader - drain->readers));
-        void *ring = mmap(NULL, SLOT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, drain->memory, offset);
-        if (ring == MAP_FAILED)
-            drain->arena->counts[COUNT_LOST_THREADS]++;
-        else
-            reader->ring = ring;
-    }
     reader->begun = true;
     reader->packer = (struct packer){slot->stream, 0, slot->started};
     drain->streams++;
     struct begin_body body = {slot->stream, slot->started, slot->pid, slot->tid};
     reader->snapshot.stream = slot->stream;
     reader->snapshot.ticks[PART_CALLS] = reader->snapshot.ticks[PART_TRANSFERS] = slot->started;
-    if (reader->ring) reader->snapshot.nodes = (const struct node *)(reader->ring + RING_WORDS);
     reader->listed = writer_fits(&drain->writer, sizeof body + ENDING_BYTES, ceiling(drain, ENDINGS));
     drain->listed_streams += reader->listed;
     if (reader->listed) write_block(&drain->writer, BLOCK_BEGIN, &body, sizeof body);
 }
 
 static void empty_ring(struct drain *drain, struct reader *reader) {
-    if (reader->head - reader->tail > RING_WORDS) {
+    if (reader->unmapped) reader->slot->tail = reader->tail = reader->head;
+    if (reader->head - reader->tail > reader->ring_words) {
         drain->arena->counts[COUNT_OVERWRITTEN]++;
         reader->slot->tail = reader->tail = reader->head;
     }
     while (reader->tail < reader->head) {
-        uint64_t start = reader->tail % RING_WORDS, length = reader->head - reader->tail;
-        if (length > RING_WORDS - start) length = RING_WORDS - start;
+        uint64_t start = reader->tail % reader->ring_words, length = reader->head - reader->tail;
+        if (length > reader->ring_words - start) length = reader->ring_words - start;
         if (length > BLOCK_WORDS) length = BLOCK_WORDS;
-        if (!reader->listed) reader->cut = true;
-        if (reader->ring && !reader->cut)
-            reader->cut = !write_events(&drain->writer, &reader->packer, reader->ring + start, length,
-                                        ceiling(drain, EVENTS));
+        size_t taken = reader->listed && !reader->cut
+                           ? write_events(&drain->writer, &reader->packer, reader->ring + start, length,
+                                          ceiling(drain, EVENTS))
+                           : 0;
+        reader->cut = !taken;
+        length = taken ? taken : length;
         if (reader->cut) drain->arena->counts[COUNT_OVER_LIMIT] += length;
         reader->slot->tail = reader->tail += length;
+        drain->arena->progress += 2;
     }
     if (atomic_exchange(&reader->slot->waiting, 0)) futex_wake(&reader->slot->waiting);
 }
 
 static void write_tree(struct drain *drain, struct reader *reader, struct clock_body clock, bool ending) {
-    if (!reader->ring || (!ending && clock.ns < reader->next_transfers)) return;
+    if (reader->unmapped || (!ending && clock.ns < reader->next_transfers)) return;
     struct snapshot *snapshot = &reader->snapshot;
     struct writer *writer = &drain->writer;
     const struct slot *slot = reader->slot;
-    uint64_t farewell = slot->farewell, end = ending && farewell ? farewell : clock.ticks;
+    uint64_t farewell = farewell_of(slot), end = ending && farewell ? farewell : clock.ticks;
     uint64_t room = ceiling(drain, ending ? ENDINGS : SNAPSHOTS);
     uint64_t quiet = drain->quiet_since ? (clock.ns - drain->quiet_since) / QUIET_SHARE : 0;
     reader->next_transfers = clock.ns + later(SNAPSHOT_NS, quiet);
     if (reader->listed && !snapshot_write(snapshot, PART_TRANSFERS, false, writer, slot, end, room) && ending)
         snapshot_write_transfers(snapshot, writer, end, ceiling(drain, EVENTS));
     if (!ending && clock.ns < reader->next_calls) return;
-    reader->next_calls = clock.ns + later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
+    reader->next_calls =
+        clock.ns + later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
     bool open = slot->current > ROOT_NODE && (ending || drain->arena->policy & POLICY_SUMMARIZE);
     bool written = reader->listed && snapshot_write(snapshot, PART_CALLS, open, writer, slot, end, room);
     if (!written && ending) snapshot_spill(snapshot, drain->arena);
@@ -167,11 +202,12 @@ static void write_tree(struct drain *drain, struct reader *reader, struct clock_
 static void end_stream(struct drain *drain, struct reader *reader, uint64_t now, struct reader **younger,
                        size_t younger_count) {
     struct slot *slot = reader->slot;
-    struct end_body body = {reader->packer.stream, slot->farewell, ENDED_IN_ORDER, {0}};
+    struct end_body body = {reader->packer.stream, farewell_of(slot), ENDED_IN_ORDER, {0}};
     if (!body.ticks) {
         body.ticks = now;
         body.ending = reader->ended ? ENDED_ABRUPTLY : STILL_RUNNING;
-        for (size_t index = 0; index < younger_count; index++) { /* An exec may have reused the thread's id. */
+        /* An exec may have reused the id of a process's first thread. */
+        for (size_t index = 0; slot->tid == slot->pid && index < younger_count; index++) {
             const struct slot *next = younger[index]->slot;
             if (next->tid == slot->tid && next->started < body.ticks) body.ticks = next->started;
         }
@@ -181,10 +217,12 @@ static void end_stream(struct drain *drain, struct reader *reader, uint64_t now,
     drain->listed_streams -= reader->listed;
     free(reader->snapshot.told);
     if (!reader->ended) return;
-    if (reader->ring && (reader->tail > RESIDENT_WORDS || reader->snapshot.node_count > RESIDENT_NODES))
-        madvise(reader->ring, SLOT_BYTES, MADV_REMOVE);
-    *reader = (struct reader){.ring = reader->ring};
-    slot->state = SLOT_FREE;
+    uint32_t index = index_of(drain, reader);
+    if (reader->tail > RESIDENT_WORDS || reader->snapshot.node_count > RESIDENT_NODES)
+        drain_discard(drain, index, 1);
+    *reader = (struct reader){.slot = slot, .ring_view = reader->ring_view, .tree_view = reader->tree_view};
+    slot->live = false;
+    drain->arena->claimed[index / 64] &= ~(UINT64_C(1) << index % 64);
 }
 
 static int by_stream(const void *left, const void *right) {
@@ -195,12 +233,12 @@ static int by_stream(const void *left, const void *right) {
 
 /* The order of the steps gives the spool its guarantees: a stream ends before the next one of the same
  * thread begins, and an event follows both its definition and a clock reading that is later than it. */
-void drain_once(struct drain *drain, bool last) {
+size_t drain_once(struct drain *drain, bool last) {
     uint64_t start = monotonic_ns();
-    size_t live = 0;
-    for (uint32_t index = 0; index < drain->arena->slots_used && index < drain->slot_limit; index++) {
+    size_t live = 0, active = 0;
+    for (uint32_t index = 0; index < drain->arena->slots_used && index < MAX_SLOTS; index++) {
         drain->readers[index].slot = &drain->arena->slots[index];
-        if (drain->arena->slots[index].state == SLOT_LIVE) drain->live[live++] = &drain->readers[index];
+        if (drain->arena->slots[index].live) drain->live[live++] = &drain->readers[index];
     }
     bool quiet = drain->quiet_since, endings = last, unread = false;
     uint64_t quiet_ns = quiet ? (start - drain->quiet_since) / QUIET_SHARE : 0;
@@ -208,14 +246,16 @@ void drain_once(struct drain *drain, bool last) {
     for (size_t index = 0; index < live; index++) {
         struct reader *reader = drain->live[index];
         reader->ended = !robust_held(&reader->slot->alive);
-        reader->head = reader->slot->head;
-        uint32_t nodes = reader->slot->node_count;
-        if (nodes > reader->snapshot.node_count && nodes <= TREE_NODES) reader->snapshot.node_count = nodes;
+        look_at(drain, reader);
+        uint32_t nodes = reader->snapshot.node_count;
         endings |= reader->ended && reader->listed; /* Room has been kept for their clock. */
         unread |= !reader->begun || reader->head != reader->tail;
         news |= reader->ended || reader->slot->waiting;
         news |= !quiet && (reader->head != reader->tail || (nodes && start >= reader->next_transfers));
         news |= reader->head - reader->tail >= drain->window / 8; /* Slow calls, once logging has stopped. */
+        if (last || nodes || reader->ended || !reader->begun || reader->head != reader->tail ||
+            reader->slot->waiting)
+            drain->live[active++] = reader;
     }
     if (news || last) {
         struct clock_body clock = read_clocks(drain->use_tsc);
@@ -224,21 +264,23 @@ void drain_once(struct drain *drain, bool last) {
             write_clock(drain, clock);
         write_definitions(drain);
         drain_set_window(drain, live); /* Before any new thread is let go on. */
-        qsort(drain->live, live, sizeof *drain->live, by_stream);
-        for (size_t index = 0; index < live; index++) {
+        qsort(drain->live, active, sizeof *drain->live, by_stream);
+        for (size_t index = 0; index < active; index++) {
             struct reader *reader = drain->live[index];
             if (!reader->begun) begin_stream(drain, reader);
             empty_ring(drain, reader);
             write_tree(drain, reader, clock, reader->ended || last);
             if (reader->ended || last)
-                end_stream(drain, reader, clock.ticks, drain->live + index + 1, live - index - 1);
+                end_stream(drain, reader, clock.ticks, drain->live + index + 1, active - index - 1);
         }
         write_counts(drain, last);
     }
     bool full = !last && !writer_fits(&drain->writer, 0, ceiling(drain, NEW_CALLS));
-    if (!quiet && (full || drain->asked_to_stop_logging)) stop_logging(drain);
+    if (!quiet && (full || drain->arena->stopped)) stop_logging(drain);
     if (quiet && !writer_fits(&drain->writer, 0, ceiling(drain, RINGS))) drain->arena->full = true;
     drain_set_window(drain, live);
     writer_flush(&drain->writer);
     if (news || !unread) drain->settled = start - PUBLISH_NS;
+    drain->arena->progress += 2;
+    return live;
 }

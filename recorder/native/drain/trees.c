@@ -12,7 +12,9 @@ static struct figures read_figures(const struct node *node) {
                             atomic_load_explicit(&node->ticks, memory_order_relaxed)};
 }
 
-static enum part part_of(const struct node *node) { return node->key & KEY_TRANSFER ? PART_TRANSFERS : PART_CALLS; }
+static enum part part_of(const struct node *node) {
+    return node->key & KEY_TRANSFER ? PART_TRANSFERS : PART_CALLS;
+}
 
 static bool write_piece(struct snapshot *snapshot, enum part part, bool tells_current, struct writer *writer,
                         const struct slot *slot, struct tree_body body, uint32_t first, uint32_t end,
@@ -59,7 +61,8 @@ bool snapshot_write(struct snapshot *snapshot, enum part part, bool tells_curren
     struct tree_body body = {.stream = snapshot->stream, .start = snapshot->ticks[part], .end = now};
     for (uint32_t first = 0; first < size; first += BLOCK_NODES) {
         uint32_t end = size - first < BLOCK_NODES ? size : first + BLOCK_NODES;
-        if (!write_piece(snapshot, part, tells_current, writer, slot, body, first, end, ceiling)) return false;
+        if (!write_piece(snapshot, part, tells_current, writer, slot, body, first, end, ceiling))
+            return false;
     }
     snapshot->ticks[part] = now;
     return true;
@@ -73,7 +76,8 @@ static struct figures untold(const struct snapshot *snapshot, uint32_t index) {
 
 void snapshot_write_transfers(const struct snapshot *snapshot, struct writer *writer, uint64_t now,
                               uint64_t ceiling) {
-    struct tree_body body = {.stream = snapshot->stream, .start = snapshot->ticks[PART_TRANSFERS], .end = now};
+    struct tree_body body = {
+        .stream = snapshot->stream, .start = snapshot->ticks[PART_TRANSFERS], .end = now};
     uint8_t *start = next_body(writer), *out = start + sizeof body;
     for (uint32_t index = SPILL_NODE; index < snapshot->node_count && body.rows < BLOCK_NODES; index++) {
         const struct node *node = &snapshot->nodes[index];
@@ -82,7 +86,8 @@ void snapshot_write_transfers(const struct snapshot *snapshot, struct writer *wr
         if (!writer_fits(writer, (size_t)(out - start) + MOST_NODE_BYTES, ceiling)) break;
         out = put_varint(out, node->key % (1 << TRANSFER_BITS));
         out = put_varint(out, snapshot->nodes[node->parent % TREE_NODES].key);
-        out = put_varint(put_varint(out, snapshot->nodes[(node->key >> TRANSFER_BITS) % TREE_NODES].key), ticks);
+        out = put_varint(put_varint(out, snapshot->nodes[(node->key >> TRANSFER_BITS) % TREE_NODES].key),
+                         ticks);
         body.rows++;
     }
     memcpy(start, &body, sizeof body);

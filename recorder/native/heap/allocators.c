@@ -60,6 +60,7 @@ static inline bool resolve(void) {
     if (own.resolving) return false;
     own.resolving = true;
     atomic_signal_fence(memory_order_seq_cst);
+    trust_libc();
 #define RESOLVE(name, ...) next_##name = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);
     WRAPPED(RESOLVE)
     resolved = true;
@@ -70,6 +71,7 @@ static inline bool resolve(void) {
 /* Asks to be called in every round, so as to know when no destructor will run again. */
 static void after_thread(void *value) {
     if (++own.destructor_rounds < PTHREAD_DESTRUCTOR_ITERATIONS) pthread_setspecific(thread_key, value);
+    stacks_rest();
 }
 
 static __attribute__((noinline)) bool prepare(void) {
@@ -104,7 +106,10 @@ static inline void leave(const void *caller) {
     if (__builtin_expect(!own.watched || own.destructor_rounds == PTHREAD_DESTRUCTOR_ITERATIONS, 0)) {
         int error = errno;
         if (own.watched || (uintptr_t)caller - getauxval(AT_BASE) < LOADER_CODE_BYTES) {
-            if (syscall(SYS_gettid) != getpid()) timeloom_probe_rest();
+            if (syscall(SYS_gettid) != getpid()) {
+                timeloom_probe_rest();
+                stacks_rest();
+            }
         } else {
             own.watched = !pthread_setspecific(thread_key, &own);
         }

@@ -39,4 +39,6 @@ struct step step_at(uintptr_t address);
 /* stacks.c */
 bool stacks_prepare(void);
 void stacks_begin(void);
+/* Gives up the thread's memory. Another stack takes it again. */
+void stacks_rest(void);
 uint32_t stack_above(const uintptr_t *frame, uintptr_t caller);

@@ -35,15 +35,23 @@ static struct tables {
 
 static uint32_t beginnings; /* One more after each fork. */
 
-static THREAD_LOCAL uintptr_t readable_pages[KNOWN_PAGES];
+/* Too large for the thread's stack, out of which libc would also take thread-local data. */
+static THREAD_LOCAL struct scratch {
+    uintptr_t readable_pages[KNOWN_PAGES];
+    uint32_t places[DEEPEST];
+    /* The outer part of the thread's last stack. The next mostly shares it. */
+    struct last_stack {
+        uint32_t beginnings, root, depth;
+        struct {
+            uint32_t place, stack;
+        } frames[REMEMBERED];
+    } last;
+} *scratch;
 
-/* The outer part of the thread's last stack. The next mostly shares it. */
-static THREAD_LOCAL struct {
-    uint32_t beginnings, root, depth;
-    struct {
-        uint32_t place, stack;
-    } frames[REMEMBERED];
-} last;
+void stacks_rest(void) {
+    if (scratch) munmap(scratch, sizeof *scratch);
+    scratch = NULL;
+}
 
 bool stacks_prepare(void) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -126,7 +134,7 @@ static inline struct site site_at(uintptr_t address, uint64_t unloads) {
 /* Wrong tables, or the base of a coroutine's stack, can lead anywhere. The kernel reads a signal mask before
  * it rejects the request, which tells whether an address is readable. */
 static inline bool load(uintptr_t address, uintptr_t *value) {
-    uintptr_t page = address >> PAGE_BITS, *known = &readable_pages[page % KNOWN_PAGES];
+    uintptr_t page = address >> PAGE_BITS, *known = &scratch->readable_pages[page % KNOWN_PAGES];
     if (!page || address % sizeof *value) return false;
     if (__builtin_expect(*known != page, 0)) {
         if (!syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof(uint64_t)) || errno != EINVAL)
@@ -171,21 +179,28 @@ static uint32_t unwind(const uintptr_t *frame, uintptr_t pc, uint32_t *places, s
 
 /* `frame` is a wrapper's, with a frame pointer. This may change errno. */
 uint32_t stack_above(const uintptr_t *frame, uintptr_t caller) {
-    uint32_t places[DEEPEST];
+    if (__builtin_expect(!scratch, 0)) {
+        void *memory =
+            mmap(NULL, sizeof *scratch, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (memory == MAP_FAILED) return NO_ROOM;
+        scratch = memory;
+    }
+    uint32_t *places = scratch->places;
+    struct last_stack *last = &scratch->last;
     size_t depth = 0;
     uint32_t stack = unwind(frame, caller, places, &depth);
-    if (last.beginnings != beginnings || last.root != stack) last.depth = 0;
-    last.beginnings = beginnings, last.root = stack;
+    if (last->beginnings != beginnings || last->root != stack) last->depth = 0;
+    last->beginnings = beginnings, last->root = stack;
     for (uint32_t level = 0; depth-- && stack != NO_ROOM; level++) {
         uint32_t place = places[depth];
-        if (level < last.depth && last.frames[level].place == place) {
-            stack = last.frames[level].stack;
+        if (level < last->depth && last->frames[level].place == place) {
+            stack = last->frames[level].stack;
             continue;
         }
         stack = extended(stack, place);
         if (level < REMEMBERED) {
-            last.frames[level].place = place, last.frames[level].stack = stack;
-            last.depth = level + 1;
+            last->frames[level].place = place, last->frames[level].stack = stack;
+            last->depth = level + 1;
         }
     }
     return stack;

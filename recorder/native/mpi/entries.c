@@ -5,21 +5,31 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unwind.h>
 
 #include "mpi_wrappers.h"
 
 enum { CALLERS = 256, ERROR_OTHER = 15 };
 
-struct symbol {
-    struct wrapped next;
-    const struct function *function;
-    struct symbol *narrow; /* For a variant with 64-bit counts, the one with ints. */
-    uint16_t counts;       /* And a bit for each position that holds such a count. */
-    bool profiling;
-    _Atomic bool absent; /* Looking for it again would be slow. */
+/* A function has up to four entries. A LARGE one takes 64-bit counts. */
+enum { PROFILING = 1, LARGE = 2, VARIANTS = 4 };
+
+/* What this process has learnt of a function. */
+struct known {
+    _Atomic uint64_t defined;
+    void *_Atomic next[VARIANTS];
+    _Atomic bool absent[VARIANTS]; /* Looking for it again would be slow. */
 };
 
-static _Thread_local __attribute__((tls_model("initial-exec"))) bool inside;
+struct symbol {
+    const struct function *function;
+    struct known *known;
+    uint16_t variant;
+    uint16_t counts; /* A bit for each position that holds a 64-bit count. */
+};
+
+/* The code of the thread's call that is under way. */
+static _Thread_local __attribute__((tls_model("initial-exec"))) uint32_t inside;
 
 /* Whether MPI is calling itself from a function that is not wrapped, as its file I/O does. */
 static bool is_internal(const struct call *call) {
@@ -36,27 +46,48 @@ static bool is_internal(const struct call *call) {
     return internal;
 }
 
-static void leave(const uint32_t *code) {
-    timeloom_probe_leave(*code);
-    inside = false;
+static void leave(void) {
+    timeloom_probe_leave(inside);
+    inside = 0;
 }
 
-static word dispatch(struct symbol *, word *arguments, const void *caller);
+/* The unwinder calls this when an error handler throws, or the thread is cancelled. The compiler's own
+ * cleanups would load libgcc_s into every recorded process. */
+__attribute__((used)) _Unwind_Reason_Code mpi_personality(int version, _Unwind_Action actions) {
+    (void)version;
+    if (actions & _UA_CLEANUP_PHASE) leave();
+    return _URC_CONTINUE_UNWIND;
+}
+
+static word dispatch(struct symbol symbol, word *arguments, const void *caller);
+
+static struct symbol narrow(struct symbol symbol) {
+    return (struct symbol){symbol.function, symbol.known, symbol.variant & PROFILING, 0};
+}
+
+static __attribute__((noinline)) void *find_next(struct symbol symbol, const void *caller) {
+    char name[sizeof symbol.function->name + sizeof "P_c"];
+    strcpy(stpcpy(stpcpy(name, symbol.variant & PROFILING ? "P" : ""), symbol.function->name),
+           symbol.variant & LARGE ? "_c" : "");
+    void *real = wrapped_real(&(struct wrapped){.name = name}, caller);
+    symbol.known->next[symbol.variant] = real;
+    return real;
+}
 
 /* A program that tests a weak symbol for MPI 4's large counts finds ours, even where its MPI has none. */
-static __attribute__((noinline)) word narrowed(struct symbol *symbol, word *arguments, const void *caller) {
-    const struct function *function = symbol->function;
+static __attribute__((noinline)) word narrowed(struct symbol symbol, word *arguments, const void *caller) {
+    const struct function *function = symbol.function;
     int size = 0, inter = 0;
     for (int position = 1; position <= MOST_ARGUMENTS; position++)
-        if (symbol->counts >> position & 1 && (int64_t)arguments[position] > INT_MAX) return ERROR_OTHER;
-    if (!function->wide_arrays) return dispatch(symbol->narrow, arguments, caller);
+        if (symbol.counts >> position & 1 && (int64_t)arguments[position] > INT_MAX) return ERROR_OTHER;
+    if (!function->wide_arrays) return dispatch(narrow(symbol), arguments, caller);
     word comm = arguments[function->comm];
     int rank = 0;
     if (!abi.known || abi.is_inter(comm, &inter) || inter || abi.comm_size(comm, &size) ||
         abi.comm_rank(comm, &rank))
         return ERROR_OTHER;
     if (function->root && (int)arguments[function->root] != rank)
-        return dispatch(symbol->narrow, arguments, caller);
+        return dispatch(narrow(symbol), arguments, caller);
     int *room = malloc((size_t)size * (size_t)__builtin_popcount(function->wide_arrays) * sizeof *room),
         *next = room;
     bool fits = room;
@@ -67,60 +98,68 @@ static __attribute__((noinline)) word narrowed(struct symbol *symbol, word *argu
         arguments[position] = (word)next;
         for (int index = 0; index < size; index++) fits &= (*next++ = (int)wide[index]) == wide[index];
     }
-    word result = fits ? dispatch(symbol->narrow, arguments, caller) : ERROR_OTHER;
+    word result = fits ? dispatch(narrow(symbol), arguments, caller) : ERROR_OTHER;
     /* A non-blocking operation may read its arrays until it completes, so they are never freed. */
     if (!fits || !function->request) free(room);
     return result;
 }
 
-static word logged(struct call *call) {
-    __attribute__((cleanup(leave))) const uint32_t code = call->code;
-    inside = true;
-    call->entered = timeloom_probe_enter_timed(code);
-    word (*handle)(struct call *) = call->function->handle;
-    if (handle == initialize) return initialize(call);
-    if (!handle) return proceed(call);
+static word handle(struct call *call) {
+    enum handler handler = call->function->handler;
     /* As when MPI was started through a session, with no MPI_Init. */
-    if (!atomic_load_explicit(&abi.known, memory_order_acquire)) return unfollowed(call);
-    return handle(call);
+    if (handler != BY_initialize && handler != BY_proceed &&
+        !atomic_load_explicit(&abi.known, memory_order_acquire))
+        return unfollowed(call);
+#define CASE(name) \
+    case BY_##name: return name(call);
+    switch (handler) { HANDLERS(CASE) }
+    return ERROR_OTHER;
 }
 
-static word dispatch(struct symbol *symbol, word *arguments, const void *caller) {
-    if (symbol->absent) return narrowed(symbol, arguments, caller);
-    struct call call = {
-        symbol->function, wrapped_real(&symbol->next, caller), caller, arguments, symbol->narrow, 0, 0};
-    if (!call.real) {
-        if (!symbol->narrow || !wrapped_real(&symbol->narrow->next, caller)) return ERROR_OTHER;
-        symbol->absent = true;
+static __attribute__((noinline)) word logged(struct call *call) {
+    __asm__ volatile(".cfi_personality 0x1b, mpi_personality");
+    inside = call->code;
+    call->entered = timeloom_probe_enter_timed(call->code);
+    word result = handle(call);
+    leave();
+    return result;
+}
+
+static word dispatch(struct symbol symbol, word *arguments, const void *caller) {
+    struct known *known = symbol.known;
+    if (known->absent[symbol.variant]) return narrowed(symbol, arguments, caller);
+    void *real = atomic_load_explicit(&known->next[symbol.variant], memory_order_relaxed);
+    if (!real && !(real = find_next(symbol, caller))) {
+        if (!(symbol.variant & LARGE) || !find_next(narrow(symbol), caller)) return ERROR_OTHER;
+        known->absent[symbol.variant] = true;
         return narrowed(symbol, arguments, caller);
     }
-    if (!inside && (call.code = wrapped_code(call.function->region)) &&
-        !(symbol->profiling && is_internal(&call)))
+    struct call call = {symbol.function, real, caller, arguments, symbol.variant & LARGE, 0, 0};
+    if (!inside && (call.code = wrapped_code_of(&known->defined, "MPI", symbol.function->name)) &&
+        !(symbol.variant & PROFILING && is_internal(&call)))
         return logged(&call);
     /* An attribute's callback may free a communicator, whose handle must not keep its meaning. */
-    return call.function->handle == dissolve && abi.known ? dissolve(&call) : proceed(&call);
+    return call.function->handler == BY_dissolve && abi.known ? dissolve(&call) : proceed(&call);
 }
 
 /* Every entry passes on as many words as the longest function takes. The surplus is read from the caller's
  * frame, and the callee ignores it. */
-#define ENTRY(exported, name, narrow, counts, profiling)                                                 \
-    static struct symbol symbol_##exported = {                                                           \
-        {"MPI", #exported, NULL, 0}, &function_##name, narrow, counts, profiling, false};                \
+#define ENTRY(exported, name, variant, counts)                                                           \
     EXPORT word exported(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, \
                          word k, word l, word m) {                                                       \
         word arguments[] = {0, a, b, c, d, e, f, g, h, i, j, k, l, m};                                   \
-        return dispatch(&symbol_##exported, arguments, CALLER());                                        \
+        return dispatch((struct symbol){&function_##name, &known_##name, variant, counts}, arguments, CALLER()); \
     }
 
-#define PLAIN(name, ...)                                                                              \
-    static struct wrapped region_##name = {"MPI", "MPI_" #name, NULL, 0};                             \
-    static const struct function function_##name = {.region = &region_##name, .handle = __VA_ARGS__}; \
-    ENTRY(MPI_##name, name, NULL, 0, false)                                                           \
-    ENTRY(PMPI_##name, name, NULL, 0, true)
+#define PLAIN(call, ...)                                                                 \
+    static struct known known_##call;                                                    \
+    static const struct function function_##call = {.name = "MPI_" #call, .handler = BY_##__VA_ARGS__}; \
+    ENTRY(MPI_##call, call, 0, 0)                                                        \
+    ENTRY(PMPI_##call, call, PROFILING, 0)
 
-#define WIDE(name, counts, ...)                                    \
-    PLAIN(name, __VA_ARGS__)                                       \
-    ENTRY(MPI_##name##_c, name, &symbol_MPI_##name, counts, false) \
-    ENTRY(PMPI_##name##_c, name, &symbol_PMPI_##name, counts, true)
+#define WIDE(name, counts, ...)                 \
+    PLAIN(name, __VA_ARGS__)                    \
+    ENTRY(MPI_##name##_c, name, LARGE, counts) \
+    ENTRY(PMPI_##name##_c, name, LARGE | PROFILING, counts)
 
 #include "table.h"

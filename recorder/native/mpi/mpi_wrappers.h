@@ -36,10 +36,17 @@ struct amount {
 
 struct call;
 
-/* A row of the table. Fields with an argument's name hold its position from 1, or 0 for none. */
+#define HANDLERS(X)                                                                                  \
+    X(initialize) X(finalize) X(exchange) X(post) X(probe) X(collective) X(unfollowed) X(start) X(complete) \
+    X(cancel) X(discard) X(derive) X(duplicate) X(bridge) X(dissolve) X(proceed)
+#define HANDLER(name) BY_##name,
+enum handler { HANDLERS(HANDLER) };
+
+/* A row of the table. Fields with an argument's name hold its position from 1, or 0 for none. It has no
+ * pointer, as every recorded process would pay to relocate it. */
 struct function {
-    word (*handle)(struct call *);
-    struct wrapped *region;
+    char name[36];
+    uint8_t handler;
     uint8_t comm, root, status, request, flag, made, tag;
     uint8_t target, source; /* Each is followed by its tag. */
     uint8_t requests, length, index, indices;

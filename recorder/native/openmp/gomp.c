@@ -26,36 +26,17 @@ static void join_team(const struct team *team) {
     share_begin(team, (uint32_t)ask(runtime, AT_omp_get_num_threads), !ask(runtime, AT_omp_get_thread_num));
 }
 
-/* A worker never returns to us from the runtime's closing barrier, so the team first meets in one that we can
- * time. That runs pending tasks just as the other would. The primary's share ends after both. */
-static void finish_share(void) {
-    const struct share *share = share_current();
-    if (share->size > 1 && share->team.meets) {
-        barrier_begin_closing();
-        ((word (*)(void))entry_of(share->team.module.runtime, AT_GOMP_barrier))();
-        if (!share->primary) share_end();
-    } else if (share->primary) {
-        barrier_begin_closing();
-    } else {
-        share_depart();
-    }
-}
-
 static void run_share(void *argument) {
     const struct team *team = argument;
     join_team(team);
     team->body(team->data);
-    finish_share();
+    barrier_begin_closing();
 }
 
 static struct team *prepare_team(struct module module, body *function, void *data) {
     struct team *team = team_open((const void *)function);
     if (!team) return NULL;
-    const struct runtime *runtime = module.runtime;
     team->body = function, team->data = data, team->module = module;
-    /* In a cancelled team, any barrier but the runtime's last can hang. */
-    team->meets = timeloom_probe_recording() &&
-                  !(runtime->entries[AT_omp_get_cancellation] && ask(runtime, AT_omp_get_cancellation));
     return team;
 }
 
@@ -65,7 +46,7 @@ static struct team *prepare_team(struct module module, body *function, void *dat
     __typeof__(name) *real = entry_of(module.runtime, AT_##name); \
     if (module.runtime->has_ompt) return real(__VA_ARGS__)
 
-#define SITE() call_site(CALLER(), own_range)
+#define SITE() call_site(CALLER(), own_range())
 
 /* A body's own address is a better guide than the return address, which a tail call takes away. */
 #define WRAP_parallel(name, n)                                                             \
@@ -110,7 +91,7 @@ static struct team *prepare_team(struct module module, body *function, void *dat
     AROUND(name, n, uint32_t code = region_at(construct, SITE()); \
            timeloom_probe_enter(code), timeloom_probe_leave(code))
 
-#define WRAP_end(name, n) AROUND(name, n, if (share_current()) finish_share(), share_end())
+#define WRAP_end(name, n) AROUND(name, n, barrier_begin_closing(), share_end())
 #define WRAP_loop(name, n) AROUND(name, n, work_begin(FOR, SITE()), )
 #define WRAP_sections(name, n) AROUND(name, n, work_begin(SECTIONS, SITE()), )
 #define WRAP_nowait(name, n) AROUND(name, n, work_end(), )

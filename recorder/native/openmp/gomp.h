@@ -63,7 +63,7 @@
     X(critical, GOMP_critical_start, 0)                           \
     X(critical, GOMP_critical_name_start, 1)
 
-#define CALLED(X) X(, omp_get_thread_num, ) X(, omp_get_num_threads, ) X(, omp_get_cancellation, )
+#define CALLED(X) X(, omp_get_thread_num, ) X(, omp_get_num_threads, )
 
 #define INDEX(shape, name, words) AT_##name,
 enum entry { WRAPPED(INDEX) CALLED(INDEX) ENTRIES };
@@ -77,8 +77,13 @@ struct runtime {
     void *entries[ENTRIES];
 };
 
+/* From probe/layout.ld. */
+extern __attribute__((visibility("hidden"))) const char wrappers_start[], wrappers_end[];
+static inline struct range own_range(void) {
+    return (struct range){(uintptr_t)wrappers_start, (uintptr_t)wrappers_end};
+}
+
 /* runtimes.c */
-extern struct range own_range;
 struct module module_of(const void *code);
 void *entry_of(const struct runtime *runtime, enum entry entry);
 

@@ -2,6 +2,7 @@
  * OpenMP standard's. */
 #include <stdlib.h>
 
+#include "../probe/linking.h"
 #include "openmp.h"
 
 typedef union {
@@ -71,10 +72,8 @@ static void wait_region(int kind, int endpoint, data *parallel, data *task, cons
         barrier_end();
     } else if (!closes(share, kind, code)) {
         barrier_begin(kind == SYNC_EXPLICIT ? BARRIER : IMPLICIT_BARRIER, call_site(code, runtime));
-    } else if (share->primary) {
-        barrier_begin_closing();
     } else {
-        share_depart(); /* A worker hears of this barrier's end only at the next fork. */
+        barrier_begin_closing();
     }
 }
 
@@ -119,7 +118,7 @@ static void mutex_acquired(int kind, uint64_t id, const void *code) {
 
 static int initialize(lookup_function *lookup, int device, data *own) {
     (void)device, (void)own;
-    static const struct {
+    const struct {
         int event;
         void *callback;
     } callbacks[] = {{3, parallel_begin}, {5, task_create}, {6, task_schedule},  {7, implicit_task},
@@ -150,6 +149,6 @@ EXPORT __typeof__(start_tool) ompt_start_tool __attribute__((alias("start_tool")
 
 /* A tool in the executable itself is found before ours, which is then never asked. */
 __attribute__((constructor)) static void notice_tool_in_program(void) {
-    if (dlsym(RTLD_DEFAULT, "ompt_start_tool") != (void *)start_tool && timeloom_probe_recording())
+    if (linked_symbol(linked_of(_r_debug.r_map), "ompt_start_tool") && timeloom_probe_recording())
         NOTE(NOTE_OTHER_TOOL, 0);
 }

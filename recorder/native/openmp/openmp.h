@@ -25,11 +25,11 @@ struct team {
     void *first_word; /* GOMP_parallel_reductions reads it from what it takes for the program's data. */
     uint64_t id;      /* Unique in the process. */
     const void *place;
+    struct loans *loans; /* The primary's. */
     /* The rest is for libgomp alone. */
     void (*body)(void *);
     void *data;
     struct module module;
-    bool meets; /* Whether the members wait for each other in a barrier of ours. */
 };
 
 /* A thread's part in a team. It has a copy of the team, which it can outlive. */
@@ -38,7 +38,13 @@ struct share {
     uint64_t barriers, idle_since;
     uint32_t size, code, work, barrier, tasks;
     bool primary, closing;
-    bool departed; /* It has left its regions, because the end of its wait will not be reported in time. */
+    bool lent; /* A worker hears nothing of the closing barrier's end, so the primary ends its regions. */
+};
+
+enum { RECENT_MODULES = 4 };
+struct recent_modules {
+    struct module modules[RECENT_MODULES];
+    uint32_t count, unloaded;
 };
 
 #define LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
@@ -48,19 +54,19 @@ static inline bool holds(struct range range, const void *address) {
 }
 
 /* modules.c */
-extern _Atomic uint32_t unloads;
+extern _Atomic uint32_t objects_unloaded;
 void notice_unloads(void);
 struct range range_of(const void *address);
 const void *binding_of(const void *address, const char *prefix, bool *imports);
 
 /* shares.c. A NULL team, or one nested too deeply, is not logged. */
+struct recent_modules *recent_modules(void); /* The thread's, or NULL. */
 uint32_t region_at(enum construct construct, const void *place);
 const void *call_site(const void *return_address, struct range runtime);
 struct team *team_open(const void *place);
 struct share *share_current(void);
 void share_begin(const struct team *team, uint32_t size, bool primary);
 void share_end(void);
-void share_depart(void);
 void work_begin(enum construct construct, const void *place);
 void work_end(void);
 void barrier_begin(enum construct construct, const void *place);

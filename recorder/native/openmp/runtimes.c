@@ -2,16 +2,14 @@
  * and a team started in one copy is unknown to the omp_get_thread_num of another. */
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "gomp.h"
 
 #define NAME(shape, name, words) #name,
-static const char *const names[] = {WRAPPED(NAME) CALLED(NAME)};
+static const char names[][56] = {WRAPPED(NAME) CALLED(NAME)};
 
-struct range own_range;
 static const struct runtime *_Atomic runtimes;
 static const struct runtime *_Atomic linked; /* Loaded with the program, so that every object binds to it. */
 
@@ -41,7 +39,6 @@ static const struct runtime *runtime_at(const void *address, bool global) {
 
 __attribute__((constructor)) static void find_linked(void) {
     int error = errno;
-    own_range = range_of(&own_range);
     /* A dlsym that fails allocates its message, so the usual process, which has no OpenMP, is spared one. */
     extern int omp_get_num_threads(void) __attribute__((weak, visibility("default")));
     if (omp_get_num_threads) {
@@ -66,24 +63,21 @@ static const struct runtime *resolve(const void *code, const struct share *share
 }
 
 struct module module_of(const void *code) {
-    enum { KEPT = 4 };
-    static LOCAL struct {
-        struct module modules[KEPT];
-        uint32_t count, unloads;
-    } recent;
     if (linked) return (struct module){{0, 0}, linked};
     const struct share *share = share_current();
     if (share && share->team.module.runtime &&
-        (holds(share->team.module.range, code) || holds(own_range, code)))
+        (holds(share->team.module.range, code) || holds(own_range(), code)))
         return share->team.module;
-    if (recent.unloads != unloads) memset(&recent, 0, sizeof recent), recent.unloads = unloads;
-    for (int index = 0; index < KEPT; index++)
-        if (holds(recent.modules[index].range, code)) return recent.modules[index];
+    struct recent_modules *recent = recent_modules();
+    if (recent && recent->unloaded != objects_unloaded)
+        *recent = (struct recent_modules){.unloaded = objects_unloaded};
+    for (int index = 0; recent && index < RECENT_MODULES; index++)
+        if (holds(recent->modules[index].range, code)) return recent->modules[index];
     int error = errno;
     struct module module = {range_of(code), resolve(code, share)};
     bool imports;
     binding_of(code, "GOMP_", &imports);
-    if (imports && module.runtime) recent.modules[recent.count++ % KEPT] = module;
+    if (recent && imports && module.runtime) recent->modules[recent->count++ % RECENT_MODULES] = module;
     errno = error;
     return module;
 }

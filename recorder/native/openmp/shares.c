@@ -1,10 +1,12 @@
 /* What each thread is doing in its teams. */
+#include <sys/mman.h>
+
 #include "../arena.h"
 #include "openmp.h"
 
-enum { DEEPEST = 8, SITE_BITS = 6, CLOSING_BARRIER = 0 };
+enum { DEEPEST = 8, MOST_WORKERS = 1023, SITE_BITS = 6, CLOSING_BARRIER = 0 };
 
-static const char *const names[] = {
+static const char names[][24] = {
     [PARALLEL] = "!$omp parallel",
     [BARRIER] = "!$omp barrier",
     [IMPLICIT_BARRIER] = "!$omp implicit barrier",
@@ -21,19 +23,50 @@ struct site {
     uint32_t era, code;
 };
 
-static LOCAL struct {
-    unsigned depth;
+struct loans {
+    _Atomic uint64_t count;
+    uint64_t each[MOST_WORKERS];
+};
+
+/* libc takes thread-local data out of every thread's stack, so this is mapped when a thread first needs it.
+ */
+static LOCAL struct member {
     struct share shares[DEEPEST];
     struct team teams[DEEPEST]; /* Those that this thread has started. */
     struct site sites[2 << SITE_BITS];
-} thread;
+    struct recent_modules recent;
+    struct loans loans[DEEPEST];
+} *member;
+static LOCAL unsigned depth;
+
+static pthread_key_t member_key;
+
+static void after_thread(void *memory) {
+    munmap(memory, sizeof *member);
+    member = NULL;
+}
+
+static void make_key(void) { pthread_key_create(&member_key, after_thread); }
+
+static bool is_member(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (__builtin_expect(!!member, 1)) return true;
+    int error = errno;
+    void *memory = mmap(NULL, sizeof *member, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pthread_once(&once, make_key);
+    if (memory != MAP_FAILED) pthread_setspecific(member_key, member = memory);
+    errno = error;
+    return member;
+}
+
+struct recent_modules *recent_modules(void) { return is_member() ? &member->recent : NULL; }
 
 uint32_t region_at(enum construct construct, const void *place) {
     uint32_t recording = timeloom_probe_recording();
-    if (!recording) return 0;
-    uint32_t era = recording + unloads;
+    if (!recording || !is_member()) return 0;
+    uint32_t era = recording + objects_unloaded;
     uint64_t key = (uint64_t)(uintptr_t)place << 4 | construct;
-    struct site *pair = &thread.sites[2 * (key * 0x9e3779b97f4a7c15u >> (64 - SITE_BITS))];
+    struct site *pair = &member->sites[2 * (key * 0x9e3779b97f4a7c15u >> (64 - SITE_BITS))];
     for (int way = 0; way < 2; way++)
         if (pair[way].key == key && pair[way].era == era) return pair[way].code;
     uint32_t code = timeloom_probe_define("OpenMP", names[construct], place);
@@ -42,9 +75,8 @@ uint32_t region_at(enum construct construct, const void *place) {
 }
 
 struct share *share_current(void) {
-    return thread.depth - 1 < DEEPEST && thread.shares[thread.depth - 1].size
-               ? &thread.shares[thread.depth - 1]
-               : NULL;
+    return depth - 1 < DEEPEST && member && member->shares[depth - 1].size ? &member->shares[depth - 1]
+                                                                           : NULL;
 }
 
 /* A body that ends in a tail call leaves the address of the body's own caller. The team's place stands in. */
@@ -64,18 +96,19 @@ static uint64_t next_id(void) {
 }
 
 struct team *team_open(const void *place) {
-    if (thread.depth >= DEEPEST) {
+    if (depth >= DEEPEST || !is_member()) {
         NOTE(NOTE_UNLOGGED, 0);
         return NULL;
     }
-    thread.teams[thread.depth] = (struct team){.id = next_id(), .place = place};
-    return &thread.teams[thread.depth];
+    member->teams[depth] = (struct team){.id = next_id(), .place = place, .loans = &member->loans[depth]};
+    member->loans[depth].count = 0;
+    return &member->teams[depth];
 }
 
 void share_begin(const struct team *team, uint32_t size, bool primary) {
-    if (!primary) thread.depth = 0; /* A worker is in no other team, though it may have departed from one. */
-    if (thread.depth++ >= DEEPEST) return;
-    struct share *share = &thread.shares[thread.depth - 1];
+    if (!primary) depth = 0; /* A worker is in no other team, though it never heard its last one end. */
+    if (depth++ >= DEEPEST || !is_member()) return;
+    struct share *share = &member->shares[depth - 1];
     share->size = 0;
     if (!team) return;
     *share = (struct share){.team = *team, .size = size, .primary = primary};
@@ -86,25 +119,14 @@ void share_end(void) {
     struct share *share = share_current();
     barrier_end();
     work_end();
-    if (share && !share->departed) timeloom_probe_leave(share->code);
-    thread.depth -= thread.depth > 0;
+    if (share && !share->lent) timeloom_probe_leave(share->code);
+    depth -= depth > 0;
 }
 
 static void note_wait(const struct share *share, uint32_t kind) {
     if (share->size > 1)
         NOTE(kind, share->team.id, share->closing ? CLOSING_BARRIER : share->barriers, share->size,
              share->barrier, share->idle_since);
-}
-
-void share_depart(void) {
-    struct share *share = share_current();
-    if (!share || share->departed) return;
-    work_end();
-    share->closing = share->departed = true;
-    share->barrier = region_at(IMPLICIT_BARRIER, share->team.place);
-    timeloom_probe_leave(share->code);
-    share->idle_since = timeloom_probe_ticks();
-    note_wait(share, NOTE_ARRIVED);
 }
 
 void work_begin(enum construct construct, const void *place) {
@@ -134,11 +156,25 @@ void barrier_begin_closing(void) {
     work_end();
     share->closing = true;
     barrier_begin(IMPLICIT_BARRIER, share->team.place);
+    if (share->primary || share->lent) return;
+    share->lent = true;
+    note_wait(share, NOTE_ARRIVED);
+    uint64_t index = share->team.loans->count++;
+    if (index < MOST_WORKERS) {
+        share->team.loans->each[index] = timeloom_probe_lend(share->code);
+    } else {
+        timeloom_probe_leave(share->code);
+        NOTE(NOTE_UNLOGGED, 0);
+    }
 }
 
 void barrier_end(void) {
     struct share *share = share_current();
-    if (!share || !share->barrier || share->departed || share->tasks) return;
+    if (!share || !share->barrier || share->lent || share->tasks) return;
+    const struct loans *loans = share->team.loans;
+    uint64_t now = share->closing ? timeloom_probe_ticks() : 0;
+    for (size_t index = 0; now && index < loans->count && index < MOST_WORKERS; index++)
+        timeloom_probe_end_loan(loans->each[index], now);
     note_wait(share, NOTE_LEFT);
     timeloom_probe_leave(share->barrier);
     share->barrier = 0;
@@ -149,11 +185,9 @@ void barrier_end(void) {
 void task_begin(uint32_t code, bool resumed) {
     struct share *share = share_current();
     if (share && !share->tasks++ && share->barrier) {
+        if (share->lent) timeloom_probe_lend(0);
         note_wait(share, NOTE_PAUSED);
-        if (share->departed)
-            timeloom_probe_enter(share->code | INHERIT);
-        else
-            timeloom_probe_leave(share->barrier);
+        timeloom_probe_leave(share->barrier);
     }
     timeloom_probe_enter(resumed ? code | INHERIT : code);
 }
@@ -162,10 +196,9 @@ void task_end(uint32_t code) {
     struct share *share = share_current();
     timeloom_probe_leave(code);
     if (!share || !share->tasks || --share->tasks || !share->barrier) return;
-    if (share->departed)
-        timeloom_probe_leave(share->code);
-    else
-        timeloom_probe_enter(share->barrier | INHERIT);
+    timeloom_probe_enter(share->barrier | INHERIT);
     share->idle_since = timeloom_probe_ticks();
-    if (share->departed) note_wait(share, NOTE_ARRIVED);
+    if (!share->lent) return;
+    note_wait(share, NOTE_ARRIVED);
+    timeloom_probe_lend(share->code);
 }

@@ -26,7 +26,8 @@ static void commit(uint32_t count) {
     struct slot *slot = self.slot;
     for (uint32_t index = 0; index < count; index++) tree_transfer(&slot->pending[index]);
     slot->pending_count -= count;
-    for (uint32_t index = 0; index < slot->pending_count; index++) slot->pending[index] = slot->pending[index + count];
+    for (uint32_t index = 0; index < slot->pending_count; index++)
+        slot->pending[index] = slot->pending[index + count];
 }
 
 void beats_flush(void) { commit(self.slot->pending_count); }
@@ -134,7 +135,7 @@ void beats_follow(uint32_t hook) {
     if (hook & MODE_COUNT) moved.node = ROOT_NODE;
     const struct call *innermost = self.top;
     while (innermost->mode & MODE_SKIP) innermost--;
-    bool counted = innermost->mode == MODE_COUNT, may_be_logged = counted && !arena->full;
+    bool counted = innermost->mode == MODE_COUNT, may_be_logged = counted && !arena->full && !self.unattended;
     if (may_be_logged && innermost->since < slow_before)
         end = later(start, moved.time = innermost->since); /* From there on it is about to be logged. */
     else if (moved.kind == TO_PROBE && start < slow_before)
@@ -156,6 +157,7 @@ void beats_stalled(uint64_t start_ticks, uint64_t start_ns) {
         if (!(self.calls[self.section_depth].mode & MODE_IN_COUNT)) beats_flush();
     } else if (tree_prepare()) {
         self.slot->since += ticks;
-        tree_transfer(&(struct transfer){.ticks = ticks, .kind = TO_STALL, .node = ROOT_NODE, .logged = ROOT_NODE});
+        tree_transfer(
+            &(struct transfer){.ticks = ticks, .kind = TO_STALL, .node = ROOT_NODE, .logged = ROOT_NODE});
     }
 }

@@ -1,10 +1,8 @@
 /* The shadow stack. longjmp skips leave hooks, and so do exceptions under clang; the stack addresses of
  * later events show which calls are gone. Stacks grow downwards. */
-#include <sys/mman.h>
-
 #include "fast.h"
 
-enum { FIRST_CAPACITY = 256, LARGEST_FRAME_WORDS = 1 << 17 };
+enum { FIRST_CAPACITY = SMALL_BYTES / sizeof(struct call), GROWTH = 4, LARGEST_FRAME_WORDS = 1 << 17 };
 
 /* A stale copy of the return address may lie below the true one. Any place inside the frame serves to
  * order it against other frames, so that does no harm. */
@@ -31,17 +29,17 @@ bool calls_prepare(void) {
 }
 
 void calls_free(void) {
-    if (self.calls) munmap(self.calls, capacity() * sizeof(struct call));
+    if (self.calls) release(self.calls, capacity() * sizeof(struct call));
     self.calls = self.top = self.last = NULL;
 }
 
 static bool grow(void) {
     size_t full = capacity();
-    struct call *calls = enlarge(self.calls, full * sizeof *calls, 2 * full * sizeof *calls);
+    struct call *calls = enlarge(self.calls, full * sizeof *calls, GROWTH * full * sizeof *calls);
     if (!calls) return false;
     self.calls = calls;
     self.top = calls + full - 1;
-    self.last = calls + 2 * full - 1;
+    self.last = calls + GROWTH * full - 1;
     return true;
 }
 
@@ -129,13 +127,13 @@ void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time) {
     push(named_call(parent, code, functions_mode(code)), code, time);
 }
 
-void calls_leave_named(uint32_t code) {
+void calls_leave_named(uint32_t code, uint64_t time) {
     const struct call *leaving = self.top;
     while (leaving > self.calls && leaving->function != named_function(code)) leaving--;
     while (leaving > self.calls && self.top >= leaving) {
         if (self.top->site != NAMED_SITE && self.top->mode & (MODE_LOG | MODE_TIME))
             count(COUNT_CLOSED_LATE, 1);
-        pop(NOW);
+        pop(time);
     }
 }
 

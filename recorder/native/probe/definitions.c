@@ -5,11 +5,21 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
-#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "probe.h"
 
-enum { MAX_MODULES = 1024, MAX_BUILD_ID = 64 };
+enum { MAX_MODULES = 1024, MAX_BUILD_ID = 64, LONGEST_TEXT = 1000 };
+enum { KEY_BYTES = sizeof(struct definition) - offsetof(struct definition, size) };
+
+/* Together they stay within LOG_BYTES and MAX_DEFINITIONS. */
+static const struct {
+    uint32_t count, bytes;
+} quotas[QUOTAS] = {
+    [QUOTA_NATIVE] = {360 << 10, 9 << 20},   [QUOTA_PYTHON] = {128 << 10, 10 << 20},
+    [QUOTA_MADE] = {512 << 10, 24 << 20},    [QUOTA_PATTERNS] = {16 << 10, 1000 << 10},
+    [QUOTA_LAST_RESORT] = {16, 1 << 10},
+};
 
 struct module {
     uintptr_t start, end, bias;
@@ -28,46 +38,82 @@ static void lock(void) {
 
 static void unlock(void) { pthread_mutex_unlock(&arena->defining); }
 
-static _Atomic uint32_t *find_definition(const struct definition *definition) {
-    const size_t skipped = sizeof definition->id, size = definition->size - skipped;
-    const unsigned char *key = (const unsigned char *)definition + skipped;
-    uint32_t hash = 2166136261u; /* FNV-1a */
-    for (size_t index = 0; index < size; index++) hash = (hash ^ key[index]) * 16777619u;
-    _Static_assert(LOG_BYTES / sizeof *definition < LOG_INDEX_SIZE, "the index must never fill");
-    for (;; hash++) {
-        _Atomic uint32_t *entry = &arena->log_index[hash % LOG_INDEX_SIZE];
-        if (!*entry || !memcmp(arena->log + *entry - 1 + skipped, key, size)) return entry;
-    }
+static size_t text_length(const struct description *description, size_t index) {
+    return strnlen(description->texts[index],
+                   description->head.kind == DEFINE_MODULE ? PATH_MAX : LONGEST_TEXT);
 }
 
-static uint32_t id_at(uint32_t entry) {
-    return entry ? ((struct definition *)(arena->log + entry - 1))->id : UNDEFINED;
+#define EACH_TEXT(index) for (size_t index = 0; index < MOST_TEXTS && description->texts[index]; index++)
+
+/* FNV-1a */
+static uint32_t hash_more(uint32_t hash, const void *bytes, size_t size) {
+    for (size_t index = 0; index < size; index++) hash = (hash ^ ((const uint8_t *)bytes)[index]) * 16777619u;
+    return hash;
+}
+
+static bool describes(const struct description *description, const struct definition *definition) {
+    if (memcmp(&description->head.size, &definition->size, KEY_BYTES)) return false;
+    const char *text = (const char *)(definition + 1);
+    EACH_TEXT(index) {
+        size_t length = text_length(description, index);
+        if (memcmp(text, description->texts[index], length) || text[length]) return false;
+        text += length + 1;
+    }
+    return true;
+}
+
+/* Gives its id, or UNDEFINED and the empty entry that it would take. It also works out the size. */
+static uint32_t find_definition(struct description *description, _Atomic uint32_t **entry) {
+    size_t size = sizeof description->head;
+    uint32_t hash = 2166136261u;
+    EACH_TEXT(index) {
+        size_t length = text_length(description, index);
+        hash = hash_more(hash, description->texts[index], length);
+        size += length + 1;
+    }
+    description->head.size = (uint32_t)(size + 7) & -8u;
+    for (hash = hash_more(hash, &description->head.size, KEY_BYTES);; hash++) {
+        uint32_t offset = *(*entry = &arena->log_index[hash % LOG_INDEX_SIZE]);
+        if (!offset) return UNDEFINED;
+        const struct definition *definition = (const struct definition *)(arena->log + offset - 1);
+        if (describes(description, definition)) return definition->id;
+    }
 }
 
 /* The id, if there is one yet. This needs no lock, as a definition is whole before it is indexed. */
-uint32_t defined(const struct definition *definition) {
-    uint32_t entry = *find_definition(definition);
-    const size_t skipped = sizeof definition->id;
-    /* Another definition may just have taken the empty entry. */
-    if (entry && memcmp(arena->log + entry - 1 + skipped, &definition->size, definition->size - skipped))
-        return UNDEFINED;
-    return id_at(entry);
+uint32_t defined(struct description *description) {
+    _Atomic uint32_t *entry;
+    return whole_arena == arena ? find_definition(description, &entry) : UNDEFINED;
 }
 
-uint32_t define(const struct definition *definition) {
+/* A quota that has refused one definition refuses all, so a name has the same fate at its enter and its
+ * leave. */
+static bool charge(enum quota quota, uint32_t size) {
+    __typeof__(*arena->quotas) *used = &arena->quotas[quota];
+    if (used->count >= quotas[quota].count || used->bytes + size > quotas[quota].bytes) used->full = true;
+    if (used->full) return false;
+    used->count++;
+    used->bytes += size;
+    return true;
+}
+
+uint32_t define(struct description *description, enum quota quota) {
     lock();
-    _Atomic uint32_t *entry = find_definition(definition);
-    uint32_t offset = arena->log_size;
-    if (!*entry && definition->size <= LOG_BYTES - offset) {
-        struct definition *copy = memcpy(arena->log + offset, definition, definition->size);
-        copy->id = ++arena->definitions;
-        arena->functions[copy->id].manual = copy->kind == DEFINE_MANUAL;
-        arena->log_size = offset + definition->size;
+    _Atomic uint32_t *entry;
+    uint32_t id = find_definition(description, &entry), offset = arena->log_size,
+             size = description->head.size;
+    if (id == UNDEFINED && charge(quota, size)) {
+        struct definition *copy = memset(arena->log + offset, 0, size);
+        *copy = description->head;
+        char *text = (char *)(copy + 1);
+        EACH_TEXT(index)
+        text = (char *)mempcpy(text, description->texts[index], text_length(description, index)) + 1;
+        id = copy->id = ++arena->definitions;
+        arena->functions[id].manual = copy->kind == DEFINE_MANUAL;
+        arena->log_size = offset + size;
         *entry = offset + 1;
     }
-    uint32_t id = id_at(*entry);
     unlock();
-    if (id == UNDEFINED) count(COUNT_UNDEFINED, 1);
     return id;
 }
 
@@ -78,8 +124,6 @@ struct search {
     const char *loader_name;
     char build_id[2 * MAX_BUILD_ID + 1];
     char maps[2 * PATH_MAX];
-    struct definition definition;
-    char text[PATH_MAX + 2 * MAX_BUILD_ID + 16];
 };
 
 static void read_build_id(const char *notes, size_t size, size_t alignment, char *hexadecimal) {
@@ -128,9 +172,10 @@ static char *path_in_line(char *line, uintptr_t address) {
     return path;
 }
 
-/* The kernel's name for the module is absolute and free of links, and it is the one that samples carry. */
+/* The kernel's name for the module is absolute and free of links, and it is the one that samples carry.
+ * /proc/self has no mappings once the first thread has ended. */
 static const char *mapped_path(struct search *search) {
-    int file = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    int file = (int)syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
     if (file < 0) return NULL;
     char *path = NULL, *buffer = search->maps;
     size_t held = 0;
@@ -146,6 +191,15 @@ static const char *mapped_path(struct search *search) {
     return path;
 }
 
+/* With no build id, the file's ctime tells one build from the next: see formats/symbols/copies.py. */
+static void write_change_time(const char *path, char *text) {
+    struct stat status;
+    if (syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0)) return;
+    uint64_t time = (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
+    text[0] = '@';
+    for (int digit = 19; digit; digit--, time /= 10) text[digit] = (char)('0' + time % 10);
+}
+
 /* The loader's lock is never taken under the arena's, since a constructor takes them in the other order. */
 static struct module define_module(uintptr_t address) {
     struct module module = {0};
@@ -155,14 +209,12 @@ static struct module define_module(uintptr_t address) {
     if (dl_iterate_phdr(examine_module, search)) {
         const char *path = mapped_path(search);
         if (!path) path = search->loader_name ? search->loader_name : "";
-        char *end = mempcpy(search->text, path, strnlen(path, PATH_MAX));
-        end = stpcpy(end + 1, search->build_id) + 1;
-        search->definition.kind = DEFINE_MODULE;
-        search->definition.size = (uint32_t)(end - (char *)&search->definition + 7) & -8u;
+        if (!*search->build_id) write_change_time(path, search->build_id);
         module = search->module;
-        module.id = define(&search->definition);
+        module.id =
+            define(&(struct description){{.kind = DEFINE_MODULE}, {path, search->build_id}}, QUOTA_NATIVE);
     }
-    munmap(search, sizeof *search);
+    release(search, sizeof *search);
     return module;
 }
 
@@ -194,7 +246,9 @@ void define_place(struct definition *definition, uintptr_t address) {
 }
 
 uint32_t define_function(uintptr_t function) {
-    struct definition definition = {.size = sizeof definition, .kind = DEFINE_FUNCTION};
-    define_place(&definition, function);
-    return define(&definition);
+    struct description description = {.head.kind = DEFINE_FUNCTION};
+    define_place(&description.head, function);
+    uint32_t id = define(&description, QUOTA_NATIVE);
+    if (id == UNDEFINED) count(COUNT_UNDEFINED, 1);
+    return id;
 }

@@ -16,11 +16,14 @@ INLINE void set_busy(uintptr_t mark) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-INLINE bool same_beat(void) { return self.beat_seen == atomic_load_explicit(self.beat, memory_order_relaxed); }
+INLINE bool same_beat(void) {
+    return self.beat_seen == atomic_load_explicit(self.beat, memory_order_relaxed);
+}
 
-/* One comparison covers a new thread, a fork, an unloaded library and deferred events. */
+/* One comparison covers a new thread, a fork, an unloaded library and deferred events. It comes first since
+ * it also covers a call from the loader, for which `self` is all zeros. */
 INLINE bool fast_path_open(void) {
-    return same_beat() && self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed);
+    return self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed) && same_beat();
 }
 
 INLINE bool log_quickly(uint32_t code, uint64_t time) {
@@ -28,7 +31,7 @@ INLINE bool log_quickly(uint32_t code, uint64_t time) {
     uint64_t head = atomic_load_explicit(&slot->head, memory_order_relaxed);
     uint64_t limit = atomic_load_explicit(&slot->limit, memory_order_relaxed);
     if (UNLIKELY(head >= limit || time >> 32 != self.epoch)) return false;
-    self.ring[head % RING_WORDS] = (uint64_t)code << 32 | (uint32_t)time;
+    self.ring[head & self.ring_mask] = (uint64_t)code << 32 | (uint32_t)time;
     /* Publish the head last, so the drain never sees half an event. */
     atomic_store_explicit(&slot->head, head + 1, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
@@ -73,7 +76,9 @@ INLINE void add_to(_Atomic uint64_t *sum, uint64_t amount) {
     atomic_store_explicit(sum, before + amount, memory_order_relaxed);
 }
 
-INLINE void set_current(uint32_t node) { atomic_store_explicit(&self.slot->current, node, memory_order_relaxed); }
+INLINE void set_current(uint32_t node) {
+    atomic_store_explicit(&self.slot->current, node, memory_order_relaxed);
+}
 
 /* Should the call prove slow, the last reading of the clock stands for its start. Every beat brings one, and
  * where calls are dense, every 256th call brings a nearer one. */
@@ -81,7 +86,8 @@ INLINE void count_call(struct call *call, uint32_t code) {
     _Atomic uint64_t *sum = &self.nodes[call->node].calls, *since = &self.slot->since;
     uint64_t calls = atomic_load_explicit(sum, memory_order_relaxed) + !(code & INHERIT);
     atomic_store_explicit(sum, calls, memory_order_relaxed);
-    if (UNLIKELY(!(uint8_t)calls)) atomic_store_explicit(since, read_ticks(self.use_tsc), memory_order_relaxed);
+    if (UNLIKELY(!(uint8_t)calls))
+        atomic_store_explicit(since, read_ticks(self.use_tsc), memory_order_relaxed);
     call->since = atomic_load_explicit(since, memory_order_relaxed);
     set_current(call->node);
 }
@@ -94,6 +100,8 @@ INLINE void switch_node(uint32_t node, uint64_t time) {
         atomic_store_explicit(&slot->since, time, memory_order_relaxed);
         atomic_signal_fence(memory_order_seq_cst);
         add_to(&self.nodes[atomic_load_explicit(&slot->current, memory_order_relaxed)].ticks, time - since);
+    } else if (since - time > STEP_BACK_TICKS) {
+        atomic_store_explicit(&slot->since, time, memory_order_relaxed);
     }
     set_current(node);
 }

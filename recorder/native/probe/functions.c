@@ -1,10 +1,8 @@
 /* Decides what is done with each function's calls: by the policy, the recorder's verdict and throttling. */
-#include <sys/mman.h>
-
 #include "probe.h"
 
 enum {
-    FIRST_CAPACITY = 128,
+    FIRST_CAPACITY = SMALL_BYTES / sizeof(struct function),
     STRETCH_CALLS = 1000,    /* A function is judged after each stretch of so many. */
     TINY_NS = 1000,
     TINY_ALLOWANCE = 100000, /* A run logs so many calls of tiny functions before it throttles any. */
@@ -13,7 +11,7 @@ enum {
 #define MOST_TALLY_TICKS (UINT64_MAX >> TALLY_CALL_BITS)
 
 void functions_free(void) {
-    if (self.functions) munmap(self.functions, self.function_capacity * sizeof(struct function));
+    release(self.functions, self.function_capacity * sizeof(struct function));
     self.functions = NULL;
     self.function_capacity = 0;
 }
@@ -22,9 +20,7 @@ static bool cover(uint32_t id) {
     if (id < self.function_capacity) return true;
     size_t capacity = FIRST_CAPACITY, each = sizeof(struct function);
     while (capacity <= id) capacity *= 2;
-    struct function *larger = self.functions
-                                  ? enlarge(self.functions, self.function_capacity * each, capacity * each)
-                                  : allocate(capacity * each);
+    struct function *larger = enlarge(self.functions, self.function_capacity * each, capacity * each);
     if (!larger) return false;
     self.functions = larger;
     self.function_capacity = (uint32_t)capacity;
@@ -32,9 +28,7 @@ static bool cover(uint32_t id) {
 }
 
 static bool is_tiny(uint64_t calls, uint64_t ticks) {
-    double ticks_passed = (double)(read_ticks(self.use_tsc) - arena->origin_ticks);
-    double ns_passed = (double)(monotonic_ns() - arena->origin_ns);
-    return (double)ticks * ns_passed < (double)calls * TINY_NS * ticks_passed;
+    return (double)ticks < (double)calls * TINY_NS * arena->ticks_per_ns;
 }
 
 static void flush(uint32_t id) {
@@ -69,11 +63,10 @@ static enum verdict await_verdict(uint32_t id) {
     _Atomic uint32_t *verdict = &arena->functions[id].verdict;
     if (!(arena->policy & POLICY_JUDGED) || id == UNDEFINED) return VERDICT_DEFAULT;
     if (*verdict == VERDICT_AWAITED) {
-        uint64_t start = monotonic_ns(), start_ticks = read_ticks(self.use_tsc);
+        struct waiting waiting = waiting_begin();
         futex_wake(&arena->log_size);
-        while (*verdict == VERDICT_AWAITED && recorder_lives())
-            futex_wait(verdict, VERDICT_AWAITED, PATIENCE_MS);
-        beats_stalled(start_ticks, start);
+        while (*verdict == VERDICT_AWAITED && waiting_continue(&waiting, verdict, VERDICT_AWAITED)) continue;
+        waiting_end(&waiting);
     }
     return *verdict;
 }
@@ -83,7 +76,7 @@ static uint32_t choose_mode(uint32_t id) {
     if (verdict == VERDICT_EXCLUDE) return MODE_SKIP;
     const struct shared_function *shared = &arena->functions[id];
     if (arena->policy & POLICY_SUMMARIZE) return MODE_COUNT | MODE_TIME;
-    if (self.stopped || shared->throttled) return MODE_COUNT;
+    if (self.stopped || self.unattended || shared->throttled) return MODE_COUNT;
     bool watched = arena->policy & POLICY_THROTTLE && verdict != VERDICT_KEEP && !shared->manual;
     return MODE_LOG | (watched ? MODE_TALLY : 0);
 }

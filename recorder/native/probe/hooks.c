@@ -2,6 +2,7 @@
 #include "fast.h"
 
 SLOW void enter_slowly(uintptr_t function, uintptr_t caller, uintptr_t site, uintptr_t sp) {
+    if (!process_has_started()) return process_note_early_call(function);
     if (switched_off || self.muted) return;
     struct call call = {.function = function, .site = site, .caller = caller, .sp = sp};
     if (section_interrupted(sp)) {
@@ -22,7 +23,7 @@ SLOW void enter_slowly(uintptr_t function, uintptr_t caller, uintptr_t site, uin
 }
 
 SLOW void leave_slowly(uintptr_t function, uintptr_t caller, uintptr_t site, uintptr_t sp) {
-    if (switched_off || self.muted) return;
+    if (!process_has_started() || switched_off || self.muted) return;
     struct call call = {.function = function, .site = site, .caller = caller, .sp = sp};
     if (section_interrupted(sp)) {
         section_defer(&call, true);
@@ -59,7 +60,8 @@ INLINE bool leave_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     return true;
 }
 
-/* A hook looks at the beat as it begins and as it ends. One that came in between fell in the probe's own time. */
+/* A hook looks at the beat as it begins and as it ends. One that came in between fell in the probe's own
+ * time. */
 INLINE bool more_is_due(void) { return !same_beat() || self.generation == STALE; }
 
 EXPORT void __cyg_profile_func_enter(void *function, void *caller) {

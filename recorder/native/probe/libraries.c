@@ -1,6 +1,5 @@
 /* The probe's side of wrapping.h. */
 #include <link.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "../wrapping.h"
@@ -24,13 +23,15 @@ uint64_t timeloom_probe_enter_timed(uint32_t code) {
     atomic_signal_fence(memory_order_seq_cst);
     /* Any other count of new words means a new epoch, a signal handler's events, or none at all. */
     if (slot && slot == self.slot && atomic_load_explicit(&slot->head, memory_order_relaxed) == head + 1)
-        return epoch << 32 | (uint32_t)self.ring[head % RING_WORDS];
+        return epoch << 32 | (uint32_t)self.ring[head & self.ring_mask];
     return timeloom_probe_ticks();
 }
 
 void timeloom_probe_leave(uint32_t code) { named_leave(code); }
 
-void timeloom_probe_entered(uint32_t code, uint64_t ticks) { named_enter_since(code, STACK_POINTER(), ticks); }
+void timeloom_probe_entered(uint32_t code, uint64_t ticks) {
+    named_enter_since(code, STACK_POINTER(), ticks);
+}
 
 uint32_t timeloom_probe_locate(const void *address, uint64_t *offset) {
     struct definition place = {.address = (uintptr_t)address};
@@ -53,24 +54,22 @@ void timeloom_probe_rest(void) {
 uint64_t timeloom_probe_ticks(void) { return arena ? read_ticks(arena->use_tsc) : 0; }
 
 uint64_t timeloom_probe_ticks_in(uint64_t nanoseconds) {
-    if (!arena || !arena->use_tsc) return nanoseconds;
-    double ticks = (double)(read_ticks(true) - arena->origin_ticks);
-    return (uint64_t)((double)nanoseconds * ticks / (double)(monotonic_ns() - arena->origin_ns));
+    return arena ? (uint64_t)((double)nanoseconds * arena->ticks_per_ns) : nanoseconds;
 }
 
-/* Writes a note's words from place `at` of a ring of `size`, and gives their number. */
-INLINE size_t put_note(uint64_t *ring, size_t size, uint64_t at, uint32_t time, uint32_t kind,
+/* Writes a note's words from place `at` of a ring, and gives their number. */
+INLINE size_t put_note(uint64_t *ring, size_t mask, uint64_t at, uint32_t time, uint32_t kind,
                        const uint64_t *values, size_t count) {
     const uint64_t blank = (uint64_t)INSTANT << 32 | time;
     size_t length = 1;
     uint32_t sizes = 0;
     for (size_t index = 0; index < count; index++)
         for (uint64_t rest = values[index]; rest; rest >>= NOTE_PIECE_BITS) {
-            ring[(at + length++) % size] = (rest & (NOTE_FLAG - 1)) << (32 + KIND_BITS) | blank;
+            ring[(at + length++) & mask] = (rest & (NOTE_FLAG - 1)) << (32 + KIND_BITS) | blank;
             sizes += 1u << 2 * index;
         }
-    ring[at % size] = (uint64_t)(NOTE_FLAG | sizes << NOTE_KIND_BITS | kind) << (32 + KIND_BITS) | blank;
-    if (length & 1) ring[(at + length++) % size] = blank;
+    ring[at & mask] = (uint64_t)(NOTE_FLAG | sizes << NOTE_KIND_BITS | kind) << (32 + KIND_BITS) | blank;
+    if (length & 1) ring[(at + length++) & mask] = blank;
     return length;
 }
 
@@ -81,7 +80,7 @@ INLINE bool note_quickly(uint32_t kind, const uint64_t *values, size_t count) {
     uint64_t head = atomic_load_explicit(&slot->head, memory_order_relaxed), time = read_ticks(self.use_tsc);
     uint64_t limit = atomic_load_explicit(&slot->limit, memory_order_relaxed);
     if (head + MOST_NOTE_WORDS > limit || time >> 32 != self.epoch) return false;
-    head += put_note(self.ring, RING_WORDS, head, (uint32_t)time, kind, values, count);
+    head += put_note(self.ring, self.ring_mask, head, (uint32_t)time, kind, values, count);
     atomic_store_explicit(&slot->head, head, memory_order_release);
     return true;
 }
@@ -89,7 +88,7 @@ INLINE bool note_quickly(uint32_t kind, const uint64_t *values, size_t count) {
 SLOW void note_slowly(uint32_t kind, const uint64_t *values, size_t count, uintptr_t sp) {
     uint64_t words[MOST_NOTE_WORDS];
     uint32_t codes[MOST_NOTE_WORDS];
-    size_t length = put_note(words, MOST_NOTE_WORDS, 0, 0, kind, values, count);
+    size_t length = put_note(words, SIZE_MAX, 0, 0, kind, values, count);
     for (size_t index = 0; index < length; index++) codes[index] = (uint32_t)(words[index] >> 32);
     named_log_slowly(codes, length, sp);
 }
@@ -138,12 +137,13 @@ void *timeloom_probe_find_local(const char *name, const void *caller) {
     Dl_info calling;
     void *found = caller && dladdr(caller, &calling) ? find_in(calling.dli_fname, name) : NULL;
     /* After a tail call, or through a foreign function interface, the caller is another module. */
-    struct listing listing;
-    for (size_t index = 0; !found && index < MOST_LIBRARIES; index++) {
-        listing.wanted = index, listing.seen = 0;
-        if (!dl_iterate_phdr(take_name, &listing)) break;
-        found = find_in(listing.path, name);
+    struct listing *listing = found ? NULL : allocate(sizeof *listing);
+    for (size_t index = 0; listing && !found && index < MOST_LIBRARIES; index++) {
+        listing->wanted = index, listing->seen = 0;
+        if (!dl_iterate_phdr(take_name, listing)) break;
+        found = find_in(listing->path, name);
     }
+    release(listing, sizeof *listing);
     dlerror(); /* Our failures are not the program's. */
     errno = error;
     return found;

@@ -3,7 +3,7 @@
 #include "named.h"
 
 EXPORT unsigned timeloom_probe_annotate(int action, const char *name, unsigned code, double value) {
-    if (name) code = named_define(DEFINE_MANUAL, name, NULL, NULL, 0);
+    if (name) code = named_define(DEFINE_MANUAL, name, "", "", 0);
     if (!code || !recording_number()) return 0;
     switch (action) {
     case TIMELOOM_ENTER_:

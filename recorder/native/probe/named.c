@@ -2,13 +2,9 @@
 
 #include <string.h>
 
-enum { LONGEST_TEXT = 1000 };
+#include "linking.h"
 
-static char *put_text(char *end, const char *text) {
-    if (text) end = mempcpy(end, text, strnlen(text, LONGEST_TEXT));
-    *end = '\0';
-    return end + 1;
-}
+enum { LONGEST_PATTERN = 120 };
 
 /* Named events are not deferred, so those of a handler that interrupts the probe are lost. */
 static bool may_log(uint32_t code, uintptr_t sp) {
@@ -19,37 +15,67 @@ static bool may_log(uint32_t code, uintptr_t sp) {
     return false;
 }
 
-static uint32_t define_texts(struct definition head, const char *name, const char *module, const char *file,
-                             uintptr_t place) {
-    if (!recording_number()) return 0;
-    struct {
-        struct definition head;
-        char text[3 * (LONGEST_TEXT + 1) + 8];
-    } named;
-    char *end = put_text(put_text(put_text(named.text, name), module), file);
-    memset(end, 0, 8);
-    named.head = head;
-    named.head.size = (uint32_t)(end - (char *)&named + 7) & -8u;
-    uint32_t id = place ? UNDEFINED : defined(&named.head);
+static uint32_t define_once(struct description *description, enum quota quota, uintptr_t place) {
+    uint32_t id = place ? UNDEFINED : defined(description);
     uintptr_t sp = STACK_POINTER();
-    if (id == UNDEFINED && may_log(UINT32_MAX, sp)) {
-        struct section section;
-        if (section_open(&section, sp)) {
-            if (place) define_place(&named.head, place);
-            id = define(&named.head);
-        }
-        section_close(&section);
+    if (id != UNDEFINED || (whole_arena == arena && arena->quotas[quota].full && !place)) return id;
+    if (!may_log(UINT32_MAX, sp)) return id;
+    struct section section;
+    if (section_open(&section, sp)) {
+        if (place) define_place(&description->head, place);
+        id = define(description, quota);
     }
+    section_close(&section);
+    return id;
+}
+
+static bool in_word(char letter) {
+    return (letter >= '0' && letter <= '9') || ((letter | ' ') >= 'a' && (letter | ' ') <= 'z');
+}
+
+/* `request-17` as `request-*`, and `row17` as `row*`. Hexadecimal ids count as numbers. */
+static void put_pattern(char pattern[LONGEST_PATTERN + 1], const char *name) {
+    size_t length = 0;
+    while (*name && length < LONGEST_PATTERN) {
+        size_t digits = strspn(name, "0123456789abcdefABCDEF");
+        bool starts_word = !length || !in_word(pattern[length - 1]);
+        bool numeric = strcspn(name, "0123456789") < (starts_word && !in_word(name[digits]) ? digits : 1);
+        pattern[length++] = numeric ? '*' : *name;
+        name += numeric ? digits : 1;
+    }
+    pattern[length] = '\0';
+}
+
+/* Once its quota is used up, a name shares a row with those that differ only in their numbers. */
+static __attribute__((noinline)) uint32_t define_folded(struct description description) {
+    char pattern[LONGEST_PATTERN + 1];
+    put_pattern(pattern, description.texts[0]);
+    bool renamed = strcmp(pattern, description.texts[0]) || description.head.kind != DEFINE_MANUAL;
+    description = (struct description){{.kind = description.head.kind}, {pattern, description.texts[1], ""}};
+    uint32_t id = define_once(&description, QUOTA_PATTERNS, 0);
+    count(COUNT_FOLDED_NAMES, renamed || id == UNDEFINED);
+    description.texts[0] = "[more names]", description.texts[1] = "";
+    return id == UNDEFINED ? define_once(&description, QUOTA_LAST_RESORT, 0) : id;
+}
+
+static uint32_t define_named(struct description description, enum quota quota, uintptr_t place) {
+    if (!recording_number()) return 0;
+    uint32_t id = define_once(&description, quota, place);
+    if (id == UNDEFINED && whole_arena == arena && arena->quotas[quota].full) id = define_folded(description);
     return id << KIND_BITS;
 }
 
 uint32_t named_define(enum definition_kind kind, const char *name, const char *module, const char *file,
                       uint32_t line) {
-    return define_texts((struct definition){.kind = kind, .address = line}, name, module, file, 0);
+    /* What `exec` and `eval` compile has a file such as <string>. */
+    bool written = kind == DEFINE_PYTHON && (*file != '<' || starts_with(file, "<frozen"));
+    struct description description = {{.kind = kind, .address = line}, {name, module, file}};
+    return define_named(description, written ? QUOTA_PYTHON : QUOTA_MADE, 0);
 }
 
 uint32_t named_define_at(const char *name, const char *library, uintptr_t place) {
-    return define_texts((struct definition){.kind = DEFINE_LIBRARY}, name, library, NULL, place);
+    return define_named((struct description){{.kind = DEFINE_LIBRARY}, {name, library, ""}}, QUOTA_NATIVE,
+                        place);
 }
 
 static const struct call *innermost(uint32_t code) {
@@ -89,14 +115,19 @@ void named_enter_slowly(uint32_t code, uintptr_t sp) { named_enter_since(code, s
 void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp) {
     if (!arena || !may_log(UINT32_MAX, sp)) return;
     struct section section;
-    if (section_open(&section, sp) && !self.stopped) stream_log_words(codes, length, NOW);
+    bool logs = section_open(&section, sp) && !self.stopped;
+    /* With a gap in the notes, later ones would give wrong figures. */
+    if (logs && self.unattended)
+        stop_all_logging(arena);
+    else if (logs)
+        stream_log_words(codes, length, NOW);
     section_close(&section);
 }
 
 void named_leave_slowly(uint32_t code, uintptr_t sp) {
     if (!may_log(code, sp) || !innermost(code)) return;
     struct section section;
-    if (section_open(&section, sp)) calls_leave_named(code);
+    if (section_open(&section, sp)) calls_leave_named(code, NOW);
     section_close(&section);
 }
 
@@ -104,7 +135,7 @@ static void log_instant(uint32_t code, bool has_value, uint64_t value) {
     uintptr_t sp = STACK_POINTER();
     if (!may_log(code, sp) || arena->stopped) return;
     struct section section;
-    if (section_open(&section, sp)) stream_log_instant(code, has_value, value);
+    if (section_open(&section, sp) && !self.unattended) stream_log_instant(code, has_value, value);
     section_close(&section);
 }
 

@@ -29,7 +29,8 @@ void named_leave_slowly(uint32_t code, uintptr_t sp);
 
 /* 0 when nothing records. When it changes, earlier codes are stale. */
 INLINE uint32_t recording_number(void) {
-    if (UNLIKELY(!recordings) && !switched_off) process_ready(); /* From a constructor that runs before ours. */
+    if (UNLIKELY(!recordings) && !switched_off)
+        process_ready(); /* From a constructor that runs before ours. */
     return switched_off ? 0 : recordings;
 }
 

@@ -24,8 +24,6 @@ enum mode {
     MODE_IN_COUNT = MODE_COUNT | MODE_OVER_COUNT,
 };
 
-enum { PATIENCE_MS = 50 }; /* Between a waiting thread's looks at whether the recorder lives. */
-
 /* What a thread knows of one definition. */
 struct function {
     _Alignas(32) uint32_t mode;
@@ -76,6 +74,7 @@ struct deferred {
 
 #define STALE UINT64_MAX
 
+/* libc takes this out of every thread's stack, so all that is large lies behind a pointer. */
 struct thread {
     uintptr_t busy;      /* See busy_mark. 0 outside the probe. */
     uint64_t generation; /* The fast path is open while this equals the process's. */
@@ -83,27 +82,31 @@ struct thread {
     uint64_t beat_seen;
     struct slot *slot;
     uint64_t *ring;
+    uint32_t ring_mask;
     uint32_t epoch; /* The high half of the last time logged. */
-    bool use_tsc;
     struct call *top, *last, *calls; /* calls[0] stands for the caller of all. */
     struct site *sites;
     uint32_t site_mask, site_count;
     struct function *functions;
-    uint32_t function_capacity;
+    uint32_t function_capacity, node_capacity;
     uint32_t edge_mask, edge_count;
     uint64_t *edges; /* A hash table of `edge_of(parent, key) << NODE_BITS | child`. */
     struct node *nodes;
-    _Atomic uint32_t deferred_count;
     struct deferred *_Atomic deferred;
+    _Atomic uint32_t deferred_count;
+    bool use_tsc, ring_may_grow, tree_may_grow;
 
     uint32_t pid; /* The process to which `slot` belongs. */
     uint32_t recording;
     uint64_t unloads;
     uint64_t accounted;     /* The time before this has been given to a call. */
     uint32_t section_depth; /* Of the shadow stack, when the section opened. */
+    uint32_t lent,
+        lent_depth; /* The code of a call that is on loan, or 0, and the depth of the stack then. */
+    unsigned epoch_words;   /* In the ring so far. */
     bool listens;           /* Whether the thread has counted or skipped a call, and so needs beats. */
-    unsigned epoch_words; /* In the ring so far. */
-    bool stopped;         /* The arena's, as of the modes that this thread knows. */
+    bool stopped;           /* The arena's, as of the modes that this thread knows. */
+    bool unattended;        /* Whether it counts its calls because the recorder does not answer. */
     bool in_section, muted;
 };
 
@@ -111,6 +114,10 @@ struct thread {
 struct process {
     _Atomic uint64_t generation;
     _Atomic uint32_t pid;
+    pthread_mutex_t viewing, pool; /* Of memory.c, as is the rest. */
+    void *free_blocks;
+    char *slab;
+    size_t slab_blocks;
 };
 
 #pragma GCC visibility push(hidden)
@@ -118,7 +125,7 @@ struct process {
 extern _Thread_local struct thread self __attribute__((tls_model("initial-exec")));
 
 /* process.c */
-extern struct arena *arena;
+extern struct arena *arena, *whole_arena; /* They differ while only the head is mapped. */
 extern struct process *process;
 extern _Atomic bool switched_off;
 extern _Atomic uint32_t recordings; /* The arenas that this process has had. */
@@ -127,21 +134,59 @@ bool process_ready(void);
 void process_watch_thread(void);
 void process_close_fast_paths(void);
 void process_switch_off(void);
+bool process_has_started(void);
+/* Whether a new program could still open the arena and load the probe. */
+bool process_can_pass_on(void);
+void process_note_early_call(uintptr_t function);
+void process_note_unseen(enum unseen reason, const char *name);
+
+/* memory.c. Memory comes zeroed. Small blocks are only for a thread in a section. */
+enum { SMALL_BYTES = 1024 };
 void *allocate(size_t size);
 void *enlarge(void *memory, size_t size, size_t new_size);
+void release(void *memory, size_t size);
+/* The bytes that the process may map. */
+uint64_t address_space(void);
+bool view_whole_arena(void);
+/* A longer view of the thread's part of the shared file, from `offset`. NULL if none can be afforded. */
+void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset);
+void view_release(void *view, size_t size);
+
+/* waiting.c */
+struct watch {
+    uint32_t value, naps;
+};
+struct waiting {
+    uint64_t start_ticks, start_ns;
+    struct watch pulse, progress;
+};
+bool recorder_lives(void);
+struct waiting waiting_begin(void);
+/* Naps while a futex has a value. False once it is no use to wait. */
+bool waiting_continue(struct waiting *waiting, _Atomic uint32_t *word, uint32_t value);
+void waiting_end(const struct waiting *waiting);
+void waiting_review(void);
+
+/* loans.c */
+void loans_settle(void);
+
+/* loading.c */
+extern _Atomic bool loading_bound_deeply;
+void loading_note_bypasses(void);
 
 /* section.c */
 struct section {
     uint64_t signals;
     int error;
 };
+void section_hold(struct section *section, uintptr_t sp);
 bool section_open(struct section *section, uintptr_t sp);
 void section_close(const struct section *section);
 void section_catch_up(uintptr_t sp);
 void section_after_hook(uintptr_t sp, uint32_t mode);
 bool section_interrupted(uintptr_t sp);
 void section_defer(const struct call *call, bool leaves);
-void thread_farewell(bool release);
+void thread_farewell(bool closes);
 void thread_retire(void);
 void thread_mute(void);
 bool on_signal_stack(void);
@@ -149,7 +194,6 @@ bool on_signal_stack(void);
 /* stream.c */
 enum { NOW = 0 };
 bool stream_open(void);
-bool recorder_lives(void);
 uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time);
 uint64_t stream_log(uint32_t code, uint64_t time);
 void stream_log_instant(uint32_t code, bool has_value, uint64_t value);
@@ -162,7 +206,7 @@ bool calls_prepare(void);
 void calls_enter(struct call call, uint64_t time, bool off_stack);
 void calls_leave(const struct call *call, uint64_t time);
 void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time);
-void calls_leave_named(uint32_t code);
+void calls_leave_named(uint32_t code, uint64_t time);
 void calls_inherit(void);
 void calls_free(void);
 
@@ -198,8 +242,15 @@ struct site *sites_learn(uintptr_t address, uintptr_t function);
 void sites_free(void);
 
 /* definitions.c */
-uint32_t defined(const struct definition *definition);
-uint32_t define(const struct definition *definition);
+enum { MOST_TEXTS = 3 };
+/* A definition whose texts are still where their owner has them. They end at the first NULL. */
+struct description {
+    struct definition head;
+    const char *texts[MOST_TEXTS];
+};
+uint32_t defined(struct description *description);
+/* UNDEFINED if its quota is used up. */
+uint32_t define(struct description *description, enum quota quota);
 void define_place(struct definition *definition, uintptr_t address);
 uint32_t define_function(uintptr_t function);
 

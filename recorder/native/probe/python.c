@@ -4,8 +4,9 @@
  * That needs no file on Python's path, so it works with -I, -S and -E, and beside any sitecustomize. */
 #include "python.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+#include "environment.h"
 
 #define NOT_LOGGED "[Python's calls are not logged]"
 
@@ -35,15 +36,18 @@ static void guard_entry(void) {
 }
 
 static void name_interpreter(void) {
-    if (arena->has_interpreter) return;
+    struct section section;
+    section_hold(&section, STACK_POINTER());
+    bool viewed = view_whole_arena();
+    section_close(&section);
+    if (!viewed || arena->has_interpreter) return;
     char path[TEXT_BYTES];
     python_text(py.PySys_GetObject("executable"), path);
     if (*path && !atomic_exchange(&arena->has_interpreter, true)) strcpy(arena->interpreter, path);
 }
 
 static bool start(bool whole_run) {
-    const char *builtins = getenv("TIMELOOM_C_CALLS");
-    python_logs_builtins = builtins && !strcmp(builtins, "1");
+    python_logs_builtins = !strcmp(environment_setting(SET_C_CALLS), "1");
     if (python_extra_index < 0) python_extra_index = py.request_extra(NULL);
     logging = python_extra_index >= 0 && python_regions_start();
     if (logging && py.version >= PYTHON_3_12)
@@ -65,8 +69,12 @@ static int on_audit(const char *event, object *arguments, void *data) {
         return 0;
     }
     bool profiling = logging && py.version < PYTHON_3_12;
-    if (!(awaiting_interpreter || profiling) || py.PyInterpreterState_Get() != py.PyInterpreterState_Main())
+    if (py.PyInterpreterState_Get() != py.PyInterpreterState_Main()) {
+        static _Atomic bool counted;
+        if (recording_number() && !atomic_exchange(&counted, true)) count(COUNT_UNLOGGED_PYTHONS, 1);
         return 0;
+    }
+    if (!awaiting_interpreter && !profiling) return 0;
     /* Some events come while an exception is on its way, and our own calls must not disturb it. */
     if (py.PyErr_Occurred()) return 0;
     if (profiling) {
@@ -80,7 +88,7 @@ static int on_audit(const char *event, object *arguments, void *data) {
 
 __attribute__((constructor)) static void await_interpreter(void) {
     int error = errno;
-    if (getenv(ARENA_VARIABLE) && python_api_find() && !py.Py_IsInitialized() && recording_number()) {
+    if (Py_IsInitialized && recording_number() && python_api_find() && !py.Py_IsInitialized()) {
         py.PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw);
         struct allocator noting = raw;
         noting.malloc = note_entry;
@@ -88,7 +96,7 @@ __attribute__((constructor)) static void await_interpreter(void) {
         awaiting_interpreter = hooked = !py.PySys_AddAuditHook(on_audit, NULL);
         py.PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &raw);
         if (!hooked) count(COUNT_UNLOGGED_PYTHONS, 1);
-    } else if (getenv(ARENA_VARIABLE) && Py_IsInitialized && !py.version && recording_number()) {
+    } else if (Py_IsInitialized && !py.version && recording_number()) {
         count(COUNT_UNSUPPORTED_PYTHONS, 1);
     }
     errno = error;

@@ -27,7 +27,9 @@ static bool find_all(void) {
     py.set_extra = find_either("PyUnstable_Code_SetExtra", "_PyCode_SetExtra");
     py.request_extra = find_either("PyUnstable_Eval_RequestCodeExtraIndex", "_PyEval_RequestCodeExtraIndex");
     py.set_profile = dlsym(RTLD_DEFAULT, "_PyEval_SetProfile");
-    return py.get_extra && py.set_extra && py.request_extra && (py.set_profile || Py_Version >= PYTHON_3_12);
+    py.current_thread = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    return py.get_extra && py.set_extra && py.request_extra &&
+           ((py.set_profile && py.current_thread) || Py_Version >= PYTHON_3_12);
 }
 
 bool python_api_find(void) {

@@ -50,6 +50,12 @@ struct allocator { /* PyMemAllocatorEx */
     void (*free)(void *context, void *memory);
 };
 
+struct arena_allocator { /* PyObjectArenaAllocator */
+    void *context;
+    void *(*allocate)(void *context, size_t size);
+    void *free;
+};
+
 struct thread_state;
 
 /* X(result, name, parameters) */
@@ -99,9 +105,10 @@ struct thread_state;
     X(int, PySys_AddAuditHook, (audit_hook *, void *))                                                     \
     X(object *, PySys_GetObject, (const char *))                                                           \
     X(int, PySys_SetObject, (const char *, object *))                                                      \
+    X(void, PyObject_GetArenaAllocator, (struct arena_allocator *))                                        \
+    X(void, PyObject_SetArenaAllocator, (struct arena_allocator *))                                        \
     X(void, PyThreadState_EnterTracing, (struct thread_state *))                                           \
     X(struct thread_state *, PyThreadState_Get, (void))                                                    \
-    X(object *, PyThreadState_GetFrame, (struct thread_state *))                                           \
     X(void, PyThreadState_LeaveTracing, (struct thread_state *))                                           \
     X(struct thread_state *, PyThreadState_Next, (struct thread_state *))                                  \
     X(object *, PyTuple_GetItem, (object *, intptr_t))                                                     \
@@ -118,7 +125,9 @@ struct python_api {
     int (*get_extra)(object *code, intptr_t index, void **extra);
     int (*set_extra)(object *code, intptr_t index, void *extra);
     intptr_t (*request_extra)(void (*free_extra)(void *));
-    int (*set_profile)(struct thread_state *, profile_hook *, object *); /* Only in 3.11. */
+    /* These two are only for 3.11. */
+    int (*set_profile)(struct thread_state *, profile_hook *, object *);
+    struct thread_state *(*current_thread)(void);
     unsigned long version;
 #define X(result, name, parameters) result(*name) parameters;
     PYTHON_FUNCTIONS(X)

@@ -1,6 +1,7 @@
 /* Names Python's code objects, and decides which of them show. */
 #include <string.h>
 
+#include "linking.h"
 #include "python.h"
 
 intptr_t python_extra_index = -1;
@@ -8,7 +9,7 @@ size_t python_extras_offset;
 bool python_has_excluded;
 
 /* A bit for each definition, set for Python's calls. The other named calls are manual regions. */
-static uint8_t python_definitions[LOG_INDEX_SIZE / 8];
+static uint8_t python_definitions[MAX_DEFINITIONS / 8];
 
 uint32_t python_define(const char *name, const char *module, const char *file, uint32_t line) {
     uint32_t code = named_define(DEFINE_PYTHON, name, module, file, line), id = code >> KIND_BITS;
@@ -22,8 +23,6 @@ bool python_defined(uint32_t code) {
 }
 
 void python_forget_definitions(void) { memset(python_definitions, 0, sizeof python_definitions); }
-
-static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
 
 static uint16_t flags_of(const char *name, const char *module, const char *file) {
     /* The import system calls this only for a module that is not loaded yet. */

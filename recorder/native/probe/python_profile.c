@@ -9,7 +9,10 @@ struct thread_state {
     int initialized, is_static, recursion[3];
     int tracing; /* Not 0 inside a trace or profile function. */
     int tracing_what;
-    void *c_frame;
+    struct {
+        uint8_t uses_tracing;
+        void *frame;
+    } *c_frame;
     profile_hook *profile;
 };
 
@@ -23,6 +26,7 @@ static uint32_t displaced; /* The call that is open while the program has the th
 
 static object *last_builtin; /* Called under our profile function. It is only ever compared. */
 static vectorcall *plain_setprofile;
+static struct arena_allocator plain_arenas;
 static profile_hook on_event, *programs_hook;
 
 static void install(struct thread_state *thread, profile_hook *hook) {
@@ -39,23 +43,26 @@ static void replace_in_other_threads(profile_hook *old, profile_hook *new) {
             install(thread, new);
 }
 
-static __attribute__((noinline, cold)) void adopt_new_threads(void) {
-    /* A thread that gave its place to the program has frames to enter, so it takes the place back itself. */
-    struct thread_state *thread = py.PyInterpreterState_ThreadHead(interpreter);
-    for (; thread; thread = py.PyThreadState_Next(thread)) {
-        if (!thread->initialized || thread->profile || thread->tracing) continue;
-        object *frame = py.PyThreadState_GetFrame(thread);
-        if (!frame) install(thread, on_event);
-        py.Py_DecRef(frame);
+/* Nothing announces a new thread. But before its first frame runs, it allocates a stack for frames, with the
+ * GIL. PyEval_SetProfile could run an audit hook, which needs that stack, so the two fields are set here. */
+static void *allocate_arena(void *context, size_t size) {
+    struct thread_state *thread = active ? py.current_thread() : NULL;
+    if (thread && thread->interpreter == interpreter && !thread->profile && !thread->c_frame->frame) {
+        thread->profile = on_event;
+        if (!thread->tracing) thread->c_frame->uses_tracing = UINT8_MAX;
     }
+    return plain_arenas.allocate(context, size);
+}
+
+static void watch_new_threads(void) {
+    if (plain_arenas.allocate) return;
+    py.PyObject_GetArenaAllocator(&plain_arenas);
+    py.PyObject_SetArenaAllocator(
+        &(struct arena_allocator){plain_arenas.context, allocate_arena, plain_arenas.free});
 }
 
 static int on_event(object *data, object *frame, int what, object *argument) {
     (void)data;
-    /* Nothing announces a new thread. But its state is first in the list by the time that the function which
-     * starts it returns, and the GIL cannot pass to it before that. */
-    if (what == TRACE_C_RETURN && UNLIKELY(!py.PyInterpreterState_ThreadHead(interpreter)->profile))
-        adopt_new_threads();
     if (what >= TRACE_C_CALL) {
         last_builtin = what == TRACE_C_CALL ? argument : NULL;
         if (LIKELY(!python_logs_builtins)) return 0;
@@ -183,6 +190,7 @@ void python_profile_start(bool whole_run) {
     interpreter = py.PyInterpreterState_Main();
     displaced = python_define("[another profiler]", "", "", 0);
     watch_setprofile();
+    watch_new_threads();
     replace_in_other_threads(NULL, on_event);
     review(NULL);
 }

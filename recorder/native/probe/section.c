@@ -1,15 +1,23 @@
 /* A section is the slow path's hold on its thread: signals are blocked, and the thread's state is up to
  * date. So a handler can interrupt only a fast path, and then it defers its events. */
 #include <signal.h>
-#include <sys/mman.h>
 
 #include "probe.h"
 
 static const _Atomic uint64_t no_beat;
-_Thread_local struct thread self = {.generation = STALE, .beat = &no_beat};
+_Thread_local struct thread self
+    __attribute__((tls_model("initial-exec"))) = {.generation = STALE, .beat = &no_beat};
 
-enum { MAX_DEFERRED = 1 << 20 };
-#define DEFERRED_BYTES (MAX_DEFERRED * sizeof(struct deferred))
+/* Fewer where address space is limited. */
+static uint32_t most_deferred(void) {
+    enum { MOST = 1 << 20, FEWEST = 64, SPACE_FOR_EACH = 1 << 20 };
+    static _Atomic uint32_t most;
+    uint64_t affordable = most ? most : address_space() / SPACE_FOR_EACH + FEWEST;
+    uint32_t unset = 0;
+    atomic_compare_exchange_strong(&most, &unset, affordable < MOST ? (uint32_t)affordable : MOST);
+    return most;
+}
+#define DEFERRED_BYTES (most_deferred() * sizeof(struct deferred))
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number) - 1))
 /* The kernel kills a thread that raises one of these while it is blocked. */
@@ -37,19 +45,19 @@ static struct deferred *deferred_events(void) {
         int error = errno;
         struct deferred *none = NULL, *events = allocate(DEFERRED_BYTES);
         if (events && !atomic_compare_exchange_strong(&self.deferred, &none, events))
-            munmap(events, DEFERRED_BYTES);
+            release(events, DEFERRED_BYTES);
         errno = error;
     }
     return self.deferred;
 }
 
 void section_defer(const struct call *call, bool leaves) {
-    /* The probe has called a libc function that the program replaces with an instrumented one. */
+    /* libc, called by the probe, has called an allocator that the program has instrumented. */
     if (self.in_section || !arena) return;
     struct deferred *events = deferred_events();
-    uint32_t index = MAX_DEFERRED;
-    if (events && self.deferred_count < MAX_DEFERRED) index = self.deferred_count++;
-    if (index >= MAX_DEFERRED) {
+    uint32_t most = most_deferred(),
+             index = events && self.deferred_count < most ? self.deferred_count++ : most;
+    if (index >= most) {
         count(COUNT_LOST_IN_HANDLERS, 1);
         return;
     }
@@ -61,7 +69,7 @@ void section_defer(const struct call *call, bool leaves) {
 }
 
 static void replay(void) {
-    for (uint32_t index = 0; index < self.deferred_count && index < MAX_DEFERRED; index++) {
+    for (uint32_t index = 0; index < self.deferred_count && index < most_deferred(); index++) {
         struct deferred *event = &self.deferred[index];
         const struct site *known;
         if (event->time == NOW) continue;
@@ -82,9 +90,10 @@ static void replay(void) {
 static void finish_abandoned_hook(void) {
     uint64_t parity = self.slot->head + self.epoch_words;
     for (const struct call *call = self.calls + 1; call <= self.top; call++) parity += call->mode & MODE_LOG;
-    uint32_t last = parity & 1 ? (uint32_t)(self.ring[(self.slot->head - 1) % RING_WORDS] >> 32) : 0;
+    uint32_t last = parity & 1 ? (uint32_t)(self.ring[(self.slot->head - 1) & self.ring_mask] >> 32) : 0;
     if (parity & 1 && self.top->mode & MODE_IN_COUNT)
-        beats_mark_logged(beats_first_counted()); /* Above a counted call, only its own late enter is logged. */
+        beats_mark_logged(
+            beats_first_counted()); /* Above a counted call, only its own late enter is logged. */
     else if (parity & 1)
         self.top += last == LEAVE ? -1 : 1;
     functions_recount_open();
@@ -101,7 +110,7 @@ static bool prepare_thread(bool abandoned) {
     self.recording = recordings;
     /* A child of vfork borrows its parent's thread, and must not give it a ring under its own id. */
     if (!self.slot && (uint32_t)getpid() != process->pid) return false;
-    if (!calls_prepare() || !sites_prepare()) {
+    if (!view_whole_arena() || !calls_prepare() || !sites_prepare()) {
         thread_mute();
     } else if (self.slot) {
         if (abandoned) finish_abandoned_hook();
@@ -109,6 +118,7 @@ static bool prepare_thread(bool abandoned) {
             self.stopped = true;
             functions_forget_modes();
         }
+        waiting_review();
     } else if (stream_open()) {
         process_watch_thread();
         functions_free(); /* A child's tallies and tree would repeat its parent's. */
@@ -123,22 +133,28 @@ static bool prepare_thread(bool abandoned) {
     return !self.muted;
 }
 
-/* `hook` is as for beats_follow. */
-static bool open_section(struct section *section, uintptr_t sp, uint32_t hook) {
+/* A section in which nothing can be logged. */
+void section_hold(struct section *section, uintptr_t sp) {
     uint64_t blocked = ~FAULTS;
     section->error = errno;
     syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &section->signals, sizeof blocked);
-    bool abandoned = self.busy;
     self.busy = busy_mark(sp);
     self.in_section = true;
     self.generation = STALE;
+}
+
+/* `hook` is as for beats_follow. */
+static bool open_section(struct section *section, uintptr_t sp, uint32_t hook) {
+    bool abandoned = self.busy;
+    section_hold(section, sp);
     if (self.muted || !process_ready()) return false;
     uint64_t generation = process->generation; /* Read first, so that a change from here on is noticed. */
     if (!prepare_thread(abandoned)) return false;
     self.section_depth = (uint32_t)(self.top - self.calls);
+    if (self.lent) loans_settle();
     beats_follow(hook);
     replay();
-    self.generation = generation;
+    if (!self.lent) self.generation = generation;
     return true;
 }
 
@@ -174,7 +190,7 @@ static void take_leave(void) {
 }
 
 /* The thread is about to exit or exec, which ends its open calls in good order. */
-void thread_farewell(bool release) {
+void thread_farewell(bool closes) {
     if (!self.slot || self.pid != (uint32_t)getpid()) return;
     uintptr_t sp = STACK_POINTER();
     if (section_interrupted(sp)) { /* From a handler, which returns to the hook if an exec fails. */
@@ -183,7 +199,7 @@ void thread_farewell(bool release) {
     }
     struct section section;
     if (section_open(&section, sp)) take_leave();
-    if (release) stream_close();
+    if (closes) stream_close();
     section_close(&section);
 }
 
@@ -196,7 +212,7 @@ void thread_retire(void) {
     sites_free();
     functions_free();
     tree_free();
-    if (self.deferred) munmap(self.deferred, DEFERRED_BYTES);
+    if (self.deferred) release(self.deferred, DEFERRED_BYTES);
     self.deferred = NULL;
     self.deferred_count = 0;
     section_close(&section);

@@ -1,14 +1,12 @@
 /* Each thread's own hash table of the places that call the enter hook. It is at most half full. */
-#include <sys/mman.h>
-
 #include "probe.h"
 
-enum { FIRST_SIZE = 128 };
+enum { FIRST_SIZE = SMALL_BYTES / sizeof(struct site) };
 
 static size_t table_bytes(void) { return ((size_t)self.site_mask + 1) * sizeof(struct site); }
 
 void sites_free(void) {
-    if (self.sites) munmap(self.sites, table_bytes());
+    release(self.sites, table_bytes());
     self.sites = NULL;
 }
 
@@ -31,7 +29,7 @@ static bool grow(void) {
     self.site_mask = 2 * self.site_mask + 1;
     for (const struct site *site = old; site < old + bytes / sizeof *old; site++)
         if (site->address) *sites_find(site->address, site->function) = *site;
-    munmap(old, bytes);
+    release(old, bytes);
     return true;
 }
 

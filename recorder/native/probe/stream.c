@@ -1,5 +1,5 @@
-/* A thread's ring: taking one, waiting for room in it, and giving it back. */
-#include <sys/mman.h>
+/* A thread's ring: taking one, growing it, waiting for room in it, and giving it back. */
+#include <string.h>
 #include <sys/prctl.h>
 
 #include "probe.h"
@@ -7,80 +7,69 @@
 enum {
     STRIDES = 4, /* How often a thread looks at the drain while it fills its window. */
     NEWCOMER_SHARE = 16,
-    CLAIM_ATTEMPTS = 100,
-    LONGEST_HOP = 16 * RING_BYTES,
+    RESERVE_SHARE = 8, /* Of a ring, for the leaves of open calls if the recorder stops. */
+    GROWTH = 32,
 };
 
-bool recorder_lives(void) {
-    if (self.recording != recordings) return false;
-    if (!arena->closed && robust_held(&arena->draining)) return true;
-    arena->closed = 1;
-    process_switch_off();
-    return false;
-}
-
-/* Maps a ring without a descriptor: mremap of no bytes duplicates a shared mapping, at any length.
- * It goes in hops, to stay within a limit on address space. */
-static uint64_t *map_ring(uint32_t index) {
-    char *from = (char *)arena;
-    for (uint64_t distance = ring_offset(index); distance;) {
-        size_t hop = distance < LONGEST_HOP ? (size_t)distance : LONGEST_HOP;
-        char *copy = mremap(from, 0, hop + SLOT_BYTES, MREMAP_MAYMOVE);
-        if (from != (char *)arena) munmap(from, SLOT_BYTES);
-        if (copy == MAP_FAILED) return NULL;
-        munmap(copy, hop);
-        from = copy + hop;
-        distance -= hop;
-    }
-    return (uint64_t *)from;
-}
-
-static struct slot *claim_slot(void) {
-    for (int attempt = 0; attempt < CLAIM_ATTEMPTS && recorder_lives(); attempt++) {
-        for (uint32_t index = 0; index < arena->slot_limit; index++) {
-            struct slot *slot = &arena->slots[index];
-            uint32_t state = SLOT_FREE;
-            if (slot->state != state || !atomic_compare_exchange_strong(&slot->state, &state, SLOT_CLAIMED))
+static struct slot *take_free_slot(void) {
+    for (uint32_t word = 0; word < MAX_SLOTS / 64; word++)
+        for (uint64_t taken = arena->claimed[word]; ~taken;) {
+            uint32_t bit = (uint32_t)__builtin_ctzll(~taken), index = word * 64 + bit;
+            if (!atomic_compare_exchange_weak(&arena->claimed[word], &taken, taken | UINT64_C(1) << bit))
                 continue;
             uint32_t used = arena->slots_used;
             while (used <= index && !atomic_compare_exchange_weak(&arena->slots_used, &used, index + 1)) {}
-            return slot;
+            return &arena->slots[index];
         }
-        ring_doorbell(arena); /* The drain frees the slots of threads that have ended. */
-        futex_wait(&arena->closed, 0, 1);
-    }
     return NULL;
 }
 
-/* The drain sets `stopped` and then zeroes the limits, so one of the two sides sees the other's store. */
+/* The drain frees the slots of threads that have ended. Threads that find none do not all wait for it. */
+static struct slot *claim_slot(void) {
+    enum { WAIT_MS = 100, REST_NS = 1000000000 };
+    static _Atomic uint64_t hopeless_until;
+    struct slot *slot = NULL;
+    for (int waited = 0; recorder_lives() && !(slot = take_free_slot()); waited++) {
+        if (monotonic_ns() < hopeless_until) break;
+        if (waited == WAIT_MS) hopeless_until = monotonic_ns() + REST_NS;
+        ring_doorbell(arena);
+        futex_wait(&arena->closed, 0, 1);
+    }
+    return slot;
+}
+
+/* Whoever sets `stopped` then zeroes the limits, so one of the two sides sees the other's store. */
 static void set_limit(uint64_t limit) {
-    self.slot->limit = limit;
+    self.slot->limit = self.ring_may_grow && limit > self.ring_mask ? self.ring_mask + 1 : limit;
     if (self.stopped != arena->stopped) self.slot->limit = 0;
 }
 
 /* The drain has not reckoned with a thread that it has not yet read from, and many may start at once. */
-static uint32_t own_window(void) {
-    uint32_t window = arena->window;
-    if (self.slot->tail) return window;
+static uint64_t own_window(void) {
+    uint64_t words = self.ring_may_grow ? RING_WORDS : self.ring_mask + 1;
+    uint64_t window = words - words / RESERVE_SHARE, allowed = arena->window;
     uint64_t share = SMALLEST_WINDOW + arena->budget / NEWCOMER_SHARE / (arena->slots_used + 1);
-    return share < window ? (uint32_t)share : window;
+    if (!self.slot->tail && share < allowed) allowed = share;
+    return allowed < window ? allowed : window;
 }
 
 bool stream_open(void) {
     struct slot *slot = claim_slot();
     if (!slot) return false;
-    if (!(self.ring = map_ring((uint32_t)(slot - arena->slots)))) {
-        slot->state = SLOT_FREE;
-        return false;
-    }
     self.slot = slot;
     self.use_tsc = arena->use_tsc;
-    self.nodes = (struct node *)(self.ring + RING_WORDS);
+    self.ring = slot->first_ring;
+    slot->ring_words = FIRST_WORDS;
+    self.ring_mask = FIRST_WORDS - 1;
+    self.ring_may_grow = self.tree_may_grow = true;
+    self.nodes = slot->first_nodes;
+    slot->node_capacity = self.node_capacity = FIRST_NODES;
     self.stopped = arena->stopped;
+    self.unattended = false;
     self.epoch = self.epoch_words = 0;
     slot->node_count = 0;
     slot->current = ROOT_NODE;
-    slot->head = slot->tail = slot->farewell = 0;
+    slot->head = slot->tail = slot->farewell = slot->loan = self.lent = 0;
     slot->pid = self.pid = process->pid;
     slot->tid = (uint32_t)syscall(SYS_gettid);
     slot->stream = ++arena->streams;
@@ -88,7 +77,7 @@ bool stream_open(void) {
     prctl(PR_GET_NAME, slot->name);
     robust_init(&slot->alive);
     pthread_mutex_lock(&slot->alive);
-    slot->state = SLOT_LIVE;
+    slot->live = true;
     set_limit(own_window() / STRIDES);
     return true;
 }
@@ -98,47 +87,72 @@ void stream_farewell(void) {
     self.slot->farewell = read_ticks(self.use_tsc);
 }
 
+static size_t ring_bytes(void) { return ((size_t)self.ring_mask + 1) * sizeof *self.ring; }
+
 void stream_close(void) {
-    munmap(self.ring, SLOT_BYTES);
+    if (self.ring != self.slot->first_ring) view_release(self.ring, ring_bytes());
+    if (self.nodes != self.slot->first_nodes)
+        view_release(self.nodes, self.node_capacity * sizeof *self.nodes);
     /* After a fork the slot is still the parent's. */
     if (self.pid == process->pid) pthread_mutex_unlock(&self.slot->alive);
     self.slot = NULL;
 }
 
-static bool has_room(uint64_t head, uint32_t *window) {
-    *window = own_window();
-    return head + *window / STRIDES - self.slot->tail <= *window;
+/* A ring that cannot grow loses nothing, but its thread waits for the drain more often. */
+static void grow_ring(void) {
+    size_t size = ring_bytes(), new_size = size * GROWTH < RING_BYTES ? size * GROWTH : RING_BYTES;
+    bool first = self.ring == self.slot->first_ring;
+    uint64_t *larger = view_enlarge(first ? NULL : self.ring, first ? 0 : size, new_size, 0);
+    self.ring_may_grow = larger && new_size < RING_BYTES;
+    if (!larger) return;
+    if (first) memcpy(larger, self.ring, size);
+    self.ring = larger;
+    self.ring_mask = (uint32_t)(new_size / sizeof *larger) - 1;
+    self.slot->ring_words = self.ring_mask + 1;
 }
 
-static bool make_room(uint64_t head) {
-    if (!recorder_lives()) return false;
-    ring_doorbell(arena);
-    uint32_t window;
-    if (!has_room(head, &window)) {
-        uint64_t start = monotonic_ns(), start_ticks = read_ticks(self.use_tsc);
-        for (self.slot->waiting = 1; !has_room(head, &window); self.slot->waiting = 1) {
-            futex_wait(&self.slot->waiting, 1, PATIENCE_MS);
-            if (!recorder_lives()) return false;
-        }
-        self.slot->waiting = 0;
-        beats_stalled(start_ticks, start);
+/* How far the head may go on now, or 0. */
+static uint64_t next_stride(uint64_t head, size_t needed) {
+    uint64_t window = own_window(), stride = later(window / STRIDES, needed);
+    return head + stride - self.slot->tail <= window ? stride : 0;
+}
+
+static uint64_t await_stride(uint64_t head, size_t needed) {
+    struct waiting waiting = waiting_begin();
+    uint64_t stride;
+    for (self.slot->waiting = 1; !(stride = next_stride(head, needed)); self.slot->waiting = 1) {
+        ring_doorbell(arena);
+        if (!waiting_continue(&waiting, &self.slot->waiting, 1)) break;
     }
-    set_limit(head + window / STRIDES);
-    return true;
+    self.slot->waiting = 0;
+    waiting_end(&waiting);
+    return stride;
+}
+
+static bool make_room(uint64_t head, size_t needed) {
+    if (!recorder_lives()) return false;
+    if (self.ring_may_grow && head + needed > self.ring_mask) grow_ring();
+    uint64_t stride = self.unattended ? 0 : next_stride(head, needed);
+    if (!stride && !self.unattended) stride = await_stride(head, needed);
+    if (stride && 2 * (head - self.slot->tail) >= stride) ring_doorbell(arena);
+    set_limit(stride ? head + stride : 0);
+    if (!stride && head + needed - self.slot->tail > self.ring_mask) thread_mute();
+    return !self.muted && !switched_off;
 }
 
 /* Returns the time that was logged. */
 uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time) {
     uint64_t head = self.slot->head;
-    if (switched_off || self.muted || (head + 1 + length > self.slot->limit && !make_room(head))) return time;
+    if (switched_off || self.muted) return time;
+    if (head + 1 + length > self.slot->limit && !make_room(head, 1 + length)) return time;
     if (time == NOW) time = read_ticks(self.use_tsc);
     if (time >> 32 != self.epoch) {
         self.epoch = (uint32_t)(time >> 32);
         self.epoch_words++;
-        self.ring[head++ % RING_WORDS] = (uint64_t)CODE_EPOCH << 32 | self.epoch;
+        self.ring[head++ & self.ring_mask] = (uint64_t)CODE_EPOCH << 32 | self.epoch;
     }
     for (size_t index = 0; index < length; index++)
-        self.ring[head++ % RING_WORDS] = (uint64_t)codes[index] << 32 | (uint32_t)time;
+        self.ring[head++ & self.ring_mask] = (uint64_t)codes[index] << 32 | (uint32_t)time;
     atomic_store_explicit(&self.slot->head, head, memory_order_release);
     return time;
 }

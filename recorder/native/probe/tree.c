@@ -2,12 +2,13 @@
  *
  * Past the limits, calls go to a flat part: under a node of MORE_KEY, one node for each pair of a function
  * and its nearest logged caller. The fuller the tree, the nearer to the root those parts hang. */
-#include <sys/mman.h>
+#include <string.h>
 
 #include "fast.h"
 
 enum {
-    FIRST_EDGES = 512,
+    FIRST_EDGES = SMALL_BYTES / sizeof(uint64_t),
+    NODE_GROWTH = 32,
     MOST_EDGES = 8 * TREE_NODES, /* Edges into the flat parts can outnumber the nodes. */
     MOST_DEPTH = 1024,
     EXACT_NODES = TREE_NODES / 4 * 3,
@@ -20,7 +21,7 @@ enum {
 static size_t table_bytes(void) { return ((size_t)self.edge_mask + 1) * sizeof *self.edges; }
 
 void tree_free(void) {
-    if (self.edges) munmap(self.edges, table_bytes());
+    release(self.edges, table_bytes());
     self.edges = NULL;
 }
 
@@ -33,7 +34,7 @@ static bool grow(void) {
     self.edge_mask = (uint32_t)new_size - 1;
     for (size_t index = 0; index < size; index++)
         if (old[index]) *edge_entry(old[index] >> NODE_BITS) = old[index];
-    if (old) munmap(old, size * sizeof *old);
+    release(old, size * sizeof *old);
     return true;
 }
 
@@ -44,12 +45,28 @@ static bool add_edge(uint32_t parent, uint32_t key, uint32_t child) {
     return true;
 }
 
+static bool grow_nodes(void) {
+    if (!self.tree_may_grow) return false;
+    size_t capacity =
+        self.node_capacity * NODE_GROWTH < TREE_NODES ? self.node_capacity * NODE_GROWTH : TREE_NODES;
+    size_t each = sizeof *self.nodes, size = self.node_capacity * each;
+    bool first = self.nodes == self.slot->first_nodes;
+    struct node *larger =
+        view_enlarge(first ? NULL : self.nodes, first ? 0 : size, capacity * each, RING_BYTES);
+    self.tree_may_grow = larger && capacity < TREE_NODES;
+    if (!larger) return false;
+    if (first) memcpy(larger, self.nodes, size);
+    self.nodes = larger;
+    self.slot->node_capacity = self.node_capacity = (uint32_t)capacity;
+    return true;
+}
+
 /* SPILL_NODE if there is no room. */
 static uint32_t child_at(uint32_t parent, uint32_t key, uint32_t depth) {
     uint32_t child = tree_find(parent, key);
     if (child) return child;
     child = self.slot->node_count;
-    if (child == TREE_NODES || !add_edge(parent, key, child)) return SPILL_NODE;
+    if ((child == self.node_capacity && !grow_nodes()) || !add_edge(parent, key, child)) return SPILL_NODE;
     uint32_t caller = key & KEY_LOGGED ? key : self.nodes[parent].caller;
     self.nodes[child] = (struct node){.parent = parent, .key = key, .caller = caller, .depth = depth};
     self.slot->node_count = child + 1;

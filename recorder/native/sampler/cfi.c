@@ -77,7 +77,7 @@ static uint64_t skip_expression(struct cursor *c) {
 /* Runs DW_CFA instructions until they pass `address`. */
 static bool run(const struct entry *entry, struct cursor c, uint64_t address, struct rules *rules) {
     const struct rules initial = *rules;
-    struct rules remembered[REMEMBERED_LIMIT];
+    struct rules *remembered[REMEMBERED_LIMIT] = {0}; /* Taken as needed, as this can be on a small stack. */
     size_t depth = 0;
     uint64_t location = entry->start, factor = entry->data_factor;
     while (c.at < c.end && location <= address) {
@@ -105,11 +105,12 @@ static bool run(const struct entry *entry, struct cursor c, uint64_t address, st
         case 0x16: set(rules, operand, IS_EXPRESSION, skip_expression(&c)); break;   /* val_expression */
         case 0x0a:                                                                   /* remember_state */
             if (depth == REMEMBERED_LIMIT) return false;
-            remembered[depth++] = *rules;
+            if (!remembered[depth]) remembered[depth] = __builtin_alloca(sizeof *rules);
+            *remembered[depth++] = *rules;
             break;
         case 0x0b:                                                                   /* restore_state */
             if (!depth) return false;
-            *rules = remembered[--depth];
+            *rules = *remembered[--depth];
             break;
         case 0x0c: case 0x12: case 0x0d:                                     /* def_cfa, _sf and _register */
             rules->cfa = (struct rule){IN_REGISTER, (int32_t)operand};

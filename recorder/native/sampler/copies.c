@@ -46,12 +46,14 @@ static struct listener **place_of(struct copies *copies, uint32_t tid, uint64_t 
 bool is_copy(struct copies *copies, const struct perf_event_header *record) {
     if (!copies->source_count || record->type == PERF_RECORD_LOST) return false;
     struct source wanted = {.id = record_id(record)};
-    const struct source *source = bsearch(&wanted, copies->sources, copies->source_count, sizeof wanted, by_id);
+    const struct source *source =
+        bsearch(&wanted, copies->sources, copies->source_count, sizeof wanted, by_id);
     if (!source) return false;
     uint32_t tid = record_task(record).tid;
     uint64_t time = record_time(record);
     struct listener **place = place_of(copies, tid, time);
-    if (!*place && !(*place = calloc(1, sizeof **place + copies->slot_count * sizeof(uint64_t)))) return false;
+    if (!*place && !(*place = calloc(1, sizeof **place + copies->slot_count * sizeof(uint64_t))))
+        return false;
     struct listener *listener = *place;
     listener->tid = tid;
     /* A thread that execs takes the number of the main thread, which has exited by then. */

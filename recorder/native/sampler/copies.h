@@ -1,5 +1,6 @@
 /* A thread that starts while the recorder attaches may inherit its parent's events and also get its own.
- * It and all its descendants would then report everything twice. Of such copies the first to speak is heard. */
+ * It and all its descendants would then report everything twice. Of such copies the first to speak is heard.
+ */
 #pragma once
 
 #include <linux/perf_event.h>

@@ -22,15 +22,18 @@ int64_t probe_memory_of(struct probe_memory *memory, uint32_t pid) {
     uint64_t bytes = 0;
     for (uint32_t index = 0; index < slots && index < MAX_SLOTS; index++) {
         const struct slot *slot = &arena->slots[index];
-        if (slot->state != SLOT_LIVE || slot->pid != pid) continue;
-        bytes += whole_pages(8 * slot->head, RING_BYTES);
-        bytes += whole_pages(sizeof(struct node) * slot->node_count, SLOT_BYTES - RING_BYTES);
+        if (!slot->live || slot->pid != pid) continue;
+        bytes += sizeof *slot;
+        if (slot->ring_words > FIRST_WORDS) bytes += whole_pages(8 * slot->head, 8 * slot->ring_words);
+        if (slot->node_capacity > FIRST_NODES)
+            bytes += whole_pages(sizeof(struct node) * slot->node_count, SLOT_BYTES - RING_BYTES);
     }
     if (!bytes) return 0;
-    bytes += whole_pages(offsetof(struct arena, log_index), LOG_BYTES) + whole_pages(arena->log_size, LOG_BYTES);
+    bytes +=
+        whole_pages(offsetof(struct arena, log_index), LOG_BYTES) + whole_pages(arena->log_size, LOG_BYTES);
     bytes += whole_pages(arena->definitions * sizeof *arena->functions, sizeof arena->functions);
     bytes += whole_pages(arena->definitions * (uint64_t)getpagesize(), sizeof arena->log_index);
-    return (int64_t)(bytes + whole_pages(slots * sizeof *arena->slots, sizeof arena->slots));
+    return (int64_t)whole_pages(bytes, UINT64_MAX);
 }
 
 void probe_memory_free(struct probe_memory *memory) {

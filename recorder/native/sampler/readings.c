@@ -65,7 +65,8 @@ static void read_process(struct stream *stream, struct process *process) {
         reading.values[READING_WRITTEN] = other;
     }
     /* Of a run of equal readings the first and the last are written, so that a change keeps its true time. */
-    bool same = process->reading.time && !memcmp(reading.values, process->reading.values, sizeof reading.values);
+    bool same =
+        process->reading.time && !memcmp(reading.values, process->reading.values, sizeof reading.values);
     if (!same) readings_release(stream, process);
     process->reading = reading;
     process->reading_held = same;

@@ -208,7 +208,8 @@ static int start_thread(struct sampler *sampler) {
 }
 
 EXPORT int timeloom_open_event(struct perf_event_attr *attributes, int pid, int cpu, int leader, int flags) {
-    return (int)syscall(SYS_perf_event_open, attributes, pid, cpu, leader, PERF_FLAG_FD_CLOEXEC | (unsigned)flags);
+    return (int)syscall(SYS_perf_event_open, attributes, pid, cpu, leader,
+                        PERF_FLAG_FD_CLOEXEC | (unsigned)flags);
 }
 
 EXPORT bool timeloom_sampler_unwinds(void) {
@@ -242,7 +243,8 @@ EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, co
 /* Starts to append to the output, first the snapshot. Returns an errno, or 0. */
 EXPORT int timeloom_sampler_start(struct sampler *sampler, const struct watch *watches, size_t watch_count,
                                   const struct source *sources, size_t source_count, const uint8_t *snapshot,
-                                  size_t snapshot_size, uint64_t room, uint64_t switch_room, int64_t clock_offset) {
+                                  size_t snapshot_size, uint64_t room, uint64_t switch_room,
+                                  int64_t clock_offset) {
     sampler->stream.room = room;
     sampler->stream.switch_room = switch_room;
     sampler->stream.clock_offset = clock_offset;

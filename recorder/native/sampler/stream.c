@@ -48,7 +48,8 @@ uint64_t record_time(const struct perf_event_header *record) {
 
 uint64_t record_id(const struct perf_event_header *record) {
     size_t count = record->size / 8;
-    return count <= TRAILER ? 0 : ((const uint64_t *)record)[record->type == PERF_RECORD_SAMPLE ? 1 : count - 1];
+    return count <= TRAILER ? 0
+                            : ((const uint64_t *)record)[record->type == PERF_RECORD_SAMPLE ? 1 : count - 1];
 }
 
 struct task record_task(const struct perf_event_header *record) {
@@ -92,7 +93,8 @@ void stream_flush(struct stream *stream) {
         const struct perf_event_header *record = (const void *)(data + at);
         at += record->size;
         if (at > done && record->type == PERF_RECORD_SAMPLE) stream->unwritten.samples++;
-        if (at > done && record->type == RECORD_SWITCHES) stream->unwritten.switches += record->size / SWITCH_SIZE;
+        if (at > done && record->type == RECORD_SWITCHES)
+            stream->unwritten.switches += record->size / SWITCH_SIZE;
     }
     stream->switches = NULL;
     stream->used = 0;
@@ -129,14 +131,16 @@ static void add_switch(struct stream *stream, const struct perf_event_header *re
     stream->switch_room -= SWITCH_SIZE;
     uint64_t *end = reserve(stream);
     struct perf_event_header *open = stream->switches;
-    if (!open || (uint8_t *)open + open->size != (uint8_t *)end || open->size + SWITCH_SIZE >= RECORD_LIMIT / 2) {
+    if (!open || (uint8_t *)open + open->size != (uint8_t *)end ||
+        open->size + SWITCH_SIZE >= RECORD_LIMIT / 2) {
         end = stream_append(stream, RECORD_SWITCHES, 0);
         open = stream->switches = (void *)(end - 1);
         stream->switch_room -= sizeof *open;
     }
     struct task task = record_task(record);
     uint64_t state = RUNNING;
-    if (record->misc & PERF_RECORD_MISC_SWITCH_OUT) state = record->misc & MISC_PREEMPTED ? PREEMPTED : BLOCKED;
+    if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
+        state = record->misc & MISC_PREEMPTED ? PREEMPTED : BLOCKED;
     memcpy(end, &task, sizeof task);
     end[1] = record_time(record) << STATE_BITS | state;
     open->size += SWITCH_SIZE;
@@ -179,8 +183,9 @@ static void add_sample(struct stream *stream, const struct perf_event_header *re
     }
     if (stream->sample_type & PERF_SAMPLE_STACK_USER) {
         bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
-        size_t user = unwind_sample(stream, process_of(&stream->processes, record_task(record).pid), in_kernel,
-                                    words + rest, count - rest, chain + length, CHAIN_LIMIT - length);
+        size_t user =
+            unwind_sample(stream, process_of(&stream->processes, record_task(record).pid), in_kernel,
+                          words + rest, count - rest, chain + length, CHAIN_LIMIT - length);
         /* A precise event knows its instruction better than the interrupted registers do. */
         if (!in_kernel && user > 1) chain[length + 1] = words[SAMPLE_IP];
         length += user;

@@ -17,10 +17,11 @@ enum { BLOCKING_NS = 50000, NONE = -1 };
 #define ON_FILE(X, name, ...) X(int, name, name, (__VA_ARGS__), NONE, a)
 #define OPENS(X, name, region, ...) X(int, name, region, (__VA_ARGS__), NONE, result)
 #define WAITS(X, name, region, ...) X(int, name, region, (__VA_ARGS__), NONE, NONE)
-#define ITEMS(X, name, region) X(size_t, name, region, (void *, size_t, size_t, FILE *), result * b, number(d))
+#define ITEMS(X, name, region) X(size_t, name, region, (void *, size_t, size_t, FILE *), result *b, number(d))
 #define CHECKED_ITEMS(X, name) \
     X(size_t, name, fread, (void *, size_t, size_t, size_t, FILE *), result * c, number(e))
-#define LINE(X, name, file, ...) X(char *, name, fgets, (__VA_ARGS__), result ? strlen(result) : 0, number(file))
+#define LINE(X, name, file, ...) \
+    X(char *, name, fgets, (__VA_ARGS__), result ? strlen(result) : 0, number(file))
 #define TEXT(X, name) X(int, name, fputs, (char *, FILE *), result < 0 ? NONE : (ssize_t)strlen(a), number(b))
 
 #define CALLS(X)                                                                          \
@@ -114,7 +115,8 @@ enum { BLOCKING_NS = 50000, NONE = -1 };
 #define SYMBOL(type, symbol, ...) {.name = #symbol},
 #define REGION(type, symbol, region, ...) {.library = "I/O", .name = #region},
 enum { CALLS(INDEX) VARIADIC(INDEX) ROWS };
-static struct wrapped symbols[] = {CALLS(SYMBOL) VARIADIC(SYMBOL)}, regions[] = {CALLS(REGION) VARIADIC(REGION)};
+static struct wrapped symbols[] = {CALLS(SYMBOL) VARIADIC(SYMBOL)},
+                      regions[] = {CALLS(REGION) VARIADIC(REGION)};
 #define REAL(name) ((__typeof__(&wrap_##name))real_of(&symbols[ROW_##name]))
 
 static uint64_t blocking_ticks; /* 0 while nothing is logged. */

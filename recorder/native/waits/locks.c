@@ -1,5 +1,5 @@
-/* Mutexes, read-write locks, conditions, semaphores and joins. A wrapper first tries without waiting, and logs
- * only if that fails. Who holds a lock is read from the fields that glibc keeps for debuggers. */
+/* Mutexes, read-write locks, conditions, semaphores and joins. A wrapper first tries without waiting, and
+ * logs only if that fails. Who holds a lock is read from the fields that glibc keeps for debuggers. */
 #include <semaphore.h>
 #include <sys/syscall.h>
 #include <threads.h>
@@ -12,7 +12,8 @@ typedef const struct timespec *deadline;
 /* Name, parameters, arguments, whether the arguments are valid, and the family that says how to wait.
  * The first parameter is always `it`. A try would hide the error that invalid arguments must give. */
 #define PLAIN(X, name, type, family) X(name, (type * it), (it), true, family)
-#define TIMED(X, name, type, family) X(name, (type * it, deadline by), (it, by), valid(CLOCK_REALTIME, by), family)
+#define TIMED(X, name, type, family) \
+    X(name, (type * it, deadline by), (it, by), valid(CLOCK_REALTIME, by), family)
 #define CLOCKED(X, name, type, family) \
     X(name, (type * it, clockid_t clock, deadline by), (it, clock, by), valid(clock, by), family)
 
@@ -52,12 +53,18 @@ typedef const struct timespec *deadline;
     X(cnd_broadcast, signal_all)              \
     X(sem_post, signal_one)
 
-#define ALL(X) ACQUIRING(X) CONDITIONS(X) JOINS(X) RELEASING(X)
+/* These are not wrapped, but must come from the same library as the locks that they try. */
+#define TRIES(X)             \
+    X(pthread_mutex_trylock) \
+    X(mtx_trylock) X(pthread_rwlock_tryrdlock) X(pthread_rwlock_trywrlock) X(sem_trywait)
+
+#define ALL(X) ACQUIRING(X) CONDITIONS(X) JOINS(X) RELEASING(X) TRIES(X)
 #define INDEX(name, ...) ROW_##name,
 #define ROW(function, ...) {.library = "pthread", .name = #function},
 enum { ALL(INDEX) ROWS };
 static struct wrapped rows[] = {ALL(ROW)};
 #define REAL(name) ((__typeof__(&wrap_##name))real_of(&rows[ROW_##name]))
+#define TRY(name, it) ((int (*)(void *))real_of(&rows[ROW_##name]))(it)
 
 static bool logging;
 static const char never = 0;
@@ -99,7 +106,7 @@ static inline bool mutex_idle(pthread_mutex_t *it) {
 }
 
 static inline bool mutex_try(pthread_mutex_t *it, int *result) {
-    if (LIKELY(!(PEEK(it, __kind) & PROTOCOL))) return !(*result = pthread_mutex_trylock(it));
+    if (LIKELY(!(PEEK(it, __kind) & PROTOCOL))) return !(*result = TRY(pthread_mutex_trylock, it));
     /* glibc's trylock leaves an unrecoverable mutex locked, so that the next caller would hang. */
     int (*timed)(pthread_mutex_t *, deadline) = real_of(&rows[ROW_pthread_mutex_timedlock]);
     return (*result = timed(it, &(struct timespec){0})) != ETIMEDOUT;
@@ -117,26 +124,26 @@ static enum sort mutex_sort(pthread_mutex_t *it, int holder) {
 #define mutex_outcome posix_outcome
 
 #define mtx_idle mutex_idle
-#define mtx_try(it, result) ((*(result) = mtx_trylock((mtx_t *)(it))) == thrd_success)
+#define mtx_try(it, result) ((*(result) = TRY(mtx_trylock, it)) == thrd_success)
 #define mtx_holder mutex_holder
 #define mtx_sort mutex_sort
 #define mtx_outcome c11_outcome
 
 #define reading_idle(it) false
-#define reading_try(it, result) !(*(result) = pthread_rwlock_tryrdlock(it))
+#define reading_try(it, result) !(*(result) = TRY(pthread_rwlock_tryrdlock, it))
 #define reading_holder(it) PEEK(it, __cur_writer)
 #define reading_sort(it, holder) FOR_READING
 #define reading_outcome posix_outcome
 
 #define writing_idle(it) false
-#define writing_try(it, result) !(*(result) = pthread_rwlock_trywrlock(it))
+#define writing_try(it, result) !(*(result) = TRY(pthread_rwlock_trywrlock, it))
 #define writing_holder reading_holder
 #define writing_sort(it, holder) FOR_LOCK
 #define writing_outcome posix_outcome
 
 static bool semaphore_try(sem_t *it, int *result) {
     int error = errno;
-    *result = sem_trywait(it);
+    *result = TRY(sem_trywait, it);
     errno = error;
     return !*result;
 }
@@ -151,6 +158,21 @@ static bool semaphore_try(sem_t *it, int *result) {
 #define cancellable_holder semaphore_holder
 #define cancellable_sort semaphore_sort
 #define cancellable_outcome semaphore_outcome
+
+/* A thread that takes a lock while others wait is to blame only from then on. */
+static inline int mutex_taken(pthread_mutex_t *it, int result) {
+    if (UNLIKELY(awaited(it)) && !result && PEEK(it, __count) <= 1) NOTE(NOTE_TAKEN, (uintptr_t)it);
+    return result;
+}
+
+static inline int reading_taken(pthread_rwlock_t *it, int result) {
+    if (UNLIKELY(awaited(it)) && !result) NOTE(NOTE_TAKEN, (uintptr_t)it);
+    return result;
+}
+#define mtx_taken mutex_taken
+#define writing_taken reading_taken
+#define semaphore_taken(it, result) (result)
+#define cancellable_taken semaphore_taken
 
 /* The parts are kept apart, so that the common cases need no large frame. */
 #define ACQUIRE(name, parameters, arguments, is_valid, family)                               \
@@ -167,7 +189,8 @@ static bool semaphore_try(sem_t *it, int *result) {
     __attribute__((noinline)) static int try_in_##name parameters {                          \
         int result;                                                                          \
         if (UNLIKELY(!logging || !(is_valid))) return REAL(name) arguments;                  \
-        return LIKELY(family##_try(it, &result)) ? result : wait_in_##name arguments;        \
+        if (LIKELY(family##_try(it, &result))) return family##_taken(it, result);            \
+        return wait_in_##name arguments;                                                     \
     }                                                                                        \
     int wrap_##name parameters {                                                             \
         if (logging && family##_idle(it))                                                    \
@@ -218,6 +241,7 @@ RELEASING(RELEASE)
         wait_begin(&wait, &rows[ROW_##name], it, FOR_SIGNAL, 0);                 \
         release_mutex(mutex);                                                    \
         int result = REAL(name)(it, mutex SPREAD arguments);                     \
+        if (outcome(result) != REFUSED) mutex_taken(mutex, 0);                   \
         wait_end(&wait, outcome(result), 0);                                     \
         return result;                                                           \
     }

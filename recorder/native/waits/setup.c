@@ -1,14 +1,15 @@
-#include <stdlib.h>
 #include <string.h>
 
 #include "waits.h"
 
 bool wanted(const char *part) {
-    const char *parts = getenv("TIMELOOM_WAITS");
-    return parts && strstr(parts, part) && timeloom_probe_recording();
+    return timeloom_probe_recording() && strstr(timeloom_probe_setting("TIMELOOM_WAITS"), part);
 }
 
 void *resolve(struct wrapped *function) {
+    static _Atomic bool trusted;
+    if (!trusted) trust_libc();
+    trusted = true;
     int error = errno;
     void *real = dlsym(RTLD_NEXT, function->name);
 #ifdef __x86_64__

@@ -1,6 +1,7 @@
 #include "waiters.h"
 
-/* What glibc's own waits use. Unlike pthread_cleanup_push these need no libgcc_s, and longjmp runs them too. */
+/* What glibc's own waits use. Unlike pthread_cleanup_push these need no libgcc_s, and longjmp runs them too.
+ */
 void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *), void *argument);
 void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int execute);
 
@@ -38,7 +39,8 @@ static void close_call(const struct wait *wait, enum outcome outcome, int holder
 static void abandon(void *wait) { close_call(wait, GAVE_UP, 0); }
 
 /* The code is 0 when the probe itself is the caller. */
-void wait_begin(struct wait *wait, struct wrapped *function, const void *address, enum sort sort, int holder) {
+void wait_begin(struct wait *wait, struct wrapped *function, const void *address, enum sort sort,
+                int holder) {
     wait->address = address;
     if (!(wait->code = wrapped_code(function))) return;
     arrive(address);

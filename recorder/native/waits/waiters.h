@@ -30,7 +30,9 @@ static inline _Atomic uint64_t *bucket_of(const void *address) {
     return &buckets[(uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15u >> (64 - BUCKET_BITS)];
 }
 
-static inline uint64_t address_bits(const void *address) { return (uint64_t)(uintptr_t)address << COUNT_BITS; }
+static inline uint64_t address_bits(const void *address) {
+    return (uint64_t)(uintptr_t)address << COUNT_BITS;
+}
 
 static inline bool awaited(const void *address) {
     uint64_t bucket = atomic_load_explicit(bucket_of(address), memory_order_relaxed);

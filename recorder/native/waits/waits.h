@@ -21,6 +21,7 @@ enum {
     NOTE_RELEASE,               /* address, whether a reader's */
     NOTE_SIGNAL,                /* address, whether to all */
     NOTE_BLOCKED,               /* code, ticks at entry, bytes, descriptor */
+    NOTE_TAKEN,                 /* address */
 };
 enum sort { FOR_LOCK, FOR_SHARED_MUTEX, FOR_READING, FOR_SIGNAL, FOR_THREAD };
 enum outcome { SUCCEEDED, GAVE_UP, REFUSED };

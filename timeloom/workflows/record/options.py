@@ -47,8 +47,8 @@ class RecordOptions:
 
     @property
     def wrappers(self) -> list[str]:
-        """The libraries of wrappers to preload."""
-        return ["mpi", "openmp", *["waits"] * (self.locks or self.io), *["heap"] * self.heap]
+        """The libraries of wrappers to preload beside the probe."""
+        return [*["waits"] * (self.locks or self.io), *["heap"] * self.heap]
 
     def check(self, log_calls: bool) -> None:
         """Raises for options that contradict each other. `log_calls` says whether any can be logged."""

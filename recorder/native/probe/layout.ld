@@ -1,0 +1,20 @@
+/* A wrapper's frame has the program's own code below it, and any other of the probe's does not. So wrappers get a
+ * section of their own, by which formats/symbols tells them apart. It lies past all that a start-up reads. */
+SECTIONS {
+    .wrappers : {
+        HIDDEN(wrappers_start = .);
+        */mpi/*.c.o(.text .text.hot .text.unlikely)
+        */openmp/*.c.o(.text .text.hot .text.unlikely)
+        */children.c.o(.text .text.hot .text.unlikely)
+        */loading.c.o(.text .text.hot .text.unlikely)
+        HIDDEN(wrappers_end = .);
+    }
+} INSERT AFTER .rodata;
+
+/* What every process touches as it starts shares the one page that the loader has written to already. */
+SECTIONS {
+    .start : {
+        *crtbegin*.o(.bss) */linking.c.o(.bss) */loading.c.o(.bss) */python.c.o(.bss) */process.c.o(.bss)
+        */environment.c.o(.bss)
+    }
+} INSERT BEFORE .bss;

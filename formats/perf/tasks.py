@@ -103,6 +103,8 @@ class Tasks:
             path, offset = ANONYMOUS, start
         elif path.startswith("["):
             offset = 0
+        elif not build_id:
+            build_id = f"+{max(time, 0)}"  # As formats/symbols/copies.py describes.
         if size:
             self.histories[pid].map(time, Mapping(start, start + size, offset, path, build_id))
             self._touched.add(pid)

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from pathlib import Path
 from timeloom.formats.errors import DamagedError, TimeloomError
 from timeloom.formats.model import Notice, Run
 from timeloom.formats.spool.checked_json import checked, with_checksum
+from timeloom.formats.symbols import copies
 from timeloom.formats.text import shell_words
 
 SPOOL_VERSION = 2
@@ -118,7 +120,7 @@ class Spool:
 
     def is_bare(self) -> bool:
         """Whether it is what a recorder leaves before it writes the header, or after it removes it."""
-        own = {self.events.name, self.samples.name, self.uprobes.name, _FIRST_HEADER}
+        own = {self.events.name, self.samples.name, self.uprobes.name, _FIRST_HEADER, copies.FOLDER}
         return self.folder.suffix == SUFFIX and self.folder.is_dir() and own >= set(os.listdir(self.folder))
 
     def read_header(self) -> Header:
@@ -193,6 +195,7 @@ class Spool:
         # The header goes first, so that half a spool is never recovered over the whole trace.
         for path in (self.header, self.events, self.samples, self.uprobes):
             path.unlink(missing_ok=True)
+        shutil.rmtree(self.folder / copies.FOLDER, ignore_errors=True)
         with suppress(OSError):
             self.folder.rmdir()
         self.remove_shelter()

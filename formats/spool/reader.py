@@ -15,6 +15,7 @@ from timeloom.formats.spool.events import EventFeed
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.nesting import Nesting
 from timeloom.formats.spool.uprobes import CUT_OFF, UprobeFeed
+from timeloom.formats.symbols.copies import Copies
 from timeloom.formats.symbols.resolver import Symbols
 
 
@@ -64,7 +65,7 @@ def open_sources(
     """The feeds of a spool's files, which `files` closes."""
     if summary := header.summarized:
         builder.drop_timeline()
-    shared = builder, Symbols(builder), header.run.host
+    shared = builder, Symbols(builder, copies=Copies(spool.folder, header.run.started)), header.run.host
     sources, nesting = [], Nesting(builder)
     if header.probed and spool.uprobes.exists():
         hits = files.enter_context(spool.uprobes.open("rb"))

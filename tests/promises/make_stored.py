@@ -32,6 +32,7 @@ from promises.figures import (
 from support import ROOT, TIMELOOM, run
 
 import timeloom
+from timeloom.formats.spool.places import brought_out, spool_named
 from timeloom.recorder.libraries import library
 
 PLACE = Path("/tmp/example")
@@ -105,6 +106,7 @@ def make_traces(folder):
 
 
 def pack(name, archive):
+    brought_out(spool_named(Path(name)))
     with tarfile.open(archive, "w:xz") as members:
         for path in sorted(Path(name).rglob("*")):
             if path.name in ("run.json", "events", "samples", "uprobes"):

@@ -22,6 +22,7 @@ from timeloom.formats.spool.places import brought_out
 from timeloom.formats.units import counted, format_size, format_time
 from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.drain import Drain, Drained, Policy
+from timeloom.recorder.keeper import Keeper
 from timeloom.recorder.launch import cannot_run
 from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours
 from timeloom.recorder.sampling.attached import AttachedSampler
@@ -225,6 +226,9 @@ class Session(ABC):
         """Samples and drains while it is open. With no target, `pid` is sampled from its next exec."""
         with self._filtering(drain), ExitStack() as sampling:
             origin, listener = None, self._listen(spool, pid, sampling)
+            if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
+                root = self.target.pid if self.target else os.getpid()
+                sampling.enter_context(Keeper(spool.folder, root, None, self.helpers))
             arena = drain.memory if drain else -1
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
@@ -269,6 +273,7 @@ class Session(ABC):
     def follow(self, spool: Spool) -> None:
         with suppress(OSError):
             self.follower = Follower(spool, self.room.trace)
+            self.helpers.add(self.follower.pid)
 
     def build(self, spool: Spool, output: Path, say: Callable[[str], None]) -> str:
         """Turn the spool into `output`, and return its summary."""

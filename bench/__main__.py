@@ -11,6 +11,7 @@ from timeloom.recorder.machine import describe_system
 SUITES = [
     "calls",
     "startup",
+    "starts",
     "sampling",
     "real_programs",
     "python",
@@ -26,6 +27,7 @@ SUITES = [
     "diff",
     "sessions",
     "uploads",
+    "own_suites",
 ]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from playwright.sync_api import Page
 
 from bench.measure import PROGRAMS, ROOT, Bench, Result
+from timeloom.formats.spool.places import spool_of
 
 sys.path.append(str(ROOT / "tests"))
 from browser import Viewer, launched
@@ -30,7 +31,7 @@ def _lags(bench: Bench, page: Page, program: Path, seconds: int, calls: int) -> 
     clock, looks = bench.folder / "clock", []
     record = "timeloom", "record", "-o", "run.h5", "--no-throttle", "--", program, seconds, calls
     with clock.open("w") as out, bench.start(*record, stdout=out, stderr=subprocess.DEVNULL) as recorder:
-        while recorder.poll() is None and not (bench.folder / "run.h5.spool" / "run.json").exists():
+        while recorder.poll() is None and not spool_of(bench.folder / "run.h5").header.exists():
             time.sleep(0.05)
         with Viewer(bench.folder / "run.h5") as viewer:
             page.goto(viewer.url)

@@ -49,7 +49,11 @@ def measure(bench: Bench) -> Iterator[Result]:
     jq = bench.folder / "jq-1.7.1"
     compiler = os.environ | {"CC": f"{TIMELOOM} instrument gcc"}
     bench.run(
-        "sh", "-c", "./configure --with-oniguruma=builtin --disable-docs && make -j2", cwd=jq, env=compiler
+        "sh",
+        "-c",
+        "./configure --with-oniguruma=builtin --disable-docs --disable-valgrind && make -j2",
+        cwd=jq,
+        env=compiler,
     )
     yield _compared(bench, "jq, built with `timeloom instrument`", lambda: jq, "make -k check", AUTOMAKE)
 

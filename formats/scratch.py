@@ -16,18 +16,21 @@ def keep_scratch_in(folder: Path) -> None:
     _home = folder
 
 
-def _empty(folder: Path) -> None:
+def unlink_from_outside(file: Path, folder: Path) -> None:
     """NFS and FUSE keep a removed file under a hidden name, in its folder, until it is closed.
 
-    So each file is moved out before it is removed. It then goes even if this process is killed.
+    So it is first moved beside `folder`, which can then go. It goes itself even if this process is killed.
     """
+    with suppress(OSError):
+        if not file.is_symlink() and file.stat().st_nlink == 1:
+            file.chmod(0o600)  # Its folder no longer keeps others out.
+        file.rename(folder.with_name(f".timeloom-{secrets.token_hex(8)}")).unlink()
+
+
+def _empty(folder: Path) -> None:
     for parent, _, names in os.walk(folder):
         for name in names:
-            file, outside = Path(parent, name), folder.with_name(f".timeloom-{secrets.token_hex(8)}")
-            with suppress(OSError):
-                if not file.is_symlink() and file.stat().st_nlink == 1:
-                    file.chmod(0o600)  # Its folder no longer keeps others out.
-                file.rename(outside).unlink()
+            unlink_from_outside(Path(parent, name), folder)
 
 
 @contextmanager

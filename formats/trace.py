@@ -11,6 +11,7 @@ import numpy as np
 from timeloom.formats.arrays import FOREVER, Flags, Ints
 from timeloom.formats.errors import TimeloomError, UnknownFormatError
 from timeloom.formats.index import Index
+from timeloom.formats.masking import masked_command
 from timeloom.formats.model import (
     FIXED_REGIONS,
     METRIC_KINDS,
@@ -116,7 +117,7 @@ class Trace:
     def run(self) -> Run:
         store = self.store
         return Run(
-            command=[word for (word,) in store.records("command")],
+            command=masked_command([word for (word,) in store.records("command")]),
             host=store.text("host"),
             system=store.text("system"),
             started=store.number("started"),

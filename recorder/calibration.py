@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from timeloom.formats.outputs import whole_file
+from timeloom.formats.scratch import scratch_folder
 from timeloom.recorder.drain import Drain, Policy, Treatment
 from timeloom.recorder.libraries import compiled, library
 from timeloom.recorder.machine import tsc_is_usable
@@ -65,7 +65,7 @@ def _recorded(command: Sequence[str], environment: Mapping[str, str], policy: Po
     """The ns of one call and of a function's first, or infinity where that cannot be measured."""
     with (
         suppress(Exception),
-        tempfile.TemporaryDirectory(prefix="timeloom-") as folder,
+        scratch_folder() as folder,
         Drain(Path(folder, "events"), tsc_is_usable(), policy) as drain,
     ):
         drain.start()

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from timeloom import arguments
+
 
 def get_include() -> str:
     """The folder that holds timeloom.h."""
@@ -29,13 +31,13 @@ class recording:
         events: str | Sequence[str] = (),
         frequency: int | None = None,
     ) -> None:
-        self.path = None if path is None else Path(path)
+        self.path = arguments.optional(arguments.path, "path", path)
         self._options = {
-            "output": path and os.fspath(path),
+            "output": self.path and os.fspath(self.path),
             "force": force,
             "sample": sample,
-            "events": [events] if isinstance(events, str) else list(events),
-            "frequency": frequency,
+            "events": arguments.several(arguments.text, "events", events),
+            "frequency": arguments.optional(arguments.whole, "frequency", frequency),
         }
 
     def __enter__(self) -> Self:

@@ -1,7 +1,6 @@
 """The protobuf profiles of Go, gperftools and the many profilers that write for pprof."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from timeloom.formats.foreign.source import Source
 from timeloom.formats.metric_notes import noted_metric
 from timeloom.formats.model import NONE, Form, Metric, Notice
 from timeloom.formats.pprof_messages import profile_class
+from timeloom.formats.text import shell_words
 
 NAME = "pprof"
 
@@ -202,7 +202,7 @@ def read(source: Source, builder: Builder) -> None:
     if _LEGACY.match(source.head):
         raise TimeloomError(
             f"{source.path} is in one of pprof's formats from before protobuf. Convert it with: "
-            f"go tool pprof -proto -output profile.pb.gz PROGRAM {shlex.quote(str(source.path))}"
+            f"go tool pprof -proto -output profile.pb.gz PROGRAM {shell_words([str(source.path)])}"
         )
     builder.drop_timeline()
     profile = _parsed(source, builder)

@@ -1,12 +1,12 @@
 """Files and folders that people bring and that no reader takes, each with the way to one that is read."""
 
 import re
-import shlex
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError, UnknownFormatError
 from timeloom.formats.foreign.source import Source
 from timeloom.formats.readers import READERS
+from timeloom.formats.text import shell_words
 
 # In these sentences {} stands for the name as a shell takes it.
 _UFTRACE = "a uftrace recording. Run `uftrace dump -d {} --chrome > trace.json`, and name that file"
@@ -49,7 +49,7 @@ class PlainFolderError(UnknownFormatError):
 
 
 def _refusal(path: Path, what: str) -> UnknownFormatError:
-    return UnknownFormatError(f"{path} is {what.replace('{}', shlex.quote(str(path)))}.")
+    return UnknownFormatError(f"{path} is {what.replace('{}', shell_words([str(path)]))}.")
 
 
 def anchor_of(folder: Path) -> Path:

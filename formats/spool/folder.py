@@ -12,6 +12,7 @@ from pathlib import Path
 
 from timeloom.formats.errors import DamagedError, TimeloomError
 from timeloom.formats.model import Notice, Run
+from timeloom.formats.scratch import unlink_from_outside
 from timeloom.formats.spool.checked_json import checked, with_checksum
 from timeloom.formats.symbols import copies
 from timeloom.formats.text import shell_words
@@ -194,6 +195,7 @@ class Spool:
         self.remove_builds()
         # The header goes first, so that half a spool is never recovered over the whole trace.
         for path in (self.header, self.events, self.samples, self.uprobes):
+            unlink_from_outside(path, self.folder.parent if self.sheltered_for else self.folder)
             path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / copies.FOLDER, ignore_errors=True)
         with suppress(OSError):

@@ -1,9 +1,9 @@
 """What one sample costs the program here, measured on one that does nothing but watch the clock."""
 
 import subprocess
-import tempfile
 from pathlib import Path
 
+from timeloom.formats.scratch import scratch_folder
 from timeloom.recorder.libraries import compiled
 from timeloom.recorder.sampling.plan import plan_sampling
 from timeloom.recorder.sampling.sampler import Sampler
@@ -17,7 +17,7 @@ def sample_cost() -> float:
     # The shell waits to exec until the events are open.
     words = ["sh", "-c", 'echo; read go; exec "$0" interrupted', str(compiled("calibration"))]
     with (
-        tempfile.TemporaryDirectory(prefix="timeloom-") as folder,
+        scratch_folder() as folder,
         subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program,
     ):
         assert program.stdout

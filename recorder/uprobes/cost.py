@@ -2,13 +2,13 @@
 
 import ctypes
 import os
-import tempfile
 import time
 from functools import cache
 from pathlib import Path
 
 from timeloom.formats.errors import RecordError
 from timeloom.formats.filters import Filter
+from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.spool.uprobe_file import HIT_BYTES
 from timeloom.recorder.sampling.targets import Process
 from timeloom.recorder.uprobes.binaries import Program
@@ -35,7 +35,7 @@ def probed_call_cost() -> float:
     tracefs()
     try:
         choice = choose(["libc:labs"], Program(None, os.getpid()), Filter(), False)
-        with tempfile.TemporaryDirectory(prefix="timeloom-") as folder:
+        with scratch_folder() as folder:
             bare, output = _each(), Path(folder, "uprobes")
             with Listener(choice, Process(os.getpid()), output) as listener:
                 listener.begin()

@@ -132,3 +132,9 @@ def test_none_stands_for_the_default(tour):
 def test_show_refuses_an_odd_argument_before_it_listens(tour, odd):
     with pytest.raises(timeloom.TimeloomError, match=f"{next(iter(odd))} cannot be"):
         tour.show(**odd)
+
+
+@pytest.mark.parametrize("arguments", [{"path": 3}, {"events": [1]}, {"frequency": "x"}])
+def test_a_recording_refuses_odd_arguments(arguments):
+    with pytest.raises(timeloom.TimeloomError, match="cannot be"):
+        timeloom.recording(**arguments)

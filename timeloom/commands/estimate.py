@@ -6,7 +6,15 @@ from pathlib import Path
 
 import click
 
-from timeloom.commands.options import PATH, SHARE, SIZE, filter_options, format_option, top_option
+from timeloom.commands.options import (
+    PATH,
+    SHARE,
+    SIZE,
+    filter_options,
+    format_option,
+    input_format_option,
+    top_option,
+)
 from timeloom.commands.printing import narrating, print_lines, warn_all
 from timeloom.commands.progress import working
 from timeloom.commands.traces import open_trace
@@ -48,6 +56,7 @@ def _scale(texts: tuple[str, ...]) -> tuple[float, int | None]:
 
 
 @click.command("estimate", cls=_WithCommand)
+@input_format_option
 @filter_options
 @click.option("--no-throttle", "throttle", flag_value=False, default=True, help="Log even tiny, hot calls.")
 @click.option("--locks", is_flag=True, help="Include waits for locks and conditions.")

@@ -1,6 +1,5 @@
 """Finding and opening the trace that a command is to read."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,11 +26,10 @@ def newest_trace() -> Path:
 def open_trace(path: Path | None, keep: Path | None = None) -> "Trace":
     """The trace in `path`, or the newest one in the current folder. `keep` is as for `open_any`."""
     from timeloom.formats.opening import open_any
-    from timeloom.formats.spool.folder import SUFFIX
+    from timeloom.formats.spool.places import spool_of
 
-    if path and not path.exists() and (spool := Path(f"{path}{SUFFIX}")).is_dir():
+    if path and not path.exists() and (spool := spool_of(path)).folder.is_dir():
         raise TimeloomError(
-            f"{path} has not been built. If its recording was interrupted, run "
-            f"`timeloom recover {shlex.quote(str(spool))}`."
+            f"{path} has not been built. If its recording was interrupted, run `{spool.recover_command()}`."
         )
     return open_any(path or newest_trace(), importing, keep)

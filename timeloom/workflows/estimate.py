@@ -1,7 +1,6 @@
 """Predicting a recording, from a capped run of a command or from a file with call counts."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,10 +14,12 @@ from timeloom.formats.filters import Filter, Rule
 from timeloom.formats.model import RegionKind, logged_time
 from timeloom.formats.scratch import scratch_folder
 from timeloom.formats.selection import module_name
+from timeloom.formats.text import shell_words
 from timeloom.formats.trace import Trace
 from timeloom.formats.units import format_size, format_time
 from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.sampling.cost import sample_cost
+from timeloom.viewer.analysis.advice import how_to_log_calls
 from timeloom.viewer.analysis.density import (
     Density,
     filtered_density,
@@ -141,7 +142,7 @@ def estimate_trace(trace: Trace, question: Question, spooled: int | None = None)
         exempt=np.array([ran and rules.insists_on(region) for region, ran in called]),
     )
     result = Estimate(
-        shlex.join(trace.run.command) or str(trace.path),
+        shell_words(trace.run.command) or str(trace.path),
         forecaster,
         whole.measured,
         forecaster.everything(choices, whole),
@@ -216,6 +217,6 @@ def estimate_command(command: Sequence[str], question: Question, say: Callable[[
             failed = f" failed with status {recording.exit_status} and" * bool(recording.exit_status)
             raise TimeloomError(
                 f"{command[0]}{failed} called no instrumented function, so there is nothing to estimate."
-                " Build it with `timeloom instrument`, without -static, or name functions with --probe."
+                f" {how_to_log_calls(trace)}"
             )
         return estimate_trace(trace, question, recording.spooled)

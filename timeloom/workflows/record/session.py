@@ -227,7 +227,7 @@ class Session(ABC):
         with self._filtering(drain), ExitStack() as sampling:
             origin, listener = None, self._listen(spool, pid, sampling)
             if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
-                root = self.target.pid if self.target else os.getpid()
+                root = self.target.pid if isinstance(self.target, Process) else os.getpid()
                 sampling.enter_context(Keeper(spool.folder, root, None, self.helpers))
             arena = drain.memory if drain else -1
             with self._without_samples_if_forbidden():

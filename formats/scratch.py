@@ -22,6 +22,8 @@ def unlink_from_outside(file: Path, folder: Path) -> None:
     So it is first moved beside `folder`, which can then go. It goes itself even if this process is killed.
     """
     with suppress(OSError):
+        if file.is_dir() and not file.is_symlink():
+            return
         if not file.is_symlink() and file.stat().st_nlink == 1:
             file.chmod(0o600)  # Its folder no longer keeps others out.
         file.rename(folder.with_name(f".timeloom-{secrets.token_hex(8)}")).unlink()

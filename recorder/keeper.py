@@ -15,6 +15,7 @@ from timeloom.recorder.loaded_image import has_build_id, loaded_image
 
 _PAUSE = 0.01  # Seconds.
 _IDLE_PER_BUSY = 100  # So that it takes a hundredth of a CPU, however many processes there are.
+_HEAD_START = 0.05  # Seconds of CPU beyond that, so that a short run is watched closely.
 _REREAD = 1.0  # Seconds after which a process's mappings are read though their size is the same.
 _MOST_BYTES, _MOST_OLD_BYTES = 2 << 30, 64 << 20
 _INSTALLED = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/")
@@ -65,11 +66,11 @@ class Keeper:
         self._thread.join()
 
     def _run(self) -> None:
-        pause = _PAUSE
+        pause, busy, began = _PAUSE, -_HEAD_START, time.monotonic()
         while not self._stop.wait(pause):
             before = time.thread_time()
-            searched = self.look()
-            pause = min(_REREAD, max(_PAUSE, _IDLE_PER_BUSY * (searched - before)))
+            busy += self.look() - before
+            pause = min(_REREAD, max(_PAUSE, began + _IDLE_PER_BUSY * busy - time.monotonic()))
 
     def look(self) -> float:
         """Copy what is new. Returns the thread's CPU clock as it was before any copying."""

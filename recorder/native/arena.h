@@ -183,6 +183,7 @@ struct arena {
     uint64_t magic;
     uint32_t use_tsc;
     uint32_t roomy_slots; /* Those whose ring and tree the file is long enough to hold. */
+    uint32_t log_shift;   /* Under a low limit on files, the log has only `LOG_BYTES >> log_shift`. */
     uint32_t policy;
     double ticks_per_ns;              /* Roughly. */
     int64_t clock_offset;             /* Of the recorder's time namespace. */
@@ -215,17 +216,17 @@ struct arena {
     } quotas[QUOTAS];
     _Atomic uint32_t log_size;
     _Atomic uint32_t log_index[LOG_INDEX_SIZE]; /* A hash table of offsets into the log, plus one. */
-    _Alignas(8) char log[LOG_BYTES];
-
     struct shared_function functions[MAX_DEFINITIONS];
     struct slot slots[MAX_SLOTS];
+    _Alignas(8) char log[LOG_BYTES];
 };
 
 enum { ARENA_HEAD_BYTES = offsetof(struct arena, has_interpreter) };
 
 /* The rings follow the arena in the same file. */
-static inline uint64_t ring_offset(uint32_t slot) {
-    return (sizeof(struct arena) / RING_BYTES + 1) * RING_BYTES + slot * (uint64_t)SLOT_BYTES;
+static inline uint64_t ring_offset(uint32_t log_shift, uint32_t slot) {
+    uint64_t end = offsetof(struct arena, log) + (LOG_BYTES >> log_shift);
+    return (end / RING_BYTES + 1) * RING_BYTES + slot * (uint64_t)SLOT_BYTES;
 }
 
 static inline uint64_t monotonic_ns(void) {

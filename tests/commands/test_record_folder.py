@@ -60,3 +60,8 @@ def test_the_command_that_recovers_can_be_pasted_whatever_the_name(tree):
     command = said.split("`")[1].replace("timeloom", shlex.quote(str(TIMELOOM)), 1)
     timeloom("-c", command, command=("sh",), cwd=tree)
     assert calls_in(tree / "FILE").complete and f"{name}.spool" in os.listdir(tree)
+
+
+def test_the_spool_is_beside_a_trace_that_is_out_of_the_programs_way(tree, tmp_path_factory):
+    output = tmp_path_factory.mktemp("elsewhere") / "run.h5"
+    timeloom("record", "-o", output, "--", "test", "-f", f"{output}.spool/run.json", cwd=tree)

@@ -67,7 +67,7 @@ def test_a_summary_has_exact_counts_in_a_small_file(build, tmp_path):
         0,
         False,
     )
-    assert fib["inclusive"] == fib["exclusive"] > 0.9 * (result["total"] - result["overhead"])
+    assert fib["inclusive"] == fib["exclusive"] > 0.9 * rows_by_name(result)["main"]["inclusive"]
     assert info["samples"] > 0 and (tmp_path / "run.h5").stat().st_size < 100_000
 
 

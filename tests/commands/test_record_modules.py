@@ -3,7 +3,10 @@
 import pytest
 from support import rows_by_name, run, timeloom_json
 
-LIBRARY = "void NAME(void) { for (volatile int i = 0; i < 200000000; i++); }"
+LIBRARY = """
+#include <time.h>
+void NAME(void) { while (clock() < CLOCKS_PER_SEC / 2) for (volatile int i = 0; i < 1000000; i++); }
+"""
 LOADER = """
 #include <dlfcn.h>
 #include <unistd.h>

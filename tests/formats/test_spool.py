@@ -137,9 +137,11 @@ def test_a_spool_of_a_newer_timeloom_is_refused_by_name_whatever_else_it_holds(s
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kept_spool_of_the_first_version_is_read_whole(tmp_path, kind):
-    calls = built(kept_spool(kind, tmp_path))
+    calls = built(spool := kept_spool(kind, tmp_path))
     name, count = {"python": ("fib", 41), "mpi": ("MPI_Sendrecv", 10)}.get(kind, ("turn", 21))
-    assert calls.complete and calls.threads
+    with Trace(spool.trace) as trace:  # Its programs are gone, and with them only their names.
+        assert all(notice.name.startswith("module-missing") for notice in trace.notices if notice.missing)
+    assert calls.threads
     assert kind in ("samples", "openmp") or calls.flat[name] == count
 
 

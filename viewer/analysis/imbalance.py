@@ -99,8 +99,15 @@ class Workload:
         # A caller is as uneven as its callee, so of those that account for the top saving, the least leads.
         savings = rows[4] - rows[2] / rows[1]
         alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
-        rows[:, alike] = rows[:, alike[np.argsort(rows[4, alike], kind="stable")]]
+        rows[:, alike] = rows[:, alike[np.lexsort((-self._depths()[rows[0, alike]], rows[4, alike]))]]
         return rows
+
+    def _depths(self) -> Ints:
+        """For each region, how near to the root it occurs."""
+        tree = self._trace.paths if self._metric.form == "calls" else self._trace.stacks
+        depths = np.full(len(self._trace.regions), len(tree))
+        np.minimum.at(depths, tree.region, tree.depth)
+        return depths
 
     def named(self, name: str) -> int:
         """The one region that a user means."""

@@ -42,11 +42,11 @@ static void *run(void *argument) {
 }
 
 /* The file is sparse, but a limit on the size of files applies to its full length. */
-static uint32_t affordable_slots(void) {
+static uint32_t affordable_slots(uint32_t log_shift) {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     uint32_t slots = MAX_SLOTS;
-    while (slots && ring_offset(slots) > limit.rlim_cur) slots--;
+    while (slots && ring_offset(log_shift, slots) > limit.rlim_cur) slots--;
     return slots;
 }
 
@@ -70,12 +70,14 @@ static int start_threads(struct drain *drain) {
 
 /* Makes an arena of the empty memfd `memory`, and drains it to `file`. Returns NULL and sets errno if not. */
 EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t policy, uint64_t limit) {
-    uint32_t slots = affordable_slots();
-    if (ftruncate(memory, (off_t)ring_offset(slots))) return NULL;
+    enum { FEW_SLOTS = 8, SHORT_LOG = 3 };
+    uint32_t log_shift = affordable_slots(0) < FEW_SLOTS ? SHORT_LOG : 0, slots = affordable_slots(log_shift);
+    if (ftruncate(memory, (off_t)ring_offset(log_shift, slots))) return NULL;
     struct arena *arena = mmap(NULL, sizeof *arena, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (arena == MAP_FAILED) return NULL;
     arena->use_tsc = use_tsc;
     arena->roomy_slots = slots;
+    arena->log_shift = log_shift;
     arena->progress = 1;
     arena->policy = policy;
     arena->clock_offset = namespace_offset();
@@ -92,6 +94,7 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
         drain->memory = memory;
         drain->use_tsc = use_tsc;
         drain->roomy_slots = slots;
+        drain->log_shift = log_shift;
         drain->writer.file = file;
         drain->writer.limit = limit;
         drain->quiet_since = arena->stopped ? monotonic_ns() : 0;

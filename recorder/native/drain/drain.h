@@ -30,7 +30,7 @@ struct drain {
     struct arena *arena;
     int memory;
     bool use_tsc;
-    uint32_t roomy_slots;
+    uint32_t roomy_slots, log_shift;
     pthread_t thread, beater;
     sem_t started;
     _Atomic bool stopping;

@@ -107,7 +107,7 @@ static uint32_t index_of(const struct drain *drain, const struct reader *reader)
 
 void drain_discard(const struct drain *drain, uint32_t first, uint32_t count) {
     int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-    if (count) fallocate(drain->memory, mode, (off_t)ring_offset(first), (off_t)count * SLOT_BYTES);
+    if (count) fallocate(drain->memory, mode, (off_t)ring_offset(drain->log_shift, first), (off_t)count * SLOT_BYTES);
 }
 
 static const void *viewed(const struct drain *drain, struct view *view, uint64_t offset, size_t size) {
@@ -124,7 +124,7 @@ static void look_at(struct drain *drain, struct reader *reader) {
     const struct slot *slot = reader->slot;
     reader->head = slot->head;
     uint32_t nodes = slot->node_count, capacity = slot->node_capacity, words = slot->ring_words;
-    uint64_t offset = ring_offset(index_of(drain, reader));
+    uint64_t offset = ring_offset(drain->log_shift, index_of(drain, reader));
     bool roomy = index_of(drain, reader) < drain->roomy_slots && !reader->unmapped;
     const uint64_t *ring = words == FIRST_WORDS ? slot->first_ring : NULL;
     const struct node *tree = capacity == FIRST_NODES ? slot->first_nodes : NULL;

@@ -18,7 +18,7 @@ static const struct {
 } quotas[QUOTAS] = {
     [QUOTA_NATIVE] = {360 << 10, 9 << 20},   [QUOTA_PYTHON] = {128 << 10, 10 << 20},
     [QUOTA_MADE] = {512 << 10, 24 << 20},    [QUOTA_PATTERNS] = {16 << 10, 1000 << 10},
-    [QUOTA_LAST_RESORT] = {16, 1 << 10},
+    [QUOTA_LAST_RESORT] = {16, 8 << 10},
 };
 
 struct module {
@@ -90,7 +90,7 @@ uint32_t defined(struct description *description) {
  * leave. */
 static bool charge(enum quota quota, uint32_t size) {
     __typeof__(*arena->quotas) *used = &arena->quotas[quota];
-    if (used->count >= quotas[quota].count || used->bytes + size > quotas[quota].bytes) used->full = true;
+    if (used->count >= quotas[quota].count || used->bytes + size > quotas[quota].bytes >> arena->log_shift) used->full = true;
     if (used->full) return false;
     used->count++;
     used->bytes += size;

@@ -123,7 +123,7 @@ void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset) {
     if (index >= arena->roomy_slots || view_bytes + new_size - size > budget) return NULL;
     if (!view && (view_count >= MOST_VIEWS || space / HOP_SHARE < RING_BYTES)) return NULL;
     void *larger = view ? mremap(view, size, new_size, MREMAP_MAYMOVE)
-                        : view_at(ring_offset(index) + offset, new_size, space);
+                        : view_at(ring_offset(arena->log_shift, index) + offset, new_size, space);
     if (!larger || larger == MAP_FAILED) return NULL;
     view_bytes += new_size - size;
     view_count += !view;

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from timeloom.formats.errors import TimeloomError
@@ -36,6 +36,12 @@ def _make_way(spool: Spool, say: Callable[[str], None]) -> None:
     say(f"an interrupted recording had this name. For its trace, run `{spool_of(name).recover_command()}`.")
 
 
+def _is_in_the_way(folder: Path, command: Sequence[str]) -> bool:
+    """Whether it lies in the program's own folder, or in one that its command names."""
+    theirs = [os.curdir, *filter(os.path.isdir, command)] if command else []
+    return any(Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(each)) for each in theirs)
+
+
 def claim_spool(options: RecordOptions, program: str, say: Callable[[str], None]) -> Spool:
     dated = None if options.output else unique_path(stem_for(program, "trace"), ".h5")
     output = options.output or dated
@@ -46,7 +52,8 @@ def claim_spool(options: RecordOptions, program: str, say: Callable[[str], None]
         if options.force and not dated and (earlier.header.is_file() or earlier.is_bare()):
             _make_way(earlier, say)
         try:
-            return make_spool(output, options.shelters_spool)
+            in_the_way = _is_in_the_way(output.parent, options.command)
+            return make_spool(output, options.shelters_spool and in_the_way)
         except FileExistsError:
             if dated:
                 output = _numbered(dated, 2)

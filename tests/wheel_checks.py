@@ -18,7 +18,7 @@ from support import PROGRAMS, ROOT, require, rows_by_name, run, timeloom, timelo
 NOBODY = 65534
 PARTS = "probe", "drain", "sampler", "waits", "heap"
 COMPILED = {*(f"libtimeloom-{part}.so" for part in PARTS), "thumbnails", "calibration"}
-SUFFIXES = {".py", ".typed", ".c", ".h", ".map", ".ld", ".txt", ".html", ".css", ".js", ".svg"}
+SUFFIXES = {".py", ".typed", ".c", ".h", ".map", ".ld", ".s", ".txt", ".html", ".css", ".js", ".svg"}
 SUFFIXES |= {".bash", ".zsh", ".fish"}
 SCRIPT = "def step(): pass\nfor _ in range(1234): step()\n"
 

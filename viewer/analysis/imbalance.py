@@ -96,17 +96,17 @@ class Workload:
             least, counts = least * (counts == self._ranked.size), np.full_like(counts, self._ranked.size)
         rows = np.array([found, counts, sums, least, amounts[most], members[most]])
         rows = rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
-        # A caller is as uneven as its callee, so of those that account for the top saving, the least leads.
+        # A caller is as uneven as its callee, so of those that account for the top saving, the deepest leads.
         savings = rows[4] - rows[2] / rows[1]
         alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
-        rows[:, alike] = rows[:, alike[np.lexsort((-self._depths()[rows[0, alike]], rows[4, alike]))]]
+        rows[:, alike] = rows[:, alike[np.lexsort((rows[4, alike], -self._depths()[rows[0, alike]]))]]
         return rows
 
     def _depths(self) -> Ints:
-        """For each region, how near to the root it occurs."""
+        """For each region, how far from the root it occurs at most."""
         tree = self._trace.paths if self._metric.form == "calls" else self._trace.stacks
-        depths = np.full(len(self._trace.regions), len(tree))
-        np.minimum.at(depths, tree.region, tree.depth)
+        depths = np.zeros(len(self._trace.regions), np.int64)
+        np.maximum.at(depths, tree.region, tree.depth)
         return depths
 
     def named(self, name: str) -> int:

@@ -22,7 +22,7 @@ def _compared(bench: Bench, what: str, prepare: Callable[[], Path], script: str,
             *recorder, "sh", "-c", script, cwd=prepare(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         found = re.findall(outcome, process.communicate()[0], re.MULTILINE)
-        assert found, f"{what} ran no test"
+        assert any(line.startswith("PASS") for line in found), f"{what} passed no test"
         outcomes.append({*found, f"status {process.returncode}"})
     plain, recorded = outcomes
     differing = "".join(f"\n    {line}" for line in sorted(plain ^ recorded))
@@ -62,5 +62,5 @@ def measure(bench: Bench) -> Iterator[Result]:
     yield _compared(bench, "libsodium, from configure on", sodium, script, AUTOMAKE)
 
     click = _fresh(bench, bench.source_package("click", "8.1.8"))
-    script = f"PYTHONPATH=src '{sys.executable}' -m pytest -rA -p no:cacheprovider tests"
+    script = f"PYTHONPATH=src '{sys.executable}' -m pytest -rA -W default -p no:cacheprovider tests"
     yield _compared(bench, "click", click, script, r"^(?:PASSED|FAILED|ERROR|XFAIL|XPASS) tests/\S+")

@@ -28,6 +28,12 @@ _SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+|i|ii|m|mm|cu|hip|f|for|f\d\d)"
 _C_SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+)", re.IGNORECASE)
 
 
+# gcc runs its assembler and linker through the wrapper too, and those need not wait for Python to start.
+_COMPILER_ALONE = (
+    'case ${1##*/} in cc1|cc1plus) exec "$0" -P -m timeloom.recorder.gcc_wrapper "$@";; esac; exec "$@"'
+)
+
+
 def _family_by_name(path: str) -> Family | None:
     for family, names in _NAMES.items():
         if re.fullmatch(rf"(.*-)?({names})(-[\d.]+)?", os.path.basename(path)):
@@ -129,5 +135,5 @@ def instrumented(
     if family == "clang":
         return with_hooks(head, [*flags, *arguments], system_headers, warn)
     if _compiles(arguments) and "," not in sys.executable:  # gcc splits at commas.
-        flags += ["-wrapper", f"{sys.executable},-P,-m,timeloom.recorder.gcc_wrapper"]
+        flags += ["-wrapper", f"/bin/sh,-c,{_COMPILER_ALONE},{sys.executable}"]
     return [*head, *flags, *arguments]

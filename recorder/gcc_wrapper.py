@@ -173,13 +173,13 @@ def _repaired(compiler: _Compiler) -> tuple[_Output, list[str]]:
 
 
 def main(command: Sequence[str]) -> int:
-    """`command` is that of one of gcc's programs."""
+    """`command` is that of cc1 or cc1plus."""
     makes_code = "-o" in command and not any(
         word in ("-E", "-fsyntax-only") or word.startswith(("--output-pch", "/dev/fd/", "/proc/"))
         for before, word in zip(["", *command], command, strict=False)
         if before != "-o"
     )
-    if os.path.basename(command[0]) not in ("cc1", "cc1plus") or not makes_code:
+    if not makes_code:
         replace_process(command, original_environment())
     with tempfile.TemporaryDirectory(prefix="timeloom-") as folder:
         compiler = _Compiler(command, Path(folder))

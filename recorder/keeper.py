@@ -45,9 +45,9 @@ class Keeper:
     It holds no file open, as that would keep the program from removing a folder on NFS, or from unmounting.
     """
 
-    def __init__(self, spool: Path, pid: int, room: int | None, strangers: Collection[int] = ()) -> None:
+    def __init__(self, spool: Path, pid: int, strangers: Collection[int] = ()) -> None:
         self._folder, self._pid, self._strangers = spool / FOLDER, pid, strangers
-        self._room, self._old_room = _MOST_BYTES if room is None else room, _MOST_OLD_BYTES
+        self._room, self._old_room = _MOST_BYTES, _MOST_OLD_BYTES
         self._began = time.time_ns()
         folders = "/tmp", "/var/tmp", "/dev/shm", os.environ.get("TMPDIR") or "/tmp"
         self._temporary = tuple(os.path.realpath(folder) + "/" for folder in folders)

@@ -1,4 +1,7 @@
-"""A module whose file is gone, put together from a process's memory. Only for 64 bits, little end first."""
+"""Quick looks at an ELF file's segments, and a module whose file is gone, put together from memory.
+
+Only for 64 bits, little end first. pyelftools would add a tenth of a second to a recording.
+"""
 
 import io
 import re
@@ -6,7 +9,7 @@ import struct
 from typing import BinaryIO, NamedTuple
 
 _MAGIC = b"\x7fELF\x02\x01"
-_LOAD, _DYNAMIC, _NOTE = 1, 2, 4
+_LOAD, _DYNAMIC, _INTERPRETER, _NOTE = 1, 2, 3, 4
 _STRINGS, _SYMBOLS, _STRINGS_SIZE = 5, 6, 10
 _TABLES = (4, _STRINGS, 7, 23, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE)  # What may follow the symbols.
 _SEGMENT, _SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<IIQQQQIIQQ")
@@ -37,6 +40,14 @@ def _segments(file: BinaryIO, start: int) -> list[_Segment]:
     offset, count = struct.unpack_from("<32xQ16xH", header)
     table = _bytes(file, start + offset, count * _SEGMENT.size)
     return [_Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
+
+
+def is_static(file: BinaryIO) -> bool:
+    try:
+        kinds = {segment.kind for segment in _segments(file, 0)}
+    except (struct.error, ValueError, OverflowError):
+        return False
+    return bool(kinds) and _INTERPRETER not in kinds
 
 
 def has_build_id(file: BinaryIO) -> bool:

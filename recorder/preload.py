@@ -4,7 +4,6 @@ import hashlib
 import mmap
 import os
 import shutil
-import struct
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,9 +13,9 @@ from pathlib import Path
 from timeloom.formats.errors import RecordError
 from timeloom.formats.model import Notice
 from timeloom.recorder.libraries import library
+from timeloom.recorder.loaded_image import is_static
 
 _UNSAFE = frozenset(" :$")  # The loader splits LD_PRELOAD at the first two, and expands the last.
-_PT_INTERP = 3
 
 _STATIC = Notice(
     "static-program",
@@ -70,22 +69,10 @@ def with_probe(
     return {**environment, **joined, "TIMELOOM_ARENA": arena_address}
 
 
-def _is_static(path: str) -> bool:
-    # pyelftools would add a tenth of a second to the recording of every such program.
-    with suppress(OSError, struct.error), open(path, "rb") as file:
-        header = file.read(64)
-        if header.startswith(b"\x7fELF\x02"):
-            table, entry_size, entries = struct.unpack_from("=32xQ14xHH", header)
-            file.seek(table)
-            kinds = [struct.unpack_from("=I", file.read(entry_size))[0] for _ in range(entries)]
-            return _PT_INTERP not in kinds
-    return False
-
-
 def why_not_loaded(program: str) -> Notice:
     """For a run in which no process loaded the probe."""
-    path = shutil.which(program) or program
-    if not _is_static(path):
-        return _NOT_LOADED
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return replace(_STATIC, missing=content.find(b"__cyg_profile_func_enter") >= 0)
+    with suppress(OSError), open(shutil.which(program) or program, "rb") as file:
+        if is_static(file):
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return replace(_STATIC, missing=content.find(b"__cyg_profile_func_enter") >= 0)
+    return _NOT_LOADED

@@ -57,7 +57,7 @@ def test_a_removed_library_keeps_its_names(tmp_path, at_once):
     with loaded(path) as pid:
         if at_once:
             path.unlink()
-        Keeper(tmp_path, pid, None).look()
+        Keeper(tmp_path, pid).look()
     path.unlink(missing_ok=True)
     assert named(tmp_path, 0, path, build_id, address)[0] == "unpacked"
 
@@ -85,7 +85,7 @@ def test_each_build_at_one_path_has_its_own_names(tmp_path):
         path, _, address = library(tmp_path, name, NO_ID)
         times[name] = after_a_tick()
         with loaded(path) as pid:
-            Keeper(tmp_path, pid, None).look()
+            Keeper(tmp_path, pid).look()
     for name, mapped in times.items():
         assert named(tmp_path, 0, path, f"@{mapped}", address) == (name, False)
 

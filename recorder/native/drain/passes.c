@@ -107,7 +107,9 @@ static uint32_t index_of(const struct drain *drain, const struct reader *reader)
 
 void drain_discard(const struct drain *drain, uint32_t first, uint32_t count) {
     int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-    if (count) fallocate(drain->memory, mode, (off_t)ring_offset(drain->log_shift, first), (off_t)count * SLOT_BYTES);
+    if (count)
+        fallocate(drain->memory, mode, (off_t)ring_offset(drain->log_shift, first),
+                  (off_t)count * SLOT_BYTES);
 }
 
 static const void *viewed(const struct drain *drain, struct view *view, uint64_t offset, size_t size) {

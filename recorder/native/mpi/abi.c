@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../probe/linking.h"
 #include "mpi_wrappers.h"
 
 enum { LONGEST_VERSION = 1 << 16, THREAD_MULTIPLE = 3 };
@@ -34,8 +35,6 @@ static void *find(const char *name, const struct call *call) {
     return wrapped_real(&(struct wrapped){.name = name}, call->caller);
 }
 
-static bool begins(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
-
 static bool choose_open_mpi(const struct call *call) {
     word (*from_fortran)(int) = find("PMPI_Comm_f2c", call);
     if (!from_fortran) return false;
@@ -61,10 +60,11 @@ static bool choose(const struct call *call) {
     int length;
     bool chosen = false;
     if (version && !describe(version, &length)) {
-        if (begins(version, "Open MPI"))
+        if (starts_with(version, "Open MPI"))
             chosen = choose_open_mpi(call);
-        else if (begins(version, "MPICH") || begins(version, "MVAPICH") || begins(version, "Intel(R) MPI") ||
-                 (begins(version, "MPI VERSION") && strstr(version, "CRAY MPICH")))
+        else if (starts_with(version, "MPICH") || starts_with(version, "MVAPICH") ||
+                 starts_with(version, "Intel(R) MPI") ||
+                 (starts_with(version, "MPI VERSION") && strstr(version, "CRAY MPICH")))
             chosen = choose_mpich();
     }
     free(version);

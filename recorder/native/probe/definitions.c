@@ -90,7 +90,8 @@ uint32_t defined(struct description *description) {
  * leave. */
 static bool charge(enum quota quota, uint32_t size) {
     __typeof__(*arena->quotas) *used = &arena->quotas[quota];
-    if (used->count >= quotas[quota].count || used->bytes + size > quotas[quota].bytes >> arena->log_shift) used->full = true;
+    if (used->count >= quotas[quota].count || used->bytes + size > quotas[quota].bytes >> arena->log_shift)
+        used->full = true;
     if (used->full) return false;
     used->count++;
     used->bytes += size;

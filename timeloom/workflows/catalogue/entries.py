@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from timeloom.formats.errors import TimeloomError
-from timeloom.formats.masking import masked_command
 from timeloom.formats.model import Metric
 from timeloom.formats.opening import open_any
 from timeloom.formats.profile import Profile, profile
@@ -74,7 +73,7 @@ def read_entry(path: Path) -> Entry:
                 "size": sum(size for size, _ in stamps),
                 "started": run.started or max(written for _, written in stamps),
                 "duration": trace.duration if trace.has_timeline else None,
-                "command": storable(shlex.join(masked_command(run.command))),
+                "command": storable(shlex.join(run.command)),
                 "exit_status": run.exit_status,
                 "complete": trace.complete,
                 "warnings": json.dumps(trace.warnings),

@@ -228,7 +228,7 @@ class Session(ABC):
             origin, listener = None, self._listen(spool, pid, sampling)
             if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
                 root = self.target.pid if isinstance(self.target, Process) else os.getpid()
-                sampling.enter_context(Keeper(spool.folder, root, None, self.helpers))
+                sampling.enter_context(Keeper(spool.folder, root, self.helpers))
             arena = drain.memory if drain else -1
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:

@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.measure import DOWNLOADS, PROGRAMS, Bench, Result, in_turns
 from bench.python import interpreter
 from bench.real_programs import build_lua
-from timeloom.formats.names import plain_name
+from timeloom.formats.base.names import plain_name
 
 OURS, OUTSIDE = "[timeloom]", "[unlogged]"
 PACKAGES = "markdown-it-py==3.0.0", "py-spy==0.4.1"

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.measure import PROGRAMS, Bench, Result
-from timeloom.viewer.analysis.diff import Diff
+from timeloom.analysis.diff.changes import Diff
 from timeloom.workflows.diff import diff_paths
 from timeloom.workflows.record.command import RecordOptions
 from timeloom.workflows.record.repeat import record_run

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from bench.measure import Bench, Result, medians
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
-from timeloom.formats.links import Links
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, LinkKind, Region
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.links import Links
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 _RANKS = 4
 _STEP = ("step", "compute", None, "compute", None, "MPI_Sendrecv", None, None)

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from bench.measure import Bench, Result
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import link_batches
-from timeloom.formats.loose_ends import Table
-from timeloom.formats.matching import SKEWED, Role
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.loose_ends import Table
+from timeloom.formats.combine.matching import SKEWED, Role
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, LinkKind, Region, Run
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.trace import Trace
 
 _STEPS = 200
 _RANKS_A_HOST = 10

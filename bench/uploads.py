@@ -15,9 +15,9 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from bench.measure import Bench, Result, memory
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, Region
-from timeloom.workflows.push.sending import Endpoint, push
+from timeloom.services.push.sending import Endpoint, push
 
 UPLOADS = 20
 CALLS = 1_000_000

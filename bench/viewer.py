@@ -59,8 +59,8 @@ def _timed(page: Any, actions: list[tuple[str, object]]) -> list[float]:
 
 
 def _profile_times(path: Path, windows: list[tuple[int, int]]) -> list[float]:
-    from timeloom.formats.profile import Selection, profile
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.profiles.profile import Selection, profile
+    from timeloom.formats.query.trace import Trace
 
     times = []
     with Trace(path) as trace:

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import refuse_existing, whole_file
 from timeloom.formats.model import RegionKind
-from timeloom.formats.outputs import refuse_existing, whole_file
 
 if TYPE_CHECKING:
-    from timeloom.formats.selection import Selection
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.selection import Selection
+    from timeloom.formats.query.trace import Trace
 
 HDF5 = "hdf5"
 
@@ -69,7 +69,10 @@ def format_for(path: Path, format_name: str | None = None) -> str:
 
 
 def _writer(format_name: str) -> Any:
-    return importlib.import_module(f"timeloom.formats.exports.{format_name.replace('-', '_')}")
+    module = {HDF5: HDF5, "hpctoolkit-xml": "hpctoolkit.flat_writer"}.get(
+        format_name, f"{format_name}.writer"
+    )
+    return importlib.import_module(f"timeloom.formats.foreign.{module}")
 
 
 def refuse_output(path: Path, format_name: str, force: bool) -> None:
@@ -102,7 +105,7 @@ def within_module(trace: "Trace", selection: "Selection", module: str | None) ->
     """With the functions of all other modules dropped, as a filter drops them."""
     if module is None:
         return selection
-    from timeloom.formats.selection import regions_in_module
+    from timeloom.formats.query.selection import regions_in_module
 
     dropped = ~regions_in_module(trace, module)
     dropped &= trace.kinds != RegionKind.ARTIFICIAL

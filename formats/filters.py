@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import plain_name, some
+from timeloom.formats.base.text import read_text
 from timeloom.formats.model import Region, RegionKind
-from timeloom.formats.names import plain_name, some
-from timeloom.formats.text import read_text
 
 Subject = Literal["file", "name", "symbol", "quick"]
 

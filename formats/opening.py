@@ -8,14 +8,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from timeloom.formats.errors import DamagedError, TimeloomError, UnknownFormatError
-from timeloom.formats.foreign.source import STDIN, Source
-from timeloom.formats.foreign.unreadable import anchor_of, refuse_by_signature, unknown
+from timeloom.formats.base.errors import DamagedError, TimeloomError, UnknownFormatError
+from timeloom.formats.base.scratch import scratch_folder
+from timeloom.formats.combine.sessions import is_session, rank_in_name, trace_files
+from timeloom.formats.foreign.reading.source import STDIN, Source
+from timeloom.formats.foreign.reading.unreadable import anchor_of, refuse_by_signature, unknown
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.readers import READERS, named_format
-from timeloom.formats.scratch import scratch_folder
-from timeloom.formats.sessions import is_session, rank_in_name, trace_files
 from timeloom.formats.store.schema import SIGNATURE
-from timeloom.formats.trace import Trace
 
 # What is in force while a file is imported, such as a progress bar.
 Watcher = Callable[[Source], AbstractContextManager[object]]
@@ -40,7 +40,7 @@ def reader_of(source: Source) -> ModuleType:
 def _import(source: Source, target: Path) -> None:
     try:
         reader = reader_of(source)
-        from timeloom.formats.foreign.checked import CheckedBuilder
+        from timeloom.formats.foreign.reading.checked import CheckedBuilder
 
         with CheckedBuilder(target) as builder:
             builder.run.settings["imported from"] = reader.NAME
@@ -86,7 +86,7 @@ def open_merged(
     paths: Sequence[Path], watch: Watcher = nullcontext, keep: Path | None = None, job: str | None = None
 ) -> Trace:
     """Files of any format, and session folders, as one trace. `job` picks one job among them."""
-    from timeloom.formats.merging import Merger
+    from timeloom.formats.combine.merging import Merger
 
     if list(paths).count(STDIN) > 1:
         raise TimeloomError("only one input can come from stdin. Name files for the others.")

@@ -4,30 +4,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 # Each format's module in formats/foreign, with NAME, recognises(source) and read(source, builder).
 # The first that recognises a file reads it, so the least particular come last.
 READERS = {
-    "otf2": "otf2",
+    "otf2": "otf2.reader",
     "perf-data": "perf_data",
-    "pstats": "pstats",
+    "pstats": "pstats.reader",
     "igprof": "igprof",
-    "speedscope": "speedscope",
-    "chrome": "chrome",
-    "hpctoolkit": "hpctoolkit",
-    "hpctoolkit-xml": "hpctoolkit_flat",
+    "speedscope": "speedscope.reader",
+    "chrome": "chrome.reader",
+    "hpctoolkit": "hpctoolkit.reader",
+    "hpctoolkit-xml": "hpctoolkit.flat_reader",
     "memcheck": "memcheck",
-    "opreport-xml": "opreport_xml",
-    "pprof": "pprof",
+    "opreport-xml": "opreport.xml_reader",
+    "pprof": "pprof.reader",
     "austin": "austin",
-    "callgrind": "callgrind",
+    "callgrind": "callgrind.reader",
     "gprof": "gprof",
-    "opreport": "opreport",
+    "opreport": "opreport.reader",
     "timereport": "timereport",
     "edm-size": "edm_size",
-    "perf-script": "perf_script",
-    "collapsed": "collapsed",
+    "perf-script": "perf_script.reader",
+    "collapsed": "collapsed.reader",
 }
 
 _named: ContextVar[str | None] = ContextVar("input format", default=None)

@@ -12,8 +12,8 @@ from math import inf
 from pathlib import Path
 from statistics import median
 
-from timeloom.formats.outputs import whole_file
-from timeloom.formats.scratch import scratch_folder
+from timeloom.formats.base.outputs import whole_file
+from timeloom.formats.base.scratch import scratch_folder
 from timeloom.recorder.drain import Drain, Policy, Treatment
 from timeloom.recorder.libraries import compiled, library
 from timeloom.recorder.machine import tsc_is_usable

@@ -11,7 +11,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Self
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 from timeloom.formats.spool.definitions import Definition, definition_parser
 from timeloom.recorder.libraries import library
 

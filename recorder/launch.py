@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
-from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.recorder.machine import living_processes
 from timeloom.recorder.signals import Relay
 

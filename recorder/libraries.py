@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 
 
 def library(part: str) -> Path:

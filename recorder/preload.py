@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 from timeloom.formats.model import Notice
 from timeloom.recorder.libraries import library
 from timeloom.recorder.loaded_image import is_static

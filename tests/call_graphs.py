@@ -4,12 +4,12 @@ import random
 
 from synthetic import add_events, add_samples, random_events
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.model import Metric
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 
 NAMES = ["main", "walk(int, char*)", "(7) odd", "a=b: c", "größe<'a>", "x y"]
 

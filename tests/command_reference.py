@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from timeloom import cli
+from timeloom.commands import cli
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "commands.md"
 MARK = "<!-- The rest mirrors --help. To update it: .venv/bin/python tests/command_reference.py -->\n"

@@ -3,9 +3,9 @@
 from drawn import HOSTILE, MS
 from synthetic import add_events, add_samples
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import Links
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Metric, Region
+from timeloom.formats.query.links import Links
 
 
 def link(kind, source, start, target, end, waiting, region=NONE, size=NONE):

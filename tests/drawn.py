@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, NONE, Counter, Metric, Notice, Region, State
 
 MS = 10**6

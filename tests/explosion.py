@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, LEAVE, Region
 
 EVENTS, BATCH, FUNCTIONS, STEP = 20_000_000, 100_000, 8, 7

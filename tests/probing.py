@@ -10,11 +10,11 @@ from types import SimpleNamespace
 from support import long, run
 
 from timeloom.formats.model import Run
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.trace import Trace
 from timeloom.recorder.drain import Drain, Policy, Treatment
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.preload import with_probe

@@ -10,8 +10,8 @@ from probing import logged
 from support import ROOT, long, missing, run
 
 from timeloom.formats.model import RegionKind
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 
 VERSIONS = ["3.11", "3.12", "3.13"]
 EACH_VERSION = ["3.11", *long("3.12"), "3.13"]  # The probe hooks into 3.12 as it does into 3.13.

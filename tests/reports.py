@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 
 
 def opener():

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.matching import Role
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.matching import Role
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Region, RegionKind, Run
 
 EPOCH = 1_800_000_000 * 10**9

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from support import lacking
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.trace import Trace
 from timeloom.recorder.sampling.plan import SamplingUnavailable, plan_sampling
 from timeloom.recorder.sampling.sampler import Sampler
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from synthetic import add_samples
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import Links
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import (
     ENTER,
     INHERIT,
@@ -24,6 +23,7 @@ from timeloom.formats.model import (
     Region,
     State,
 )
+from timeloom.formats.query.links import Links
 
 NAMES = ["a", "b", "c", "d"]
 STEPS = (0, 0, 1, 1, 7, 40, 700)
@@ -34,7 +34,7 @@ def small_blocks(rows):
     """For building only. The format allows any block to be short, so readers run as they always do."""
     with pytest.MonkeyPatch.context() as patch:
         for name, module in list(sys.modules.items()):
-            if name.startswith(("timeloom.formats.building.", "timeloom.formats.builder")):
+            if name.startswith("timeloom.formats.build."):
                 for constant in {"EVENT_BLOCK", "SAMPLE_BLOCK"} & vars(module).keys():
                     patch.setattr(module, constant, rows)
         yield

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from timeloom import cli
+from timeloom.commands import cli
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
@@ -66,7 +66,9 @@ def timeloom(*arguments, command=(TIMELOOM,), **options):
     if command == (TIMELOOM,) and READING_VERBS.intersection(arguments[:1]) and set(options) <= {"status"}:
         return in_process(*arguments, **options)
     done = run(*command, *arguments, **options)
-    assert not (isinstance(done.stderr, str) and 'timeloom/cli.py", line' in done.stderr), done.stderr
+    assert not (isinstance(done.stderr, str) and 'timeloom/commands/cli.py", line' in done.stderr), (
+        done.stderr
+    )
     return done
 
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, Region
-from timeloom.formats.slices import Slices, call_slices
+from timeloom.formats.query.slices import Slices, call_slices
 
 
 def random_events(seed, count, names="abcdef", deepest=12):

@@ -15,11 +15,11 @@ from support import printed, require, run
 from support import timeloom as run_timeloom
 
 import timeloom
-from timeloom import cli
+from timeloom.commands import cli
 from timeloom.commands.record import ONLY_PARSING
 from timeloom.commands.suite import check_record_options
 from timeloom.formats.filters import parse_rules
-from timeloom.formats.rules import load_rules
+from timeloom.formats.profiles.rules import load_rules
 from timeloom.workflows.suite.reading import read_suite
 
 # It has the functions that the examples name, and works for long enough to be sampled.

@@ -7,7 +7,7 @@ import pytest
 from manual import DOCS, PAGES, README, anchors, blocks, links, name_of, spans
 from support import ROOT
 
-from timeloom import cli
+from timeloom.commands import cli
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 

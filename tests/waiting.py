@@ -7,10 +7,10 @@ from types import SimpleNamespace
 from probing import built, draining
 from support import run
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.links import link_batches
+from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.model import LinkKind
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.trace import Trace
 from timeloom.recorder.preload import with_probe
 
 Link = namedtuple("Link", "kind source start target end waiting region bytes tag communicator")

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from timeloom.annotations import counter, mark, region
-from timeloom.formats.errors import TimeloomError
+from timeloom.api.annotations import counter, mark, region
+from timeloom.formats.base.errors import TimeloomError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,9 +26,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from timeloom.reading import Trace, diff, open
-    from timeloom.results import Calls, Diff, Imbalance, Messages, Profile, Waits
-    from timeloom.writing import get_include, recording
+    from timeloom.api.reading import Trace, diff, open
+    from timeloom.api.results import Calls, Diff, Imbalance, Messages, Profile, Waits
+    from timeloom.api.writing import get_include, recording
 else:
 
     def __getattr__(name: str) -> object:
@@ -39,7 +39,7 @@ else:
 
         home = "results" if name[0].isupper() and name != "Trace" else "reading"
         home = "writing" if name in ("get_include", "recording") else home
-        return globals().setdefault(name, getattr(import_module(f"timeloom.{home}"), name))
+        return globals().setdefault(name, getattr(import_module(f"timeloom.api.{home}"), name))
 
 
 def __dir__() -> list[str]:

@@ -6,14 +6,14 @@ _OWN_HANDLERS = {"suite", "push"}  # They have more to do on SIGTERM than to cle
 
 
 def _run() -> int:
-    from timeloom import cli
+    from timeloom.commands import cli
 
     return cli.main()
 
 
 def main() -> None:
     try:
-        from timeloom.endings import run_to_end
+        from timeloom.formats.base.endings import run_to_end
     except KeyboardInterrupt:
         sys.exit(130)
     run_to_end(_run, any_stop=_OWN_HANDLERS.isdisjoint(sys.argv[1:2]))

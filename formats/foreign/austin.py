@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate, chain
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
-from timeloom.formats.foreign.figures import whole
-from timeloom.formats.foreign.limits import check_depth
-from timeloom.formats.foreign.notices import HEADING_LINES, NEGATIVE, SKIPPED_LINES, UNENDED
-from timeloom.formats.foreign.regions import region_named
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.figures import whole
+from timeloom.formats.foreign.reading.limits import check_depth
+from timeloom.formats.foreign.reading.notices import HEADING_LINES, NEGATIVE, SKIPPED_LINES, UNENDED
+from timeloom.formats.foreign.reading.regions import region_named
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Location, Metric, Notice, RegionKind
 
 NAME = "Austin"

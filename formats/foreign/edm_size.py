@@ -3,11 +3,11 @@
 import re
 from decimal import Decimal
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
-from timeloom.formats.foreign.figures import figure, is_fraction, scale_for
-from timeloom.formats.foreign.notices import HEADING_LINES, ROUNDED, SKIPPED_LINES, UNENDED
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.figures import figure, is_fraction, scale_for
+from timeloom.formats.foreign.reading.notices import HEADING_LINES, ROUNDED, SKIPPED_LINES, UNENDED
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import Metric, Region, RegionKind
 
 NAME = "CMSSW edmEventSize"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
-from timeloom.formats.foreign.notices import CUT_SHORT, SKIPPED_LINES, UNENDED
-from timeloom.formats.foreign.regions import region_named
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.notices import CUT_SHORT, SKIPPED_LINES, UNENDED
+from timeloom.formats.foreign.reading.regions import region_named
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, TIME, Location, Metric, Notice
 
 NAME = "gprof"

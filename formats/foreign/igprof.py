@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import PurePosixPath
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
-from timeloom.formats.foreign.limits import check_depth
-from timeloom.formats.foreign.notices import CUT_SHORT, HEADING_LINES, SKIPPED_LINES, UNENDED
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.limits import check_depth
+from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES, SKIPPED_LINES, UNENDED
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import UNKNOWN_INDEX, Metric, Notice, Region
 
 NAME = "IgProf"

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, field
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign.figures import BAD_FIGURES, whole
-from timeloom.formats.foreign.regions import region_named
-from timeloom.formats.foreign.source import Source
-from timeloom.formats.foreign.xml_stream import Element, elements, has_root
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.figures import BAD_FIGURES, whole
+from timeloom.formats.foreign.reading.regions import region_named
+from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, UNKNOWN, UNKNOWN_INDEX, Location, Metric, Notice
 
 NAME = "valgrind memcheck XML"

@@ -1,7 +1,7 @@
 """The files that `perf record` writes. They share their decoder with live recordings."""
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.perf.abi import MAGIC
 
 NAME = "perf.data"

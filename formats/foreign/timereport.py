@@ -5,13 +5,13 @@ import re
 from collections import Counter, defaultdict
 from decimal import Decimal
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign.figures import figure, whole
-from timeloom.formats.foreign.notices import CUT_SHORT, SKIPPED_LINES, UNENDED
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.text import decoded, encoding_of
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.figures import figure, whole
+from timeloom.formats.foreign.reading.notices import CUT_SHORT, SKIPPED_LINES, UNENDED
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, Basis, Metric, Notice, Region, RegionKind
-from timeloom.formats.text import decoded, encoding_of
 
 NAME = "CMSSW TimeReport"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Counter
 from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.records import Records, groups

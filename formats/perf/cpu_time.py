@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import CPU_TIME, Metric
 
 _REMEMBERED = 64  # Samples of each thread. A core changes its speed, so older ones are forgotten.

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError, TimeloomError
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import DamagedError, TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric, Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record

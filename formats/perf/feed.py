@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record

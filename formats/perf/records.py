@@ -6,8 +6,8 @@ from mmap import mmap
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.errors import DamagedError
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.base.jit import kernel
 from timeloom.formats.perf.abi import Record
 
 Ints = NDArray[np.int64]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, TRUNCATED, UNKNOWN, Notice, Region, RegionKind
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.records import Ints, groups, spans

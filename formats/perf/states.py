@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.jit import kernel
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Notice, State
 from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.records import Ints, Records, groups, spans

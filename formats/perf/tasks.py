@@ -3,7 +3,7 @@
 import struct
 from collections import defaultdict
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import State
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Record

@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign.source import ALWAYS_ALLOWED, GREATEST_RATIO
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.foreign.reading.source import ALWAYS_ALLOWED, GREATEST_RATIO
 from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.records import Records, damaged
 

@@ -1,1 +1,1 @@
-"""What makes a profile true: whose time it was, whether it was work, and in which order it is shown."""
+"""All that sums a profile: whose time it was, whether it was work, and in which order it is shown."""

@@ -6,15 +6,15 @@ cost. Here it gives those up. No function gives more than it has, so a thread's 
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, PROBE_INDEX, UNLOGGED, State, TrackKind, TransferKind
 from timeloom.formats.profiles.corrections import READ_AHEAD_NS, corrections
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio
 from timeloom.formats.profiles.sampled_time import time_in_state
 from timeloom.formats.profiles.transfers import by_thread, call_costs, times_counted_calls, transfers
 from timeloom.formats.profiles.waiting import openmp_workers
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 NEGLIGIBLE = 0.01  # A smaller share of a time is left in it, and the time is called exact.
 

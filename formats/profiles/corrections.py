@@ -6,13 +6,13 @@ front of it is done. An interrupt lands where the CPU waits, and tells what hook
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags
+from timeloom.formats.base.arrays import Flags
 from timeloom.formats.model import NONE, PROBE_INDEX, RegionKind
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio
 from timeloom.formats.profiles.sampled_time import cpu_samples, innermost
 from timeloom.formats.profiles.transfers import by_thread
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 READ_AHEAD_NS = 100  # About one access to main memory.
 _NO_CHANCE = 5  # So many samples are not all missing by chance.

@@ -5,13 +5,13 @@ Which of several such functions a sample lands in depends on the CPU, and none i
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, Location, RegionKind
 from timeloom.formats.profiles.sampled_time import innermost
-from timeloom.formats.selection import Selection
-from timeloom.formats.totals import totals
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
+from timeloom.formats.profiles.totals import totals
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 
 
 def _in_headers(trace: Trace) -> Flags:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints, sum_by_key
-from timeloom.formats.costs import Costs, function_costs, is_logged, path_costs
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.functions import known
+from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import (
     FIXED_REGIONS,
     MORE_PATHS_INDEX,
@@ -18,13 +16,15 @@ from timeloom.formats.model import (
     UNLOGGED,
     Basis,
 )
+from timeloom.formats.profiles.costs import Costs, function_costs, is_logged, path_costs
 from timeloom.formats.profiles.folding import folded_places
+from timeloom.formats.profiles.functions import known
 from timeloom.formats.profiles.net_time import call_times
+from timeloom.formats.profiles.totals import totals_by_track
 from timeloom.formats.profiles.waiting import waiting_regions, waits_in
-from timeloom.formats.selection import Selection, module_name
-from timeloom.formats.totals import totals_by_track
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import repeats
+from timeloom.formats.query.selection import Selection, module_name
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import repeats
 
 
 @dataclass(slots=True)

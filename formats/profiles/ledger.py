@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.arrays import Ints
+from timeloom.formats.base.arrays import Ints
 
 Reals = NDArray[np.float64]
 

@@ -4,14 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints, sum_by_key
+from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.model import MORE_PATHS_INDEX, NONE, PROBE_INDEX, TrackKind, TransferKind, logged_time
 from timeloom.formats.profiles.accounts import NEGLIGIBLE, Accounts
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio, shared_out
 from timeloom.formats.profiles.transfers import by_thread
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree, inclusive_sums
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree, inclusive_sums
 
 
 class LoggedTime:

@@ -5,14 +5,14 @@ The beat has timed such calls. So the caller hands each as many of its own sampl
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints, sum_by_key
+from timeloom.formats.base.arrays import Ints, sum_by_key
 from timeloom.formats.model import NONE, RegionKind, TransferKind
 from timeloom.formats.profiles.ledger import ratio, shared_out
 from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.profiles.transfers import recorded_transfers
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, however few of them are taken.
 

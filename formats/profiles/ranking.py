@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints, no_rows, sum_by_key
-from timeloom.formats.costs import Costs, is_logged, path_costs
+from timeloom.formats.base.arrays import Flags, Ints, no_rows, sum_by_key
 from timeloom.formats.model import NONE, PROBE_INDEX, RegionKind, logged_time
+from timeloom.formats.profiles.costs import Costs, is_logged, path_costs
 from timeloom.formats.profiles.sampled_time import cpu_samples, innermost, logged_callers
 from timeloom.formats.profiles.waiting import matching, waits_in
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 
 _WORTH_LISTING = 0.01  # Of the whole, for the waiting of a function that also works.
 _KERNEL = re.compile(r"\[kernel")

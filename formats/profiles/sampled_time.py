@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Flags, Ints
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import NONE, STATE_REGIONS, Metric, State, TrackKind
-from timeloom.formats.selection import Selection
-from timeloom.formats.totals import totals, totals_by_track
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
+from timeloom.formats.profiles.totals import totals, totals_by_track
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 
 _SURVEYED = 16  # Threads.
 _UNPAUSED = 0.1  # At least this share of the gaps between samples is taken to hold no pause.

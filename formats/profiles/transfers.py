@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE, RegionKind, TrackKind, TransferKind
 from timeloom.formats.profiles.ledger import Reals, ratio
-from timeloom.formats.selection import Selection
-from timeloom.formats.totals import totals_by_track
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.totals import totals_by_track
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 
 class Transfers(NamedTuple):

@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, RegionKind, TrackKind
 from timeloom.formats.profiles.sampled_time import innermost
-from timeloom.formats.selection import module_name
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
+from timeloom.formats.query.selection import module_name
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 
 # Imported traces and plain samples mark no region as a library's, so names decide.
 _WAITING = re.compile(

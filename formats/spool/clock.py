@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import Notice
 from timeloom.formats.spool.blocks import BadBlock
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from timeloom.formats.builder import NEVER_RETURNED, Builder
+from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, UNKNOWN, Location, Region
 from timeloom.formats.spool import blocks, definitions, notices
 from timeloom.formats.spool.blocks import BadBlock, Kind

@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from timeloom.formats.errors import DamagedError, TimeloomError
+from timeloom.formats.base.errors import DamagedError, TimeloomError
+from timeloom.formats.base.scratch import unlink_from_outside
+from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import Notice, Run
-from timeloom.formats.scratch import unlink_from_outside
 from timeloom.formats.spool.checked_json import checked, with_checksum
 from timeloom.formats.symbols import copies
-from timeloom.formats.text import shell_words
 
 SPOOL_VERSION = 2
 SUFFIX = ".spool"

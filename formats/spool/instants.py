@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints, no_rows
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Ints, no_rows
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, Counter
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.kernels import INSTANT

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import KIND_BITS, LEAVE
 
 Integers = NDArray[np.int64]

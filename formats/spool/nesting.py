@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.spool.uprobe_kernels import nest
 
 _PROBE, _UPROBES = range(2)

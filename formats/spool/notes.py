@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import UNKNOWN, Location
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.symbols.module import Frames

@@ -1,7 +1,7 @@
 """What can go amiss between the probe and the trace."""
 
+from timeloom.formats.base.units import format_time
 from timeloom.formats.model import Notice
-from timeloom.formats.units import format_time
 
 UNATTENDED = Notice(
     "recorder-stopped",

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
 from timeloom.formats.spool import notices
 from timeloom.formats.spool.events import EventFeed

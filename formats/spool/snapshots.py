@@ -13,10 +13,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from timeloom.formats import matching
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import NEVER_RETURNED, Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import NEVER_RETURNED, Builder
+from timeloom.formats.combine import matching
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, Metric, Notice, Region, State
 from timeloom.formats.perf import feed
 from timeloom.formats.spool import notices, uprobes

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints, sum_by_key
-from timeloom.formats.builder import NEVER_RETURNED, Builder
-from timeloom.formats.errors import DamagedError
+from timeloom.formats.base.arrays import FOREVER, Ints, sum_by_key
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import (
     MORE_PATHS_INDEX,
     NONE,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import ENTER, INHERIT, KIND_BITS, LEAVE, UNFINISHED
 from timeloom.formats.spool.uprobe_file import ALWAYS, Exit
 

@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Flags, Ints
-from timeloom.formats.builder import NEVER_RETURNED, Builder
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
+from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import NONE, Notice
 from timeloom.formats.perf.abi import MISC_COMM_EXEC, Record
 from timeloom.formats.spool import uprobe_kernels as kernels

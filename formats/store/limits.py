@@ -7,7 +7,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from timeloom.formats.arrays import FOREVER
+from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.model import KIND_BITS, NONE, LinkKind, RegionKind, TrackKind, TransferKind
 from timeloom.formats.store.schema import DRAWN_DEPTH, LINK_BLOCK, MOST_TIERS, RAW, layout
 

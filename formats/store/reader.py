@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.arrays import FOREVER, Ints, no_rows
-from timeloom.formats.errors import DamagedError, TimeloomError, UnknownFormatError
+from timeloom.formats.base.arrays import FOREVER, Ints, no_rows
+from timeloom.formats.base.errors import DamagedError, TimeloomError, UnknownFormatError
 from timeloom.formats.model import FORMAT_VERSION
 from timeloom.formats.store import chunks
 from timeloom.formats.store.layers import LayeredFile

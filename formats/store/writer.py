@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.arrays import Ints, joined
+from timeloom.formats.base.arrays import Ints, joined
 from timeloom.formats.model import FORMAT_VERSION
 from timeloom.formats.store import chunks
 from timeloom.formats.store.layers import LayeredFile

@@ -12,8 +12,8 @@ from pathlib import PurePosixPath
 
 import pycxxfilt
 
+from timeloom.formats.base.names import INLINED_SUFFIX
 from timeloom.formats.model import NONE, PROBE, WRAPPER, Location, Region, RegionKind, Site
-from timeloom.formats.names import INLINED_SUFFIX
 from timeloom.formats.symbols.debug import Lines, SourceFrame, separate_debug_file
 from timeloom.formats.symbols.elf import RESOLVER, Elf, Symbol
 from timeloom.formats.symbols.openings import Openings

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 from timeloom.formats.perf.abi import Attributes
 from timeloom.recorder.machine import kernel_now
 from timeloom.recorder.sampling.plan import ENABLE, Plan, SamplingUnavailable

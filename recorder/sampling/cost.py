@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from timeloom.formats.scratch import scratch_folder
+from timeloom.formats.base.scratch import scratch_folder
 from timeloom.recorder.libraries import compiled
 from timeloom.recorder.sampling.plan import plan_sampling
 from timeloom.recorder.sampling.sampler import Sampler

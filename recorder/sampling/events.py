@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.perf.abi import DUMMY, HARDWARE_NAMES, SOFTWARE_NAMES, Attributes, EventType
 from timeloom.recorder.sampling import pfm
 from timeloom.recorder.sampling.pmus import DEVICES, Pmu, all_pmus

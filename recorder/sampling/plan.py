@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, Field, Reading
 from timeloom.formats.symbols.kernel import kernel_has_names

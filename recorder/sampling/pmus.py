@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 DEVICES = Path("/sys/bus/event_source/devices")
 _CONFIGS = ("config", "config1", "config2")

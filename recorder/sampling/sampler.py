@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import pack_record
 from timeloom.formats.perf.seals import SEAL, sealed, unwritten_batch

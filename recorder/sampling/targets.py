@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.recorder.machine import living_processes
 from timeloom.recorder.sampling.plan import SamplingUnavailable, unavailable
 from timeloom.recorder.sampling.snapshot import threads_of

@@ -14,8 +14,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError
-from timeloom.recorder.uprobes.exits import Point
+from timeloom.formats.base.errors import RecordError
+from timeloom.recorder.patching.exits import Point
 
 _MOUNTS = (Path("/sys/kernel/tracing"), Path("/sys/kernel/debug/tracing"))
 _DESCRIPTORS = Path("/proc/self/fd")

@@ -19,15 +19,15 @@ from pushing import TOKEN, certificate, eventually, mock_server
 from sampling import plan_for
 from support import TIMELOOM, lacking, require
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.trace import Trace
-from timeloom.workflows.agent import child
-from timeloom.workflows.agent import server as agent_server
-from timeloom.workflows.agent.link import answer
-from timeloom.workflows.agent.outbox import Outbox
-from timeloom.workflows.agent.processes import Refused, Running, checked, processes
-from timeloom.workflows.agent.schedule import Schedule
-from timeloom.workflows.agent.work import Agent
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.query.trace import Trace
+from timeloom.services.agent import child
+from timeloom.services.agent import server as agent_server
+from timeloom.services.agent.link import answer
+from timeloom.services.agent.outbox import Outbox
+from timeloom.services.agent.processes import Refused, Running, checked, processes
+from timeloom.services.agent.schedule import Schedule
+from timeloom.services.agent.work import Agent
 
 AWKWARD = "<b id=x>\"a'&"
 

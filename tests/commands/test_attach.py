@@ -10,12 +10,12 @@ import pytest
 from sampling import Summary, decode, plan_for
 from support import TIMELOOM, lacking, timeloom, timeloom_json
 
+from timeloom.analysis.calls.calls import time_in_states
 from timeloom.formats.model import State
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.recorder.sampling.attached import AttachedSampler, attached_attributes
 from timeloom.recorder.sampling.pmus import kernel_setting
 from timeloom.recorder.sampling.targets import AllCpus, Process, cgroup_mounts
-from timeloom.viewer.analysis.calls import time_in_states
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.options import RecordOptions
 

@@ -5,7 +5,7 @@ from support import timeloom, timeloom_json
 from synthetic import add_events, add_samples, plain_calls, random_events, write_trace
 
 import timeloom as api
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric, State
 
 

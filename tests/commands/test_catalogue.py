@@ -16,12 +16,12 @@ from support import TIMELOOM
 from synthetic import add_samples, write_trace
 
 from timeloom.commands.catalogue import command
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric
-from timeloom.workflows.catalogue import schema
-from timeloom.workflows.catalogue.costs import version_key
-from timeloom.workflows.catalogue.store import Catalogue, Which
+from timeloom.services.catalogue import schema
+from timeloom.services.catalogue.costs import version_key
+from timeloom.services.catalogue.store import Catalogue, Which
 
 
 def timed(path, cost, name="work"):

@@ -17,13 +17,12 @@ from command_reference import contexts, help_and_examples
 from support import ROOT, TIMELOOM, require, run
 from synthetic import add_events, add_samples, random_events, write_trace
 
-from timeloom import cli
-from timeloom.commands import printing, progress, waits
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.parallel.waits import KINDS
+from timeloom.commands import cli, printing, progress, waits
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import PROBE, Metric
 from timeloom.recorder.sampling.plan import KERNEL_UNSEEN, NO_COUNTERS
-from timeloom.viewer.analysis.waits import KINDS
 
 COMMANDS = {context.command_path: context.command for context in contexts()}
 OPTIONS = [

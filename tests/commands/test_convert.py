@@ -6,19 +6,19 @@ from support import rows_by_name, timeloom, timeloom_json
 from synthetic import add_events, add_samples, plain_flat, plain_paths, random_events
 
 import timeloom as api
+from timeloom.analysis.calls.calls import time_in_states
 from timeloom.commands import convert
-from timeloom.formats.builder import Builder
-from timeloom.formats.copying import copy_trace
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.exporting import format_for
 from timeloom.formats.filters import load_filter
-from timeloom.formats.foreign.compression import codec_of
+from timeloom.formats.foreign.reading.compression import codec_of
 from timeloom.formats.model import Counter, Location, Metric, Region, RegionKind, State, TrackKind
-from timeloom.formats.profile import GROUPINGS, profile
-from timeloom.formats.selection import select
-from timeloom.formats.slices import call_slices, counter_levels
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.calls import time_in_states
+from timeloom.formats.profiles.profile import GROUPINGS, profile
+from timeloom.formats.query.selection import select
+from timeloom.formats.query.slices import call_slices, counter_levels
+from timeloom.formats.query.trace import Trace
 
 EVENTS = random_events(1, 150_000, "abcd", 6)
 MIDDLE = EVENTS[40_000][0], EVENTS[140_000][0]

@@ -9,11 +9,11 @@ from sampling import plan_for
 from support import rows_by_name, timeloom, timeloom_json
 
 import timeloom as api
+from timeloom.analysis.forecast.visits import read_visits
 from timeloom.formats.perf.cpu_time import pace
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.raster import Window
-from timeloom.viewer.analysis.tracks import ThreadTracks
-from timeloom.viewer.analysis.visits import read_visits
+from timeloom.formats.query.trace import Trace
+from timeloom.viewer.timeline.raster import Window
+from timeloom.viewer.timeline.tracks import ThreadTracks
 
 MS = 10**6
 EVENTS = ["cycles", "cpu-clock"]

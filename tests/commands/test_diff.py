@@ -9,12 +9,12 @@ from support import require, run, timeloom
 from synthetic import add_events, add_samples
 
 import timeloom as api
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.diff.changes import compare, measure, stable_name
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import TRUNCATED, Metric, Region
 from timeloom.formats.opening import open_any
-from timeloom.formats.selection import Selection
-from timeloom.viewer.analysis.diff import compare, measure, stable_name
+from timeloom.formats.query.selection import Selection
 from timeloom.viewer.reports.diff import diff_record, markdown, table
 from timeloom.workflows.diff import runs_of
 from timeloom.workflows.record.command import RecordOptions

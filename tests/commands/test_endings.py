@@ -35,7 +35,7 @@ def test_results_that_cannot_be_written_get_one_sentence(words, redirection, cau
     assert "standard output" in line and cause in line
 
 
-@pytest.mark.parametrize("module", ["click", "timeloom.endings", "timeloom.commands.options"])
+@pytest.mark.parametrize("module", ["click", "timeloom.formats.base.endings", "timeloom.commands.options"])
 def test_an_interruption_while_loading_shows_no_traceback(module):
     script = f"""
 import signal, sys

@@ -4,10 +4,10 @@ import sys
 import pytest
 from support import PROGRAMS, long, require, rows_by_name, run, timeloom, timeloom_json
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.filters import load_filter
 from timeloom.formats.model import NONE, Region
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 
 HAS_EDGE, COUNT_TRIANGLES = "Graph::has_edge(int, int) const", "Graph::count_triangles() const"
 

@@ -5,10 +5,10 @@ import json
 import pytest
 from support import lacking, require, timeloom
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.forecast.otf2_sizes import own_record_bytes
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.spool.uprobe_file import HIT_BYTES
 from timeloom.recorder.uprobes.definition import tracefs
-from timeloom.viewer.analysis.otf2_sizes import own_record_bytes
 from timeloom.viewer.reports.estimate import json_lines, table
 from timeloom.workflows.estimate import Question, estimate_command
 from timeloom.workflows.record.command import RecordOptions

@@ -113,7 +113,7 @@ def test_a_bad_compiler_gets_one_sentence(words, message):
 def test_it_loads_no_array_library():
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     imports = timeloom("instrument", "gcc", "--version", env=environment).stderr
-    assert "timeloom.recorder.compilers" in imports and "numpy" not in imports
+    assert "timeloom.recorder.instrument.compilers" in imports and "numpy" not in imports
 
 
 NESTED_NAMES = """

@@ -11,11 +11,11 @@ from synthetic import add_events, add_samples, plain_flat, plain_paths, random_e
 
 from timeloom.commands import diff as diff_command
 from timeloom.commands import profile as command
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Location, Metric, Notice, Region
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.workflows import report
 from timeloom.workflows.diff import diff_paths
 from timeloom.workflows.many.summing import Scope, Workers, map_files, summed

@@ -16,8 +16,8 @@ import pytest
 from support import missing
 from synthetic import random_events, write_trace
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.profile import profile
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.profiles.profile import profile
 from timeloom.workflows.diff import diff_paths
 from timeloom.workflows.many import dask as many_dask
 from timeloom.workflows.many.summing import Workers, summed

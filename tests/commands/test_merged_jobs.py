@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.links import Links, link_batches
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.combine.sessions import clock_error
 from timeloom.formats.model import LinkKind
 from timeloom.formats.opening import open_any
-from timeloom.formats.sessions import clock_error
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.trace import Trace
 
 pytestmark = pytest.mark.long
 

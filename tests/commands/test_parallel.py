@@ -13,16 +13,16 @@ from drawn import HOSTILE, MS
 from synthetic import add_events, add_samples, plain_flat, plain_paths, random_events, write_trace
 
 import timeloom
-from timeloom import cli
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import Links
+from timeloom.analysis.parallel import stretches
+from timeloom.analysis.parallel.traffic import traffic
+from timeloom.analysis.parallel.waits import waits
+from timeloom.commands import cli
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Metric, Region, RegionKind
-from timeloom.formats.selection import Selection
+from timeloom.formats.query.links import Links
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import LINK_BLOCK
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis import stretches
-from timeloom.viewer.analysis.traffic import traffic
-from timeloom.viewer.analysis.waits import waits
 
 
 def printed(*words):

@@ -8,7 +8,7 @@ import pytest
 from support import rows_by_name, run, timeloom, timeloom_json
 from synthetic import add_events, add_samples, write_trace
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Location, Metric, Notice, Region
 
 MS = 10**6

@@ -11,17 +11,17 @@ import pytest
 from pushing import TOKEN, certificate, mock_server
 from support import TIMELOOM, timeloom
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.masking import masked_command
-from timeloom.formats.trace import Trace
-from timeloom.workflows.push.delivery import Delivery
-from timeloom.workflows.push.sending import Endpoint, PushError, Rejected, Unavailable, parse_labels, push
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.masking import masked_command
+from timeloom.formats.query.trace import Trace
+from timeloom.services.push.delivery import Delivery
+from timeloom.services.push.sending import Endpoint, PushError, Rejected, Unavailable, parse_labels, push
 
 
 @pytest.fixture(autouse=True)
 def no_tokens(monkeypatch):
     monkeypatch.delenv("TIMELOOM_TOKEN", raising=False)
-    monkeypatch.setattr("timeloom.formats.masking._remembered", set())
+    monkeypatch.setattr("timeloom.formats.base.masking._remembered", set())
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 from probing import calls_in
 from support import PROGRAMS, TIMELOOM, lacking, rows_by_name, run, timeloom, timeloom_json
 
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.recorder import preload
 from timeloom.recorder.libraries import library
 

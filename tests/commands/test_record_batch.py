@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from support import TIMELOOM, lacking, require, run, timeloom
 
-from timeloom.formats.errors import RecordError, TimeloomError
-from timeloom.formats.loose_ends import loose_ends
-from timeloom.formats.trace import Trace
+from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.combine.loose_ends import loose_ends
+from timeloom.formats.query.trace import Trace
 from timeloom.workflows.record.batch import record_rank, run_unless_among
 from timeloom.workflows.record.command import RecordOptions
 from timeloom.workflows.record.place import place_in

@@ -5,8 +5,8 @@ import subprocess
 
 from support import TIMELOOM, printed, timeloom
 
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.places import spool_of
-from timeloom.formats.trace import Trace
 
 WORDS = ["--password=fake-pw-2", "postgres://u:fake-pw-3@db/x", "--max-tokens", "5"]
 MASKED = ["--password=HIDDEN", "postgres://u:HIDDEN@db/x", "--max-tokens", "5"]

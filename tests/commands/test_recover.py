@@ -8,7 +8,7 @@ from probing import calls_in
 from support import TIMELOOM, timeloom
 
 from timeloom.commands import recover
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.spool.places import spool_of, spools_in
 
 CALLS = 1_000_000  # Several times what a ring holds.

@@ -9,7 +9,7 @@ from pythons import python
 from support import PROGRAMS, ROOT, long, rows_by_name, run, timeloom, timeloom_json
 
 import timeloom as api
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 
 HOOKS = "-O2", "-finstrument-functions"
 HAS_EDGE = "Graph::has_edge(int, int) const"

@@ -5,11 +5,11 @@ import pytest
 from support import ROOT, run
 from synthetic import add_events, add_samples, calls_at, plain_flat, plain_paths, random_events, write_trace
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, INHERIT, KIND_BITS, LEAVE, Metric, Notice, Region
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 
 
 def flat(trace, selection=None):

@@ -2,10 +2,10 @@ import pytest
 from support import rows_by_name, timeloom, timeloom_json
 from synthetic import add_events, add_samples
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Metric, Region, Transfer, TransferKind
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 
 MS = 10**6
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.filters import Filter, escaped, load_filter, parse_rules
 from timeloom.formats.model import TRUNCATED, Region
 

@@ -8,14 +8,14 @@ import pytest
 from support import timeloom_json
 from synthetic import add_events, add_samples
 
-from timeloom.formats.arcs import arcs
-from timeloom.formats.builder import Builder
-from timeloom.formats.copying import copy_trace
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.model import NONE, Location, Metric, Region
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import respond
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.reports.gprof import gprof

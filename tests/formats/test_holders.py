@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from contention import link, write_links
 
+from timeloom.analysis.parallel.waits import waits
 from timeloom.formats.model import LinkKind
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.libraries.holders import Allowance, Holds
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.waits import waits
 
 WAITER = 0
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.copying import copy_trace
-from timeloom.formats.links import Links, link_batches, link_blocks
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.model import NONE, LinkKind
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.links import Links, link_batches, link_blocks
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 COUNT = 100_000
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from timeloom.formats.masking import masked_command, masked_text
+from timeloom.formats.base.masking import masked_command, masked_text
 
 # Each § is a secret.
 SECRET = [

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 import numpy as np
 import pytest
 
-from timeloom.formats.matching import (
+from timeloom.formats.combine.matching import (
     INCOMPLETE,
     SKEWED,
     UNRECEIVED,

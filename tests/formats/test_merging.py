@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 from rings import EPOCH, LATENCY, STEP, true_times, write_rank
 
-from timeloom.formats import pairing, spill
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
-from timeloom.formats.clocks import Clocks, align
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.exports.hdf5 import write
-from timeloom.formats.links import Links, link_batches
-from timeloom.formats.loose_ends import loose_ends
+from timeloom.formats.base import spill
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine import pairing
+from timeloom.formats.combine.clocks import Clocks, align
+from timeloom.formats.combine.loose_ends import loose_ends
+from timeloom.formats.combine.sessions import is_session, jobs_of
+from timeloom.formats.foreign.hdf5 import write
 from timeloom.formats.model import (
     KIND_BITS,
     LEAVE,
@@ -28,9 +29,9 @@ from timeloom.formats.model import (
     State,
 )
 from timeloom.formats.opening import open_any, open_merged
-from timeloom.formats.selection import Selection
-from timeloom.formats.sessions import is_session, jobs_of
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.info import info_lines, info_record
 
 

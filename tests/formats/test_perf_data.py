@@ -7,8 +7,8 @@ import pytest
 from sampling import Summary, plan_for
 from support import require, run
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.abi import MAGIC, Attributes, Field, Record, pack_record
 from timeloom.formats.perf.datafile import read_perf_data
 from timeloom.formats.perf.spaces import History, Mapping

@@ -7,14 +7,14 @@ from support import rows_by_name, timeloom_json
 from synthetic import add_samples, plain_flat, plain_paths, random_events, write_trace
 
 import timeloom
-from timeloom.formats.arcs import arcs
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Metric, Region
-from timeloom.formats.profile import profile
-from timeloom.formats.rules import load_rules
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.profiles.rules import load_rules
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.gprof import gprof
 from timeloom.viewer.reports.request import Request
 from timeloom.viewer.reports.table import table

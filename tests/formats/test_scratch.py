@@ -11,7 +11,7 @@ from synthetic import random_events, write_trace
 from team import eventually
 
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
+from timeloom.formats.profiles.profile import profile
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from synthetic import add_events, add_samples, plain_calls, random_events
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric
-from timeloom.formats.search import matching_pixels, next_match, stacks_with
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
+from timeloom.formats.query.trace import Trace
 
 
 @pytest.fixture(scope="module")

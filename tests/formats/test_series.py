@@ -2,12 +2,12 @@ import random
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
+from timeloom.analysis.calls.calls import time_in_states
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Counter, Region, RegionKind, State
-from timeloom.formats.profile import profile
-from timeloom.formats.slices import call_slices, counter_levels
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.calls import time_in_states
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.slices import call_slices, counter_levels
+from timeloom.formats.query.trace import Trace
 
 
 def test_time_in_each_state_is_exact_for_any_window(tmp_path):

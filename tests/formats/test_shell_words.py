@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import require, run
 
-from timeloom.formats.text import shell_words
+from timeloom.formats.base.text import shell_words
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])

@@ -8,9 +8,10 @@ from probing import built, spooling
 from spools import KINDS, blocks_of, kept_spool, rounds_of, sealed, sealed_uprobes
 from support import run
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, INHERIT, KIND_BITS, LEAVE
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool import blocks
 from timeloom.formats.spool.blocks import Kind
 from timeloom.formats.spool.checked_json import with_checksum
@@ -18,7 +19,6 @@ from timeloom.formats.spool.events import EventFeed
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.spool.kernels import INSTANT, unpack
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.trace import Trace
 
 EVENTS = 2 * (2 + 300_000)
 

@@ -8,14 +8,14 @@ from probing import built
 from sampling import decode
 from spools import batches_of, kept_spool, sealed_samples
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf import feed
 from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, Attributes, Field, Record, pack_record
 from timeloom.formats.perf.seals import SEAL
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool import folder
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.trace import Trace
 
 SAMPLE_BYTES = 32
 PROBED = "Calls logged through uprobes"

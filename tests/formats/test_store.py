@@ -9,18 +9,18 @@ from small_blocks import add_waits, building, random_life, wanted
 from support import ROOT, require, run, timeloom
 from synthetic import random_events, write_trace
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.errors import DamagedError, TimeloomError
-from timeloom.formats.links import link_batches
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import DamagedError, TimeloomError
+from timeloom.formats.combine.sum_trace import as_trace
+from timeloom.formats.combine.sums import Scope, sum_of
 from timeloom.formats.model import TrackKind
-from timeloom.formats.occurrences import slowest_calls
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.slices import call_slices, counter_levels
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.occurrences import slowest_calls
+from timeloom.formats.query.slices import call_slices, counter_levels
+from timeloom.formats.query.streams import event_batches, sample_batches
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import SUMMARIES, TABLES
-from timeloom.formats.streams import event_batches, sample_batches
-from timeloom.formats.sum_trace import as_trace
-from timeloom.formats.sums import Scope, sum_of
-from timeloom.formats.trace import Trace
 
 EVENTS = random_events(1, 140_000, ["main", "naïve", "日本"], 4)
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from support import PROGRAMS, require, run
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import PROBE
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.symbols import debug
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module, demangle
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.trace import Trace
 
 
 def addresses(program):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.toml_files import read_toml
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.toml_files import read_toml
 
 AWKWARD = '''\
 title = """

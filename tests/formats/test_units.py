@@ -1,8 +1,8 @@
 import pytest
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.names import printable, short_name
-from timeloom.formats.units import format_size, format_time, parse_size, parse_time
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import printable, short_name
+from timeloom.formats.base.units import format_size, format_time, parse_size, parse_time
 
 
 def test_times_and_sizes_are_read_as_people_type_them():

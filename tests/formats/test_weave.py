@@ -1,10 +1,10 @@
 import pytest
 from synthetic import add_events, add_samples
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import PROBE, TRUNCATED, Metric
-from timeloom.formats.slices import sample_picks
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.slices import sample_picks
+from timeloom.formats.query.trace import Trace
 
 
 def woven(tmp_path, opened, unwound):

@@ -1,10 +1,10 @@
 import pytest
 from synthetic import add_samples
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, LEAVE, PROBE, TRUNCATED, Metric, Region, RegionKind
-from timeloom.formats.slices import sample_picks
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.slices import sample_picks
+from timeloom.formats.query.trace import Trace
 
 SPECIAL = {
     "[truncated]": TRUNCATED,

@@ -6,12 +6,12 @@ import pytest
 from small_blocks import small_blocks
 from synthetic import add_samples, calls_at, plain_calls, plain_flat, plain_paths, random_events, write_trace
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Counter as Level
 from timeloom.formats.model import Metric
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.slices import call_slices, counter_levels, sample_picks
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.slices import call_slices, counter_levels, sample_picks
+from timeloom.formats.query.trace import Trace
 
 
 @pytest.fixture(scope="module")

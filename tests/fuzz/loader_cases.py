@@ -22,28 +22,28 @@ from rewriting import rewrite
 from small_blocks import add_waits, building, random_life, wanted
 from synthetic import add_samples, random_events, write_trace
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.calls.calls import calls
+from timeloom.analysis.parallel.imbalance import imbalance
+from timeloom.analysis.parallel.traffic import traffic
+from timeloom.analysis.parallel.waits import waits
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.sum_trace import as_trace
+from timeloom.formats.combine.sums import Scope, sum_of
 from timeloom.formats.exporting import FORMATS, export
 from timeloom.formats.model import NONE, Counter, Location, Metric, Notice, Region, TrackKind
 from timeloom.formats.opening import open_any, open_merged
-from timeloom.formats.profile import profile
-from timeloom.formats.search import matching_pixels, next_match, stacks_with
-from timeloom.formats.selection import Selection
-from timeloom.formats.sum_trace import as_trace
-from timeloom.formats.sums import Scope, sum_of
-from timeloom.viewer.analysis.calls import calls
-from timeloom.viewer.analysis.imbalance import imbalance
-from timeloom.viewer.analysis.overview import activity
-from timeloom.viewer.analysis.raster import Window
-from timeloom.viewer.analysis.rows import ROW_KINDS
-from timeloom.viewer.analysis.rows.kind import Viewport
-from timeloom.viewer.analysis.traffic import traffic
-from timeloom.viewer.analysis.waits import waits
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
+from timeloom.formats.query.selection import Selection
 from timeloom.viewer.reports.calls import calls_lines
 from timeloom.viewer.reports.html.report import Options, report
 from timeloom.viewer.reports.info import info_lines, info_record
 from timeloom.viewer.reports.parallel import imbalance_lines, traffic_lines, waits_lines
+from timeloom.viewer.timeline.overview import activity
+from timeloom.viewer.timeline.raster import Window
+from timeloom.viewer.timeline.rows import ROW_KINDS
+from timeloom.viewer.timeline.rows.kind import Viewport
 
 CPU_SECONDS = 120  # For one case, which may have to compile a kernel. A busy machine does not use them up.
 MORE_MEMORY = 4 << 30

@@ -13,13 +13,13 @@ import zstandard
 from support import ROOT
 from synthetic import add_events, add_samples, random_events
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.model import Metric
 from timeloom.formats.opening import open_any
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Attributes, Field, Reading, Record, pack_record
-from timeloom.formats.selection import Selection
+from timeloom.formats.query.selection import Selection
 
 
 @cache

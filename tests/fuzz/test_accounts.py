@@ -8,12 +8,12 @@ import pytest
 from fuzzing import cases
 from synthetic import add_events, add_samples, plain_calls, random_events
 
-from timeloom.formats.builder import Builder
+from timeloom.analysis.calls.calls import percentile
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, PROBE, Metric, Region, RegionKind, State, Transfer, TransferKind
-from timeloom.formats.profile import Selection, profile, ranked
 from timeloom.formats.profiles.ledger import shared_out
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.calls import percentile
+from timeloom.formats.profiles.profile import Selection, profile, ranked
+from timeloom.formats.query.trace import Trace
 
 COSTS = {"native": 9, "native counted": 4, "native hooks": 2, "python": 30, "python counted": 20}
 

@@ -7,10 +7,10 @@ from elf_damage import damaged_in, parts_of, replace_file
 from fuzzing import cases
 from support import require, run
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.trace import Trace
 
 TABLES = ".sym", ".dyn", ".str", ".shstr", ".rela", ".plt", ".note", ".eh_frame_hdr", ".gnu_debuglink"
 

@@ -11,14 +11,14 @@ from support import ROOT
 from synthetic import random_events, write_trace
 
 from timeloom.commands.suite import check_record_options
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.toml_files import read_toml
+from timeloom.formats.base.units import parse_size, parse_time
 from timeloom.formats.filters import Filter, escaped, load_filter, parse_rules
 from timeloom.formats.model import Region
-from timeloom.formats.profile import profile
-from timeloom.formats.rules import load_rules
-from timeloom.formats.toml_files import read_toml
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import parse_size, parse_time
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.profiles.rules import load_rules
+from timeloom.formats.query.trace import Trace
 from timeloom.recorder.sampling.events import parse_event, split_events
 from timeloom.workflows.suite.reading import read_suite
 

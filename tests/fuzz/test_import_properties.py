@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from fuzzing import cases
 
-from timeloom.formats.arrays import FOREVER
+from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.foreign.chrome import nesting, scanning, sorting
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, ORDER_SHIFT, UNNAMED
 from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED, State

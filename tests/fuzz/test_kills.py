@@ -18,10 +18,10 @@ from fuzzing import cases
 from support import TIMELOOM, run
 
 from timeloom.commands import recover
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.folder import Spool
-from timeloom.formats.trace import Trace
 
 pytestmark = pytest.mark.long
 

@@ -14,12 +14,12 @@ import zstandard
 from fuzz.seeds import SEEDS
 from fuzzing import BINARY, TEXT, cases, damaged
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign import gprof
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 from timeloom.formats.readers import READERS, reading_as
-from timeloom.formats.selection import Selection
 
 # A RuntimeWarning is how numpy tells of a bad cast.
 pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("error::RuntimeWarning")]

@@ -9,9 +9,10 @@ from fuzzing import cases
 from small_blocks import NAMES, add_life, add_waits, building, random_life, small_blocks, wanted
 from synthetic import calls_at, plain_flat
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
-from timeloom.formats.copying import copy_trace
+from timeloom.analysis.parallel.stretches import BEGIN, STOP, TARGET, Reading, lost_stretches
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.model import (
     ENTER,
     INHERIT,
@@ -25,17 +26,16 @@ from timeloom.formats.model import (
     State,
     TrackKind,
 )
-from timeloom.formats.occurrences import END, START, block_calls, blocks_with, slowest_calls
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.replay import PATH_DEPTH, RECURSIVE_PATHS, PathTable
-from timeloom.formats.search import matching_pixels, next_match
-from timeloom.formats.slices import call_slices, counter_levels, sample_picks
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.profiles.totals import totals
+from timeloom.formats.query.occurrences import END, START, block_calls, blocks_with, slowest_calls
+from timeloom.formats.query.replay import PATH_DEPTH, RECURSIVE_PATHS, PathTable
+from timeloom.formats.query.search import matching_pixels, next_match
+from timeloom.formats.query.slices import call_slices, counter_levels, sample_picks
+from timeloom.formats.query.streams import event_batches, sample_batches
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 from timeloom.formats.store.schema import bucket_shift
-from timeloom.formats.streams import event_batches, sample_batches
-from timeloom.formats.totals import totals
-from timeloom.formats.trace import Trace
-from timeloom.formats.trees import Tree
-from timeloom.viewer.analysis.stretches import BEGIN, STOP, TARGET, Reading, lost_stretches
 
 MORE = "[more paths]"
 

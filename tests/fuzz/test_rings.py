@@ -13,9 +13,9 @@ from fuzzing import cases
 from probing import COUNTED, LOGGED, SUMMARIZED, THROTTLED, spooling
 from support import run
 
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.reader import build_trace
-from timeloom.formats.trace import Trace
 from timeloom.recorder.drain import Drain
 
 FUNCTIONS = "leaf", "descend", "handler", "tick"

@@ -28,18 +28,18 @@ from spools import (
 )
 from support import lacking
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.errors import RecordError, TimeloomError
-from timeloom.formats.links import link_batches
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.model import KIND_BITS
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool import blocks
 from timeloom.formats.spool.blocks import Kind
 from timeloom.formats.spool.checked_json import with_checksum
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.spool.kernels import INSTANT
 from timeloom.formats.spool.reader import build_trace
-from timeloom.formats.trace import Trace
 from timeloom.viewer.reports.summary import closing_summary
 
 pytestmark = pytest.mark.long

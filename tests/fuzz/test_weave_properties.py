@@ -3,7 +3,7 @@
 import numpy as np
 from fuzzing import cases
 
-from timeloom.formats.building.weave import (
+from timeloom.formats.build.weave import (
     EVALUATOR,
     INTERPRETED,
     INTERPRETER,
@@ -22,7 +22,7 @@ from timeloom.formats.model import (
     TRUNCATED_INDEX,
     UNKNOWN_INDEX,
 )
-from timeloom.formats.replay import PATH_DEPTH, PathTable
+from timeloom.formats.query.replay import PATH_DEPTH, PathTable
 
 OTHERS = [NATIVE, NATIVE, NATIVE, NAMED, INTERPRETED, INTERPRETED, WRAPPED, INTERPRETER, EVALUATOR, WRAPPER]
 ROLES = [NATIVE] * len(FIXED_REGIONS) + OTHERS

@@ -11,11 +11,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import timeloom
-from timeloom import cli
+from timeloom.commands import cli
 from timeloom.formats.model import FORMAT_VERSION
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.spool.folder import SPOOL_VERSION
-from timeloom.workflows.catalogue.schema import MIGRATIONS
+from timeloom.services.catalogue.schema import MIGRATIONS
 
 STORED = Path(__file__).with_name("stored")
 _MOST_ROWS = 40

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 from promises.surface import RANKS, TRACES, keys
 from support import TIMELOOM, lacking
 
-from timeloom.formats.trace import Trace
-from timeloom.viewer.app.listening import Listening
+from timeloom.formats.query.trace import Trace
+from timeloom.services.team import application
+from timeloom.services.team.limits import Limits
 from timeloom.viewer.app.server import serving
-from timeloom.workflows.team import application
-from timeloom.workflows.team.limits import Limits
+from timeloom.web.listening import Listening
 
 
 class Server:

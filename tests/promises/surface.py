@@ -14,7 +14,7 @@ import click
 from promises.figures import STORED, printed, printed_json
 
 import timeloom
-from timeloom import cli
+from timeloom.commands import cli
 
 TRACES = STORED / "trace-1"
 TOUR, SUMMARY, RANKS = TRACES / "tour.h5", TRACES / "summary.h5", TRACES / "merged.h5"

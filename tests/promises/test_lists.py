@@ -6,8 +6,8 @@ import pytest
 from promises.pin import COMMAND, LISTS, pinned
 from support import ROOT
 
-from timeloom.workflows.agent.server import ROUTES
-from timeloom.workflows.team.application import rules
+from timeloom.services.agent.server import ROUTES
+from timeloom.services.team.application import rules
 
 
 @pytest.mark.parametrize("name", LISTS)

@@ -9,13 +9,13 @@ from sampling import plan_for
 from spools import blocks_of, sealed
 from support import TIMELOOM, lacking, rows_by_name, run, timeloom, timeloom_json
 
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool import blocks
 from timeloom.formats.spool.blocks import Kind
 from timeloom.formats.spool.clock import Clock
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.spool.reader import build_trace
-from timeloom.formats.trace import Trace
 from timeloom.workflows.record.command import Launch, RecordOptions
 
 PHASES = "first", "second", "third"

@@ -3,7 +3,7 @@ import re
 import pytest
 from support import require, run
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.perf.abi import HARDWARE_NAMES, SOFTWARE_NAMES
 from timeloom.recorder.sampling import pfm
 from timeloom.recorder.sampling.events import cache_names, parse_event, pmu_names, split_events

@@ -11,16 +11,16 @@ import pytest
 from probing import draining
 from support import missing, require, run, timeloom
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.exporting import export
 from timeloom.formats.model import HEAP_METRICS, TrackKind
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.streams import blocks_in
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.libraries.heap_blocks import ALLOCATED, FREED, Blocks
 from timeloom.formats.spool.reader import build_trace
-from timeloom.formats.streams import blocks_in
-from timeloom.formats.trace import Trace
 from timeloom.recorder.preload import with_probe
 from timeloom.workflows.record.options import RecordOptions
 

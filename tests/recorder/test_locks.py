@@ -9,7 +9,7 @@ from support import PROGRAMS, require, run, timeloom
 from waiting import links_in, waited
 
 from timeloom.formats.model import LinkKind
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ from probing import logged
 from support import PROGRAMS, require, rows_by_name, run, timeloom, timeloom_json
 
 from timeloom.formats.model import TrackKind
-from timeloom.formats.slices import call_slices, counter_levels
-from timeloom.formats.trace import Trace
-from timeloom.recorder.compilers import INCLUDE
+from timeloom.formats.query.slices import call_slices, counter_levels
+from timeloom.formats.query.trace import Trace
+from timeloom.recorder.instrument.compilers import INCLUDE
 
 STRICT = ("-O2", "-pthread", f"-I{INCLUDE}", "-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror")
 

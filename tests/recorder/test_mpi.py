@@ -12,13 +12,13 @@ import pytest
 from probing import calls_in, spooling
 from support import PROGRAMS, missing, require, run, timeloom
 
-from timeloom.formats.links import Links, link_batches
-from timeloom.formats.loose_ends import loose_ends
-from timeloom.formats.matching import Ends, Members, match_collectives, match_messages
+from timeloom.formats.combine.loose_ends import loose_ends
+from timeloom.formats.combine.matching import Ends, Members, match_collectives, match_messages
 from timeloom.formats.model import NONE, LinkKind, TrackKind
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.libraries import mpi as reader
 from timeloom.formats.spool.reader import build_trace
-from timeloom.formats.trace import Trace
 from timeloom.recorder.preload import with_probe
 
 both = pytest.mark.parametrize("mpi", ["openmpi", "mpich"])

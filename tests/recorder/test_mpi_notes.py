@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import Links, link_batches
-from timeloom.formats.loose_ends import loose_ends
-from timeloom.formats.matching import UNRECEIVED
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.loose_ends import loose_ends
+from timeloom.formats.combine.matching import UNRECEIVED
 from timeloom.formats.model import NONE
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries import mpi
 from timeloom.formats.spool.libraries.mpi import Note
 from timeloom.formats.spool.notes import Context
-from timeloom.formats.trace import Trace
 
 WORLD = 77
 MINUTE = 60 * 10**9

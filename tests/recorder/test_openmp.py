@@ -11,11 +11,11 @@ import pytest
 from probing import LOGGED, SUMMARIZED, Calls, built, draining
 from support import PROGRAMS, require, run
 
-from timeloom.formats.links import Links, link_batches
 from timeloom.formats.model import LinkKind
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.recorder.preload import with_probe
 
 both = pytest.mark.parametrize("compiler", ["gcc", "clang"])

@@ -2,10 +2,10 @@ import pytest
 from probing import COMPILERS, COUNTED, LOGGED, SUMMARIZED, logged, spooling
 from support import ROOT, require, run
 
-from timeloom.formats.builder import NEVER_RETURNED
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.build.builder import NEVER_RETURNED
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.reader import build_trace
-from timeloom.formats.trace import Trace
 
 FLAG = "-finstrument-functions"
 

@@ -8,9 +8,9 @@ import pytest
 from probing import COMPILERS, COUNTED, LOGGED, SUMMARIZED, THROTTLED, built, draining, logged, spooling
 from support import run
 
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.folder import Spool
-from timeloom.formats.trace import Trace
 from timeloom.recorder.drain import Policy, Treatment
 from timeloom.recorder.preload import with_probe
 

@@ -19,8 +19,8 @@ from pythons import (
 from support import PROGRAMS, lacking, missing, run, timeloom, timeloom_json
 
 from timeloom.formats.model import TrackKind
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 
 CALLS, REGIONS = PROGRAMS / "python_calls.py", PROGRAMS / "python_regions.py"
 

@@ -9,8 +9,8 @@ import pytest
 from sampling import Summary, decode, plan_for, sample, sampling
 from support import ROOT, lacking, require, rows_by_name, run, timeloom
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
 from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.sampling import plan as planning

@@ -10,15 +10,15 @@ import pytest
 from sampling import decode, plan_for, sample, sampling
 from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
+from timeloom.analysis.calls.calls import time_in_states
 from timeloom.formats.model import STATE_REGIONS, State, TrackKind
 from timeloom.formats.perf.states import GAPS
-from timeloom.formats.slices import call_slices, counter_levels
+from timeloom.formats.query.slices import call_slices, counter_levels
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.places import spool_of
 from timeloom.formats.symbols import kernel
-from timeloom.formats.trace import Trace
 from timeloom.recorder.sampling import sampler as sampler_module
 from timeloom.recorder.sampling.pmus import kernel_setting
-from timeloom.viewer.analysis.calls import time_in_states
 
 MIB = 1 << 20
 A_CPU = min(os.sched_getaffinity(0))

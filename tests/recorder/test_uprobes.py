@@ -11,17 +11,17 @@ import numpy as np
 import pytest
 from support import TIMELOOM, lacking, require, run
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import ENTER, INHERIT, KIND_BITS, LEAVE, TIME
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.places import spool_of
 from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.spool.uprobe_kernels import nest
-from timeloom.formats.trace import Trace
-from timeloom.recorder.uprobes.binaries import Program
-from timeloom.recorder.uprobes.choice import choose
+from timeloom.recorder.patching.binaries import Program
+from timeloom.recorder.patching.choice import choose
 from timeloom.recorder.uprobes.definition import tracefs
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.command import RecordOptions, record

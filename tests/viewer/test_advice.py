@@ -3,8 +3,8 @@ import sys
 import pytest
 from support import in_process, long, require, run, timeloom
 
+from timeloom.analysis.advice import how_to_log_calls
 from timeloom.formats.opening import open_any
-from timeloom.viewer.analysis.advice import how_to_log_calls
 
 LOOP = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done"
 SOURCES = {

@@ -8,14 +8,14 @@ from browser import Viewer, chromium, visit  # noqa: F401
 from drawn import HOSTILE, MS, add_calls, named_thread
 from playwright.sync_api import expect
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import Links
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Region
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis import arrows as choosing
-from timeloom.viewer.analysis.arrows import READ_BLOCKS, arrows, links_of_call, lost
-from timeloom.viewer.analysis.raster import Window
+from timeloom.formats.query.links import Links
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.queries import Queries
+from timeloom.viewer.timeline import arrows as choosing
+from timeloom.viewer.timeline.arrows import READ_BLOCKS, arrows, links_of_call, lost
+from timeloom.viewer.timeline.raster import Window
 
 pytestmark = pytest.mark.long
 

@@ -12,7 +12,7 @@ from drawn import HOSTILE, MS, TEMPLATE, add_calls, named_thread, write_woven
 from playwright.sync_api import expect
 from support import timeloom, timeloom_json
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 
 # ruff: noqa: F811
 

@@ -8,8 +8,8 @@ from drawn import HOSTILE, MS, add_calls, add_samples, named_thread
 from playwright.sync_api import expect
 
 import timeloom
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.opening import open_any
 from timeloom.viewer.app.channel import respond
 from timeloom.viewer.app.queries import Queries

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from timeloom.viewer.analysis.diff_noise import critical_value, run_intervals, sampling_intervals, typical
+from timeloom.analysis.diff.noise import critical_value, run_intervals, sampling_intervals, typical
 
 FIVE = np.array([30.0, 20, 25, 15, 10])
 MANY = 100 / np.arange(1, 301)

@@ -11,9 +11,9 @@ from drawn import HOSTILE, MS, TEMPLATE, add_calls, named_thread, write_woven
 from playwright.sync_api import expect
 from support import timeloom, timeloom_json
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, Region
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app import finding
 from timeloom.viewer.app.channel import Lane
 

@@ -14,11 +14,11 @@ from browser import PATIENCE, Viewer, chromium, visit  # noqa: F401
 from playwright.sync_api import expect
 from support import TIMELOOM, rows_by_name, timeloom, timeloom_json
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, LEAVE, Region
-from timeloom.formats.profile import Selection, profile
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import Selection, profile
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.live import Live, Progress
 from timeloom.viewer.app.server import serving
 from timeloom.workflows.live.recording import in_progress

@@ -1,8 +1,8 @@
 """Costs below zero, as in a profile that is itself a difference."""
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric, Region
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels import changes
 from timeloom.workflows.suite.index import total_change

@@ -13,14 +13,14 @@ from drawn import HOSTILE, MS, TEMPLATE, add_calls, add_samples, named_thread, w
 from playwright.sync_api import expect
 from support import PROGRAMS, timeloom, timeloom_json
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.calls.durations import spread_blocks
+from timeloom.analysis.sources import LARGEST, checked_roots, read_source
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Location, Metric, Region
-from timeloom.formats.selection import Selection
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import EVENT_BLOCK
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.durations import spread_blocks
-from timeloom.viewer.analysis.sources import LARGEST, checked_roots, read_source
 from timeloom.viewer.app.channel import respond
 from timeloom.viewer.app.queries import Queries
 

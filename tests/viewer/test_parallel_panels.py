@@ -7,7 +7,7 @@ from drawn import HOSTILE, MS
 from playwright.sync_api import expect
 from synthetic import write_trace
 
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels import PANELS
 
 pytestmark = pytest.mark.long

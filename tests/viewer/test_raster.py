@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from timeloom.formats.model import NONE
-from timeloom.viewer.analysis.raster import (
+from timeloom.viewer.timeline.raster import (
     WIDE,
     Window,
     coverage,

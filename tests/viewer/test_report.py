@@ -10,12 +10,12 @@ from drawn import HOSTILE, MS, TEMPLATE, add_calls, add_samples, named_thread, w
 from playwright.sync_api import expect
 from support import ROOT, timeloom
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.links import Links
+from timeloom.analysis.diff.changes import Change, Diff
+from timeloom.analysis.findings import regressions
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Counter, LinkKind, Metric, Notice, Region
-from timeloom.viewer.analysis.diff import Change, Diff
-from timeloom.viewer.analysis.findings import regressions
+from timeloom.formats.query.links import Links
 from timeloom.workflows.report import write_report
 
 # ruff: noqa: F811

@@ -7,10 +7,10 @@ from browser import Viewer, chromium, visit  # noqa: F401
 from drawn import HOSTILE, MS, add_calls, add_samples, named_thread, write_cluster
 from playwright.sync_api import expect
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, NONE, Region, RegionKind, State
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.rows.flame import FlameRows
+from timeloom.formats.query.trace import Trace
+from timeloom.viewer.timeline.rows.flame import FlameRows
 
 pytestmark = pytest.mark.long
 

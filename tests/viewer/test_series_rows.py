@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from drawn import MS, add_calls, add_samples, named_thread
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Counter, Metric, Region, State
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.raster import Window
-from timeloom.viewer.analysis.rows.counters import CounterRows
-from timeloom.viewer.analysis.rows.kind import Viewport
-from timeloom.viewer.analysis.rows.rates import RateRows
-from timeloom.viewer.analysis.rows.states import MIXED, StateStrips
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.queries import Queries
+from timeloom.viewer.timeline.raster import Window
+from timeloom.viewer.timeline.rows.counters import CounterRows
+from timeloom.viewer.timeline.rows.kind import Viewport
+from timeloom.viewer.timeline.rows.rates import RateRows
+from timeloom.viewer.timeline.rows.states import MIXED, StateStrips
 
 
 def drawn(kind, window, row=0):

@@ -12,7 +12,7 @@ from browser import Viewer
 from drawn import write_woven
 from support import timeloom
 
-from timeloom.formats.errors import DamagedError
+from timeloom.formats.base.errors import DamagedError
 from timeloom.viewer.app.channel import respond
 
 ROUTES = ["/", "/ws", "/app/main.js", "/bokeh/js/bokeh.min.js"]

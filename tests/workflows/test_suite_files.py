@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from timeloom.commands.suite import check_record_options
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.workflows.suite.folder import folder_name
 from timeloom.workflows.suite.reading import read_suite
 

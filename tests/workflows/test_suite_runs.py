@@ -9,7 +9,7 @@ import pytest
 from sampling import plan_for
 from support import TIMELOOM, require
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.workflows.suite import process
 from timeloom.workflows.suite.folder import claimed
 from timeloom.workflows.suite.options import SuiteOptions

@@ -5,9 +5,9 @@ from browser import chromium, visit  # noqa: F401
 from playwright.sync_api import expect
 from team import Server, write_run
 
-from timeloom.workflows.catalogue.entries import read_entry
-from timeloom.workflows.catalogue.store import Catalogue
-from timeloom.workflows.team.run_pages import PAGE
+from timeloom.services.catalogue.entries import read_entry
+from timeloom.services.catalogue.store import Catalogue
+from timeloom.services.team.run_pages import PAGE
 
 pytestmark = pytest.mark.long
 

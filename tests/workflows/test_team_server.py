@@ -15,17 +15,17 @@ import pytest
 from support import require, run, timeloom
 from team import Server, eventually, route_of, write_run
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.trace import Trace
-from timeloom.viewer.app.listening import Listening, exposure
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.query.trace import Trace
+from timeloom.services.push.sending import Endpoint, push
+from timeloom.services.team.application import Application
+from timeloom.services.team.folder import Folder
+from timeloom.services.team.handler import chosen_by, label_search
+from timeloom.services.team.limits import Allowance, Limits
+from timeloom.services.team.state import Team
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.app.server import Viewer
-from timeloom.workflows.push.sending import Endpoint, push
-from timeloom.workflows.team.application import Application
-from timeloom.workflows.team.folder import Folder
-from timeloom.workflows.team.handler import chosen_by, label_search
-from timeloom.workflows.team.limits import Allowance, Limits
-from timeloom.workflows.team.state import Team
+from timeloom.web.listening import Listening, exposure
 
 UPGRADE = {
     "Connection": "Upgrade",

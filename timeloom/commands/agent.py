@@ -12,12 +12,12 @@ from timeloom.commands.listening import listening_options
 from timeloom.commands.options import FOLDER, SIZE, TIME
 from timeloom.commands.printing import warn_all
 from timeloom.commands.push_options import push_options
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.names import printable
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import printable
 
 if TYPE_CHECKING:
-    from timeloom.viewer.app.listening import Listening
-    from timeloom.workflows.push.delivery import Delivery
+    from timeloom.services.push.delivery import Delivery
+    from timeloom.web.listening import Listening
 
 
 def _log(text: str) -> None:
@@ -72,13 +72,13 @@ def command(
     Example:
       timeloom agent --push URL --sample 2min --every 1h --match 'solver*'
     """
-    from timeloom.formats.masking import remember
-    from timeloom.viewer.app.listening import new_token
-    from timeloom.workflows.agent.outbox import Outbox, default_folder
-    from timeloom.workflows.agent.schedule import Schedule
-    from timeloom.workflows.agent.server import serve
-    from timeloom.workflows.agent.work import SHORTEST_SECONDS, Agent, owner_to_serve
-    from timeloom.workflows.push import tokens
+    from timeloom.formats.base.masking import remember
+    from timeloom.services.agent.outbox import Outbox, default_folder
+    from timeloom.services.agent.schedule import Schedule
+    from timeloom.services.agent.server import serve
+    from timeloom.services.agent.work import SHORTEST_SECONDS, Agent, owner_to_serve
+    from timeloom.services.push import tokens
+    from timeloom.web.listening import new_token
 
     if click.get_current_context().args:  # Click would quote them, and they may well hold a token.
         raise TimeloomError("an agent takes no arguments. Give a server's URL after --push.")

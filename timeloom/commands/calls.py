@@ -33,7 +33,7 @@ def command(words: tuple[str, ...], slowest: int, part: Part, style: str) -> Non
     """
     if len(words) not in (1, 2) or (len(words) == 1 and words[0].endswith(".h5")):
         raise click.UsageError("Name one function, as in `timeloom calls run.h5 main`.")
-    from timeloom.viewer.analysis.calls import calls
+    from timeloom.analysis.calls.calls import calls
     from timeloom.viewer.reports.calls import calls_lines, namesakes
 
     with open_trace(Path(words[0]) if len(words) == 2 else None) as trace, working("finding the calls"):

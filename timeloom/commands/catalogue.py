@@ -8,7 +8,7 @@ import click
 from timeloom.commands.options import PATH, Whole, format_option, input_format_option, most_rows, top_option
 from timeloom.commands.printing import print_lines, say, warn_all
 from timeloom.commands.progress import working
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 _catalogue_argument = click.argument("database", metavar="CATALOGUE", type=PATH)
 _RUNS = 40
@@ -62,7 +62,7 @@ def add(database: Path, files: tuple[Path, ...], pairs: tuple[str, ...], **main:
     Example:
       timeloom catalogue add runs.sqlite run.h5 --workload parse --version 1.4 --label compiler=gcc
     """
-    from timeloom.workflows.catalogue.store import Catalogue
+    from timeloom.services.catalogue.store import Catalogue
     from timeloom.workflows.diff import runs_of
 
     labels, failed = _labels(pairs, **main), 0
@@ -106,8 +106,8 @@ def list_runs(
     Example:
       timeloom catalogue list runs.sqlite --workload parse
     """
-    from timeloom.workflows.catalogue.store import Catalogue, Which
-    from timeloom.workflows.catalogue.text import runs_lines
+    from timeloom.services.catalogue.store import Catalogue, Which
+    from timeloom.services.catalogue.text import runs_lines
 
     limit = most_rows(top, style, _RUNS)
     with Catalogue(database, create=False) as catalogue:
@@ -151,8 +151,8 @@ def history(
     Example:
       timeloom catalogue history runs.sqlite read_token --workload parse --format csv
     """
-    from timeloom.workflows.catalogue.store import Catalogue, Which
-    from timeloom.workflows.catalogue.text import history_lines
+    from timeloom.services.catalogue.store import Catalogue, Which
+    from timeloom.services.catalogue.text import history_lines
 
     with Catalogue(database, create=False) as catalogue:
         result = catalogue.history(function, Which(_labels(pairs, **main)), metric, figure, order)
@@ -170,7 +170,7 @@ def remove(database: Path, runs: tuple[int, ...]) -> None:
     Example:
       timeloom catalogue remove runs.sqlite 17
     """
-    from timeloom.workflows.catalogue.store import Catalogue
+    from timeloom.services.catalogue.store import Catalogue
 
     with Catalogue(database, create=False) as catalogue:
         catalogue.remove(*runs)

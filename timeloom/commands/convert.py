@@ -10,7 +10,8 @@ from timeloom.commands.options import PATH, filter_options, input_format_option,
 from timeloom.commands.printing import say, warn_all
 from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import open_trace
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import format_size
 from timeloom.formats.exporting import (
     FORMATS,
     HDF5,
@@ -20,13 +21,12 @@ from timeloom.formats.exporting import (
     refuse_output,
     within_module,
 )
-from timeloom.formats.units import format_size
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from timeloom.formats.selection import Selection
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.selection import Selection
+    from timeloom.formats.query.trace import Trace
 
 
 def _open(files: tuple[Path, ...], job: str | None, keep: Path | None = None) -> "Trace":
@@ -46,8 +46,8 @@ def _write_trace(
     choose: "Callable[[Trace], Selection]",
     whole: bool,
 ) -> None:
-    from timeloom.formats.exports.hdf5 import write
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.foreign.hdf5 import write
+    from timeloom.formats.query.trace import Trace
     from timeloom.viewer.reports.summary import written
 
     with output_file(output, force) as temporary, working(f"writing {output.name}"):
@@ -112,7 +112,7 @@ def command(
     to = format_for(output, to)
     refuse_output(output, to, force)
     from timeloom.formats.filters import load_filter
-    from timeloom.formats.selection import select
+    from timeloom.formats.query.selection import select
 
     rules = load_filter(filter_file, exclude, include)
 

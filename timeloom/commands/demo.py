@@ -6,7 +6,7 @@ import click
 
 from timeloom.commands.options import PATH
 from timeloom.commands.printing import print_lines, say, warn_all
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 from timeloom.recorder.libraries import compiled
 from timeloom.workflows.record.command import RecordOptions, record
 
@@ -33,7 +33,7 @@ def command(output: Path | None, force: bool, no_view: bool) -> None:
             f"the demo's program failed with status {recording.exit_status}. Reinstall timeloom."
         )
 
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.trace import Trace
     from timeloom.viewer.reports.request import Request
     from timeloom.viewer.reports.summary import written
     from timeloom.viewer.reports.table import table

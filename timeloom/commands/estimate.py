@@ -18,9 +18,9 @@ from timeloom.commands.options import (
 from timeloom.commands.printing import narrating, print_lines, warn_all
 from timeloom.commands.progress import working
 from timeloom.commands.traces import open_trace
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import refuse_existing, whole_file
 from timeloom.formats.filters import load_filter
-from timeloom.formats.outputs import refuse_existing, whole_file
 
 _NUMBER = r"\s*([0-9]{1,15}\.?[0-9]*|\.[0-9]+)\s*"
 _COMMAND = "timeloom.command"
@@ -129,8 +129,8 @@ def command(
     if write_filter:
         refuse_existing(write_filter, force)
 
-    from timeloom.viewer.analysis.forecast import Scale
-    from timeloom.viewer.analysis.proposal import Targets
+    from timeloom.analysis.forecast.forecast import Scale
+    from timeloom.analysis.forecast.proposal import Targets
     from timeloom.viewer.reports.estimate import filter_lines, json_lines, table
     from timeloom.workflows.estimate import Question, estimate_command, estimate_trace
     from timeloom.workflows.record.options import RecordOptions

@@ -44,7 +44,7 @@ def command(
     Example:
       timeloom imbalance run.h5 --region solve
     """
-    from timeloom.viewer.analysis.imbalance import absence, imbalance
+    from timeloom.analysis.parallel.imbalance import absence, imbalance
     from timeloom.viewer.reports.parallel import imbalance_csv, imbalance_lines
 
     with open_trace(file) as trace, working("comparing the work"):

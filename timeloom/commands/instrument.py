@@ -7,9 +7,9 @@ import click
 
 from timeloom.commands.options import PROGRAM, filter_options
 from timeloom.commands.printing import warn
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.filters import load_filter
-from timeloom.recorder.compilers import instrumented
+from timeloom.recorder.instrument.compilers import instrumented
 from timeloom.recorder.launch import cannot_run, original_environment, replace_process
 
 

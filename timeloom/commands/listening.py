@@ -11,8 +11,8 @@ import click
 
 from timeloom.commands.options import PATH, Whole
 from timeloom.commands.printing import say
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.masking import TOKEN_VARIABLE
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.masking import TOKEN_VARIABLE
 
 _SHORTEST, _LONGEST, _FEWEST_KINDS = 16, 512, 6
 
@@ -80,7 +80,7 @@ def listening_options(command: Callable[..., None]) -> Callable[..., None]:
         key: Path | None,
         **rest: Any,
     ) -> None:
-        from timeloom.viewer.app.listening import Listening, new_token
+        from timeloom.web.listening import Listening, new_token
 
         if not address:  # To the system that means every address, and it is more often an unset variable.
             raise TimeloomError("--address is empty. Name one, or 0.0.0.0 for all of this machine's.")

@@ -26,7 +26,7 @@ def command(file: Path | None, counts: bool, top: int | None, part: Part, style:
       timeloom record -- mpirun -np 4 ./app
       timeloom messages
     """
-    from timeloom.viewer.analysis.traffic import absence, traffic
+    from timeloom.analysis.parallel.traffic import absence, traffic
     from timeloom.viewer.reports.parallel import traffic_csv, traffic_lines, traffic_record
 
     top = most_rows(top, style, _ROWS)

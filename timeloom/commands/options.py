@@ -11,13 +11,13 @@ import click
 from click.shell_completion import CompletionItem
 
 from timeloom.commands.progress import working
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import parse_size, parse_time
 from timeloom.formats.readers import READERS, reading_as
-from timeloom.formats.units import parse_size, parse_time
 
 if TYPE_CHECKING:
-    from timeloom.formats.selection import Selection
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.selection import Selection
+    from timeloom.formats.query.trace import Trace
     from timeloom.workflows.many.workers import Workers
 
 
@@ -157,7 +157,7 @@ class Part:
     tids: tuple[int, ...]
 
     def of(self, trace: "Trace", metric: str | None = None) -> "Selection":
-        from timeloom.formats.selection import select
+        from timeloom.formats.query.selection import select
 
         return select(trace, metric, self.start, self.end, self.tids)
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import click
 
 from timeloom.commands.progress import cleared, working
-from timeloom.formats.names import for_terminal, printable
+from timeloom.formats.base.names import for_terminal, printable
 
 _BUILDING = "building the trace"
 

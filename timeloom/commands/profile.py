@@ -22,14 +22,14 @@ from timeloom.commands.options import (
 from timeloom.commands.printing import print_lines, say, warn_all
 from timeloom.commands.progress import working
 from timeloom.commands.traces import open_trace
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import HEAP_METRICS
 
 if TYPE_CHECKING:
+    from timeloom.formats.combine.sums import Scope
     from timeloom.formats.filters import Filter
-    from timeloom.formats.selection import Selection
-    from timeloom.formats.sums import Scope
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.selection import Selection
+    from timeloom.formats.query.trace import Trace
 
 
 def _is_one_trace(files: tuple[Path, ...]) -> bool:
@@ -44,8 +44,8 @@ def _select_in_sum(
     trace: "Trace", scope: "Scope", metric: str | None, filters: "Filter", unfold: bool
 ) -> "Selection":
     """The sum holds only the scope's window and threads."""
-    from timeloom.formats.selection import select
-    from timeloom.formats.sum_trace import SUMMED, Windowed
+    from timeloom.formats.combine.sum_trace import SUMMED, Windowed
+    from timeloom.formats.query.selection import select
 
     say(f"summed {trace.run.settings[SUMMED]}")
     selection = select(trace, metric, None, None, (), filters, unfold)
@@ -117,8 +117,8 @@ def command(
     if style in ("tree", "gprof") and sort != "work":
         raise click.UsageError(f"--format {style} has an order of its own, so it cannot go with --sort.")
     from timeloom.formats.filters import load_filter
-    from timeloom.formats.rules import load_rules
-    from timeloom.formats.selection import select
+    from timeloom.formats.profiles.rules import load_rules
+    from timeloom.formats.query.selection import select
     from timeloom.viewer.reports import gprof, records, table, tree
     from timeloom.viewer.reports.request import Request
 

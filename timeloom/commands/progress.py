@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from timeloom.formats.names import printable
+from timeloom.formats.base.names import printable
 
 if TYPE_CHECKING:
-    from timeloom.formats.foreign.source import Source
+    from timeloom.formats.foreign.reading.source import Source
 
 PATIENCE = 1.5  # Seconds before anything is shown.
 _REDRAW_SECONDS = 0.25

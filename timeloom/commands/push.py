@@ -7,8 +7,8 @@ import click
 from timeloom.commands.options import PATH, TIME
 from timeloom.commands.printing import say
 from timeloom.commands.push_options import label_option
-from timeloom.workflows.push.delivery import Delivery, traces_in
-from timeloom.workflows.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
+from timeloom.services.push.delivery import Delivery, traces_in
+from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
 
 
 @click.command("push")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from timeloom.commands.options import PATH, TIME
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 _Result = TypeVar("_Result")
 
@@ -52,9 +52,9 @@ def push_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
             if labels or push_token_file or push_ca_file or push_patience is not None:
                 raise TimeloomError("--label and the --push-* options are for an upload. Add --push URL.")
             return command(delivery=None, **rest)
-        from timeloom.workflows.push.delivery import Delivery
-        from timeloom.workflows.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
-        from timeloom.workflows.push.tokens import clear_environment
+        from timeloom.services.push.delivery import Delivery
+        from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
+        from timeloom.services.push.tokens import clear_environment
 
         endpoint = Endpoint.of(push, push_token_file, push_ca_file)
         clear_environment()

@@ -7,8 +7,8 @@ import click
 from timeloom.commands.options import FOLDER, PATH
 from timeloom.commands.printing import say
 from timeloom.commands.progress import working
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.outputs import refuse_existing
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import refuse_existing
 from timeloom.formats.spool.folder import SUFFIX
 from timeloom.formats.spool.places import brought_out, spool_named, spools_in
 from timeloom.workflows.record.recover import recover_session
@@ -52,8 +52,8 @@ def command(folder: Path, output: Path | None, force: bool) -> None:
     output = output or spool.output
     refuse_existing(output, force)
 
+    from timeloom.formats.query.trace import Trace
     from timeloom.formats.spool.reader import build_trace
-    from timeloom.formats.trace import Trace
     from timeloom.viewer.reports.summary import closing_summary
 
     with spool.held(), working(f"building {output.name}"):

@@ -15,7 +15,7 @@ from timeloom.commands.options import (
 from timeloom.commands.printing import print_lines, say
 from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import newest_trace
-from timeloom.formats.units import format_size
+from timeloom.formats.base.units import format_size
 
 
 @click.command()

@@ -8,16 +8,16 @@ import click
 from timeloom.commands.listening import listening_options
 from timeloom.commands.options import FOLDER, SIZE, Whole
 from timeloom.commands.printing import say, warn_all
-from timeloom.formats.units import format_size
-from timeloom.workflows.team.limits import Limits
+from timeloom.formats.base.units import format_size
+from timeloom.services.team.limits import Limits
 
 if TYPE_CHECKING:
-    from timeloom.viewer.app.listening import Listening
+    from timeloom.web.listening import Listening
 
 
 async def _serve(folder: Path, listening: "Listening", limits: Limits) -> None:
+    from timeloom.services.team.application import serving
     from timeloom.viewer.app.server import stop_signal
-    from timeloom.workflows.team.application import serving
 
     listener, stopped = listening.bind(), stop_signal()
     async with serving(folder, listener, limits):

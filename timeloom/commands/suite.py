@@ -10,8 +10,8 @@ import click
 from timeloom.commands import record
 from timeloom.commands.options import FOLDER, PATH, SHARE, rules_option
 from timeloom.commands.printing import print_lines, say
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.names import printable
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import printable
 
 _NOT_FOR_WORKLOADS = ("output", "repeat", "pid", "cgroup", "session_dir", "user")
 

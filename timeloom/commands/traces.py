@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from timeloom.commands.printing import say
 from timeloom.commands.progress import importing
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 if TYPE_CHECKING:
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.trace import Trace
 
 
 def newest_trace() -> Path:
-    from timeloom.formats.trace import is_trace
+    from timeloom.formats.query.trace import is_trace
 
     files = [file for file in Path().glob("*") if not file.name.startswith(".") and file.is_file()]
     files.sort(key=lambda file: file.stat().st_mtime_ns, reverse=True)

@@ -10,17 +10,17 @@ from timeloom.commands.listening import listening_options
 from timeloom.commands.options import FOLDER, PATH, trace_argument
 from timeloom.commands.printing import say, warn, warn_all
 from timeloom.commands.traces import open_trace
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.workflows.live.recording import Recording, in_progress
 
 if TYPE_CHECKING:
-    from timeloom.viewer.app.listening import Listening
+    from timeloom.web.listening import Listening
 
 
 def _follow(
     recording: Recording, listening: "Listening", browser: bool, source_roots: tuple[Path, ...]
 ) -> None:
-    from timeloom.viewer.analysis.sources import checked_roots
+    from timeloom.analysis.sources import checked_roots
     from timeloom.workflows.live.showing import following
 
     say(f"following the recording of {recording.output}")

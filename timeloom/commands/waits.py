@@ -46,7 +46,7 @@ def command(
       timeloom record --locks -- ./server
       timeloom waits --kind lock
     """
-    from timeloom.viewer.analysis.waits import absence, waits
+    from timeloom.analysis.parallel.waits import absence, waits
     from timeloom.viewer.reports.parallel import waits_lines, waits_record
 
     top = most_rows(top, style, _ROWS)

@@ -8,19 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign.source import STDIN
+from timeloom.analysis.diff.changes import Diff, Measured, compare, measure
+from timeloom.analysis.diff.runs import shared_metrics, usual_metric
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.combine.sum_trace import TIMELINES, left_out
+from timeloom.formats.foreign.reading.source import STDIN
 from timeloom.formats.opening import Watcher
-from timeloom.formats.selection import Selection
-from timeloom.formats.sum_trace import TIMELINES, left_out
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.diff import Diff, Measured, compare, measure
-from timeloom.viewer.analysis.diff_runs import shared_metrics, usual_metric
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.workflows.many.summing import open_totals, opened, runs_of
 from timeloom.workflows.many.workers import ClusterError, Input, Workers
 
 if TYPE_CHECKING:
-    from timeloom.formats.rules import Rules
+    from timeloom.formats.profiles.rules import Rules
 
 __all__ = ["common_metric", "diff_paths", "first_readable", "measure_run", "measure_runs", "runs_of"]
 
@@ -115,7 +115,7 @@ def diff_paths(
     if by == "component" and rules is None:
         raise TimeloomError("components come from a rules file. Name one with --rules.")
     if isinstance(rules, str | os.PathLike):
-        from timeloom.formats.rules import load_rules
+        from timeloom.formats.profiles.rules import load_rules
 
         rules = load_rules(Path(rules))
     sides, failures = [runs_of(base), runs_of(new)], set[str]()

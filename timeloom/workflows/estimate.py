@@ -8,28 +8,28 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.filters import Filter, Rule
-from timeloom.formats.model import RegionKind, logged_time
-from timeloom.formats.scratch import scratch_folder
-from timeloom.formats.selection import module_name
-from timeloom.formats.text import shell_words
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_size, format_time
-from timeloom.recorder.calibration import call_costs
-from timeloom.recorder.sampling.cost import sample_cost
-from timeloom.viewer.analysis.advice import how_to_log_calls
-from timeloom.viewer.analysis.density import (
+from timeloom.analysis.advice import how_to_log_calls
+from timeloom.analysis.forecast.density import (
     Density,
     filtered_density,
     measured_density,
     modelled_density,
     with_notes,
 )
-from timeloom.viewer.analysis.forecast import Choices, Forecaster, Scale
-from timeloom.viewer.analysis.proposal import MARGIN, Targets, propose
-from timeloom.viewer.analysis.visits import Visits, has_heap, read_visits
+from timeloom.analysis.forecast.forecast import Choices, Forecaster, Scale
+from timeloom.analysis.forecast.proposal import MARGIN, Targets, propose
+from timeloom.analysis.forecast.visits import Visits, has_heap, read_visits
+from timeloom.formats.base.arrays import Flags
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.scratch import scratch_folder
+from timeloom.formats.base.text import shell_words
+from timeloom.formats.base.units import format_size, format_time
+from timeloom.formats.filters import Filter, Rule
+from timeloom.formats.model import RegionKind, logged_time
+from timeloom.formats.query.selection import module_name
+from timeloom.formats.query.trace import Trace
+from timeloom.recorder.calibration import call_costs
+from timeloom.recorder.sampling.cost import sample_cost
 from timeloom.viewer.reports.estimate import Estimate
 from timeloom.workflows.rebuild import Rebuild
 from timeloom.workflows.record.command import RecordOptions, record

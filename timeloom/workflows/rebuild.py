@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints
+from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.base.names import plain_name
 from timeloom.formats.model import Region
-from timeloom.formats.names import plain_name
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module, demangle
-from timeloom.recorder.exclusions import Function, as_gcc_would_name, exclusions
+from timeloom.recorder.instrument.exclusions import Function, as_gcc_would_name, exclusions
 
 
 class _Names:

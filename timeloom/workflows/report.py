@@ -6,17 +6,17 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from timeloom.formats.costs import function_costs
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.diff.changes import compare
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import refuse_existing, whole_file
+from timeloom.formats.combine.sessions import trace_files
+from timeloom.formats.combine.sum_trace import left_out
 from timeloom.formats.model import Notice
 from timeloom.formats.opening import Watcher, open_any
-from timeloom.formats.outputs import refuse_existing, whole_file
-from timeloom.formats.rules import Rules, load_rules
-from timeloom.formats.selection import Selection
-from timeloom.formats.sessions import trace_files
-from timeloom.formats.sum_trace import left_out
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.diff import compare
+from timeloom.formats.profiles.costs import function_costs
+from timeloom.formats.profiles.rules import Rules, load_rules
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.custom import UserTemplate
 from timeloom.viewer.reports.html.report import Options, report
 from timeloom.workflows.diff import common_metric, first_readable, measure_run, measure_runs

@@ -12,7 +12,7 @@ import numpy as np
 from bokeh.document import Document
 from bokeh.models import ColumnDataSource
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 Question = dict[str, Any]
 Answer = dict[str, Any]

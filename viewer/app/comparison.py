@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.diff.changes import Diff, compare, measure, stable_name
+from timeloom.analysis.diff.paired_paths import PairedPaths, paired_paths
+from timeloom.analysis.diff.runs import shared_metrics, usual_metric
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import Metric
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.diff import Diff, compare, measure, stable_name
-from timeloom.viewer.analysis.diff_runs import shared_metrics, usual_metric
-from timeloom.viewer.analysis.paired_paths import PairedPaths, paired_paths
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 
 def _listed(runs: Sequence[Trace]) -> str:

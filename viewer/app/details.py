@@ -5,16 +5,16 @@ from dataclasses import asdict
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Flags, Ints
+from timeloom.analysis.calls.calls import explain
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import TrackKind
-from timeloom.formats.occurrences import CUT_SHORT, DEPTH, END, START, block_calls, blocks_with
-from timeloom.formats.slices import call_slices, sample_picks
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.calls import explain
-from timeloom.viewer.analysis.labels import label
-from timeloom.viewer.analysis.picking import named_slice, run_around, sample_frames, tracks_of
+from timeloom.formats.query.occurrences import CUT_SHORT, DEPTH, END, START, block_calls, blocks_with
+from timeloom.formats.query.slices import call_slices, sample_picks
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import Answer, Question
 from timeloom.viewer.app.linking import call_links
+from timeloom.viewer.timeline.labels import label
+from timeloom.viewer.timeline.picking import named_slice, run_around, sample_frames, tracks_of
 
 
 def _frame(trace: Trace, region: int, call: Answer | None) -> Answer:

@@ -15,7 +15,7 @@ from bokeh.models import (
 )
 from bokeh.models.widgets.inputs import Select
 
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import Lane, open_channel
 from timeloom.viewer.app.finding import LANES
 from timeloom.viewer.app.queries import Queries, metric_choices

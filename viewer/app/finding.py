@@ -7,17 +7,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Flags, Ints
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import NONE, TrackKind
 from timeloom.formats.profiles.folding import foldable
-from timeloom.formats.search import matching_pixels, next_match, stacks_with
-from timeloom.formats.selection import Selection
-from timeloom.formats.slices import sample_picks
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.labels import label
-from timeloom.viewer.analysis.picking import named_slice, run_around, sample_frames
+from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.slices import sample_picks
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import Answer, Question, width_of
 from timeloom.viewer.app.details import details
+from timeloom.viewer.timeline.labels import label
+from timeloom.viewer.timeline.picking import named_slice, run_around, sample_frames
 
 OVERVIEW_THREADS = 256  # The overview marks the matches of so many threads at most.
 _KEPT_SEARCHES = 8

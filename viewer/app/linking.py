@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.links import Links
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE, LinkKind
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.arrows import Chosen, arrows, innermost, links_of_call, lost
-from timeloom.viewer.analysis.picking import named_slice
-from timeloom.viewer.analysis.raster import Window
-from timeloom.viewer.analysis.tracks import ThreadTracks
+from timeloom.formats.query.links import Links
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import Answer, Question
+from timeloom.viewer.timeline.arrows import Chosen, arrows, innermost, links_of_call, lost
+from timeloom.viewer.timeline.picking import named_slice
+from timeloom.viewer.timeline.raster import Window
+from timeloom.viewer.timeline.tracks import ThreadTracks
 
 LISTED = 30  # Links in the details of a call.
 

@@ -16,7 +16,7 @@ import numpy as np
 from bokeh.document import Document
 
 from timeloom.formats.model import NONE
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import Answer, Question
 from timeloom.viewer.app.queries import Queries, metric_choices
 

@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from timeloom.formats.trace import Trace
-from timeloom.viewer.app.listening import token_path
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.server import serving
+from timeloom.web.listening import token_path
 
 
 class BackgroundViewer:

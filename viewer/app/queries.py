@@ -7,21 +7,21 @@ from typing import Any
 
 from bokeh.document import Document
 
+from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import TIME
-from timeloom.formats.selection import Selection
-from timeloom.formats.text import shell_words
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.layout import processes
-from timeloom.viewer.analysis.overview import activity
-from timeloom.viewer.analysis.raster import Window
-from timeloom.viewer.analysis.rows import ROW_KINDS
-from timeloom.viewer.analysis.rows.kind import Viewport
-from timeloom.viewer.analysis.tracks import ThreadTracks
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app import finding, linking
 from timeloom.viewer.app.channel import Answer, Query, Question, width_of
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels import PANELS, changes
 from timeloom.viewer.app.panels.panel import Panel
+from timeloom.viewer.timeline.layout import processes
+from timeloom.viewer.timeline.overview import activity
+from timeloom.viewer.timeline.raster import Window
+from timeloom.viewer.timeline.rows import ROW_KINDS
+from timeloom.viewer.timeline.rows.kind import Viewport
+from timeloom.viewer.timeline.tracks import ThreadTracks
 
 OVERVIEW_WIDTH = 400
 _CHANGES = {"name": "changes", "title": "Changes", "view": "changes", "whole": True}

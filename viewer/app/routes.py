@@ -15,7 +15,7 @@ from tornado.escape import xhtml_escape
 from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler, StaticFileHandler
 
-from timeloom.viewer.app.listening import Listener, is_own_origin
+from timeloom.web.listening import Listener, is_own_origin
 
 STATIC = Path(__file__).with_name("static")
 

@@ -16,14 +16,14 @@ from urllib.parse import urlsplit
 
 from tornado.ioloop import IOLoop
 
-from timeloom.formats.text import shell_words
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.sources import checked_roots
+from timeloom.analysis.sources import checked_roots
+from timeloom.formats.base.text import shell_words
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import respond
 from timeloom.viewer.app.document import fill_document
-from timeloom.viewer.app.listening import LOOPBACK, Listener, Listening
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.app.routes import Routes
+from timeloom.web.listening import LOOPBACK, Listener, Listening
 
 _WORKERS = 4  # Enough that a slow profile does not hold up the timeline.
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from timeloom.analysis.calls.calls import Call, Calls
+from timeloom.formats.base.names import printable, short_name
+from timeloom.formats.base.units import counted, format_time
 from timeloom.formats.model import Region
-from timeloom.formats.names import printable, short_name
-from timeloom.formats.units import counted, format_time
-from timeloom.viewer.analysis.calls import Call, Calls
 from timeloom.viewer.reports.columns import Column, aligned, figures
 
 _STATES = ("running", "blocked", "preempted")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from timeloom.formats.names import printable
-from timeloom.formats.units import format_value
+from timeloom.formats.base.names import printable
+from timeloom.formats.base.units import format_value
 
 UNKNOWN = "-"
 _GAP = "  "

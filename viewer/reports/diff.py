@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from timeloom.formats.names import printable, short_name, some
-from timeloom.formats.units import counted, format_value
-from timeloom.viewer.analysis.diff import TOTAL, Change, Diff, mostly_waiting
+from timeloom.analysis.diff.changes import TOTAL, Change, Diff, mostly_waiting
+from timeloom.formats.base.names import printable, short_name, some
+from timeloom.formats.base.units import counted, format_value
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
 
 _ROWS = 30

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags
+from timeloom.analysis.forecast.forecast import Forecast, Forecaster
+from timeloom.analysis.forecast.visits import TYPES
+from timeloom.formats.base.arrays import Flags
+from timeloom.formats.base.names import printable, short_name
+from timeloom.formats.base.text import shell_words
+from timeloom.formats.base.units import counted, format_size, format_time
 from timeloom.formats.filters import Filter, escaped
 from timeloom.formats.model import Region, RegionKind
-from timeloom.formats.names import printable, short_name
-from timeloom.formats.text import shell_words
-from timeloom.formats.units import counted, format_size, format_time
-from timeloom.viewer.analysis.forecast import Forecast, Forecaster
-from timeloom.viewer.analysis.visits import TYPES
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
 from timeloom.viewer.reports.request import THROTTLED, left_out
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from timeloom.formats.arcs import Arcs, arcs
-from timeloom.formats.arrays import Ints
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.names import printable
 from timeloom.formats.model import NONE
-from timeloom.formats.names import printable
-from timeloom.formats.profile import Profile, Row
+from timeloom.formats.profiles.arcs import Arcs, arcs
+from timeloom.formats.profiles.profile import Profile, Row
 from timeloom.viewer.reports.columns import UNKNOWN
 from timeloom.viewer.reports.request import THROTTLED, Request, throttling_note
 

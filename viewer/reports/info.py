@@ -7,12 +7,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from timeloom.formats.base.names import printable
+from timeloom.formats.base.text import shell_words
+from timeloom.formats.base.units import counted, format_size, format_time
+from timeloom.formats.combine.sessions import ALIGNMENT, CLOCK_ERROR, CLOCKS, clock_error, whole_number
 from timeloom.formats.model import TrackKind
-from timeloom.formats.names import printable
-from timeloom.formats.sessions import ALIGNMENT, CLOCK_ERROR, CLOCKS, clock_error, whole_number
-from timeloom.formats.text import shell_words
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted, format_size, format_time
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.columns import Column, aligned, figures
 
 _MOST_THREADS = 20

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from timeloom.formats.names import display_name, printable, short_name
-from timeloom.formats.units import counted, format_size
-from timeloom.viewer.analysis.imbalance import Imbalance
-from timeloom.viewer.analysis.traffic import COUNT, SIZE, Traffic
-from timeloom.viewer.analysis.waits import Loss, Wait, Waits
+from timeloom.analysis.parallel.imbalance import Imbalance
+from timeloom.analysis.parallel.traffic import COUNT, SIZE, Traffic
+from timeloom.analysis.parallel.waits import Loss, Wait, Waits
+from timeloom.formats.base.names import display_name, printable, short_name
+from timeloom.formats.base.units import counted, format_size
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
 from timeloom.viewer.reports.records import csv_line
 

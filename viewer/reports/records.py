@@ -5,8 +5,8 @@ import io
 import json
 from collections.abc import Iterator
 
-from timeloom.formats.names import spreadsheet_text
-from timeloom.formats.profile import Profile
+from timeloom.formats.base.names import spreadsheet_text
+from timeloom.formats.profiles.profile import Profile
 
 
 def json_lines(result: Profile) -> Iterator[str]:

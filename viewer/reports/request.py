@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from timeloom.formats.base.names import short_name
+from timeloom.formats.base.units import counted, format_time, format_value
 from timeloom.formats.model import HEAP_METRICS, PROBE, UNLOGGED, State
-from timeloom.formats.names import short_name
-from timeloom.formats.profile import Line, Profile, Ranked, profile, ranked
+from timeloom.formats.profiles.profile import Line, Profile, Ranked, profile, ranked
 from timeloom.formats.profiles.ranking import Ranking
 from timeloom.formats.profiles.sampled_time import time_in_state
-from timeloom.formats.selection import Selection, regions_in_module
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted, format_time, format_value
+from timeloom.formats.query.selection import Selection, regions_in_module
+from timeloom.formats.query.trace import Trace
 
 THROTTLED = " †"  # Follows a throttled function's name.
 THROTTLING = "Throttled: all its calls were counted, and the time of most is estimated."

@@ -1,9 +1,9 @@
 """What `record` says when it is done."""
 
-from timeloom.formats.names import printable
-from timeloom.formats.text import shell_words
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_size, format_time
+from timeloom.formats.base.names import printable
+from timeloom.formats.base.text import shell_words
+from timeloom.formats.base.units import format_size, format_time
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.info import contents
 from timeloom.viewer.reports.request import Request
 from timeloom.viewer.reports.table import table

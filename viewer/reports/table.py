@@ -5,14 +5,14 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from timeloom.formats.costs import is_logged
+from timeloom.formats.base.names import printable, short_name
+from timeloom.formats.base.units import counted
 from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region
-from timeloom.formats.names import printable, short_name
-from timeloom.formats.profile import Line, Profile, Row
+from timeloom.formats.profiles.costs import is_logged
 from timeloom.formats.profiles.folding import foldable
+from timeloom.formats.profiles.profile import Line, Profile, Row
 from timeloom.formats.profiles.ranking import Part
-from timeloom.formats.selection import module_name
-from timeloom.formats.units import counted
+from timeloom.formats.query.selection import module_name
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
 from timeloom.viewer.reports.request import (
     SAMPLED_ROWS,

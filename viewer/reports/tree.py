@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.formats.costs import path_costs
+from timeloom.formats.base.names import printable
 from timeloom.formats.model import NONE, PROBE, PROBE_INDEX, UNLOGGED
-from timeloom.formats.names import printable
-from timeloom.formats.selection import regions_in_module
+from timeloom.formats.profiles.costs import path_costs
+from timeloom.formats.query.selection import regions_in_module
 from timeloom.viewer.reports.columns import Column, aligned, figures, shares
 from timeloom.viewer.reports.request import THROTTLED, Request, left_out, throttling_note
 from timeloom.viewer.reports.table import told_apart

@@ -6,8 +6,8 @@ from collections import Counter
 import msgspec
 
 from timeloom.formats.foreign.callgrind.graph import Graph, add_costs, sum_known
-from timeloom.formats.foreign.notices import CUT_SHORT, HEADING_LINES, ROUNDED, SKIPPED_LINES
-from timeloom.formats.foreign.regions import ORIGIN, Origin, region_from
+from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES, ROUNDED, SKIPPED_LINES
+from timeloom.formats.foreign.reading.regions import ORIGIN, Origin, region_from
 from timeloom.formats.model import NONE, Notice, Region
 
 UNDEFINED = Notice(

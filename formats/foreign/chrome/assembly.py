@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
+from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import flows, lanes, nesting, notices
 from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK
 from timeloom.formats.foreign.chrome.samples import Samples
 from timeloom.formats.foreign.chrome.sorting import Cursor, Sorter
 from timeloom.formats.foreign.chrome.v8 import member
-from timeloom.formats.foreign.limits import check_depth
-from timeloom.formats.foreign.notices import INCOMPLETE
-from timeloom.formats.foreign.source import Source
-from timeloom.formats.foreign.stretches import Stretches
-from timeloom.formats.links import Links
+from timeloom.formats.foreign.reading.limits import check_depth
+from timeloom.formats.foreign.reading.notices import INCOMPLETE
+from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stretches import Stretches
 from timeloom.formats.model import (
     ENTER,
     KIND_BITS,
@@ -35,6 +34,7 @@ from timeloom.formats.model import (
     Metric,
     async_time,
 )
+from timeloom.formats.query.links import Links
 
 _YEAR_2000 = 946_684_800 * 10**9  # No clock that counts from boot reads as much.
 _REPAIRS = {

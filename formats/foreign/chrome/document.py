@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.text import encoding_of
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
 from timeloom.formats.foreign.chrome.scanning import (
     BROKEN,
@@ -28,12 +29,11 @@ from timeloom.formats.foreign.chrome.scanning import (
     find_value_end,
     nanoseconds,
 )
-from timeloom.formats.foreign.json_keys import KEY, OPENING
-from timeloom.formats.foreign.limits import check_depth
-from timeloom.formats.foreign.notices import CUT_SHORT, HEADING_LINES
-from timeloom.formats.foreign.regions import ORIGIN, Origin
-from timeloom.formats.foreign.source import Source
-from timeloom.formats.text import encoding_of
+from timeloom.formats.foreign.reading.json_keys import KEY, OPENING
+from timeloom.formats.foreign.reading.limits import check_depth
+from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES
+from timeloom.formats.foreign.reading.regions import ORIGIN, Origin
+from timeloom.formats.foreign.reading.source import Source
 
 PIECE = 1 << 20
 LARGEST_VALUE = 256_000_000  # Bytes of one event, or of a member beside `traceEvents` that is kept.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
 from timeloom.formats.foreign.chrome.document import Event
 from timeloom.formats.foreign.chrome.sorting import Sorter

@@ -10,8 +10,8 @@ from operator import itemgetter
 import numpy as np
 from sortedcontainers import SortedList
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
 from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, UNNAMED

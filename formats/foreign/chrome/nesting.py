@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import INHERIT, KIND_BITS, KIND_MASK, LEAVE, UNFINISHED
 
 ORDER_SHIFT = 28

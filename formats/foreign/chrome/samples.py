@@ -5,15 +5,15 @@ from typing import Any, get_args
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices, v8
 from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.v8 import member
-from timeloom.formats.foreign.limits import check_depth
-from timeloom.formats.foreign.notices import NEGATIVE
-from timeloom.formats.foreign.regions import ORIGIN, region_from, region_named
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.foreign.reading.limits import check_depth
+from timeloom.formats.foreign.reading.notices import NEGATIVE
+from timeloom.formats.foreign.reading.regions import ORIGIN, region_from, region_named
+from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Basis, Metric, async_time
 
 

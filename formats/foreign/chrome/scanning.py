@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.arrays import Flags, Ints
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.base.jit import kernel
 
 Bytes = NDArray[np.uint8]
 

@@ -8,9 +8,9 @@ from typing import IO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timeloom.formats.arrays import FOREVER, Ints
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.jit import kernel
 
 RUN = 1 << 18  # Rows.
 _FEWEST = 256  # Rows that are read of a run at once.

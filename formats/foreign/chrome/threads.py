@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome.document import Label
 
 _NUMBER = re.compile(r"-?[0-9]{1,18}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from timeloom.formats.foreign.chrome.scanning import EARLIEST, LATEST
-from timeloom.formats.foreign.regions import ORIGIN
+from timeloom.formats.foreign.reading.regions import ORIGIN
 
 BEGINNING, CHUNK = "Profile", "ProfileChunk"
 METRIC = "JavaScript time"

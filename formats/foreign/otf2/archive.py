@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints, joined
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
-from timeloom.formats.foreign.limits import DEEPEST
+from timeloom.formats.base.arrays import FOREVER, Ints, joined
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.otf2.definitions import SINCE_START, Definitions, Quantity, decode
 from timeloom.formats.foreign.otf2.events import Batch
 from timeloom.formats.foreign.otf2.library import ARTIFICIAL_ROLE, MODULE_PREFIX, UNDEFINED, LibraryError
 from timeloom.formats.foreign.otf2.messages import Messages
 from timeloom.formats.foreign.otf2.worker import Worker
+from timeloom.formats.foreign.reading.limits import DEEPEST
 from timeloom.formats.model import (
     KIND_BITS,
     KIND_MASK,

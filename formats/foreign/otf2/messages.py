@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints, joined
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Ints, joined
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine.matching import Ends, Members, Role, match_collectives, match_messages
 from timeloom.formats.foreign.otf2.definitions import Definitions
-from timeloom.formats.matching import Ends, Members, Role, match_collectives, match_messages
 from timeloom.formats.model import NONE
 
 _FROM_ROOT = (1, 4, 5)  # Broadcast and the scatters.

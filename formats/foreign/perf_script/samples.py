@@ -6,8 +6,8 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import DamagedError
+from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.perf_script.lines import Frame, Heading, Task
 from timeloom.formats.model import (
     NONE,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints, distinct, joined
+from timeloom.formats.base.arrays import FOREVER, Ints, distinct, joined
 from timeloom.formats.model import HEAP_METRICS, Counter, Metric, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.heap_blocks import ALLOCATED, KEPT, Blocks

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.jit import kernel
 
 ALLOCATED, FREED, KEPT = range(3)
 

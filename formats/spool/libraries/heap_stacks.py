@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import (
     MORE_PATHS_INDEX,
     NONE,

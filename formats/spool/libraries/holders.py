@@ -5,8 +5,8 @@ from bisect import bisect_right
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.jit import kernel
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.jit import kernel
 
 _SLICES = 4  # Of a wait whose parts are too many to keep.
 _LONG_SHARE = 16  # A part that takes more than one in so many of its wait is always kept as it is.

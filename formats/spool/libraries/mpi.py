@@ -4,8 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints, joined
-from timeloom.formats.matching import Role
+from timeloom.formats.base.arrays import FOREVER, Ints, joined
+from timeloom.formats.combine.matching import Role
 from timeloom.formats.model import NONE, Counter, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.mpi_jobs import Jobs

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Flags, Ints
-from timeloom.formats.builder import Builder
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE
 
 # Ranks leave MPI_Init together, so one that is not heard of within this time is not being recorded.

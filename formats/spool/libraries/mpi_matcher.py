@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.formats import matching
-from timeloom.formats.arrays import FOREVER, Flags, Ints, no_rows
-from timeloom.formats.builder import Builder
-from timeloom.formats.links import Links
-from timeloom.formats.matching import Ends, Members
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints, no_rows
+from timeloom.formats.build.builder import Builder
+from timeloom.formats.combine import matching
+from timeloom.formats.combine.matching import Ends, Members
 from timeloom.formats.model import NONE
+from timeloom.formats.query.links import Links
 from timeloom.formats.spool.libraries.mpi_jobs import Jobs
 
 ANY = -1  # A receive's wildcard, for its sender or its tag.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags, Ints
-from timeloom.formats.links import Links
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, LinkKind, Notice
+from timeloom.formats.query.links import Links
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.notes import Context
 

@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER, Ints, joined
-from timeloom.formats.links import Links
+from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.model import NONE, LinkKind, Notice
+from timeloom.formats.query.links import Links
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.holders import Allowance, Holds
 from timeloom.formats.spool.notes import Context

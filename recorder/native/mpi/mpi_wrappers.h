@@ -23,7 +23,7 @@ enum note {
     UNFOLLOWED,
 };
 
-/* As Role in formats/matching.py. */
+/* As Role in formats/combine/matching.py. */
 enum role { NEEDS_ALL, MAY_WAIT, GIVES, ROOT };
 enum flow { AMONG_ALL, AMONG_SOME, FROM_ROOT, TO_ROOT };
 

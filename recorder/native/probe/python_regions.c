@@ -1,4 +1,4 @@
-/* What timeloom/annotations.py calls, through `sys._timeloom`; and keeping its regions, which need not
+/* What timeloom/api/annotations.py calls, through `sys._timeloom`; and keeping its regions, which need not
  * nest with calls, in step with the frames that return and yield under them. */
 #include <string.h>
 

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from synthetic import add_events, add_samples, random_events, write_trace
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
-from timeloom.formats.links import Links, link_batches
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, LinkKind, Metric, Region, async_time
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.selection import Selection
 
 CLOCK = Metric("cpu-clock", "ns", "sampled")
 

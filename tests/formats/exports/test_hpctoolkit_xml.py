@@ -4,12 +4,12 @@ from xml.etree import ElementTree
 import pytest
 from synthetic import add_events, add_samples, plain_flat, plain_paths, random_events, write_trace
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.model import Location, Metric, Region
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 
 NAMES = ["main", 'a<b>&"c"', "it's\ttabbed\nand broken", "日本語", " ]]> "]
 

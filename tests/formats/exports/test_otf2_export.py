@@ -9,19 +9,19 @@ from support import require, run
 from synthetic import add_events, plain_calls, random_events, write_trace
 
 from timeloom.formats import model
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
-from timeloom.formats.exports import otf2_records
+from timeloom.formats.foreign.otf2 import records as otf2_records
 from timeloom.formats.foreign.otf2.library import start_process
-from timeloom.formats.links import Links, link_batches
 from timeloom.formats.model import NONE, LinkKind, Region, TrackKind
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
-from timeloom.formats.streams import event_batches
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.streams import event_batches
+from timeloom.formats.query.trace import Trace
 
 
 def rows(trace, selection, *columns):

@@ -6,12 +6,12 @@ import sys
 import pytest
 from support import PROGRAMS, timeloom, timeloom_json
 
-from timeloom.formats.builder import Builder
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.model import KIND_BITS, LEAVE, Metric, Notice, Region
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 
 NAMES = ["o.json", "o.speedscope.json", "o.pprof", "o.pstats", "o.xml", "o.callgrind"]
 REGIONS = [

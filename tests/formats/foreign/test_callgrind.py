@@ -4,11 +4,11 @@ import pytest
 from call_graphs import exported, flat, notices, random_selection, random_trace
 from support import require, run
 
-from timeloom.formats.arcs import arcs
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 
 SMALL = """\
 version: 1

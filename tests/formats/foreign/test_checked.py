@@ -5,7 +5,7 @@ import json
 import pytest
 from reports import figures, opener
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 opened = opener()
 

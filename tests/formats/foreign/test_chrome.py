@@ -9,16 +9,16 @@ import pytest
 from support import PROGRAMS, require, run
 from synthetic import plain_calls, plain_paths, random_events
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.chrome import document, nesting, sorting
 from timeloom.formats.foreign.chrome.scanning import ABSENT, INVALID, nanoseconds
-from timeloom.formats.links import link_batches
 from timeloom.formats.model import KIND_BITS, LEAVE, TrackKind
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
-from timeloom.formats.streams import blocks_in, event_batches
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.streams import blocks_in, event_batches
 
 WHOLE = (0, FOREVER)
 

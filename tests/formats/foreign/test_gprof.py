@@ -1,10 +1,10 @@
 import pytest
 from support import require, run
 
-from timeloom.formats.arcs import arcs
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.profile import Selection, profile
 
 FLAT = """\
 Flat profile:

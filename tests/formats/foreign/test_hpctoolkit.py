@@ -3,7 +3,7 @@ import struct
 import pytest
 from reports import figures, notices, opener
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 
 opened = opener()
 

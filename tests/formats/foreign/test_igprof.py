@@ -1,8 +1,8 @@
 import pytest
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
 
 TICKS = """\
 P=({}ID=20 N=(./solver) T=0.005000)

@@ -4,8 +4,8 @@ import pytest
 from reports import figures, notices, opener
 from support import require, run
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.profile import profile
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.profiles.profile import profile
 
 opened = opener()
 

@@ -9,11 +9,11 @@ import pytest
 from support import in_process, timeloom, timeloom_json
 from synthetic import random_events, write_trace
 
-from timeloom import reading
+from timeloom.api import reading
 from timeloom.commands import progress
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign import collapsed
-from timeloom.formats.foreign.unreadable import anchor_of
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.foreign.collapsed import reader as collapsed
+from timeloom.formats.foreign.reading.unreadable import anchor_of
 from timeloom.formats.opening import open_any
 
 

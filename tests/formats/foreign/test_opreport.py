@@ -1,7 +1,7 @@
 from reports import figures, notices, opener
 
-from timeloom.formats.arcs import arcs
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.query.selection import Selection
 
 opened = opener()
 

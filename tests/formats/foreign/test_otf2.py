@@ -11,13 +11,13 @@ import otf2
 import pytest
 from support import require, run
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.links import Links, link_batches
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import LinkKind
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.selection import Selection
 
 
 class Made:

@@ -11,12 +11,12 @@ import pytest
 from sampling import plan_for
 from support import require, run
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
 from timeloom.formats.perf.abi import Record, pack_record
 from timeloom.formats.perf.identity import untouched_build_ids
 from timeloom.formats.perf.records import Records
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
 
 EVENT = "page-faults:u"
 

@@ -1,8 +1,8 @@
 import pytest
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import Selection, profile
+from timeloom.formats.profiles.profile import Selection, profile
 
 CHAIN = """\
 \t            1145 add<void (int)>::operator()(int) const+0xffff018fd5dce000 (/opt/a (b)/app (deleted))

@@ -8,11 +8,11 @@ import struct
 import pytest
 from call_graphs import exported, flat, notices, random_selection, random_trace
 
-from timeloom.formats.arcs import arcs
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
 
 MAIN, WORK = ("a.py", 1, "main"), ("a.py", 9, "wörk")
 STATS = {MAIN: (1, 1, 0.25, 1.0, {}), WORK: (2, 2**40, 0.75, 0.75, {MAIN: (3, 2, 0.75, 0.75)})}

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from timeloom.formats.errors import DamagedError, TimeloomError
-from timeloom.formats.foreign import source as sources
-from timeloom.formats.foreign.source import Source
+from timeloom.formats.base.errors import DamagedError, TimeloomError
+from timeloom.formats.foreign.reading import source as sources
+from timeloom.formats.foreign.reading.source import Source
 
 PACKERS = {
     "gzip": lambda data: gzip.compress(data, 1),

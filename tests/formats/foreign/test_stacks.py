@@ -8,14 +8,14 @@ import pytest
 from support import PROGRAMS
 from synthetic import add_events, add_samples, random_events
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.filters import load_filter
 from timeloom.formats.model import Metric, Region
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection, select
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection, select
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 from reports import figures, notices, opener
 
-from timeloom.formats.errors import DamagedError, TimeloomError, UnknownFormatError
-from timeloom.formats.foreign.limits import DEEPEST
+from timeloom.formats.base.errors import DamagedError, TimeloomError, UnknownFormatError
+from timeloom.formats.foreign.reading.limits import DEEPEST
 
 opened = opener()
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.store.layers import Layer
 from timeloom.workflows.building import builder_environment
@@ -69,7 +69,7 @@ def _wait_for_more() -> None:
 
 
 def _follow(spool: Spool, base: int) -> None:
-    from timeloom.formats.jit import compile_quietly
+    from timeloom.formats.base.jit import compile_quietly
     from timeloom.formats.spool.snapshots import Snapshots
 
     compile_quietly()

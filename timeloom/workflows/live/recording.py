@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from timeloom.formats.errors import DamagedError, TimeloomError
+from timeloom.formats.base.errors import DamagedError, TimeloomError
 from timeloom.formats.spool.folder import SUFFIX, Header, Spool
 from timeloom.formats.spool.places import spool_named, spool_of, spools_in
 from timeloom.recorder.machine import kernel_now

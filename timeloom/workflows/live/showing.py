@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.store.layers import LayeredFile
 from timeloom.workflows.live.builder import LiveBuilder
 from timeloom.workflows.live.recording import Recording
 
 if TYPE_CHECKING:
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.trace import Trace
     from timeloom.viewer.app.live import Live, Progress
 
 _POLL_SECONDS = 0.2
@@ -43,13 +43,13 @@ class _Following:
         self.live = Live(first, reached, source_roots, self._progress)
 
     def _next(self) -> "tuple[int, Trace]":
-        from timeloom.formats.trace import Trace
+        from timeloom.formats.query.trace import Trace
 
         reached, layer = next(self._snapshots)
         return reached, Trace(self._recording.output, file=LayeredFile(self._base, layer))
 
     def _final(self) -> "Trace":
-        from timeloom.formats.trace import Trace
+        from timeloom.formats.query.trace import Trace
 
         return Trace(self._recording.output)
 

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from timeloom import __version__
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.workflows.many.workers import ClusterError, Input, batches
 
 _Result = TypeVar("_Result")

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign.source import STDIN
-from timeloom.formats.foreign.unreadable import PlainFolderError, anchor_of
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import counted, format_time
+from timeloom.formats.combine.sessions import failed_programs, is_session, surplus, trace_files
+from timeloom.formats.combine.sum_trace import as_trace
+from timeloom.formats.combine.sums import Scope, Sum, sum_of
+from timeloom.formats.foreign.reading.source import STDIN
+from timeloom.formats.foreign.reading.unreadable import PlainFolderError, anchor_of
 from timeloom.formats.model import Run
 from timeloom.formats.opening import Watcher, open_any
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.readers import reading_as
-from timeloom.formats.selection import Selection
-from timeloom.formats.sessions import failed_programs, is_session, surplus, trace_files
-from timeloom.formats.sum_trace import as_trace
-from timeloom.formats.sums import Scope, Sum, sum_of
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted, format_time
 from timeloom.workflows.many.workers import Input, Workers
 
 __all__ = ["Scope", "Workers", "map_files", "open_totals", "opened", "runs_of", "summed"]

@@ -15,11 +15,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.foreign.source import STDIN
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.scratch import keep_scratch_in, scratch_folder
+from timeloom.formats.base.units import counted
+from timeloom.formats.foreign.reading.source import STDIN
 from timeloom.formats.readers import named_format
-from timeloom.formats.scratch import keep_scratch_in, scratch_folder
-from timeloom.formats.units import counted
 
 if TYPE_CHECKING:
     from timeloom.workflows.many.dask import Cluster

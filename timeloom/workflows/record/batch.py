@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from timeloom.formats.errors import RecordError, TimeloomError
-from timeloom.formats.outputs import whole_file
+from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.base.outputs import whole_file
+from timeloom.formats.base.text import shell_words
 from timeloom.formats.spool.folder import SUFFIX, Header, Spool
-from timeloom.formats.text import shell_words
 from timeloom.recorder.launch import cannot_run, original_environment, refuse_after_stop, replace_process
 from timeloom.recorder.machine import clock_offset
 from timeloom.recorder.signals import Relay
@@ -43,7 +43,7 @@ def _build_here(spool: Spool, output: Path, max_size: int | None, saves_kernels:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Kernels are cached here if both the installation and the home folder are read-only.
     tempfile.tempdir = str(output.parent)
-    from timeloom.formats.jit import never_save
+    from timeloom.formats.base.jit import never_save
     from timeloom.formats.spool.reader import build_trace
     from timeloom.formats.symbols.debug import never_save_lines
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.outputs import refuse_existing, unique_path
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import refuse_existing, unique_path
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.spool.places import make_spool, spool_of
 from timeloom.workflows.record.options import RecordOptions

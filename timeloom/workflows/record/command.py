@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from timeloom.formats.base.units import format_time
 from timeloom.formats.model import Notice
 from timeloom.formats.spool.folder import Spool
-from timeloom.formats.units import format_time
 from timeloom.recorder.launch import Program, cpus_to_pin, original_environment
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.preload import why_not_loaded, with_probe

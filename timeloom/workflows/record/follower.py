@@ -121,7 +121,7 @@ def _wait_for_more() -> bool:
 
 def _follow(spool: Spool, limit: int | None) -> None:
     gc.disable()  # Imports make many objects and no garbage.
-    from timeloom.formats.jit import compile_quietly
+    from timeloom.formats.base.jit import compile_quietly
     from timeloom.formats.spool.reader import build_trace
 
     gc.freeze()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import refuse_existing
+from timeloom.formats.base.units import format_size
 from timeloom.formats.filters import Filter
-from timeloom.formats.outputs import refuse_existing
-from timeloom.formats.units import format_size
 from timeloom.workflows.record.room import SMALLEST
 
 

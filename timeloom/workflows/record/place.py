@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 
 # The variables of a rank and of the job's size. Slurm comes last, because under an mpirun that it
 # started, its variables describe the batch script or mpirun's daemon.

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import counted
 from timeloom.formats.spool.folder import SUFFIX
 from timeloom.formats.spool.places import brought_out, spools_in
-from timeloom.formats.units import counted
 
 
 def recover_session(folder: Path, force: bool, say: Callable[[str], None]) -> None:

@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from timeloom.formats.errors import RecordError, TimeloomError
-from timeloom.formats.outputs import unique_path
+from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.base.outputs import unique_path
+from timeloom.formats.base.units import counted
 from timeloom.formats.spool.folder import Spool
-from timeloom.formats.units import counted
 from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.claiming import stem_for
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from timeloom.formats.errors import RecordError
+from timeloom.formats.base.errors import RecordError
 from timeloom.formats.spool.folder import Spool
 
 SMALLEST = 1_000_000

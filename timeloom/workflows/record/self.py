@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.recorder.preload import with_probe
 
 _BUSY = "this process is being recorded already. Use timeloom.region, or run it without `timeloom record`."
@@ -101,7 +101,7 @@ def _record(options: dict[str, Any]) -> None:
         options["output"] = options["output"] and Path(options["output"])
         chosen = RecordOptions(**options, earlier_children=False)
         path = attach(chosen, log_calls=True, ready=lambda address: _tell(address=address), stop=0).path
-        from timeloom.formats.trace import Trace
+        from timeloom.formats.query.trace import Trace
 
         with Trace(path) as trace:
             losses = [notice.sentence(count) for notice, count in trace.notices.items() if notice.missing]

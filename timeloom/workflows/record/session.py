@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from timeloom.formats.errors import RecordError, TimeloomError
-from timeloom.formats.masking import masked_command
+from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.base.masking import masked_command
+from timeloom.formats.base.outputs import whole_file
+from timeloom.formats.base.units import counted, format_size, format_time
 from timeloom.formats.model import Notice, Run
-from timeloom.formats.outputs import whole_file
 from timeloom.formats.spool import uprobe_file
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.places import brought_out
-from timeloom.formats.units import counted, format_size, format_time
 from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.keeper import Keeper
@@ -37,7 +37,7 @@ from timeloom.workflows.record.options import RecordOptions
 from timeloom.workflows.record.room import left_over, share_out
 
 if TYPE_CHECKING:
-    from timeloom.recorder.uprobes.choice import Choice
+    from timeloom.recorder.patching.choice import Choice
     from timeloom.recorder.uprobes.listener import Listener
 
 
@@ -61,7 +61,8 @@ def _target(options: RecordOptions) -> Target | None:
 
 
 def _choose_probes(options: RecordOptions, logs_calls: bool) -> "Choice":
-    from timeloom.recorder.uprobes import binaries, choice, definition
+    from timeloom.recorder.patching import binaries, choice
+    from timeloom.recorder.uprobes import definition
 
     definition.tracefs()
     if options.command and not shutil.which(options.command[0]):
@@ -302,7 +303,7 @@ def _build(spool: Spool, session: Session, output: Path, say: Callable[[str], No
         follower.hurry()
     # These load while the follower finishes.
     _load_numpy()
-    from timeloom.formats.trace import Trace
+    from timeloom.formats.query.trace import Trace
     from timeloom.viewer.reports.summary import closing_summary
 
     if follower:
@@ -319,7 +320,7 @@ def _build(spool: Spool, session: Session, output: Path, say: Callable[[str], No
         shutil.move(spool.trace, temporary)
     with Trace(output) as trace:
         if session.lacks_instrumentation:
-            from timeloom.viewer.analysis.advice import how_to_log_calls
+            from timeloom.analysis.advice import how_to_log_calls
 
             session.advice = how_to_log_calls(trace)
         return closing_summary(trace)

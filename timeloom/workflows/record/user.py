@@ -4,7 +4,7 @@ import ctypes
 import os
 import pwd
 
-from timeloom.formats.errors import RecordError, TimeloomError
+from timeloom.formats.base.errors import RecordError, TimeloomError
 
 _PR_SET_DUMPABLE = 4
 _CAPABILITY_VERSION = 0x20080522

@@ -10,7 +10,7 @@ from xml.sax import ContentHandler, SAXParseException
 from defusedxml import EntitiesForbidden
 from defusedxml.expatreader import DefusedExpatParser
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.workflows.suite.workloads import MEASURES, Suite, Workload
 
 # For each profiler: how to measure, and the metrics to show, by preference.

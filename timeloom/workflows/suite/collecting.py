@@ -5,11 +5,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.opening import open_any
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.workflows.suite.folder import LOG, Results
 from timeloom.workflows.suite.memory import write_memory_totals
 from timeloom.workflows.suite.tools import OUTPUT, command_words

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.outputs import whole_file
-from timeloom.workflows.locking import claim
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.locking import claim
+from timeloom.formats.base.outputs import whole_file
 
 INDEX = "index.html"
 CATALOGUE = "catalogue.sqlite"

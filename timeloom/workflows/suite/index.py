@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from timeloom.formats.names import display_name, printable
-from timeloom.formats.outputs import whole_file
-from timeloom.formats.units import counted, format_value
-from timeloom.viewer.analysis.diff import Change, Diff
+from timeloom.analysis.diff.changes import Change, Diff
+from timeloom.formats.base.names import display_name, printable
+from timeloom.formats.base.outputs import whole_file
+from timeloom.formats.base.units import counted, format_value
 from timeloom.viewer.reports.diff import signed
 from timeloom.viewer.reports.html.page import render
 from timeloom.workflows.suite.folder import INDEX

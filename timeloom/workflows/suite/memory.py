@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from timeloom.formats.builder import Builder
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric, Region, RegionKind, TrackKind
-from timeloom.formats.slices import counter_levels
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.slices import counter_levels
+from timeloom.formats.query.trace import Trace
 
 PEAK = "peak resident memory"
 GROWTH = "memory growth"

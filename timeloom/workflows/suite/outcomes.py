@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from timeloom.viewer.analysis.diff import Diff
+from timeloom.analysis.diff.changes import Diff
 from timeloom.workflows.suite.workloads import Workload
 
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.text import read_text
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.text import read_text
 from timeloom.workflows.suite.candle_list import read_candle_list
 from timeloom.workflows.suite.toml_suite import OptionCheck, read_toml_suite
 from timeloom.workflows.suite.workloads import Suite

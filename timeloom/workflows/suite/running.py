@@ -13,12 +13,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import printable
+from timeloom.formats.base.units import counted, format_time
 from timeloom.formats.model import RegionKind
-from timeloom.formats.names import printable
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.places import brought_out, spools_in
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted, format_time
 from timeloom.workflows.suite.collecting import collect
 from timeloom.workflows.suite.folder import LOG, Results, State
 from timeloom.workflows.suite.process import run_command

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.names import printable
-from timeloom.formats.rules import Rules, load_rules
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.diff import compare
-from timeloom.viewer.analysis.diff_noise import typical
-from timeloom.workflows.catalogue.store import Catalogue, Which
+from timeloom.analysis.diff.changes import compare
+from timeloom.analysis.diff.noise import typical
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import printable
+from timeloom.formats.profiles.rules import Rules, load_rules
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.services.catalogue.store import Catalogue, Which
 from timeloom.workflows.diff import common_metric, measure_runs
 from timeloom.workflows.report import write_report
 from timeloom.workflows.suite.collecting import chosen_metric

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.toml_files import Table, read_toml
-from timeloom.formats.units import parse_time
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.toml_files import Table, read_toml
+from timeloom.formats.base.units import parse_time
 from timeloom.workflows.suite.workloads import MEASURES, Suite, Tool, Workload
 
 MOST_REPEATS = 10_000

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from timeloom.formats.masking import masked_command, masked_text
+from timeloom.formats.base.masking import masked_command, masked_text
 from timeloom.recorder.launch import original_environment
 from timeloom.workflows.suite.workloads import Workload
 

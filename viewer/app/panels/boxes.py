@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from timeloom.viewer.analysis.branches import Children
+from timeloom.analysis.branches import Children
 
 MOST_BOXES = 3000
 NARROWEST = 1 / 500  # Of the focus.

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arcs import arcs
-from timeloom.formats.arrays import Flags, Ints
-from timeloom.formats.costs import Costs, function_costs
+from timeloom.analysis.branches import paths_of
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import FIXED_REGIONS, NONE
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.branches import paths_of
-from timeloom.viewer.analysis.labels import COLOURS
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.costs import Costs, function_costs
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import Scale, companion, function, largest, showing, subject
+from timeloom.viewer.timeline.labels import COLOURS
 
 PAGE = 50
 _ROOT = {"region": None, "label": "[no caller]", "colour": COLOURS, "hint": "[no caller]", "tag": None}

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from timeloom.analysis.diff.paired_paths import BASE, NEW
+from timeloom.formats.base.names import short_name
+from timeloom.formats.base.units import format_value
 from timeloom.formats.model import NONE, Metric
-from timeloom.formats.names import short_name
-from timeloom.formats.units import format_value
-from timeloom.viewer.analysis.paired_paths import BASE, NEW
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels.boxes import lay_out
 from timeloom.viewer.app.panels.figures import LONGEST_NAME

@@ -5,14 +5,14 @@ from math import inf, isclose
 from operator import attrgetter
 from typing import Any
 
-from timeloom.formats.names import short_name
-from timeloom.formats.units import format_value
-from timeloom.viewer.analysis.diff import Change, Diff, mostly_waiting
-from timeloom.viewer.analysis.labels import COLOURS, label
+from timeloom.analysis.diff.changes import Change, Diff, mostly_waiting
+from timeloom.formats.base.names import short_name
+from timeloom.formats.base.units import format_value
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels.change_flame import flame, relative
 from timeloom.viewer.app.panels.figures import LONGEST_NAME
 from timeloom.viewer.reports.diff import signed
+from timeloom.viewer.timeline.labels import COLOURS, label
 
 PAGE = 100
 _COLUMNS = {

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from timeloom.analysis.advice import how_to_log_calls
+from timeloom.analysis.calls.calls import call_counts, coverage, duration_counts, explain, percentile
+from timeloom.analysis.calls.durations import log_histogram, spread_blocks
+from timeloom.formats.base.names import display_name
+from timeloom.formats.base.units import counted, format_time
 from timeloom.formats.model import TrackKind
-from timeloom.formats.names import display_name
-from timeloom.formats.occurrences import slowest_calls, tracks_with
-from timeloom.formats.selection import Selection
-from timeloom.formats.totals import totals
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted, format_time
-from timeloom.viewer.analysis.advice import how_to_log_calls
-from timeloom.viewer.analysis.calls import call_counts, coverage, duration_counts, explain, percentile
-from timeloom.viewer.analysis.durations import log_histogram, spread_blocks
+from timeloom.formats.profiles.totals import totals
+from timeloom.formats.query.occurrences import slowest_calls, tracks_with
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import subject
 
 SLOWEST = 10

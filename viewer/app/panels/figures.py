@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.costs import Costs
-from timeloom.formats.errors import TimeloomError
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import counted, format_value
 from timeloom.formats.model import NONE, TIME, Basis, Metric, async_time
+from timeloom.formats.profiles.costs import Costs
 from timeloom.formats.profiles.folding import foldable
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted, format_value
-from timeloom.viewer.analysis.labels import label
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.request import THROTTLING
+from timeloom.viewer.timeline.labels import label
 
 _CHOICES = 50
 LONGEST_NAME = 2000

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from timeloom.analysis.branches import paths_of
 from timeloom.formats.model import NONE
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.branches import paths_of
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.boxes import lay_out
 from timeloom.viewer.app.panels.figures import Scale, function, require_stacks
 

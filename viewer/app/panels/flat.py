@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import Ints
-from timeloom.formats.costs import Costs, function_costs, is_logged
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE
-from timeloom.formats.profile import profile
+from timeloom.formats.profiles.costs import Costs, function_costs, is_logged
+from timeloom.formats.profiles.profile import profile
 from timeloom.formats.profiles.ranking import Part, Ranking, rank
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.labels import label
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import Scale, companion, function
 from timeloom.viewer.reports.records import csv_lines
 from timeloom.viewer.reports.request import SAMPLED_ROWS
+from timeloom.viewer.timeline.labels import label
 
 PAGE = 100  # Rows sent at first. They are sorted here, so they are the top of the whole profile.
 _PAGE_OF_WORK = 16  # Where other parts follow, so that those are on the first screen too.

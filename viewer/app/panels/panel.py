@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 
 
 @dataclass(frozen=True, slots=True)

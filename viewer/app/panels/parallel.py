@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import FOREVER
-from timeloom.formats.links import Links, link_block
+from timeloom.analysis.activity import logged_path
+from timeloom.analysis.parallel.imbalance import Share, Workload, absence
+from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS, Reading
+from timeloom.analysis.parallel.traffic import traffic
+from timeloom.analysis.parallel.waits import KINDS, Loss, Wait, waits
+from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.names import display_name
+from timeloom.formats.base.units import format_size, format_time, format_value
 from timeloom.formats.model import METRIC_KINDS, NONE, LinkKind
-from timeloom.formats.names import display_name
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_size, format_time, format_value
-from timeloom.viewer.analysis.activity import logged_path
-from timeloom.viewer.analysis.imbalance import Share, Workload, absence
-from timeloom.viewer.analysis.stretches import VIEWED_BLOCKS, Reading
-from timeloom.viewer.analysis.traffic import traffic
-from timeloom.viewer.analysis.waits import KINDS, Loss, Wait, waits
+from timeloom.formats.query.links import Links, link_block
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import function
 from timeloom.viewer.reports.parallel import meanwhile, whereabouts
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.arrays import no_rows, sum_by_key
-from timeloom.formats.costs import function_costs, is_logged
-from timeloom.formats.errors import TimeloomError
+from timeloom.analysis.advice import how_to_get_lines
+from timeloom.analysis.sources import read_source
+from timeloom.formats.base.arrays import no_rows, sum_by_key
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import counted
 from timeloom.formats.model import NONE
+from timeloom.formats.profiles.costs import function_costs, is_logged
 from timeloom.formats.profiles.folding import folded_places
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import counted
-from timeloom.viewer.analysis.advice import how_to_get_lines
-from timeloom.viewer.analysis.sources import read_source
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import Scale, companion, largest, showing, subject
 
 _FILES = 8  # Inlined code brings other files into a function.

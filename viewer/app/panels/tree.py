@@ -3,10 +3,10 @@
 from hashlib import blake2b
 from typing import Any
 
+from timeloom.analysis.branches import Callees, Callers, paths_of
 from timeloom.formats.model import Region
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.branches import Callees, Callers, paths_of
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import Scale, function, largest, require_stacks
 
 PAGE = 25  # Children shown at first.

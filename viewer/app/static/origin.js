@@ -1,6 +1,6 @@
 // Where a function comes from, as terms and texts for the tooltip and the details.
 
-/** As `module_name` in formats/selection.py: that library of wrappers is not a file. */
+/** As `module_name` in formats/query/selection.py: that library of wrappers is not a file. */
 const moduleName = (path) => path === "I/O" ? path : path.split("/").at(-1)
 
 export function origin({file, line, module}) {

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from timeloom.analysis.findings import Finding, clipped, named
+from timeloom.formats.base.units import counted, format_value
 from timeloom.formats.model import Region
-from timeloom.formats.units import counted, format_value
-from timeloom.viewer.analysis.findings import Finding, clipped, named
-from timeloom.viewer.analysis.labels import label
+from timeloom.viewer.timeline.labels import label
 
 UNKNOWN = "–"
 LEVEL = 17  # Pixels.

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from timeloom.analysis.diff.changes import Change, Diff
+from timeloom.analysis.findings import caveats, clipped, regressions
+from timeloom.formats.base.units import counted
 from timeloom.formats.model import Region
-from timeloom.formats.units import counted
-from timeloom.viewer.analysis.diff import Change, Diff
-from timeloom.viewer.analysis.findings import caveats, clipped, regressions
 from timeloom.viewer.reports.diff import headline, signed, waiting_mark
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import UNKNOWN, Cell, Heading, Note, Section, Table, figure

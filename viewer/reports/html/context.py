@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from timeloom.formats.profile import profile
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.diff import Diff
-from timeloom.viewer.analysis.findings import Finding
+from timeloom.analysis.diff.changes import Diff
+from timeloom.analysis.findings import Finding
+from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.diff import diff_record
 
 _MOST_ROWS = 1000

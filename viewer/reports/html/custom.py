@@ -9,9 +9,9 @@ from jinja2 import DictLoader, StrictUndefined, TemplateNotFound, TemplateSyntax
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup
 
-from timeloom.formats.errors import TimeloomError
-from timeloom.formats.units import format_size, format_time, format_value
-from timeloom.viewer.analysis.findings import clipped
+from timeloom.analysis.findings import clipped
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import format_size, format_time, format_value
 from timeloom.viewer.reports.html.blocks import UNKNOWN, Section, Written
 
 _MOST_CHARACTERS = 10**6

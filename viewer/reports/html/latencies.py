@@ -2,11 +2,11 @@
 
 import math
 
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_time
-from timeloom.viewer.analysis.calls import Call
-from timeloom.viewer.analysis.findings import named, tail_latencies
-from timeloom.viewer.analysis.tails import FEWEST_CALLS, Tail, tails
+from timeloom.analysis.calls.calls import Call
+from timeloom.analysis.calls.tails import FEWEST_CALLS, Tail, tails
+from timeloom.analysis.findings import named, tail_latencies
+from timeloom.formats.base.units import format_time
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.blocks import Cell, Note, Section, Table, figure, function
 from timeloom.viewer.reports.request import THROTTLED
 

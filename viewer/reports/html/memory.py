@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from timeloom.analysis.findings import clipped, leaks, memory_growth, named
+from timeloom.analysis.memory import Allocations, Growth, allocations, growths
+from timeloom.formats.base.units import format_size
 from timeloom.formats.model import HEAP_METRICS
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_size
-from timeloom.viewer.analysis.findings import clipped, leaks, memory_growth, named
-from timeloom.viewer.analysis.memory import Allocations, Growth, allocations, growths
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Cell, Chart, Heading, Lanes, Note, Section, Table, figure
 from timeloom.viewer.reports.html.timeline import ticks

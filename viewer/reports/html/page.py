@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from timeloom.formats.units import format_size, format_time, format_value
+from timeloom.formats.base.units import format_size, format_time, format_value
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _STATIC = Path(__file__).parents[2] / "app" / "static"

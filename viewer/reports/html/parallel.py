@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis import findings
-from timeloom.viewer.analysis.findings import clipped, named
-from timeloom.viewer.analysis.imbalance import Workload, usual_metric
-from timeloom.viewer.analysis.stretches import VIEWED_BLOCKS
-from timeloom.viewer.analysis.waits import waits
+from timeloom.analysis import findings
+from timeloom.analysis.findings import clipped, named
+from timeloom.analysis.parallel.imbalance import Workload, usual_metric
+from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS
+from timeloom.analysis.parallel.waits import waits
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Cell, Heading, Note, Section, Table, figure, text
 from timeloom.viewer.reports.parallel import meanwhile, whereabouts

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.formats.arrays import Flags
-from timeloom.formats.costs import Costs
+from timeloom.analysis.branches import Paths, paths_of
+from timeloom.analysis.findings import clipped
+from timeloom.formats.base.arrays import Flags
+from timeloom.formats.base.units import format_value
 from timeloom.formats.model import NONE, Metric, Region
-from timeloom.formats.selection import Selection
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_value
-from timeloom.viewer.analysis.branches import Paths, paths_of
-from timeloom.viewer.analysis.findings import clipped
-from timeloom.viewer.analysis.labels import label
+from timeloom.formats.profiles.costs import Costs
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Box, Chart, Heading, Note, Section, Table, figure, share
 from timeloom.viewer.reports.html.profiles import NO_COST, THROTTLING
 from timeloom.viewer.reports.request import THROTTLED
+from timeloom.viewer.timeline.labels import label
 
 _MOST_ROWS = 40
 _MOST_BOXES = 600

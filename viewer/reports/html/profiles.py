@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from timeloom.analysis.findings import clipped, hot_functions
 from timeloom.formats.model import Region
-from timeloom.formats.profile import Line, Ranked, ranked
+from timeloom.formats.profiles.profile import Line, Ranked, ranked
 from timeloom.formats.profiles.ranking import Part
-from timeloom.formats.selection import Selection, module_name
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.findings import clipped, hot_functions
+from timeloom.formats.query.selection import Selection, module_name
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Cell, Heading, Note, Section, Table, figure, share
 from timeloom.viewer.reports.request import (

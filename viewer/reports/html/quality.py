@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from timeloom.formats.trace import Trace
-from timeloom.viewer.analysis.findings import caveats, clipped, lost_data
+from timeloom.analysis.findings import caveats, clipped, lost_data
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Facts, Note, Section
 from timeloom.viewer.reports.info import contents

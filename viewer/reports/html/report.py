@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from timeloom.formats.profile import Profile, Ranked, ranked
-from timeloom.formats.rules import Rules
-from timeloom.formats.selection import Selection
-from timeloom.formats.text import shell_words
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_time, format_value
-from timeloom.viewer.analysis.diff import Diff
-from timeloom.viewer.analysis.findings import Finding, Name, by_importance, clipped
+from timeloom.analysis.diff.changes import Diff
+from timeloom.analysis.findings import Finding, Name, by_importance, clipped
+from timeloom.formats.base.text import shell_words
+from timeloom.formats.base.units import format_time, format_value
+from timeloom.formats.profiles.profile import Profile, Ranked, ranked
+from timeloom.formats.profiles.rules import Rules
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import parallel, profiles
 from timeloom.viewer.reports.html.blocks import LEVEL, Note, Section
 from timeloom.viewer.reports.html.changes import changes

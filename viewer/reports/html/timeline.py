@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.formats.trace import Trace
-from timeloom.formats.units import format_time
-from timeloom.viewer.analysis.activity import Who
-from timeloom.viewer.analysis.findings import clipped
-from timeloom.viewer.analysis.overview import activity
-from timeloom.viewer.analysis.raster import Window
-from timeloom.viewer.analysis.rows.flame import SAMPLED, UNFINISHED, FlameRows
-from timeloom.viewer.analysis.rows.kind import Viewport
+from timeloom.analysis.activity import Who
+from timeloom.analysis.findings import clipped
+from timeloom.formats.base.units import format_time
+from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.blocks import Box, Chart, Lanes, Note, Section, left_out
+from timeloom.viewer.timeline.overview import activity
+from timeloom.viewer.timeline.raster import Window
+from timeloom.viewer.timeline.rows.flame import SAMPLED, UNFINISHED, FlameRows
+from timeloom.viewer.timeline.rows.kind import Viewport
 
 MOST_THREADS = 8
 _MOST_BOXES = 1600

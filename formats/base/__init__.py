@@ -1,0 +1,1 @@
+"""What every layer needs: errors, units, outputs, compiled kernels, caches, locks and child processes."""

@@ -1,0 +1,1 @@
+"""The only writer of traces. It turns streams of events and samples into blocks and summaries."""

@@ -1,0 +1,53 @@
+"""The table of regions while a trace is built."""
+
+import numpy as np
+
+from timeloom.formats.build import weave
+from timeloom.formats.model import FIXED_REGIONS, WRAPPER, Region, RegionKind
+
+# Compilers add suffixes to the first. A build that dispatches by tail calls has one of the second per opcode.
+_EVALUATORS = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
+_OPENMP_BODY = "__kmp_invoke_microtask"  # Where LLVM's runtime calls a parallel region's code.
+
+
+class RegionTable:
+    """Gives equal regions one index, and knows each one's role in weaving."""
+
+    def __init__(self) -> None:
+        self.regions: list[Region] = []
+        self._indices: dict[Region, int] = {}
+        self._interpreters: set[str] = set()
+        self._roles: weave.Roles = np.empty(0, np.int8)
+        for region in FIXED_REGIONS:
+            self.index(region)
+
+    def __len__(self) -> int:
+        return len(self.regions)
+
+    def index(self, region: Region) -> int:
+        index = self._indices.setdefault(region, len(self.regions))
+        if index == len(self.regions):
+            self.regions.append(region)
+            if region.name.startswith(_EVALUATORS[0]) and region.module not in self._interpreters:
+                self._interpreters.add(region.module)
+                self._roles = self._roles[:0]
+        return index
+
+    def _role(self, region: Region) -> int:
+        if region.kind == RegionKind.PYTHON:
+            return weave.INTERPRETED
+        if region.kind == RegionKind.LIBRARY:
+            return weave.WRAPPED
+        if region == WRAPPER or region.name == _OPENMP_BODY:
+            return weave.WRAPPER
+        if region.kind == RegionKind.MANUAL:
+            return weave.NAMED
+        if region.module in self._interpreters and region.module:
+            return weave.EVALUATOR if region.name.startswith(_EVALUATORS) else weave.INTERPRETER
+        return weave.NATIVE
+
+    def roles(self) -> weave.Roles:
+        if self._roles.size < len(self.regions):
+            new = np.array([self._role(region) for region in self.regions[self._roles.size :]], np.int8)
+            self._roles = np.concatenate([self._roles, new])
+        return self._roles

@@ -1,0 +1,1 @@
+"""Making one trace from others: copying, merging, summing, and aligning clocks."""

@@ -1,0 +1,332 @@
+"""Building a new trace from a selection of another."""
+
+import heapq
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.base.units import format_time
+from timeloom.formats.build.builder import NEVER_RETURNED, PATHS_CAPPED, Builder
+from timeloom.formats.combine.loose_ends import LOOSE_TABLES, Table, loose_rows, named, times_of
+from timeloom.formats.combine.matching import Members
+from timeloom.formats.combine.sessions import ORIGIN, whole_number
+from timeloom.formats.model import (
+    FILTERED_INDEX,
+    KIND_BITS,
+    KIND_MASK,
+    LEAVE,
+    NONE,
+    STATE_REGIONS,
+    UNFINISHED,
+    Metric,
+    Notice,
+    Track,
+    TrackKind,
+    Transfer,
+    TransferKind,
+)
+from timeloom.formats.profiles.arcs import arcs
+from timeloom.formats.profiles.costs import kept_regions, path_costs
+from timeloom.formats.profiles.functions import function_rows
+from timeloom.formats.profiles.totals import part_within, totals
+from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.streams import blocks_in, event_batches, sample_batches
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
+
+HEAP_LEFT_OUT = Notice(
+    "heap-left-out", "The heap's metrics hold for the whole run, so this window lacks them."
+)
+
+# When a batch begins in the new trace, and what adds it there.
+_Batch = tuple[int, Callable[[], None]]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a trace goes in the new one."""
+
+    when: Callable[[Ints], Ints]  # It keeps the order of times.
+    hosts: Mapping[str, str]  # Those that get another name.
+    metrics: list[Metric]  # What stands for each of its own.
+
+
+class Copy:
+    """Indices are looked up in arrays whose last entry is NONE."""
+
+    def __init__(self, trace: Trace, selection: Selection, builder: Builder, placement: Placement) -> None:
+        self._trace, self._selection, self._builder = trace, selection, builder
+        self._window = selection.window
+        self._when, self._hosts = placement.when, placement.hosts
+        self._dropped = (
+            np.zeros(len(trace.regions), np.bool_) if selection.dropped is None else selection.dropped
+        )
+        self.regions = np.array([*map(builder.region, trace.regions), NONE])
+        self._locations = np.array([*map(builder.location, trace.locations), NONE])
+        whole = selection.is_whole(trace)
+        self._metrics = [
+            builder.metric(replace(m)) if whole or not m.whole_run else NONE for m in placement.metrics
+        ]
+        builder.note(HEAP_LEFT_OUT, NONE in self._metrics)
+        self._states = np.array(
+            [STATE_REGIONS.index(r) if r in STATE_REGIONS else NONE for r in trace.regions]
+        )
+        self.threads = np.full(len(trace.threads), NONE)
+        self._stacks_seen: dict[int, int] = {}
+        self._transfers: dict[int, int] = {}
+        self._paths: dict[int, int] = {NONE: NONE}
+        self._kept_stacks = kept_regions(trace.stacks, self._dropped)
+        self._kept_paths = kept_regions(trace.paths, self._dropped)
+
+    def _frames(self, stack: int) -> Ints:
+        regions = self._kept_stacks[self._trace.stacks.nodes_of(stack)]
+        frames: Ints = self.regions[regions[regions != NONE]]
+        return frames
+
+    def _stack(self, stack: int) -> int:
+        if stack not in self._stacks_seen:
+            frames = self._frames(stack)
+            self._stacks_seen[stack] = int(self._builder.stacks(frames, [0, frames.size])[0])
+        return self._stacks_seen[stack]
+
+    def _span(self, start: int, end: int) -> tuple[int, int]:
+        """What the window holds of it, in new times."""
+        first, last = self._when(np.array([max(start, self._window[0]), min(end, self._window[1])])).tolist()
+        return first, last
+
+    def _if_known(self, times: Ints) -> Ints:
+        return np.where(times == NONE, NONE, self._when(times).clip(0))
+
+    def _path(self, path: int) -> int:
+        if path not in self._paths:
+            parent = NONE
+            for node in self._trace.paths.nodes_of(path):
+                if node not in self._paths:
+                    region = int(self.regions[self._kept_paths[node]])
+                    self._paths[node] = parent if region == NONE else self._builder.path(parent, region)
+                parent = self._paths[node]
+        return self._paths[path]
+
+    def _heir(self, path: int, caller: int) -> int:
+        """Who keeps a counted call's time, if its nearest logged caller is dropped."""
+        if caller == NONE or not self._dropped[caller]:
+            return caller
+        nodes = self._trace.paths.nodes_of(path)
+        kept = self._kept_paths[nodes[: 1 + int(np.argmax(self._trace.paths.region[nodes] == caller))]]
+        return int(kept[kept != NONE][-1])
+
+    def _events(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
+        builder, dropped = self._builder, self._dropped if track.kind == TrackKind.REGIONS else None
+        for times, codes in event_batches(self._trace, index, self._window, dropped):
+            if not times.size:
+                continue
+            times, regions, kinds = self._when(times), codes >> KIND_BITS, codes & KIND_MASK
+            enters = kinds & LEAVE == 0
+            if track.kind == TrackKind.STATES:
+                add = partial(
+                    builder.add_states, thread, times, np.where(enters, self._states[regions], NONE)
+                )
+            elif track.kind == TrackKind.MARKS:
+                add = partial(builder.add_marks, thread, times[enters], self.regions[regions[enters]])
+            else:
+                builder.note(NEVER_RETURNED, int(np.count_nonzero(kinds == UNFINISHED)))
+                codes = self.regions[regions] * enters << KIND_BITS | kinds
+                add = partial(builder.add_events, thread, times, codes, self._metrics[track.metric])
+            yield int(times[0]), add
+
+    def _samples(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
+        for times, stacks, values, _, _, locations in sample_batches(self._trace, index, self._window):
+            if times.size:
+                places = self._locations[np.where(self._kept_stacks[stacks] == NONE, NONE, locations)]
+                columns = self._when(times), values, list(map(self._stack, stacks.tolist())), places
+                add = partial(self._builder.add_samples, thread, self._metrics[track.metric], *columns)
+                yield int(columns[0][0]), add
+
+    def _counts(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
+        start, end = self._window
+        for block in blocks_in(self._trace, index, self._window):
+            rows = self._trace.index.counts(block)
+            rows[5] = part_within(rows, start, end) * ~self._dropped[rows[3]]
+            for (until, span), group in groupby(rows[:, rows[5] > 0].T.tolist(), lambda row: row[:2]):
+                _, _, paths, regions, callers, calls = zip(*group, strict=True)
+                times = self._span(until - span, until)
+                heirs = self.regions[list(map(self._heir, paths, callers))]
+                columns = list(map(self._path, paths)), self.regions[list(regions)], heirs, calls
+                yield times[0], partial(self._builder.add_counts, thread, times, *columns)
+
+    def _end_of(self, path: int, region: int) -> tuple[int, int]:
+        """One end of a transfer. A function that is dropped gives its place to its caller."""
+        if region == NONE or not self._dropped[region]:
+            return self._path(path), int(self.regions[region])
+        kept = self._kept_paths[self._trace.paths.nodes_of(path)]
+        return self._path(path), int(self.regions[np.append(FILTERED_INDEX, kept[kept != NONE])[-1]])
+
+    def _transfer(self, index: int) -> int:
+        if index not in self._transfers:
+            kind, *ends = self._trace.transfers[:, index].tolist()
+            transfer = Transfer(TransferKind(kind), *self._end_of(*ends[:2]), *self._end_of(*ends[2:]))
+            self._transfers[index] = self._builder.transfer(transfer)
+        return self._transfers[index]
+
+    def _amounts(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
+        for block in blocks_in(self._trace, index, self._window):
+            rows = self._trace.index.amounts(block)
+            rows[3] = part_within(rows, *self._window)
+            for until, group in groupby(rows[:, rows[3] > 0].T.tolist(), lambda row: row[0]):
+                _, spans, transfers, times = zip(*group, strict=True)
+                starts, ends = np.array([self._span(until - span, until) for span in spans]).T
+                columns = ends - starts, list(map(self._transfer, transfers)), times
+                yield int(starts.min()), partial(self._builder.add_transfers, thread, int(ends[0]), *columns)
+
+    def _readings(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
+        counter = self._builder.counter(self._trace.counters[track.metric])
+        for block in blocks_in(self._trace, index, self._window):
+            times, values = self._trace.index.readings(block)[:2]
+            inside = slice(*np.searchsorted(times, self._window))
+            if times[inside].size:
+                columns = self._when(times[inside]), values[inside].view(np.float64)
+                yield int(columns[0][0]), partial(self._builder.add_readings, thread, counter, *columns)
+
+    def _functions(self, selection: Selection, metric: int, thread: int) -> None:
+        regions, exclusive, inclusive, calls, samples = function_rows(self._trace, selection)
+        self._builder.add_function_totals(
+            thread, metric, self.regions[regions], exclusive, calls, inclusive, samples
+        )
+        if graph := arcs(self._trace, selection):
+            ends = self.regions[graph.caller], self.regions[graph.callee]
+            self._builder.add_arcs(thread, metric, *ends, graph.calls, graph.exclusive, graph.inclusive)
+
+    def _stacks(self, index: int, metric: int, thread: int) -> None:
+        nodes, counts, costs = totals(self._trace, "stacks", np.array([index]), 0, FOREVER)
+        if nodes.size:
+            frames = list(map(self._frames, nodes.tolist()))
+            stacks = np.concatenate(frames), np.cumsum([0, *map(len, frames)])
+            self._builder.add_stack_totals(thread, metric, stacks, counts, costs)
+
+    def _totals(self, index: int, track: Track, thread: int) -> None:
+        name, metric = self._trace.metrics[track.metric].name, self._metrics[track.metric]
+        selection = Selection(name, threads=[track.thread], dropped=self._dropped, as_logged=True)
+        if track.kind == TrackKind.REGIONS:
+            tree, own = path_costs(self._trace, selection)
+            paths = _grafted(self._builder, tree, self.regions)
+            assert own.calls is not None
+            self._builder.add_call_totals(
+                thread, paths, self.regions[tree.region], own.calls, own.exclusive, metric
+            )
+            return
+        if track.kind == TrackKind.FUNCTIONS:
+            self._functions(selection, metric, thread)
+        else:
+            self._stacks(index, metric, thread)
+        places = totals(self._trace, "places", np.array([index]), 0, FOREVER)
+        regions, locations, counts, costs = places[:, ~self._dropped[places[0]] & (places[1] != NONE)]
+        self._builder.add_place_totals(
+            thread, metric, self.regions[regions], self._locations[locations], costs, counts
+        )
+
+    def links(self) -> Iterator[Links]:
+        for links in link_batches(self._trace, self._window, self._selection.threads):
+            ends = {"source": self.threads[links.source], "target": self.threads[links.target]}
+            times = {name: self._if_known(getattr(links, name)) for name in ("start", "end", "waiting")}
+            yield replace(links, region=self.regions[links.region], **ends, **times)
+
+    def loose(self, table: Table) -> Ints:
+        """Messages are paired by their turn, so an earlier end that is left out stays, with no time."""
+        rows, (start, end) = loose_rows(self._trace, table), self._window
+        columns = named(table, rows)
+        threads = self.threads[columns.thread]
+        if isinstance(columns, Members):
+            kept = inside = (threads != NONE) & (columns.arrival >= start) & (columns.end < end)
+        else:
+            inside = (threads != NONE) & (columns.time >= start) & (columns.time < end)
+            last = columns.posted[inside].max(initial=-FOREVER)
+            kept = columns.posted <= (FOREVER if self._selection.is_whole(self._trace) else last)
+        for times in times_of(columns):
+            times[:] = np.where(inside, self._if_known(times), NONE)
+        columns.thread[:] = np.where(threads == NONE, self.threads.max(initial=NONE), threads)
+        columns.region[:] = self.regions[columns.region]
+        return rows[:, kept & (columns.thread != NONE)]
+
+    def all_threads(self) -> None:
+        tracks: dict[int, list[int]] = {}
+        for index, track in enumerate(self._trace.tracks):
+            tracks.setdefault(track.thread, []).append(index)
+        chosen = self._selection.threads
+        for thread in range(len(self._trace.threads)) if chosen is None else chosen:
+            self._thread(thread, tracks.get(thread, []))
+
+    def _thread(self, index: int, tracks: list[int]) -> None:
+        builder, old, (start, end) = self._builder, self._trace.threads[index], self._window
+        if old.end < start or old.start >= end:
+            return
+        thread = builder.thread(self._hosts.get(old.host, old.host), old.pid, old.tid)
+        self.threads[index] = thread
+        builder.threads[thread].name, builder.threads[thread].rank = old.name, old.rank
+        for time in self._span(old.start, old.end):
+            builder.saw(thread, time)
+        readers = {
+            TrackKind.SAMPLES: self._samples,
+            TrackKind.COUNTS: self._counts,
+            TrackKind.COUNTER: self._readings,
+            TrackKind.TRANSFERS: self._amounts,
+        }
+        streams = []
+        for number in tracks:
+            track = self._trace.tracks[number]
+            if track.kind == TrackKind.OFF_CPU:  # The builder derives it anew.
+                continue
+            if track.kind == TrackKind.SAMPLES and self._trace.metrics[track.metric].whole_run:
+                if self._selection.is_whole(self._trace):
+                    self._totals(number, track, thread)
+            elif self._trace.has_timeline:
+                streams.append(readers.get(track.kind, self._events)(number, track, thread))
+            else:
+                self._totals(number, track, thread)
+        for time, add in heapq.merge(*streams, key=lambda batch: batch[0]):
+            builder.settle(time)
+            add()
+        builder.end_thread(thread)
+
+
+def _grafted(builder: Builder, tree: Tree, regions: Ints) -> list[int]:
+    paths: list[int] = []
+    for parent, region in zip(tree.parent.tolist(), regions[tree.region].tolist(), strict=True):
+        paths.append(builder.path(NONE if parent == NONE else paths[parent], region))
+    return paths
+
+
+def inherited_notices(trace: Trace) -> dict[Notice, int]:
+    """All but those that a copy counts anew."""
+    anew = NEVER_RETURNED.name, PATHS_CAPPED.name
+    return {notice: count for notice, count in trace.notices.items() if notice.name not in anew}
+
+
+def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
+    """Every metric of the selection's threads and window, with its filter applied."""
+    if not trace.has_timeline:
+        builder.drop_timeline()
+    start, end = selection.window
+    builder.run = run = replace(trace.run, settings=dict(trace.run.settings))
+    run.started = run.started and run.started + start
+    if not selection.is_whole(trace):
+        run.settings["cut"] = (
+            f"from {format_time(start)} until {format_time(min(end, trace.duration))} of {trace.path.name}"
+        )
+    if selection.dropped is not None and selection.dropped.any():
+        run.settings["filtered"] = f"{selection.dropped.sum():,} functions' cost is in their callers"
+    if (origin := whole_number(run, ORIGIN)) is not None:
+        run.settings[ORIGIN] = str(origin + start)
+    for notice, count in inherited_notices(trace).items():
+        builder.note(notice, count)
+
+    copy = Copy(trace, selection, builder, Placement(lambda times: times - start, {}, trace.metrics))
+    copy.all_threads()
+    for links in copy.links():
+        builder.add_links(links)
+    for table in LOOSE_TABLES:
+        builder.add_loose_ends(table, copy.loose(table))

@@ -1,0 +1,171 @@
+"""Pairing sends with receives, and the members of collective operations, by MPI's rules of order.
+
+Every column is int64. A process is any number that is the same for all threads of one rank. Rows with
+equal times must come in the order in which they happened.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.model import NONE, LinkKind, Notice
+from timeloom.formats.query.links import Links
+
+UNRECEIVED = Notice("unmatched_sends", "Sends with no matching receive are not drawn: {count}.")
+UNSENT = Notice("unmatched_receives", "Receives with no matching send are not drawn: {count}.")
+INCOMPLETE = Notice(
+    "unmatched_collectives", "Collective operations whose members do not all agree are not drawn: {count}."
+)
+SKEWED = Notice(
+    "skewed_clocks",
+    "The ranks' clocks disagree, so times cannot be compared between them. "
+    "Messages and collective operations that seem to end before they begin: {count}.",
+)
+
+
+@dataclass(frozen=True)
+class Ends:
+    """The sending ends of messages, or the receiving ends."""
+
+    communicator: Ints
+    sender: Ints  # A process.
+    receiver: Ints
+    tag: Ints
+    posted: Ints  # When the operation was started. That, not its completion, decides what it matches.
+    thread: Ints
+    time: Ints  # Of sending, or of arrival. NONE for a receive that takes a message unseen.
+    waiting: Ints  # Since when a receiver waited, or NONE.
+    region: Ints  # The call in which a receive completed.
+    bytes: Ints
+
+
+class Role(IntEnum):
+    """Whom a member of a collective operation waits for."""
+
+    NEEDS_ALL = 0  # It cannot finish before all have arrived, as in a barrier.
+    MAY_WAIT = 1  # It may wait for any of the others, as in a scan.
+    GIVES = 2  # It waits for nobody, as one that is not the root of a reduction.
+    ROOT = 3  # The root of a broadcast: the others wait for it alone.
+
+
+@dataclass(frozen=True)
+class Members:
+    """One row for each process's part in a collective operation."""
+
+    communicator: Ints
+    process: Ints
+    size: Ints  # Of the communicator.
+    operation: Ints  # Any number on which the members must agree.
+    role: Ints
+    thread: Ints
+    arrival: Ints
+    waiting: Ints  # The arrival, or for a non-blocking operation the start of the wait (or NONE).
+    end: Ints
+    region: Ints
+
+
+def row_hash(*columns: Ints) -> Ints:
+    """64 bits for each row."""
+    key = np.zeros(columns[0].size, np.uint64)
+    for column in columns:
+        key = (key ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        key ^= key >> np.uint64(32)
+    return key.view(np.int64)
+
+
+def _changes(*keys: Ints) -> Flags:
+    """Which of the sorted rows begin a run of equal keys."""
+    first = np.zeros(keys[0].size, np.bool_)
+    first[:1] = True
+    for key in keys:
+        first[1:] |= key[1:] != key[:-1]
+    return first
+
+
+def turns_of(times: Ints, *keys: Ints) -> Ints:
+    """For each row, how many rows with its keys came before it."""
+    order = np.lexsort((times, *keys))
+    places = np.arange(times.size)
+    turns = np.empty_like(places)
+    turns[order] = places - np.maximum.accumulate(places * _changes(*(key[order] for key in keys)))
+    return turns
+
+
+def pair_ends(sends: Ends, receives: Ends) -> tuple[Ints, Ints]:
+    """The nth send of a communicator, sender, receiver and tag goes to the nth receive that was posted.
+
+    Returns the rows of the sends, and those of their receives.
+    """
+    sides = []
+    for ends in (sends, receives):
+        channel = ends.communicator, ends.sender, ends.receiver, ends.tag
+        sides.append(np.array([turns_of(ends.posted, *channel), *channel]))
+    keys = np.hstack(sides)
+    order = np.lexsort(keys)  # It is stable, so a send comes right before its receive.
+    second = np.flatnonzero(~_changes(*keys[:, order]))
+    return order[second - 1], order[second] - sends.time.size
+
+
+def message_links(sends: Ends, receives: Ends, sent: Ints, got: Ints) -> Links:
+    return Links(
+        kind=np.full(sent.size, LinkKind.MESSAGE, np.int64),
+        source=sends.thread[sent],
+        start=sends.time[sent],
+        target=receives.thread[got],
+        end=receives.time[got],
+        waiting=receives.waiting[got],
+        region=receives.region[got],
+        bytes=np.where(sends.bytes[sent] == NONE, receives.bytes[got], sends.bytes[sent]),
+        tag=sends.tag[sent],
+        communicator=sends.communicator[sent],
+    )
+
+
+def match_messages(sends: Ends, receives: Ends) -> tuple[Links, dict[Notice, int]]:
+    sent, got = pair_ends(sends, receives)
+    seen = receives.time[got] != NONE
+    links = message_links(sends, receives, sent[seen], got[seen])
+    return links, {
+        UNRECEIVED: sends.time.size - len(links),
+        UNSENT: int(np.count_nonzero(receives.time != NONE)) - len(links),
+        SKEWED: int(np.count_nonzero(links.end < links.start)),
+    }
+
+
+def match_collectives(members: Members) -> tuple[Links, dict[Notice, int]]:
+    """A link from the last to arrive, or a broadcast's root, to each member that was waiting for it then.
+
+    All members of a communicator start its collective operations in the same order.
+    """
+    turns = turns_of(members.arrival, members.communicator, members.process)
+    # The member that was waited for comes last in each operation.
+    order = np.lexsort((members.arrival, members.role == Role.ROOT, turns, members.communicator))
+    first = _changes(members.communicator[order], turns[order])
+    operation = np.cumsum(first) - 1
+    sizes = np.bincount(operation)
+    awaited = order[np.cumsum(sizes) - 1][operation]
+
+    odd = (members.size[order] != sizes[operation]) | (members.operation[order] != members.operation[awaited])
+    broken = np.bincount(operation[odd], minlength=sizes.size) > 0
+    others = ~broken[operation] & (order != awaited) & (members.role[order] != Role.GIVES)
+    start, waiting = members.arrival[awaited], members.waiting[order]
+    early = members.end[order] < start
+    skewed = np.unique(operation[others & early & (members.role[order] == Role.NEEDS_ALL)])
+
+    waited = others & ~early & (waiting != NONE) & (waiting < start)
+    source, target = awaited[waited], order[waited]
+    links = Links(
+        kind=np.full(target.size, LinkKind.COLLECTIVE, np.int64),
+        source=members.thread[source],
+        start=members.arrival[source],
+        target=members.thread[target],
+        end=members.end[target],
+        waiting=members.waiting[target],
+        region=members.region[target],
+        bytes=np.full(target.size, NONE),
+        tag=np.full(target.size, NONE),
+        communicator=members.communicator[target],
+    )
+    return links, {INCOMPLETE: int(broken.sum()), SKEWED: skewed.size}

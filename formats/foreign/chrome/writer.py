@@ -1,0 +1,302 @@
+"""Chrome Trace Event JSON, for Perfetto and chrome://tracing."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from functools import cache
+from itertools import chain, count, islice, takewhile
+from pathlib import Path
+
+import numpy as np
+
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.foreign.reading.regions import ORIGIN
+from timeloom.formats.foreign.writing.namesakes import origins
+from timeloom.formats.model import (
+    KIND_BITS,
+    KIND_MASK,
+    LEAVE,
+    METRIC_KINDS,
+    NONE,
+    LinkKind,
+    TrackKind,
+    async_time,
+)
+from timeloom.formats.profiles.costs import kept_regions
+from timeloom.formats.profiles.sampled_time import ns_per_unit
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.streams import blocks_in, event_batches, sample_batches
+from timeloom.formats.query.trace import Trace
+
+# By an event's kind. Other tools ignore the key, and our reader counts calls by it.
+REMARKS = ("", "", ',"timeloom":"inherited"', ',"timeloom":"unfinished"')
+_DRAWN = ',"cat":"samples","timeloom":"drawn"'
+
+_NO_STATES = "Thread states were left out."
+_NO_COUNTS = "Throttled calls were left out, so their time looks like their callers'."
+_NO_PLACES = "The lines and addresses of samples were left out."
+_NO_UNITS = "Counters lose their units, and a cumulative one is shown as its total, not as a rate."
+_NO_SOURCES = "Functions keep only their names, not their modules and source files."
+_NO_WAITS = "Links became flows: their kinds and waits were left out, and sizes and tags are only arguments."
+_NO_HEAP = "The heap's stacks have no times, so they are left out. pprof holds them."
+_BACKWARDS = "Links that end before they start were left out."
+_RENUMBERED = "The format has no hosts, so processes whose ids clash were given new ones."
+_AS_SLICES = (
+    "Samples are also drawn as slices, on threads of their own. The starts and ends of those are estimates."
+)
+
+
+def _text(words: str) -> str:
+    return json.dumps(words)
+
+
+class _Events:
+    """The events of a selection as JSON objects. Times count from the start of its window."""
+
+    def __init__(self, trace: Trace, selection: Selection) -> None:
+        self._trace, self._selection, self._window = trace, selection, selection.window
+        self._name = cache(self._region_name)
+        self._stack = cache(self._new_stack)
+        dropped = np.zeros(len(trace.regions), np.bool_) if selection.dropped is None else selection.dropped
+        self._kept = kept_regions(trace.stacks, dropped)
+        self._named: set[int] = set()
+        self._origins = origins(trace.regions)
+        self.frames: dict[tuple[int, int], int] = {}  # By parent and region.
+        self.metrics: set[int] = set()  # Those that have samples.
+        self.losses: dict[str, None] = {}
+
+        taken = {number for thread in trace.threads for number in (thread.pid, thread.tid)}
+        self._unused = (number for number in count(2_000_000_000) if number not in taken)
+        self._chosen = list(range(len(trace.threads)) if selection.threads is None else selection.threads)
+        self._lanes = {
+            track.thread
+            for track in trace.tracks
+            if track.kind == TrackKind.REGIONS and trace.metrics[track.metric].name == async_time().name
+        }
+        self._pids: dict[int, int] = {}
+        self._mains: dict[int, int] = {}  # By pid.
+        self._number_processes()
+
+    def _number_processes(self) -> None:
+        hosts: dict[int, str] = {}
+        renumbered = cache(lambda *_: next(self._unused))
+        for index in self._chosen:
+            thread = self._trace.threads[index]
+            self._pids[index] = pid = thread.pid
+            if hosts.setdefault(pid, thread.host) != thread.host:
+                self._pids[index] = pid = renumbered(thread.host, pid)
+                self.losses[_RENUMBERED] = None
+            if index not in self._lanes and (pid not in self._mains or thread.tid == thread.pid):
+                self._mains[pid] = index
+
+    def _region_name(self, region: int) -> str:
+        """With the member that tells it from a namesake."""
+        self._named.add(region)
+        name, origin = _text(self._trace.regions[region].name), self._origins.get(region)
+        return f'{name},"{ORIGIN}":{json.dumps(origin)}' if origin else name
+
+    def _place(self, thread: int) -> str:
+        pid, tid = self._pids[thread], self._trace.threads[thread].tid
+        if thread in self._lanes:
+            tid = self._trace.threads[self._mains[pid]].tid if pid in self._mains else pid
+        return f'"pid":{pid},"tid":{tid}'
+
+    def _ts(self, time: int) -> str:
+        time -= self._window[0]
+        return f'"ts":{time // 1000}.{time % 1000:03}'
+
+    def _names(self) -> Iterator[str]:
+        def named(what: str, place: str, name: str) -> str:
+            return f'{{"ph":"M",{place},"name":"{what}","args":{{"name":{_text(name)}}}}}'
+
+        several_hosts = len({thread.host for thread in self._trace.threads}) > 1
+        for index in self._mains.values():
+            thread = self._trace.threads[index]
+            words = [
+                self._trace.run.settings.get(f"process {thread.pid}", thread.name),
+                "" if thread.rank is None else f"rank {thread.rank}",
+                thread.host if several_hosts else "",
+            ]
+            if name := ", ".join(filter(None, words)):
+                yield named("process_name", self._place(index), name)
+        for index in self._chosen:
+            if index not in self._lanes and (name := self._trace.threads[index].name):
+                yield named("thread_name", self._place(index), name)
+
+    def _calls(self, track: int, thread: int) -> Iterator[str]:
+        """As beginnings and ends, which say how calls of no length nest. Whole slices would not."""
+        place, phases = self._place(thread), "BE"
+        if thread in self._lanes:
+            place, phases = f'{place},"cat":"async","id2":{{"local":"{thread:#x}"}}', "be"
+
+        @cache
+        def head(code: int) -> str:
+            name, remark = self._name(code >> KIND_BITS), REMARKS[code & KIND_MASK]
+            return f'{{"ph":"{phases[code & LEAVE]}",{place},"name":{name}{remark},"ts":'
+
+        for times, codes in event_batches(self._trace, track, self._window, self._selection.dropped):
+            whole, fraction = np.divmod(times - self._window[0], 1000)
+            yield from map(
+                "{}{}.{:03}}}".format, map(head, codes.tolist()), whole.tolist(), fraction.tolist()
+            )
+
+    def _marks(self, track: int, thread: int) -> Iterator[str]:
+        place = self._place(thread)
+        for times, codes in event_batches(self._trace, track, self._window):
+            enters = codes & LEAVE == 0
+            for time, code in zip(times[enters].tolist(), codes[enters].tolist(), strict=True):
+                yield f'{{"ph":"i",{place},"name":{self._name(code >> KIND_BITS)},"s":"t",{self._ts(time)}}}'
+
+    def _readings(self, track: int, thread: int) -> Iterator[str]:
+        counter = self._trace.counters[self._trace.tracks[track].metric]
+        head = f'{{"ph":"C",{self._place(thread)},"name":{_text(counter.name)}'
+        for block in blocks_in(self._trace, track, self._window):
+            times, values = self._trace.index.readings(block)[:2]
+            inside = slice(*np.searchsorted(times, self._window))
+            for time, value in zip(
+                times[inside].tolist(), values[inside].view(np.float64).tolist(), strict=True
+            ):
+                if counter.unit or counter.cumulative:
+                    self.losses[_NO_UNITS] = None
+                yield f'{head},{self._ts(time)},"args":{{"value":{value!r}}}}}'
+
+    def _new_stack(self, stack: int) -> tuple[int, tuple[int, ...]]:
+        """Its innermost frame's id, and its regions."""
+        kept = self._kept[self._trace.stacks.nodes_of(stack)]
+        regions, frame = tuple(kept[kept != NONE].tolist()), NONE
+        for region in regions:
+            frame = self.frames.setdefault((frame, region), len(self.frames))
+        return frame, regions
+
+    def _samples(self, track: int, thread: int) -> Iterator[str]:
+        """Perfetto does not show `P` events, so runs of samples are also a flame chart, in CPU time."""
+        index = self._trace.tracks[track].metric
+        metric, sampled = self._trace.metrics[index], self._trace.threads[thread]
+        head = f'{{"ph":"P",{self._place(thread)},"name":{_text(metric.name)},"timeloom":"sample"'
+        place = f'"pid":{self._pids[thread]},"tid":{next(self._unused)}{_DRAWN}'
+        opened: tuple[int, ...] = ()
+        last, ns = max(self._window[0], sampled.start), ns_per_unit(self._trace, metric)
+        drawn = self._selection.metric or self._trace.cpu_metric in (None, metric)
+
+        def move_to(regions: tuple[int, ...], time: int) -> Iterator[str]:
+            nonlocal opened
+            shared, ts = sum(takewhile(bool, map(int.__eq__, opened, regions))), self._ts(time)
+            yield from [f'{{"ph":"E",{place},{ts}}}'] * (len(opened) - shared)
+            yield from (f'{{"ph":"B",{place},"name":{self._name(r)},{ts}}}' for r in regions[shared:])
+            opened = regions
+
+        for rows in sample_batches(self._trace, track, self._window):
+            if (rows[5] != NONE).any():
+                self.losses[_NO_PLACES] = None
+            for time, stack, value in rows[:3].T.tolist():
+                frame, regions = self._stack(stack)
+                yield f'{head},{self._ts(time)},"sf":"{frame}","args":{{"weight":{value}}}}}'
+                self.metrics.add(index)
+                if not drawn:
+                    continue
+                # A sample stands for the time since the one before, unless it took far less time than that.
+                if ns and time - last > 1.5 * value * ns >= 0:
+                    yield from move_to((), last)
+                    last = time - int(value * ns)
+                if regions != opened:
+                    yield from move_to(regions, last)
+                last = time
+        if opened:
+            yield from move_to((), last)
+            title = _text(f"{sampled.name or 'thread'} {sampled.tid}: {metric.name} samples")
+            yield f'{{"ph":"M",{place},"name":"thread_name","args":{{"name":{title}}}}}'
+            self.losses[_AS_SLICES] = None
+
+    def _flows(self) -> Iterator[str]:
+        ids = count(1)
+        for links in link_batches(self._trace, self._window, self._selection.threads):
+            if ((links.kind != LinkKind.FLOW) | (links.waiting != NONE)).any():
+                self.losses[_NO_WAITS] = None
+            for kind, source, start, target, end, _, region, *figures in links.table().T.tolist():
+                if end < start:
+                    self.losses[_BACKWARDS] = None
+                    continue
+                category = _text(LinkKind(kind).name.lower())
+                shared = f'"cat":{category},"name":{category if region == NONE else self._name(region)}'
+                shared += f',"id":{next(ids)}'
+                known = {
+                    k: v for k, v in zip(("bytes", "tag", "communicator"), figures, strict=True) if v != NONE
+                }
+                arguments = f'"args":{json.dumps(known)}'
+                yield f'{{"ph":"s",{self._place(source)},{shared},{self._ts(start)},{arguments}}}'
+                yield f'{{"ph":"f",{self._place(target)},{shared},{self._ts(end)},"bp":"e"}}'
+
+    def _tracks(self, kind: TrackKind) -> Iterator[tuple[int, int]]:
+        """Those of the selection, with their threads."""
+        for index in self._selection.tracks(self._trace, kind).tolist():
+            track, wanted = self._trace.tracks[index], self._selection.metric
+            if kind not in METRIC_KINDS or wanted in (None, self._trace.metrics[track.metric].name):
+                if kind in METRIC_KINDS and self._trace.metrics[track.metric].whole_run:
+                    self.losses[_NO_HEAP] = None
+                else:
+                    yield index, track.thread
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._names()
+        writers = {
+            TrackKind.REGIONS: self._calls,
+            TrackKind.SAMPLES: self._samples,
+            TrackKind.MARKS: self._marks,
+            TrackKind.COUNTER: self._readings,
+        }
+        for kind, events in writers.items():
+            for track, thread in self._tracks(kind):
+                yield from events(track, thread)
+        yield from self._flows()
+        for kind, loss in ((TrackKind.COUNTS, _NO_COUNTS), (TrackKind.STATES, _NO_STATES)):
+            if any(blocks_in(self._trace, track, self._window) for track, _ in self._tracks(kind)):
+                self.losses[loss] = None
+        regions = [self._trace.regions[region] for region in self._named]
+        if any(region.module or region.file for region in regions):
+            self.losses[_NO_SOURCES] = None
+        if alike := sum(n for n in Counter(region.name for region in regions).values() if n > 1):
+            self.losses[f"Functions that share a name, which other tools cannot tell apart: {alike:,}."] = (
+                None
+            )
+
+    def stack_frames(self) -> Iterator[str]:
+        for (parent, region), frame in self.frames.items():
+            above = "" if parent == NONE else f',"parent":"{parent}"'
+            yield f'"{frame}":{{"category":"","name":{self._name(region)}{above}}}'
+
+
+def _listed(items: Iterable[str]) -> Iterator[str]:
+    items, separator = iter(items), "\n"
+    while batch := list(islice(items, 10_000)):
+        yield separator + ",\n".join(batch)
+        separator = ",\n"
+
+
+def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
+    if not trace.has_timeline:
+        raise TimeloomError(
+            f"{trace.path} holds totals and no timeline, which Chrome JSON needs. "
+            "Convert it to speedscope, collapsed, pprof or callgrind."
+        )
+    events = _Events(trace, selection)
+    with path.open("w", encoding="ascii") as file:
+        file.writelines(chain(['{"traceEvents":['], _listed(events), ['\n],\n"stackFrames":{']))
+        file.writelines(_listed(events.stack_frames()))
+        metrics = {
+            trace.metrics[index].name: asdict(trace.metrics[index]) for index in sorted(events.metrics)
+        }
+        members: dict[str, object] = {
+            "displayTimeUnit": "ns",
+            "timeloom": {"complete": trace.complete and _NO_COUNTS not in events.losses, "metrics": metrics},
+        }
+        if trace.run.started is not None:
+            members["baseTimeNanoseconds"] = trace.run.started + selection.window[0]
+        if trace.run.host:
+            members["host_name"] = trace.run.host
+        if trace.run.command:
+            members["metadata"] = {"command_line": shlex.join(trace.run.command)}
+        file.write("},\n" + json.dumps(members).removeprefix("{") + "\n")
+    return list(events.losses)

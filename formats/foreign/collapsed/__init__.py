@@ -1,0 +1,1 @@
+"""Collapsed stacks, the format of flame graph tools."""

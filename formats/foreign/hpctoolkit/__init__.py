@@ -1,0 +1,1 @@
+"""HPCToolkit's experiment.xml and its flat XML."""

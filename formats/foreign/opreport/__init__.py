@@ -1,0 +1,1 @@
+"""OProfile's `opreport`, as text and as XML."""

@@ -1,0 +1,1 @@
+"""The statistics of Python's pstats module."""

@@ -1,0 +1,1 @@
+"""What the writers of other tools' formats share."""

@@ -1,0 +1,53 @@
+"""What the formats that hold totals and no timeline have in common."""
+
+from collections.abc import Iterable
+
+from timeloom.formats.model import MORE_PATHS_INDEX, Metric, TrackKind
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
+
+CAPPED = "The trace has too many call paths to keep apart, so the cost of some is under [more paths]."
+
+
+def chosen_metrics(trace: Trace, selection: Selection) -> list[Metric]:
+    """The one that was asked for, or else all, with the default first."""
+    first = selection.chosen_metric(trace)
+    known = [metric for metric in trace.metrics if not metric.whole_run or selection.is_whole(trace)]
+    return [first, *(metric for metric in known if metric != first and selection.metric is None)]
+
+
+def chosen_threads(trace: Trace, selection: Selection) -> list[int]:
+    return list(range(len(trace.threads)) if selection.threads is None else selection.threads)
+
+
+def is_capped(tree: Tree) -> bool:
+    return bool((tree.region == MORE_PATHS_INDEX).any())
+
+
+def totals_losses(trace: Trace, selection: Selection, metrics: Iterable[Metric], name: str) -> list[str]:
+    """`name` is the format's."""
+    losses = []
+    if trace.has_timeline:
+        others = {TrackKind.MARKS: "marks", TrackKind.COUNTER: "counters", TrackKind.STATES: "thread states"}
+        lost = [
+            "the timeline",
+            *(what for kind, what in others.items() if selection.tracks(trace, kind).size),
+        ]
+        if selection.metric is None and not selection.is_whole(trace):
+            lost += [metric.name for metric in trace.metrics if metric.whole_run]
+        losses.append(f"{name} holds totals only. Left out: {', '.join(lost)}.")
+    for metric in metrics:
+        if metric.form == "maxima":
+            losses.append(f"The figures of {metric.name} are maxima, and other tools will add them up.")
+    if not trace.complete:
+        losses.append(f"The trace is incomplete, and {name} cannot say so to other tools.")
+    return losses
+
+
+def scale_losses(metrics: Iterable[Metric]) -> list[str]:
+    return [
+        f"The format has no fractions, so {metric.name} is written times {metric.scale:,}."
+        for metric in metrics
+        if metric.scale != 1
+    ]

@@ -1,0 +1,1 @@
+"""An open trace, and questions about its windows, slices and links."""

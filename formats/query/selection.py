@@ -1,0 +1,144 @@
+"""Which part of a trace a question is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import some
+from timeloom.formats.base.units import format_time
+from timeloom.formats.filters import Filter
+from timeloom.formats.model import METRIC_KINDS, Metric, Region, TrackKind, logged_time
+from timeloom.formats.query.trace import Trace
+
+
+def module_name(path: str) -> str:
+    return path if path == "I/O" else path.rpartition("/")[2]  # That library of wrappers is not a file.
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """Regions under new names. Those that share a name share a row, which is keyed by one of them."""
+
+    regions: Sequence[Region]
+    rows: Ints  # For each region, the key of its row.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A metric, a window [start, end) in ns, and indices of threads. None means the default, or all."""
+
+    metric: str | None = None
+    start: int | None = None
+    end: int | None = None
+    threads: Sequence[int] | None = None
+    dropped: Flags | None = None  # For each region, whether its cost goes to its caller.
+    warnings: tuple[str, ...] = ()
+    renaming: Renaming | None = None
+    components: Sequence[str] | None = None  # For each region.
+    folds: bool = False  # Whether, with no stacks, the call graph may say who gets a dropped function's cost.
+    unfold: bool = False  # Whether inlined functions and those of system headers keep their own samples.
+    as_logged: bool = False  # Whether calls keep all the time between their timestamps, as on the timeline.
+
+    def regions(self, trace: Trace) -> Sequence[Region]:
+        """The trace's regions, under the names that they are shown by."""
+        return trace.regions if self.renaming is None else self.renaming.regions
+
+    def row_keys(self, trace: Trace) -> Ints:
+        """For each region, the region that keys its row."""
+        return np.arange(len(trace.regions)) if self.renaming is None else self.renaming.rows
+
+    def throttled(self, trace: Trace) -> Flags:
+        """For each region that keys a row, whether any function in that row is throttled."""
+        if self.renaming is None:
+            return trace.throttled
+        return np.bincount(self.renaming.rows[trace.throttled], minlength=len(trace.regions)) > 0
+
+    def parted(self, wanted: Flags) -> "Selection":
+        """With no row shared between a region that is wanted and one that is not."""
+        if self.renaming is None or wanted.all():
+            return self
+        _, firsts, places = np.unique(2 * self.renaming.rows + wanted, return_index=True, return_inverse=True)
+        return replace(self, renaming=Renaming(self.renaming.regions, firsts[places]))
+
+    @property
+    def window(self) -> tuple[int, int]:
+        start = 0 if self.start is None else min(max(0, int(self.start)), FOREVER)
+        return start, FOREVER if self.end is None else min(max(start, int(self.end)), FOREVER)
+
+    def is_whole(self, trace: Trace) -> bool:
+        start, end = self.window
+        return not trace.has_timeline or (start == 0 and end > trace.duration)
+
+    def chosen_metric(self, trace: Trace) -> Metric:
+        if self.metric is None:
+            return trace.default_metric or logged_time()
+        for metric in trace.metrics:
+            if metric.name == self.metric:
+                return metric
+        names = some([metric.name for metric in trace.metrics]) or "none"
+        raise TimeloomError(f"{trace.path} has no metric {self.metric!r}. Its metrics are: {names}.")
+
+    def tracks(self, trace: Trace, kind: TrackKind | None = None) -> Ints:
+        """The tracks of the chosen threads: those of a kind, or else those that hold the metric."""
+        thread, kinds, metric, _, _ = trace.track_rows
+        if kind is None:
+            chosen = self.chosen_metric(trace)
+            name = chosen.name
+            if chosen.whole_run and not self.is_whole(trace):
+                raise TimeloomError(
+                    f"{name} is known only for the whole run, not for a window. Ask for the whole."
+                )
+            indices = [index for index, known in enumerate(trace.metrics) if known.name == name]
+            wanted = np.isin(kinds, METRIC_KINDS) & np.isin(metric, indices)
+        else:
+            wanted = kinds == kind
+        if self.threads is not None:
+            wanted &= np.isin(thread, np.array(self.threads, np.int64))
+        return np.flatnonzero(wanted)
+
+
+def select(
+    trace: Trace,
+    metric: str | None,
+    start: int | None,
+    end: int | None,
+    tids: Sequence[int],
+    rules: Filter | None = None,
+    unfold: bool = False,
+) -> Selection:
+    """What a user asked for. A mistake is refused, as an empty table would hide it."""
+    known = sorted({thread.tid for thread in trace.threads})
+    for tid in set(tids).difference(known):
+        raise TimeloomError(f"{trace.path} has no thread {tid}. Its threads are: {some(known) or 'none'}.")
+    threads = [index for index, thread in enumerate(trace.threads) if thread.tid in tids]
+    if (start is not None or end is not None) and not trace.has_timeline:
+        raise TimeloomError(
+            f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."
+        )
+    dropped = np.array([rules.excludes(region) for region in trace.regions]) if rules else None
+    selection = Selection(
+        metric, start, end, threads or None, dropped, tuple(rules.warnings() if rules else ()), unfold=unfold
+    )
+    start, end = selection.window
+    if start == end:
+        raise TimeloomError(f"the window is empty. It must end after its start, {format_time(start)}.")
+    if start > trace.duration:
+        raise TimeloomError(
+            f"the window starts at {format_time(start)}, but the trace ends at "
+            f"{format_time(trace.duration)}. Times count from the start of the trace."
+        )
+    return selection
+
+
+def regions_in_module(trace: Trace, name: str) -> Flags:
+    """A module is named by its path, its file name, or that name up to a dot (`libc` for `libc.so.6`)."""
+    modules = {region.module for region in trace.regions if region.module}
+    found = {path for path in modules if name in (path, module_name(path))}
+    found = found or {path for path in modules if module_name(path).startswith(f"{name}.")}
+    if not found:
+        names = some(sorted(set(map(module_name, modules)))) or "none"
+        raise TimeloomError(f"{trace.path} has no module {name!r}. Its modules are: {names}.")
+    return np.array([region.module in found for region in trace.regions])

@@ -1,0 +1,1 @@
+"""Choosing functions of a binary, and finding their entries and exits."""

@@ -1,0 +1,153 @@
+"""The files that a program's code comes from, and the functions in them by name."""
+
+import os
+import re
+import shutil
+import subprocess
+from bisect import bisect_right
+from collections import defaultdict
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import plain_name
+from timeloom.formats.symbols.debug import separate_debug_file
+from timeloom.formats.symbols.elf import Symbol, read_elf
+from timeloom.formats.symbols.module import demangle
+
+_X86_64 = re.compile(rb"\x7fELF\x02\x01.{12}\x3e\x00", re.DOTALL)
+_SPLIT_OFF = re.compile(r"\.(cold|part)\b")
+_CLONE = re.compile(r"\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized)\b.*")
+
+
+class Binary:
+    """An executable or a library."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if not (elf := read_elf(Path(path))):
+            raise TimeloomError(
+                f"{path} is no readable executable or library. Name the one that has the function, as in"
+                " --probe ./app:main."
+            )
+        self.elf, self.data = elf, Path(path).read_bytes()
+        self.is_x86_64 = bool(_X86_64.match(self.data))
+
+    @cached_property
+    def _symbols(self) -> list[Symbol]:
+        debug = None if self.elf.has_dwarf else separate_debug_file(self.elf)
+        return self.elf.symbols + (debug.symbols if debug else [])
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return sorted({symbol.start for symbol in self._symbols})
+
+    @cached_property
+    def _families(self) -> dict[str, list[Symbol]]:
+        """Each function with its clones and parts."""
+        families = defaultdict(list)
+        for symbol in self._symbols:
+            families[_CLONE.sub("", symbol.name)].append(symbol)
+        return families
+
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        """For each way to type a name, the linker's names that it stands for."""
+        found = defaultdict(list)
+        for name in self._families:
+            full = demangle(name)
+            for spelling in {name, full, plain_name(full)}:
+                found[spelling].append(name)
+        return found
+
+    @property
+    def is_go(self) -> bool:
+        return b"\xff Go buildinf:" in self.data and b".gopclntab\0" in self.data
+
+    def find(self, text: str) -> tuple[list[Symbol], bool]:
+        """The functions that a name or a pattern stands for, and whether it was a pattern."""
+        names = self.spellings.get(text, [])
+        if is_pattern := not names:
+            matching = (group for spelling, group in self.spellings.items() if fnmatchcase(spelling, text))
+            names = sorted({name for group in matching for name in group})
+        found: dict[int, Symbol] = {}
+        for name in names:
+            family = [symbol for symbol in self._families[name] if ".cold" not in symbol.name]
+            for symbol in [symbol for symbol in family if not _SPLIT_OFF.search(symbol.name)] or family:
+                found.setdefault(symbol.start, symbol)
+        return list(found.values()), is_pattern
+
+    def offset(self, address: int) -> int:
+        for offset, size, start in self.elf.segments:
+            if start <= address < start + size:
+                return address - start + offset
+        raise TimeloomError(f"{self.path} is damaged: a function lies outside its code. Build it again.")
+
+    def _code(self, symbol: Symbol) -> bytes:
+        end = symbol.end
+        if not symbol.sized and (after := bisect_right(self._starts, symbol.start)) < len(self._starts):
+            end = min(end, self._starts[after])
+        return self.data[(first := self.offset(symbol.start)) : first + end - symbol.start]
+
+    def parts(self, function: Symbol) -> dict[int, bytes]:
+        """Its code by address, with the parts that the compiler split off it."""
+        family = self._families[_CLONE.sub("", function.name)]
+        parts = [s for s in family if _SPLIT_OFF.search(s.name) and function.unit in ("", s.unit)]
+        return {symbol.start: self._code(symbol) for symbol in (*parts, function)}
+
+
+def _listed(*command: str) -> dict[str, str]:
+    """The `NAME => PATH` lines of one of the loader's tools."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
+        lines = re.findall(r"^\s*(\S+) .*?=> (/.*?)(?: \(0x\w+\))?$", os.fsdecode(done.stdout), re.MULTILINE)
+        return dict(reversed(lines))
+    return {}
+
+
+class Program:
+    """The executable of a command, or of a running process, and its libraries."""
+
+    def __init__(self, command: str | None, pid: int | None) -> None:
+        self._pid = pid
+        if command is None:
+            self.executable = self._theirs(os.readlink(link := f"/proc/{pid}/exe"), link)
+        else:
+            self.executable = os.path.realpath(shutil.which(command) or command)
+
+    @staticmethod
+    def _theirs(path: str, link: str) -> str:
+        """A process's file may have been replaced since, or lie in a container."""
+        return path if os.path.exists(path) and os.path.samefile(path, link) else link
+
+    @cached_property
+    def libraries(self) -> dict[str, str]:
+        """Paths by file name. Those that it has loaded, or will load at its start."""
+        if self._pid is None:
+            listed = _listed("ldd", self.executable)
+            return {name: os.path.realpath(path) for name, path in listed.items()}
+        found = {}
+        with suppress(OSError):
+            for line in os.fsdecode(Path(f"/proc/{self._pid}/maps").read_bytes()).splitlines():
+                span, access, _, _, _, *path = line.split(maxsplit=5)
+                start, end = (int(address, 16) for address in span.split("-"))
+                link = f"/proc/{self._pid}/map_files/{start:x}-{end:x}"
+                if "x" in access and path and path[0].startswith("/") and os.path.exists(link):
+                    found[os.path.basename(path[0])] = self._theirs(path[0], link)
+        return found
+
+    def library(self, name: str) -> str:
+        """`name` is a path, or a file name with or without its `lib` and its endings."""
+        if "/" in name:
+            return os.path.realpath(name)
+        pattern = re.compile(rf"(lib)?{re.escape(name)}(\.so)?(\.[0-9]+)*")
+        own = {os.path.basename(self.executable): self.executable} | self.libraries
+        for file, path in own.items():
+            if pattern.fullmatch(file):
+                return path
+        for file, path in _listed("/sbin/ldconfig", "-p").items():
+            if pattern.fullmatch(file):
+                return os.path.realpath(path)
+        raise TimeloomError(f"the program has no library {name!r}. Give --probe its path, as PATH:SYMBOL.")

@@ -1,0 +1,110 @@
+"""From the words of `--probe` to the instructions that get a probe."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.filters import Filter
+from timeloom.formats.model import Notice
+from timeloom.formats.spool.uprobe_file import Exit, Site
+from timeloom.formats.symbols.elf import Symbol
+from timeloom.formats.symbols.module import Module, demangle
+from timeloom.recorder.patching.binaries import Binary, Program
+from timeloom.recorder.patching.exits import Body, Point, Unprobeable, longjmps
+
+MOST_FUNCTIONS = 256
+_IN_LIBRARY = re.compile(r"([^:\[(<]+):(?!:)(.*)", re.DOTALL)
+_RUNTIME = re.compile(r"lib(c|stdc\+\+|c\+\+abi)[.-]")
+_HOOK = "__cyg_profile_func_enter@plt"
+_HOOKED = Notice("probed-hooks", "Functions that log themselves through their hooks got no uprobe: {count}.")
+
+
+@dataclass(slots=True)
+class Choice:
+    """`points` are by path and offset in that file."""
+
+    functions: list[tuple[str, str, int]] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    points: dict[tuple[str, int], Point] = field(default_factory=dict)
+    notices: list[tuple[Notice, int]] = field(default_factory=list)
+
+    def add(self, binary: Binary, symbol: Symbol, name: str, hooks_log: bool) -> None:
+        if (function := (binary.path, binary.elf.build_id, symbol.start)) in self.functions:
+            return
+        if symbol.indirect:
+            raise Unprobeable("it only picks one of several implementations when the program starts")
+        if not symbol.sized and symbol.end == symbol.start + 1:
+            raise Unprobeable("its symbol does not say where it ends")
+        body = Body(symbol.start, binary.parts(symbol))
+        if hooks_log and any(stub.start in body.targets for stub in binary.elf.stubs if stub.name == _HOOK):
+            self.notices.append((_HOOKED, 1))
+            return
+        for address, point in body.points(len(self.functions)).items():
+            shared = self.points.setdefault((binary.path, binary.offset(address)), point)
+            shared.site.enters = max(shared.site.enters, point.site.enters)
+        self.functions.append(function)
+        self.names.append(name)
+
+    def add_landings(self, binary: Binary) -> None:
+        """Where an exception or a longjmp comes to rest."""
+        catches = [binary.offset(s.start) for s in binary.elf.symbols if s.name == "__cxa_begin_catch"]
+        start, size, _ = binary.elf.segments[0]
+        for offset in catches + [start + at for at in longjmps(binary.data[start : start + size])]:
+            self.points.setdefault((binary.path, offset), Point(Site())).site.exit = Exit.UNWINDS
+
+
+def _unknown(binary: Binary, text: str, in_library: bool) -> TimeloomError:
+    if near := difflib.get_close_matches(text, binary.spellings):
+        remedy = f"Did you mean {' or '.join(near)}?"
+    else:
+        remedy = "It may be inlined or stripped: `nm -C` and `nm -CD` list the names."
+    if not in_library and any(stub.name == f"{text}@plt" for stub in binary.elf.stubs):
+        remedy = f"It calls one in a library: pass --probe LIBRARY:{text}."
+    return TimeloomError(f"{binary.path} has no function {text!r}. {remedy}")
+
+
+def _check(binary: Binary) -> None:
+    if not binary.is_x86_64:
+        raise TimeloomError(f"--probe reads only x86-64 code, and {binary.path} has none. Use samples.")
+    if binary.is_go:
+        raise TimeloomError(
+            f"{binary.path} is a Go program, whose calls move between threads and stacks, so --probe cannot"
+            " time them. Use samples."
+        )
+
+
+def choose(words: Sequence[str], program: Program, rules: Filter, hooks_log: bool) -> Choice:
+    """`hooks_log` says whether an instrumented function is logged anyway."""
+    choice, binaries = Choice(), cache(Binary)
+    for word in words:
+        qualified = _IN_LIBRARY.fullmatch(word)
+        binary = binaries(program.library(qualified[1]) if qualified else program.executable)
+        _check(binary)
+        symbols, is_pattern = binary.find(text := qualified[2] if qualified else word)
+        if not symbols:
+            raise _unknown(binary, text, bool(qualified))
+        module = Module(binary.path, binary.elf)
+        for symbol in symbols:
+            if rules.excludes(region := module.function(symbol.start)):
+                continue
+            try:
+                choice.add(binary, symbol, region.name, hooks_log)
+            except Unprobeable as cause:
+                problem = f"{demangle(symbol.name)}: {cause}"
+                if not is_pattern:
+                    raise TimeloomError(f"cannot probe {problem}. Probe its caller instead.") from None
+                skipped = Notice(f"not-probed:{symbol.name}", f"Not probed, {problem}.", missing=True)
+                choice.notices.append((skipped, 1))
+            if len(choice.functions) > MOST_FUNCTIONS:
+                raise TimeloomError(
+                    f"--probe takes at most {MOST_FUNCTIONS} functions, and {word!r} makes it more. Narrow"
+                    " it, or rebuild with `timeloom instrument`."
+                )
+    if choice.functions:
+        runtimes = [path for name, path in program.libraries.items() if _RUNTIME.match(name)]
+        for path in {*runtimes, *(path for path, _, _ in choice.functions)}:
+            choice.add_landings(binaries(path))
+    return choice

@@ -1,0 +1,1 @@
+"""How long do a function's calls take?"""

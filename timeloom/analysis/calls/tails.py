@@ -1,0 +1,67 @@
+"""The functions whose slowest calls stand furthest above their usual ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from timeloom.analysis.calls.calls import Call, call_counts, duration_counts, explain, percentile
+from timeloom.analysis.calls.durations import log_histogram, spread_blocks
+from timeloom.formats.base.arrays import Ints, sum_by_key
+from timeloom.formats.model import FIXED_REGIONS, TrackKind
+from timeloom.formats.query.occurrences import slowest_calls, tracks_with
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+
+FEWEST_CALLS = 10
+_BLOCKS = 32  # The most that are read for one function's percentiles.
+
+
+@dataclass(frozen=True)
+class Tail:
+    """`basis` is that of the percentiles and the histogram. The count and the slowest call are exact."""
+
+    region: int
+    calls: int
+    p50: int
+    p90: int
+    p99: int
+    slowest: Call
+    histogram: list[int]  # On a log scale, from the shortest call to the longest.
+    basis: str
+    recursive: bool
+
+
+def _candidates(trace: Trace, tracks: Ints) -> Ints:
+    """Rows of region and calls, by how far the longest call exceeds the mean."""
+    rows = trace.totals("regions")
+    rows = rows[:, np.isin(rows[0], np.append(tracks, Selection().tracks(trace, TrackKind.COUNTS)))]
+    trace.store.check_range(rows[1], 0, len(trace.regions), "region")
+    longest = np.zeros(len(trace.regions), np.int64)
+    np.maximum.at(longest, rows[1], rows[-1])
+    sums = sum_by_key(rows[[1, 2, 4]])
+    regions, calls, inclusive = sums[:, (sums[1] >= FEWEST_CALLS) & (sums[0] >= len(FIXED_REGIONS))]
+    return np.array([regions, calls])[:, np.argsort(inclusive / calls - longest[regions], kind="stable")]
+
+
+def tails(trace: Trace, most: int) -> list[Tail]:
+    if not trace.has_timeline or not trace.events:
+        return []
+    whole, found = Selection().window, []
+    logged = Selection().tracks(trace, TrackKind.REGIONS)
+    in_time = np.array([metric.unit == "ns" for metric in trace.metrics])
+    logged = logged[in_time[trace.track_rows[2, logged]]]
+    for region, calls in _candidates(trace, logged)[:, :most].T.tolist():
+        wanted = np.arange(len(trace.regions)) == region
+        tracks = tracks_with(trace, logged, wanted)
+        counts = duration_counts(trace, spread_blocks(trace, tracks, wanted, whole, _BLOCKS), wanted, whole)
+        if not counts.size:
+            continue
+        start, end, depth, _, cut, track = slowest_calls(trace, tracks, wanted, whole, 1)[:, 0].tolist()
+        unseen = call_counts(trace, Selection(), wanted)[1]
+        p50, p90, p99 = (percentile(counts, percent, unseen) or 0 for percent in (50, 90, 99))
+        slowest = explain(trace, track, start, end, depth, bool(cut))
+        histogram = log_histogram(counts, end - start)[1].tolist()
+        basis = "exact" if counts[1].sum() >= calls and not unseen else "estimated"
+        recursive = bool(trace.paths.recursive[trace.paths.region == region].any())
+        found.append(Tail(region, calls, p50, p90, p99, slowest, histogram, basis, recursive))
+    return found

@@ -1,0 +1,1 @@
+"""How large and how slow will a recording be?"""

@@ -1,0 +1,190 @@
+"""How many bytes a program's events and samples take, measured on a trace of it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from timeloom.analysis.forecast.visits import Reals, has_heap
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
+from timeloom.formats.base.scratch import scratch_folder
+from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, TIME, Region, RegionKind, TrackKind
+from timeloom.formats.profiles.totals import totals
+from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.store import chunks
+from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT
+
+_MOST_CHUNKS = 256  # Of a longer trace, this many are looked at, evenly spread.
+_MOST_REBUILT = 50_000_000  # Events. Rebuilding more would take longer than an estimate is worth.
+_TICKS_PER_NS = 3  # The spool counts in the clock's own ticks.
+_PARTS = {
+    "events": ("events",),
+    "index": ("calls", "regions", "paths"),  # In the tiers.
+    "samples": ("samples", "picks", "stacks", "places"),
+    "counts": ("counts", "unlogged", "moved"),
+}
+# Typical figures, for a file that has no events to measure.
+_TIMELINE_BYTES, _EVENT_BYTES, _SAMPLE_BYTES, _SPOOLED_EVENT_BYTES = 50_000, 1.3, 10, 2.5
+_SPOOLED_SAMPLE_BYTES, _SPOOLED_FRAME_BYTES = 80, 8
+_LINK_BYTES, _NOTE_BYTES = 8, 40  # For each wrapped call.
+
+
+@dataclass(frozen=True)
+class Density:
+    """A trace's size is `fixed`, plus `per_event` for each event, plus so much for each ns that it lasts."""
+
+    fixed: float
+    per_event: Reals  # For each region, with the events' share of the index.
+    sampled_per_ns: float  # Samples, thread states and counters.
+    counted_per_ns: float
+    spooled_per_event: float
+    spooled_per_ns: float
+    measured: bool
+    # For each wrapped call, logged or not: its links in the trace, and its wrapper's notes in the spool.
+    linked_per_call: float = _LINK_BYTES
+    noted_per_call: float = _NOTE_BYTES
+    late: Reals | float = 0  # For each region, how many of its counted calls were logged after all.
+
+
+def _stored(path: Path) -> tuple[Counter[str], bool]:
+    """The bytes of each part that grows with the run, and whether the index has more than one tier."""
+    sizes = Counter[str]()
+    parts = {table: part for part, tables in _PARTS.items() for table in tables}
+
+    def add(name: str, item: object) -> None:
+        steps = name.split("/")
+        if isinstance(item, h5py.Dataset):
+            if steps[0] == "tiers":
+                sizes[parts.get(steps[2], "samples")] += item.id.get_storage_size()
+            elif steps[0] == "amounts":
+                sizes["counts"] += item.id.get_storage_size()
+            elif steps[0] in ("events", "samples", "counts", "links", "readings"):
+                sizes[steps[0]] += item.id.get_storage_size()
+
+    with h5py.File(path, "r", locking=False) as file:
+        file.visititems(add)
+        return sizes, "tiers/1/calls" in file
+
+
+def _varint_bytes(values: Ints) -> float:
+    return 1 + sum(float(np.mean(values >> bits > 0)) for bits in range(7, 42, 7))
+
+
+def _event_bytes(trace: Trace, stored: int) -> tuple[Reals, float, Reals]:
+    """For each region the bytes of an event in its chunks; those of one in a spool; and `Density.late`."""
+    size = len(trace.regions)
+    (weights, sums, late), spooled = np.zeros((3, size)), []
+    firsts = range(0, stored, EVENT_BLOCK)
+    for first in firsts[:: -(-len(firsts) // _MOST_CHUNKS)]:
+        deltas, codes = trace.store.take("events", [(first, min(EVENT_BLOCK, stored - first))], cached=False)
+        enters = codes[codes & LEAVE == 0]
+        trace.store.check_range(enters >> KIND_BITS, 0, size, "region")
+        calls = np.bincount(enters >> KIND_BITS, minlength=size)
+        weights += calls
+        late += np.bincount(enters >> KIND_BITS, enters & INHERIT > 0, size)
+        sums += calls * sum(len(chunks.encode(column, codes.size)) for column in (deltas, codes)) / codes.size
+        spooled.append((_varint_bytes(deltas * _TICKS_PER_NS) + _varint_bytes(codes), codes.size))
+    rates = np.where(weights > 0, sums / np.maximum(weights, 1), sums.sum() / max(1, weights.sum()))
+    each, seen = np.array(spooled).T
+    return rates, float(np.average(each, weights=seen)), late * stored / seen.sum()
+
+
+def _spooled_samples(trace: Trace) -> float:
+    depth = trace.track_rows[4, trace.track_rows[1] == TrackKind.SAMPLES].max(initial=0)
+    return trace.samples * (_SPOOLED_SAMPLE_BYTES + _SPOOLED_FRAME_BYTES * float(depth))
+
+
+def _noted_calls(trace: Trace) -> int:
+    """The wrapped calls, logged or only counted, until any cap on disk ended their notes. At least 1."""
+    end = FOREVER
+    if not trace.complete:
+        ends = (int(links.end.max(initial=0)) for links in link_batches(trace, (0, FOREVER)))
+        end = max(ends, default=0) or FOREVER
+    tracks = np.concatenate(
+        [Selection().tracks(trace, kind) for kind in (TrackKind.REGIONS, TrackKind.COUNTS)]
+    )
+    rows = totals(trace, "regions", tracks, 0, end)
+    wrapped = trace.kinds == RegionKind.LIBRARY
+    return max(1, int(rows[1, wrapped[rows[0]]].sum()))
+
+
+def _events_of(trace: Trace, regions: Flags) -> int:
+    rows = totals(trace, "regions", Selection().tracks(trace, TrackKind.REGIONS), 0, FOREVER)
+    return 2 * int(rows[1, regions[rows[0]]].sum())
+
+
+def with_notes(density: Density, trace: Trace, spooled: int) -> Density:
+    """What the events do not explain of the `spooled` bytes of the trace's calls, the notes took."""
+    hooked = _events_of(trace, ~trace.probed)
+    notes = max(0, spooled - hooked * density.spooled_per_event)
+    if has_heap(trace):  # Allocations are no calls, and they far outnumber the wrapped ones.
+        per_ns = density.spooled_per_ns + notes / max(1, trace.duration)
+        return replace(density, spooled_per_ns=per_ns, noted_per_call=0)
+    return replace(density, noted_per_call=notes / _noted_calls(trace))
+
+
+def modelled_density(trace: Trace) -> Density:
+    duration = max(1, trace.duration)
+    return Density(
+        fixed=_TIMELINE_BYTES + trace.store.bytes,
+        per_event=np.full(len(trace.regions), _EVENT_BYTES),
+        sampled_per_ns=_SAMPLE_BYTES * trace.samples / duration,
+        counted_per_ns=0,
+        spooled_per_event=_SPOOLED_EVENT_BYTES,
+        spooled_per_ns=_spooled_samples(trace) / duration,
+        measured=False,
+    )
+
+
+def measured_density(trace: Trace, regions: list[Region]) -> Density:
+    """For these regions, from one of our own files."""
+    sizes, tiered = _stored(trace.path)
+    _, kinds, _, counts, _ = trace.track_rows
+    stored = int(counts[np.isin(kinds, (TrackKind.REGIONS, TrackKind.STATES, TrackKind.MARKS))].sum())
+    none = np.zeros(len(trace.regions))
+    rates, spooled, late = _event_bytes(trace, stored) if stored else (none, 0, none)
+    stored = max(1, stored)
+    index = sizes["index"] / stored
+    rates = rates + (index if tiered or stored < EVENT_BLOCK * FANOUT // 2 else index * FANOUT / (FANOUT - 1))
+    typical = (sizes["events"] + sizes["index"]) / stored
+    duration, known = max(1, trace.duration), {region: place for place, region in enumerate(trace.regions)}
+    places = np.array([known.get(region, -1) for region in regions], np.int64)
+    return Density(
+        fixed=trace.store.bytes - sizes.total(),
+        per_event=np.append(rates, typical)[places],
+        sampled_per_ns=(sizes["samples"] + sizes["readings"] + typical * (stored - trace.events)) / duration,
+        counted_per_ns=sizes["counts"] / duration,
+        spooled_per_event=spooled,
+        spooled_per_ns=_spooled_samples(trace) / duration,
+        measured=True,
+        linked_per_call=sizes["links"] / _noted_calls(trace),
+        late=np.append(late, 0)[places],
+    )
+
+
+def filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
+    """What remains is sparser and compresses less well, so the trace is rebuilt without these regions."""
+    if not dropped.any() or trace.events > _MOST_REBUILT:
+        return whole
+    from timeloom.formats.build.builder import Builder
+    from timeloom.formats.combine.copying import copy_trace
+
+    with scratch_folder() as folder:
+        with Builder(path := folder / "filtered.h5") as builder:
+            copy_trace(trace, Selection(TIME, dropped=dropped), builder)
+        with Trace(path) as rebuilt:
+            if not rebuilt.events:
+                return whole
+            # A filter leaves a recording's samples alone, though it thins those of a copy.
+            density = measured_density(rebuilt, trace.regions)
+            return replace(
+                density,
+                sampled_per_ns=whole.sampled_per_ns,
+                spooled_per_ns=whole.spooled_per_ns,
+                linked_per_call=whole.linked_per_call,
+                noted_per_call=whole.noted_per_call,
+            )

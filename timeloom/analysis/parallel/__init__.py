@@ -1,0 +1,1 @@
+"""Where do threads and ranks lose time?"""

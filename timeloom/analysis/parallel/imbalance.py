@@ -1,0 +1,184 @@
+"""How unevenly each region's work is spread over threads or ranks."""
+
+import difflib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from timeloom.analysis.activity import Who
+from timeloom.analysis.parallel.work import work
+from timeloom.formats.base.arrays import Ints, first_of_each, sum_by_key
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import plain_name, short_name
+from timeloom.formats.model import FIXED_REGIONS, MORE_PATHS_INDEX, NONE, TIME, UNLOGGED, logged_time
+from timeloom.formats.profiles.waiting import waiting_regions
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+
+_ACCOUNTS_FOR = 0.9  # Of a saving.
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One region's work. `saving` is the maximum less the mean."""
+
+    name: str
+    members: int
+    min: float
+    mean: float
+    max: float
+    saving: float
+    most: Who
+    region: int
+
+
+@dataclass(frozen=True)
+class Share:
+    who: Who
+    work: float
+    waiting: float
+
+
+@dataclass(frozen=True)
+class Imbalance:
+    """`shares` are those of the region that was asked for."""
+
+    metric: str
+    unit: str
+    basis: str
+    by: str
+    rows: list[Spread]
+    row_count: int  # Before `top`.
+    shares: list[Share]
+    warnings: list[str]
+
+
+class Workload:
+    """The work of every member, a thread or a rank, in every region of a selection."""
+
+    def __init__(
+        self, trace: Trace, selection: Selection, by: str | None = None, most_blocks: int | None = None
+    ) -> None:
+        self._trace, self._selection = trace, selection
+        self._metric = metric = selection.chosen_metric(trace)
+        if by not in (None, "thread", "rank"):
+            raise TimeloomError(f"cannot compare by {by!r}. Choose thread or rank.")
+        if metric.form == "maxima":
+            raise TimeloomError(f"{metric.name} is a maximum, so it is no measure of work. Choose another.")
+        ranks = np.array([NONE if t.rank is None else t.rank for t in trace.threads], np.int64)
+        chosen = np.arange(ranks.size) if selection.threads is None else np.array(selection.threads, np.int64)
+        chosen = chosen[np.isin(chosen, np.flatnonzero(ranks != NONE))]
+        self._ranked = chosen[np.unique(ranks[chosen], return_index=True)[1]]  # A thread of each rank.
+        if by == "rank" and not self._ranked.size:
+            raise TimeloomError(f"no thread here belongs to an MPI rank of {trace.path}. Compare by thread.")
+        self.by = by or ("rank" if self._ranked.size > 1 else "thread")
+        rows, self._estimated = work(trace, selection, most_blocks)
+        self._capped = bool((rows[1] == MORE_PATHS_INDEX).any())
+        ours = [index for index, region in enumerate(trace.regions) if region == UNLOGGED]
+        rows = rows[:, (rows[1] >= len(FIXED_REGIONS)) & ~np.isin(rows[1], ours)]
+        rows = rows[:, np.lexsort((rows[0], -rows[2]))]
+        if self.by == "rank":  # A rank is done when its busiest thread is.
+            rows = rows[:, ranks[rows[0]] != NONE]
+            rows[0] = self._ranked[np.searchsorted(ranks[self._ranked], ranks[rows[0]])]
+            rows = rows[:, first_of_each(rows[0] << 32 | rows[1])]
+        self._rows = rows  # Member, region, work and waiting, the most work first.
+
+    def _who(self, member: int) -> Who:
+        return Who.of(self._trace, member, process=self.by == "rank")
+
+    def _spreads(self) -> Ints:
+        """Rows of region, members, sum, minimum, maximum and who has it, the largest saving first."""
+        members, regions, amounts, _ = self._rows
+        found, counts, sums = sum_by_key(np.array([regions, np.ones_like(regions), amounts]))
+        most = np.unique(regions, return_index=True)[1]
+        least = amounts[::-1][np.unique(regions[::-1], return_index=True)[1]]
+        if self.by == "rank":
+            least, counts = least * (counts == self._ranked.size), np.full_like(counts, self._ranked.size)
+        rows = np.array([found, counts, sums, least, amounts[most], members[most]])
+        rows = rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
+        # A caller is as uneven as its callee, so of those that account for the top saving, the deepest leads.
+        savings = rows[4] - rows[2] / rows[1]
+        alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
+        rows[:, alike] = rows[:, alike[np.lexsort((rows[4, alike], -self._depths()[rows[0, alike]]))]]
+        return rows
+
+    def _depths(self) -> Ints:
+        """For each region, how far from the root it occurs at most."""
+        tree = self._trace.paths if self._metric.form == "calls" else self._trace.stacks
+        depths = np.zeros(len(self._trace.regions), np.int64)
+        np.maximum.at(depths, tree.region, tree.depth)
+        return depths
+
+    def named(self, name: str) -> int:
+        """The one region that a user means."""
+        regions = {n: self._trace.regions[n].name for n in np.unique(self._rows[1]).tolist()}
+        for spell in (str, plain_name, short_name, lambda text: text.partition(" @")[0]):
+            found = [index for index, text in regions.items() if spell(text) == name]
+            found = found or [index for index, text in regions.items() if spell(text).endswith(f"::{name}")]
+            names = sorted({regions[index] for index in found})
+            if len(names) > 1:
+                raise TimeloomError(f"{name!r} could mean several regions. Name one: {'; '.join(names[:8])}.")
+            if found:
+                return int(self._rows[1, np.isin(self._rows[1], found).argmax()])
+        near = difflib.get_close_matches(name, set(map(plain_name, regions.values())))
+        remedy = f"Did you mean {' or '.join(near)}?" if near else "`timeloom imbalance` lists the regions."
+        raise TimeloomError(f"no work in {self._metric.name} was done in {name!r} here. {remedy}")
+
+    def shares(self, region: int) -> list[Share]:
+        rows = self._rows[:, self._rows[1] == region]
+        figures = {member: (amount, idle) for member, _, amount, idle in rows.T.tolist()}
+        members = self._ranked.tolist() if self.by == "rank" else sorted(figures)
+        shares = [Share(self._who(m), *map(self._metric.figure, figures.get(m, (0, 0)))) for m in members]
+        return sorted(shares, key=lambda s: (s.who.rank or 0, s.who.host, s.who.pid, s.who.tid or 0))
+
+    def report(self, top: int | None = None, region: int | None = None) -> Imbalance:
+        """The regions that several members share, or else that one region."""
+        trace, metric, spreads, rows = self._trace, self._metric, self._spreads(), []
+        spreads = spreads[:, (spreads[1] > 1) & (spreads[4] > 0) if region is None else spreads[0] == region]
+        for index, count, *figures, member in spreads[:, :top].T.tolist():
+            (total, least, most), name = map(metric.figure, figures), trace.regions[index].name
+            mean = total / count
+            rows.append(Spread(name, count, least, mean, most, most - mean, self._who(member), index))
+        warnings = trace.warnings
+        if not metric.has_stacks:
+            warnings.append(f"{metric.name} has no stacks, so each figure leaves out the function's callees.")
+        if self._capped:
+            warnings.append("The work under [more paths] is missing from the regions that did it.")
+        basis = "estimated" if self._estimated else metric.basis
+        shares = [] if region is None else self.shares(region)
+        return Imbalance(metric.name, metric.unit, basis, self.by, rows, spreads.shape[1], shares, warnings)
+
+
+def absence(by: str, metric: str) -> str:
+    """Why there are no regions to compare."""
+    return (
+        f"No region has work in {metric} on several {by}s here. Choose another metric, or record a program "
+        "that runs several threads or MPI ranks."
+    )
+
+
+def usual_metric(trace: Trace) -> str | None:
+    """`time` wherever work was logged, as in OpenMP's regions; or else the metric of CPU time."""
+    if (
+        logged_time() in trace.metrics
+        and (trace.logged & ~waiting_regions(trace))[len(FIXED_REGIONS) :].any()
+    ):
+        return TIME
+    first = trace.default_metric
+    return (
+        trace.cpu_metric.name
+        if trace.cpu_metric and first and first.form == "samples" and first.follows_time
+        else None
+    )
+
+
+def imbalance(
+    trace: Trace,
+    selection: Selection | None = None,
+    by: str | None = None,
+    region: str | None = None,
+    top: int | None = None,
+) -> Imbalance:
+    selection = selection or Selection()
+    workload = Workload(trace, replace(selection, metric=selection.metric or usual_metric(trace)), by)
+    return workload.report(top, None if region is None else workload.named(region))

@@ -1,0 +1,184 @@
+"""The time that threads lost in waiting: of what kind, where, and for whom."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from timeloom.analysis.activity import Activity, Who, activity, described, logged_path
+from timeloom.analysis.advice import language_of
+from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.parallel.stretches import (
+    BEGIN,
+    BYTES,
+    COLUMNS,
+    FRESH,
+    KIND,
+    REGION,
+    SOURCE,
+    SPREAD,
+    STOP,
+    TARGET,
+    Reading,
+    lost_stretches,
+)
+from timeloom.formats.base.arrays import Ints, no_rows, sum_by_key
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.model import NONE, LinkKind, State
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+
+KINDS = ("lock", "late-sender", "collective", "io", "condition", "sleep")
+_LOCK, _SENDER, _COLLECTIVE, _IO, _CONDITION, _SLEEP = range(len(KINDS))
+_IDLE = (_CONDITION, _SLEEP)
+# These move no bytes, but unlike a sleep, a poll or an accept they are not idleness.
+_ERRANDS = {"open", "openat", "creat", "fopen", "fclose", "fflush", "fsync", "fdatasync", "flock", "connect"}
+_KIND_OF_LINK = np.zeros(len(LinkKind), np.int64)
+_KIND_OF_LINK[[LinkKind.MESSAGE, LinkKind.COLLECTIVE, LinkKind.SIGNAL, LinkKind.BLOCKED]] = (
+    _SENDER, _COLLECTIVE, _CONDITION, _IO,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A sum of waits. `where` and `whom` are None where it is not split by them."""
+
+    kind: str
+    lost: int
+    waits: int
+    bytes: int | None  # For I/O.
+    where: str | None = None
+    whom: Who | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    kind: str
+    start: int
+    lost: int
+    thread: Who
+    where: str | None
+    within: str | None  # The logged function of the program that waited.
+    bytes: int | None
+    whom: Who | None
+    doing: Activity | None  # What `whom` mostly did meanwhile.
+    state: str | None  # What the scheduler mostly did with `whom` meanwhile.
+    index: int  # Of `thread`, among the trace's.
+
+
+@dataclass(frozen=True)
+class Waits:
+    """`kinds` has every kind. The other lists cover only the kinds in `listed`."""
+
+    basis: str
+    kinds: list[Loss]
+    listed: list[str]
+    places: list[Loss]
+    causes: list[Loss]
+    longest: list[Wait]
+    warnings: list[str]
+
+
+def absence(trace: Trace) -> str:
+    """Why there are no waits to show."""
+    if not trace.has_timeline:
+        return "This trace holds totals and no timeline, so it has no waits. Record without --summarize."
+    if "imported from" in trace.run.settings:
+        return "The imported file holds no waits."
+    if language := {"go": "Go", "rust": "Rust"}.get(language_of(trace)):
+        return (
+            f"No waits were logged here. {language}'s own locks go straight to the kernel, so they cannot be."
+            " The timeline shows when each thread was blocked."
+        )
+    return (
+        "No waits were logged here. `timeloom record` logs those of MPI and OpenMP by itself, "
+        "those on locks with --locks, and I/O and sleeps with --io."
+    )
+
+
+def _longest(rows: Ints, count: int) -> Ints:
+    """Longest first, and of equals the earliest."""
+    lost = rows[STOP] - rows[BEGIN]
+    if 0 < count < lost.size:
+        rows = rows[:, lost >= np.partition(lost, -count)[-count]]
+    return rows[:, np.lexsort((rows[BEGIN], rows[BEGIN] - rows[STOP]))[:count]]
+
+
+def _summed(sums: Ints, rows: Ints, column: int) -> Ints:
+    """Rows of kind and spread, the column's value, lost time, waits and bytes."""
+    keys, lost = 2 * rows[KIND] + rows[SPREAD], rows[STOP] - rows[BEGIN]
+    dense = (rows[column] + 1) * 2 * len(KINDS) + keys
+    count = np.ones_like(lost) if column == SOURCE else rows[FRESH]
+    new = np.array([dense, lost, count, rows[BYTES].clip(0)])
+    return sum_by_key(np.hstack([sums, new]))
+
+
+def _finished(sums: Ints, reading: Reading) -> Ints:
+    """Rows of kind, value, lost time, waits and bytes, the largest loss first."""
+    values, keys = np.divmod(sums[0], 2 * len(KINDS))
+    rows = sum_by_key(np.vstack([keys // 2, values - 1, reading.scaled(sums[1:], keys % 2)]), keys=2)
+    return rows[:, np.argsort(-rows[2], kind="stable")]
+
+
+def _loss(kind: int, figures: Sequence[int], where: str | None = None, whom: Who | None = None) -> Loss:
+    lost, count, size = figures
+    return Loss(KINDS[kind], lost, count, size if kind == _IO else None, where, whom)
+
+
+def _place(trace: Trace, region: int) -> str | None:
+    return None if region == NONE else trace.regions[region].name
+
+
+def _explained(trace: Trace, row: list[int]) -> Wait:
+    begin, stop, target, source, kind, region, size, *_ = row
+    whom = doing = state = None
+    if source != target:
+        whom, times = Who.of(trace, source), time_in_states(trace, source, begin, stop)
+        doing = activity(trace, source, begin, stop, times[State.PREEMPTED] if times else 0)
+        if times:
+            state = State(times.index(max(times))).name.lower()
+    where, caller = _place(trace, region), described(trace, logged_path(trace, target, begin, stop), "exact")
+    within = caller.name if caller and caller.name != where else None
+    moved, thread = None if size == NONE else size, Who.of(trace, target)
+    return Wait(KINDS[kind], begin, stop - begin, thread, where, within, moved, whom, doing, state, target)
+
+
+def waits(
+    trace: Trace,
+    selection: Selection | None = None,
+    kinds: Sequence[str] = (),
+    longest: int = 10,
+    most_blocks: int | None = None,
+) -> Waits:
+    """With no `kinds`, conditions and sleeps are listed only if nothing else waited."""
+    selection = selection or Selection()
+    for unknown in set(kinds).difference(KINDS):
+        raise TimeloomError(f"{unknown!r} is no kind of wait. Choose from: {', '.join(KINDS)}.")
+    reading = Reading.of(trace, selection.window, most_blocks)
+    places = causes = no_rows(4)
+    best = [no_rows(COLUMNS) for _ in KINDS]
+    errands = np.array([*(region.name in _ERRANDS for region in trace.regions), False])
+    for rows in lost_stretches(trace, reading, selection.window, selection.threads):
+        rows[KIND] = _KIND_OF_LINK[rows[KIND]]
+        rows[KIND, (rows[KIND] == _IO) & (rows[BYTES] == NONE) & ~errands[rows[REGION]]] = _SLEEP
+        places = _summed(places, rows, REGION)
+        causes = _summed(causes, rows[:, rows[SOURCE] != rows[TARGET]], SOURCE)
+        for kind in np.flatnonzero(np.bincount(rows[KIND])).tolist():
+            best[kind] = _longest(np.hstack([best[kind], rows[:, rows[KIND] == kind]]), longest)
+    places, causes = _finished(places, reading), _finished(causes, reading)
+
+    sums = sorted(sum_by_key(places[[0, 2, 3, 4]]).T.tolist(), key=lambda row: (row[0] in _IDLE, -row[1]))
+    present = [row[0] for row in sums]
+    listed = [KINDS.index(kind) for kind in dict.fromkeys(kinds)]
+    listed = listed or [kind for kind in present if kind not in _IDLE] or present
+    worst = _longest(np.hstack([no_rows(COLUMNS), *(best[kind] for kind in listed)]), longest)
+    crowded = any(notice.name == "crowded_waits" for notice in trace.notices)
+    return Waits(
+        "estimated" if reading.estimated or crowded else "exact",
+        [_loss(kind, figures) for kind, *figures in sums],
+        [KINDS[kind] for kind in listed],
+        [_loss(k, rest, _place(trace, region)) for k, region, *rest in places.T.tolist() if k in listed],
+        [_loss(k, rest, whom=Who.of(trace, who)) for k, who, *rest in causes.T.tolist() if k in listed],
+        [_explained(trace, row) for row in worst.T.tolist()],
+        trace.warnings,
+    )

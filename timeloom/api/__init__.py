@@ -1,0 +1,1 @@
+"""The Python API. Its names are published by `timeloom` itself."""

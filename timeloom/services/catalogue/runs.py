@@ -1,0 +1,140 @@
+"""The runs of a catalogue, and choosing among them."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.services.catalogue.schema import storable
+
+MAIN_LABELS = ("workload", "version", "host")  # Every run has them, if only as empty text.
+
+Parameters = dict[str, str | int]
+
+
+class NoSuchRunError(TimeloomError):
+    """No run has the number."""
+
+
+def bounded(number: int) -> int:
+    """Within the integers that SQLite takes."""
+    return max(-(2**63), min(number, 2**63 - 1))
+
+
+@dataclass(frozen=True)
+class Which:
+    """The runs that meet all that is given. Times are in ns since 1970."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)  # Each must be equal.
+    search: str = ""  # Each word must occur in a label's value, the path or the command.
+    ids: Sequence[int] | None = None
+    since: int | None = None
+    until: int | None = None
+    hash: str | None = None
+
+    def condition(self) -> tuple[str, Parameters]:
+        """SQL about the table `runs`. All that a user gave is among the parameters."""
+        terms: list[str] = []
+        parameters: Parameters = {}
+
+        def given(value: str | int) -> str:
+            name = f"given{len(parameters)}"
+            parameters[name] = storable(value) if isinstance(value, str) else bounded(value)
+            return f":{name}"
+
+        for name, value in self.labels.items():
+            if name in MAIN_LABELS:
+                terms.append(f"runs.{name} = {given(value)}")
+            else:
+                equal = f"name = {given(name)} AND value = {given(value)}"
+                terms.append(f"runs.id IN (SELECT run FROM labels WHERE {equal})")
+        if words := self.search.split():
+            # `instr` has no wildcards, so `%` and `_` are text.
+            text = " || ' ' || ".join(f"runs.{column}" for column in (*MAIN_LABELS, "path", "command"))
+            others = "coalesce((SELECT group_concat(value, ' ') FROM labels WHERE run = runs.id), '')"
+            terms.append(
+                f"NOT EXISTS (SELECT 1 FROM json_each({given(json.dumps(list(map(storable, words))))}) word "
+                f"WHERE NOT instr(lower({text} || ' ' || {others}), lower(word.value)))"
+            )
+        if self.ids is not None:
+            terms.append(f"runs.id IN (SELECT value FROM json_each({given(json.dumps(list(self.ids)))}))")
+        if self.since is not None:
+            terms.append(f"runs.started >= {given(self.since)}")
+        if self.until is not None:
+            terms.append(f"runs.started < {given(self.until)}")
+        if self.hash is not None:
+            terms.append(f"runs.hash = {given(self.hash)}")
+        return " AND ".join(terms) or "1", parameters
+
+
+EVERY_RUN = Which()
+
+
+@dataclass(frozen=True)
+class Total:
+    metric: str
+    unit: str
+    basis: str
+    total: float
+    samples: int | None
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    labels: dict[str, str]
+    path: Path
+    hash: str  # SHA-256, in hexadecimal.
+    size: int
+    started: int  # In ns since 1970. Where the trace does not say, when its file was written.
+    added: int
+    duration: int | None
+    command: str
+    exit_status: int | None
+    complete: bool
+    warnings: list[str]
+    totals: list[Total]  # The default metric first.
+
+
+@dataclass(frozen=True)
+class Page:
+    runs: list[Run]
+    count: int  # On all pages.
+
+
+def _run(database: sqlite3.Connection, folder: Path, number: int) -> Run:
+    workload, version, host, path, *facts, complete, warnings = database.execute(
+        """SELECT workload, version, host, path, hash, size, started, added, duration, command, exit_status,
+            complete, warnings FROM runs WHERE id = ?""",
+        (number,),
+    ).fetchone()
+    labels = dict(zip(MAIN_LABELS, (workload, version, host), strict=True))
+    labels.update(database.execute("SELECT name, value FROM labels WHERE run = ? ORDER BY name", (number,)))
+    totals = database.execute(
+        """SELECT name, unit, basis, total, samples FROM totals JOIN metrics ON metrics.id = metric
+            WHERE run = ? ORDER BY is_default DESC, name""",
+        (number,),
+    )
+    facts += bool(complete), json.loads(warnings), [Total(*row) for row in totals]
+    return Run(number, labels, folder / os.fsdecode(path), *facts)
+
+
+def page(database: sqlite3.Connection, folder: Path, which: Which, limit: int | None, offset: int) -> Page:
+    condition, parameters = which.condition()
+    (count,) = database.execute(f"SELECT count(*) FROM runs WHERE {condition}", parameters).fetchone()
+    found = database.execute(
+        f"SELECT id FROM runs WHERE {condition} ORDER BY started DESC, id DESC LIMIT :limit OFFSET :offset",
+        parameters | {"limit": -1 if limit is None else bounded(max(0, limit)), "offset": bounded(offset)},
+    ).fetchall()
+    return Page([_run(database, folder, number) for (number,) in found], count)
+
+
+def label_values(database: sqlite3.Connection, name: str) -> dict[str, int]:
+    if name in MAIN_LABELS:
+        return dict(database.execute(f"SELECT {name}, count(*) FROM runs GROUP BY 1"))
+    return dict(
+        database.execute("SELECT value, count(*) FROM labels WHERE name = ? GROUP BY 1", [storable(name)])
+    )

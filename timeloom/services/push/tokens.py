@@ -1,0 +1,29 @@
+"""Keeping servers' tokens out of messages and recorded programs."""
+
+import os
+
+from timeloom.formats.base.masking import (
+    HIDDEN,
+    TOKEN_VARIABLE,
+    UNMISTAKABLE,
+    URL_TOKEN,
+    known_tokens,
+    remember,
+    without_tokens,
+)
+
+
+def hidden(text: str) -> str:
+    """Without the tokens that this process knows, nor the token of any URL."""
+    return without_tokens(URL_TOKEN.sub(HIDDEN, text), known_tokens())
+
+
+def clear_environment() -> None:
+    """Take the known tokens from what children inherit.
+
+    Launchers copy our command line into variables of their own, such as OMPI_ARGV and SUDO_COMMAND.
+    """
+    remember([os.environ.pop(TOKEN_VARIABLE, "").strip()])
+    for name, value in list(os.environ.items()):
+        if len(value) >= UNMISTAKABLE and (cleared := without_tokens(value, known_tokens())) != value:
+            os.environ[name] = cleared

@@ -1,0 +1,124 @@
+"""The pages about several runs: a comparison, a history and a fleet's profile."""
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import groupby
+
+from timeloom.analysis.diff.changes import Diff, compare
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.query.trace import Trace
+from timeloom.services.catalogue.costs import FIGURES, ORDERS, History, Point
+from timeloom.services.team.handler import PageHandler, chosen_by
+from timeloom.services.team.viewers import MOST_REPEATS, Shown, repeats
+from timeloom.viewer.reports.html.changes import changes
+from timeloom.workflows.diff import common_metric, measure_runs
+
+_MOST_VERSIONS, _MOST_WORKLOADS, _MOST_FUNCTIONS = 60, 12, 200
+
+
+class Compare(PageHandler):
+    def _side(self, name: str) -> tuple[int, ...]:
+        words = " ".join(self.get_query_arguments(name)).replace(",", " ").split()
+        if len(words) > MOST_REPEATS or not all(re.fullmatch("[0-9]{1,18}", word) for word in words):
+            raise TimeloomError(f"the {name} side is not a list of runs. Give up to {MOST_REPEATS} numbers.")
+        return repeats(words)
+
+    def _diff(self, shown: Shown, metric: str | None) -> Diff:
+        base, new = (list(map(self.team.folder.trace_of, side)) for side in (shown.base, shown.new))
+        with Trace(base[0]) as first, Trace(new[0]) as second:
+            metric = common_metric(first, second, metric)
+        return compare(measure_runs(base, metric), measure_runs(new, metric))
+
+    async def get(self) -> None:
+        shown, metric, team = Shown(self._side("new"), self._side("base")), self.given("metric"), self.team
+        section, runs, metrics = None, [], []
+        if shown.base and shown.new:
+            runs = await team.read(lambda: list(map(team.catalogue.run, (*shown.base, *shown.new))))
+            metrics = sorted(set.intersection(*({total.metric for total in run.totals} for run in runs)))
+            diff = await team.read(lambda: self._diff(shown, metric or None))
+            section, metric = changes(diff, ", ".join(map(str, shown.base)), []), diff.metric
+        context = {"shown": shown, "runs": runs, "section": section, "metric": metric, "metrics": metrics}
+        self.show("team/compare.html", title="Compare", **context)
+
+
+@dataclass(frozen=True)
+class Plot:
+    """One workload's last versions, on an axis that holds zero."""
+
+    workload: str
+    points: list[Point]
+    left_out: int
+    ticks: list[float]
+
+    def x(self, index: int) -> str:
+        return f"{10 + 88 * (index + 0.5) / len(self.points):.2f}%"
+
+    def y(self, value: float) -> float:
+        return round(200 - 185 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 1)
+
+    def comparison(self, index: int) -> dict[str, str]:
+        """The query that compares a version's latest runs with those of the version before."""
+        sides = zip(("base", "new"), self.points[index - 1 : index + 1], strict=True)
+        return {name: ",".join(map(str, point.runs[-MOST_REPEATS:])) for name, point in sides}
+
+
+def _ticks(points: list[Point]) -> list[float]:
+    values = [0, *(value for point in points for value in (point.low, point.high) if value is not None)]
+    rough = max((max(values) - min(values)) / 5, 1)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
+    first = math.floor(min(values) / step)
+    return [step * index for index in range(first, max(math.ceil(max(values) / step), first + 1) + 1)]
+
+
+def plots(history: History) -> list[Plot]:
+    found = []
+    for workload, group in groupby(history.points, lambda point: point.workload):
+        points = list(group)
+        last = points[-_MOST_VERSIONS:]
+        found.append(Plot(workload, last, len(points) - len(last), _ticks(last)))
+    return found
+
+
+class HistoryPage(PageHandler):
+    async def get(self) -> None:
+        catalogue, which, read = self.team.catalogue, chosen_by(self.given("q")), self.team.read
+        function, metric = self.given("function"), self.given("metric")
+        figure, order = self.given("figure", FIGURES[0]), self.given("order", ORDERS[0])
+        history, problem = None, ""
+        try:
+            history = await read(
+                lambda: catalogue.history(function or None, which, metric or None, figure, order)
+            )
+        except TimeloomError as error:
+            problem = str(error)
+        self.show(
+            "team/history.html",
+            title="History",
+            form={"function": function, "metric": metric, "figure": figure, "order": order},
+            choices={
+                "metric": await read(lambda: catalogue.metrics(which)),
+                "figure": FIGURES,
+                "order": ORDERS,
+            },
+            names=await read(lambda: catalogue.functions("" if history else function, _MOST_FUNCTIONS)),
+            history=history,
+            plots=plots(history) if history else [],
+            most_plots=_MOST_WORKLOADS,
+            problem=problem,
+        )
+
+
+class Fleet(PageHandler):
+    async def get(self) -> None:
+        catalogue, which, metric = self.team.catalogue, chosen_by(self.given("q")), self.given("metric")
+        summed, problem = None, ""
+        try:
+            summed = await self.team.read(lambda: catalogue.profile(which, metric or None, _MOST_FUNCTIONS))
+        except TimeloomError as error:
+            problem = str(error)
+        metrics = await self.team.read(lambda: catalogue.metrics(which))
+        self.show(
+            "team/fleet.html", title="Fleet", summed=summed, metric=metric, metrics=metrics, problem=problem
+        )

@@ -1,0 +1,1 @@
+"""What all three servers share: tokens, refusals and listening."""

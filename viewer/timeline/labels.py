@@ -1,0 +1,17 @@
+"""How a region is shown: its short name and its colour."""
+
+import zlib
+from functools import lru_cache
+
+from timeloom.formats.base.names import short_name
+from timeloom.formats.model import Region, RegionKind
+
+COLOURS = 12  # The style sheet defines --region-0 and so on, and a grey one after them.
+
+
+@lru_cache(maxsize=1 << 16)
+def label(region: Region) -> tuple[str, int]:
+    """The colour follows from the name alone, so a function keeps it in every trace."""
+    if region.kind == RegionKind.ARTIFICIAL:
+        return region.name, COLOURS
+    return short_name(region.name), zlib.crc32(region.name.encode(errors="replace")) % COLOURS

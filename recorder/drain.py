@@ -110,13 +110,7 @@ class Drain:
     def judge(self, id: int, treatment: Treatment) -> None:
         with self._in_use:
             if self._handle:
-                self._native.drain_judge(self._handle, id, int(treatment))
-
-    def stop_logging(self) -> None:
-        """From now on calls are only counted. Those that are open still get their leaves."""
-        with self._in_use:
-            if self._handle:
-                self._native.drain_stop_logging(self._handle)
+                self._native.drain_set_treatment(self._handle, id, treatment + 1)
 
     def stop(self) -> Drained:
         """Drain the rest. Threads that still run stop logging."""

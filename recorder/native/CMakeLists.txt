@@ -27,7 +27,7 @@ endfunction()
 # A library is made of all the C files in some folders.
 function(library part)
   list(TRANSFORM ARGN APPEND /*.c)
-  file(GLOB sources CONFIGURE_DEPENDS ${part}/*.c ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_library(timeloom-${part} SHARED ${sources})
   target_link_libraries(timeloom-${part} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # Lazy binding would run the loader inside a hook, perhaps in a signal handler.
@@ -35,19 +35,19 @@ function(library part)
   if(TIMELOOM_SANITIZE)
     sanitize(timeloom-${part})
   endif()
-  set(versions ${CMAKE_CURRENT_SOURCE_DIR}/${part}/${CMAKE_SYSTEM_PROCESSOR}.map)
+  set(versions ${CMAKE_CURRENT_SOURCE_DIR}/${ARGV1}/${CMAKE_SYSTEM_PROCESSOR}.map)
   if(EXISTS ${versions})
     target_link_options(timeloom-${part} PRIVATE -Wl,--version-script=${versions})
   endif()
   install(TARGETS timeloom-${part} LIBRARY DESTINATION timeloom/lib COMPONENT ${part})
 endfunction()
 
-library(drain)
-library(sampler)
+library(drain drain)
+library(sampler sampler unwind)
 # Each library and each page costs every recorded process time, so all that is always preloaded is one library.
-library(probe mpi openmp)
-library(waits)
-library(heap)
+library(probe probe python wrappers/mpi wrappers/openmp)
+library(waits wrappers/waits)
+library(heap wrappers/heap)
 target_link_options(timeloom-probe PRIVATE -Wl,-T,${CMAKE_CURRENT_SOURCE_DIR}/probe/layout.ld)
 
 foreach(part probe waits heap)
@@ -61,7 +61,7 @@ foreach(part probe waits heap)
 endforeach()
 
 # The heap's stacks are unwound with the sampler's reader of unwind tables.
-target_sources(timeloom-heap PRIVATE sampler/cfi.c)
+target_sources(timeloom-heap PRIVATE unwind/cfi.c)
 
 # Built here so that `timeloom demo` needs no compiler.
 add_executable(thumbnails demo/thumbnails.c)

@@ -100,16 +100,16 @@ enum count {
 };
 
 /* As in recorder/drain.py. */
-enum policy { POLICY_THROTTLE = 1, POLICY_LOG = 2, POLICY_SUMMARIZE = 4, POLICY_JUDGED = 8 };
-enum verdict { VERDICT_AWAITED, VERDICT_DEFAULT, VERDICT_EXCLUDE, VERDICT_KEEP };
+enum policy { POLICY_THROTTLE = 1, POLICY_LOG = 2, POLICY_SUMMARIZE = 4, POLICY_FILTER = 8 };
+enum treatment { TREATMENT_AWAITED, TREATMENT_DEFAULT, TREATMENT_EXCLUDE, TREATMENT_KEEP };
 
 /* What all threads know of one definition. */
 struct shared_function {
-    _Atomic uint32_t verdict; /* A futex. */
+    _Atomic uint32_t treatment; /* A futex. */
     _Atomic bool throttled;
     bool manual;
     _Atomic uint64_t tally;
-    _Atomic uint64_t spilled_calls, spilled_ticks; /* What found no room in a tree or in the spool. */
+    _Atomic uint64_t spilled_calls, spilled_ticks; /* What found no space in a tree or in the spool. */
 };
 
 /* A call path. Its key is `definition << 1`, with KEY_LOGGED if its calls are in the ring instead. */
@@ -140,7 +140,7 @@ enum { MOST_PENDING = 6 };
 /* The controls of one thread's ring. Each side writes its position to a cache line of its own. */
 struct slot {
     _Alignas(64) _Atomic uint64_t head;
-    _Atomic uint64_t limit; /* The head may advance to here. The drain zeroes it to get the thread's ear. */
+    _Atomic uint64_t limit; /* The head may advance to here. The drain zeroes it to force the slow path. */
     /* The innermost counted call, and the thread's last reading of the clock. In a summary, that call is
      * owed the time from then on. */
     _Atomic uint64_t since;
@@ -149,13 +149,14 @@ struct slot {
     /* The drain reads these after `head` and `node_count`. A ring grows only before it first wraps. */
     _Atomic uint32_t ring_words, node_capacity;
     _Alignas(64) _Atomic uint64_t tail;
-    _Atomic uint32_t waiting; /* A futex: 1 while the thread waits for room. */
+    _Atomic uint32_t waiting; /* A futex: 1 while the thread waits for space. */
     _Alignas(64) _Atomic uint32_t live;
     uint32_t pid, tid;
     uint64_t stream; /* Tells apart the successive users of slots, in order. */
     uint64_t started;
-    _Atomic uint64_t farewell; /* When the thread began to exit or exec in good order; else 0. */
-    _Atomic uint64_t loan;     /* See probe/loans.c. `stream << 1 | 1` while it is open, then `end << 1`. */
+    _Atomic uint64_t finished; /* When the thread began to exit or exec in good order; else 0. */
+    /* See probe/remote_leaves.c. `stream << 1 | 1` while it is awaited, then `end << 1`. */
+    _Atomic uint64_t remote_leave;
     char name[NAME_BYTES];
     pthread_mutex_t alive; /* Held by the thread; the kernel gives it up if the thread dies. */
     uint32_t pending_count;
@@ -165,24 +166,23 @@ struct slot {
 };
 
 /* When a thread that logs no more ended its open calls in good order; else 0. */
-static inline uint64_t farewell_of(const struct slot *slot) {
-    uint64_t loan = slot->loan, farewell = slot->farewell;
-    return farewell || loan & 1 ? farewell : loan >> 1;
+static inline uint64_t finish_time_of(const struct slot *slot) {
+    uint64_t handle = slot->remote_leave, finished = slot->finished;
+    return finished || handle & 1 ? finished : handle >> 1;
 }
 
-/* The recorder's beat, by which counted calls are timed. Threads read its first line at every call. */
-struct beat {
+/* The recorder's timer, by which counted calls are timed. Threads read its first line at every call. */
+struct timer {
     _Alignas(64) _Atomic uint64_t latest; /* In ticks of the clock, as is the next. */
-    _Atomic uint64_t slow_before;         /* A call that began before this has been open for three beats. */
-    _Alignas(
-        64) _Atomic uint32_t heard; /* Whether a thread has noticed a beat since the recorder last looked. */
-    _Atomic uint32_t parked;              /* A futex: 1 while there are no beats, as nobody listens. */
+    _Atomic uint64_t slow_before;         /* A call that began before this has been open for three periods. */
+    _Alignas(64) _Atomic uint32_t heard;  /* Whether a thread has noticed a tick since the last look. */
+    _Atomic uint32_t parked;              /* A futex: 1 while there are no timer ticks, as nobody listens. */
 };
 
 struct arena {
     uint64_t magic;
     uint32_t use_tsc;
-    uint32_t roomy_slots; /* Those whose ring and tree the file is long enough to hold. */
+    uint32_t backed_slots; /* Those whose ring and tree the file is long enough to hold. */
     uint32_t log_shift;   /* Under a low limit on files, the log has only `LOG_BYTES >> log_shift`. */
     uint32_t policy;
     double ticks_per_ns;              /* Roughly. */
@@ -193,8 +193,8 @@ struct arena {
     _Atomic uint64_t stop_ticks;      /* Since when, unless nothing was ever logged. */
     _Atomic bool full;                /* Whether not even slow calls are logged. */
     _Atomic uint64_t tiny_calls;      /* Of all functions that were logged although they proved tiny. */
-    struct beat beat;
-    _Atomic uint32_t pulse;       /* Advances for as long as the recorder's process runs. */
+    struct timer timer;
+    _Atomic uint32_t heartbeat;       /* Advances for as long as the recorder's process runs. */
     _Atomic uint32_t progress;    /* Advances as the drain works. It is odd. */
     _Atomic uint32_t given_up_at; /* The progress at which a thread tired of waiting. */
     _Atomic uint32_t closed;
@@ -276,7 +276,7 @@ static inline void ring_doorbell(struct arena *shared) {
 }
 
 /* Sends every thread to the slow path at its next logged event. */
-static inline void call_threads(struct arena *shared) {
+static inline void force_slow_paths(struct arena *shared) {
     for (uint32_t index = 0; index < shared->slots_used && index < MAX_SLOTS; index++)
         shared->slots[index].limit = 0;
 }
@@ -286,7 +286,7 @@ static inline void stop_all_logging(struct arena *shared) {
     uint64_t none = 0;
     atomic_compare_exchange_strong(&shared->stop_ticks, &none, read_ticks(shared->use_tsc));
     shared->stopped = true;
-    call_threads(shared);
+    force_slow_paths(shared);
 }
 
 static inline void robust_init(pthread_mutex_t *mutex) {

@@ -78,7 +78,7 @@ class AttachedSampler(Sampler):
         watches = self._watches(events, cpus)
         if not target.per_thread:  # Each CPU's event is then enabled by itself.
             watches = [(fd, index, True) for fd, index, _ in watches]
-        drain.start(*self._room(), watches, sources, snapshot(target.processes(), before))
+        drain.start(*self._space(), watches, sources, snapshot(target.processes(), before))
         self.began = time.monotonic_ns()
         # The second time reaches a thread that was copying a stopped event during the first.
         for fds in 2 * [fds for index, fds in enumerate(events) if plan.triggers(index)]:

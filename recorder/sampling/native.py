@@ -70,13 +70,13 @@ class Drain:
 
     def start(
         self,
-        room: int,
-        switch_room: int,
+        space: int,
+        switch_space: int,
         watches: Sequence[Watch],
         sources: Sequence[tuple[int, int]] = (),
         snapshot: bytes = b"",
     ) -> None:
-        """`sources` pairs an event's id with a slot, as in native/sampler/copies.h. Room is in bytes."""
+        """`sources` pairs an event's id with a slot, as in native/sampler/copies.h. Space is in bytes."""
         watch_array = (ctypes.c_int32 * (3 * len(watches)))(*chain(*watches))
         source_array = (ctypes.c_uint64 * (2 * len(sources)))(*chain(*sources))
         records = (ctypes.c_uint64 * (len(snapshot) // 8)).from_buffer_copy(snapshot)
@@ -88,8 +88,8 @@ class Drain:
             len(sources),
             records,
             len(snapshot),
-            room,
-            switch_room,
+            space,
+            switch_space,
             clock_offset(),
         ):
             raise OSError(error, os.strerror(error))

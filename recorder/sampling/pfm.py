@@ -34,11 +34,11 @@ def encode(name: str) -> Attributes | None:
     """None for a name that libpfm4 does not know on this CPU."""
     if (library := libpfm()) is None or not name.isascii():
         return None
-    room = ctypes.create_string_buffer(512)  # The library's structure may be longer than ours.
-    request = _Request(attributes=ctypes.addressof(room), size=ctypes.sizeof(_Request))
+    space = ctypes.create_string_buffer(512)  # The library's structure may be longer than ours.
+    request = _Request(attributes=ctypes.addressof(space), size=ctypes.sizeof(_Request))
     if library.pfm_get_os_event_encoding(
         name.encode(), _USER_AND_KERNEL, _OS_PERF_EVENT, ctypes.byref(request)
     ):
         return None
-    found = Attributes.from_buffer_copy(room)
+    found = Attributes.from_buffer_copy(space)
     return Attributes(type=found.type, config=found.config, config1=found.config1, config2=found.config2)

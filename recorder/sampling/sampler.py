@@ -172,16 +172,16 @@ class Sampler:
             for (_, cpu), fd in opened[index].items():
                 fcntl.ioctl(fd, SET_OUTPUT, rings[cpu])
         self._write_header(opened, stack_size)
-        drain.start(*self._room(), self._watches(opened, cpus))
+        drain.start(*self._space(), self._watches(opened, cpus))
         return True
 
-    def _room(self) -> tuple[int, int]:
+    def _space(self) -> tuple[int, int]:
         """What the drain may write between the header and the totals, and how much of it for switches."""
-        room = 2**63
+        space = 2**63
         if self._plan.spool_limit is not None:
             totals = len(self._leaders) * (SEAL.size + 8 + 16 * len(self._plan.events))
-            room = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
-        return room, room // _SWITCH_SHARE if self._plan.needs_switches else 0
+            space = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
+        return space, space // _SWITCH_SHARE if self._plan.needs_switches else 0
 
     def _watches(self, opened: list[Opened], cpus: list[int]) -> list[native.Watch]:
         """The events that may have to take turns on a counter. A group takes its turns as one."""

@@ -77,7 +77,7 @@ def defined(points: Mapping[tuple[str, int], Point]) -> Iterator[tuple[int, int]
         # Truncating this file would remove everybody's probes.
         events = os.open(folder / "uprobe_events", os.O_WRONLY | os.O_APPEND)
         files.callback(os.close, events)
-        # The kernel's syntax has no room for a path with a space in it.
+        # The kernel's syntax does not allow a path with a space in it.
         opened = {path: files.enter_context(open(path, "rb")).fileno() for path in {p for p, _ in points}}
         for number, ((path, offset), point) in enumerate(points.items()):
             values = f"site=\\{number}:u64 sp=%sp:u64 witness=%{point.witness}:u64"

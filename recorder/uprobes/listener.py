@@ -61,12 +61,14 @@ class _Ring:
 class Listener:
     """Listens while it is open: to a running process, or to a new one from its next exec.
 
-    `room` is the most that `output` may take.
+    `space` is the most that `output` may take.
     """
 
-    def __init__(self, choice: Choice, process: Process | int, output: Path, room: int | None = None) -> None:
+    def __init__(
+        self, choice: Choice, process: Process | int, output: Path, space: int | None = None
+    ) -> None:
         self._choice, self._process, self._path = choice, process, output
-        self._room = sys.maxsize if room is None else room - ROUND.size
+        self._space = sys.maxsize if space is None else space - ROUND.size
         self._events: list[int] = []
         self._ids: dict[int, list[int]] = {}  # By thread.
         self._rings: dict[int, _Ring] = {}
@@ -85,7 +87,7 @@ class Listener:
                 self._open(tracepoint, [self._process], True, undo)
             sites = [point.site for point in self._choice.points.values()]
             table = Table(self._choice.functions, sites, list(self._ids.values()))
-            self._room -= os.write(self._output, table.line())
+            self._space -= os.write(self._output, table.line())
             thread = threading.Thread(target=self._drain, name="uprobes")
             thread.start()
             undo.callback(thread.join)
@@ -141,21 +143,21 @@ class Listener:
 
     def _write_round(self, settled: int) -> None:
         records = b"".join(ring.take() for ring in self._rings.values())
-        if self._room < ROUND.size:
-            self._room = 0
+        if self._space < ROUND.size:
+            self._space = 0
             return
-        self._room -= ROUND.size
-        if len(records) > self._room:
-            records, settled = earliest(records, self._room), 0
-            self._room = 0  # Nothing may follow a gap.
+        self._space -= ROUND.size
+        if len(records) > self._space:
+            records, settled = earliest(records, self._space), 0
+            self._space = 0  # Nothing may follow a gap.
         else:
-            self._room -= len(records)
+            self._space -= len(records)
         end = os.lseek(self._output, 0, os.SEEK_CUR)
         data = pack_round(end, settled, MORE, records)
         with suppress(OSError):
             if os.write(self._output, data) == len(data):
                 return
-        self._room = 0
+        self._space = 0
         with suppress(OSError):
             os.ftruncate(self._output, os.lseek(self._output, end, os.SEEK_SET))
 
@@ -172,4 +174,4 @@ class Listener:
         self._write_round(end := kernel_now())
         with suppress(OSError):
             offset = os.lseek(self._output, 0, os.SEEK_CUR)
-            os.write(self._output, pack_round(offset, end if self._room else 0, hits))
+            os.write(self._output, pack_round(offset, end if self._space else 0, hits))

@@ -22,8 +22,7 @@ WORD = 2**64
 USER, TRUNCATED = WORD - 512, WORD - 4000
 REGISTERS = struct.Struct("17Q")
 SP, PC = 7, 16
-SOURCES = [ROOT / f"recorder/native/sampler/{name}.c" for name in ("cfi", "expression", "module", "process")]
-SOURCES += [ROOT / "recorder/native/sampler/unwind.c"]
+SOURCES = sorted(ROOT.glob("recorder/native/unwind/*.c"))
 # Some kernels put a position-independent program where AddressSanitizer wants its heap.
 SANITIZED = "-O1", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-no-pie"
 

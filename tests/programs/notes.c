@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "../../recorder/include/timeloom.h"
-#include "../../recorder/native/wrapping.h"
+#include "../../recorder/native/probe/wrapping.h"
 
 static struct wrapped send = {.library = "Post", .name = "post_send"};
 

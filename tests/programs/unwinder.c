@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <sys/time.h>
 
-#include "../../recorder/native/sampler/unwind.h"
+#include "../../recorder/native/unwind/unwind.h"
 
 size_t __sanitizer_get_current_allocated_bytes(void);
 

@@ -152,7 +152,7 @@ def test_an_excluded_functions_callees_go_to_its_caller(compiled, tmp_path, poli
     assert calls.tree == {"main": 1, "main/rare": 2}
 
 
-def test_functions_of_a_library_that_is_loaded_late_are_judged(build, tmp_path):
+def test_functions_of_a_library_that_is_loaded_late_are_filtered(build, tmp_path):
     plugins = [build("plugins.c", FLAG, "-shared", "-fPIC", f"-DPLUGIN={name}") for name in ("one", "two")]
     calls, _ = logged(tmp_path, build("plugins.c", FLAG), *plugins * 4, treatments={"one": Treatment.EXCLUDE})
     assert calls.tree == {"main": 1, "main/two": 4}
@@ -178,12 +178,3 @@ def test_the_spool_keeps_within_its_limit_and_counting_goes_on(hot, tmp_path, th
     assert drained.capped and not drained.error and drained.logged == pytest.approx(calls.events, rel=0.01)
     assert "Logging stopped at" in calls.warnings and not calls.complete
     assert "unfinished" not in calls.warnings and "are lost" not in calls.warnings
-
-
-def test_logging_stops_on_request_and_open_calls_get_their_leaves(hot, tmp_path):
-    with draining(tmp_path) as (spool, drain), waiting(hot, drain) as program:
-        drain.stop_logging()
-        program.communicate(b"\n")
-    calls = built(spool)
-    assert (calls.tree, calls.events) == ({"main": 1, "main/tiny": 2000, "main/rare": 1}, 2002)
-    assert "Logging stopped at" in calls.warnings and "unfinished" not in calls.warnings

@@ -117,7 +117,7 @@ def test_damaged_unwind_tables_cut_stacks_short_and_nothing_worse(program, tmp_p
 
 
 def test_the_sampler_builds_for_another_architecture(tmp_path):
-    sources = sorted((ROOT / "recorder" / "native" / "sampler").glob("*.c"))
+    sources = [*ROOT.glob("recorder/native/sampler/*.c"), *ROOT.glob("recorder/native/unwind/*.c")]
     flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,--no-undefined"]
     run(require("aarch64-linux-gnu-gcc"), *flags, *sources, "-o", tmp_path / "sampler.so")
     with (tmp_path / "sampler.so").open("rb") as stream:

@@ -36,7 +36,7 @@ void writer_flush(struct writer *writer) {
     writer->pending = writer->pending_events = 0;
 }
 
-void seal(struct writer *writer, enum block_kind kind, size_t size) {
+void finish_block(struct writer *writer, enum block_kind kind, size_t size) {
     if (!writer->error && !writer_fits(writer, size, writer->limit)) {
         writer_flush(writer);
         if (!writer->error) writer->error = EFBIG;
@@ -53,7 +53,7 @@ void seal(struct writer *writer, enum block_kind kind, size_t size) {
 
 void write_block(struct writer *writer, enum block_kind kind, const void *body, size_t size) {
     if (size) memcpy(next_body(writer), body, size);
-    seal(writer, kind, size);
+    finish_block(writer, kind, size);
 }
 
 size_t write_events(struct writer *writer, struct packer *packer, const uint64_t *words, size_t length,
@@ -85,6 +85,6 @@ size_t write_events(struct writer *writer, struct packer *packer, const uint64_t
     packer->ticks = previous;
     memcpy(start, &body, sizeof body);
     writer->pending_events += body.count - pieces + pieces / INSTANT_WORDS;
-    seal(writer, BLOCK_EVENTS, (size_t)(out - start));
+    finish_block(writer, BLOCK_EVENTS, (size_t)(out - start));
     return index;
 }

@@ -85,11 +85,11 @@ size_t write_events(struct writer *writer, struct packer *packer, const uint64_t
                     uint64_t ceiling);
 void writer_flush(struct writer *writer);
 
-/* A body can be made in place, and is then sealed. */
+/* A body can be made in place, and is then finished. */
 static inline uint8_t *next_body(struct writer *writer) {
     return (uint8_t *)writer->buffer + writer->pending + sizeof(struct block_header);
 }
-void seal(struct writer *writer, enum block_kind kind, size_t size);
+void finish_block(struct writer *writer, enum block_kind kind, size_t size);
 
 static inline bool writer_fits(const struct writer *writer, size_t body_size, uint64_t ceiling) {
     return writer->size + writer->pending + sizeof(struct block_header) + (body_size + 7) / 8 * 8 <= ceiling;

@@ -50,19 +50,19 @@ static uint32_t affordable_slots(uint32_t log_shift) {
     return slots;
 }
 
-static void stop_beater(struct drain *drain) {
+static void stop_timer(struct drain *drain) {
     drain->stopping = true;
-    drain->arena->beat.parked = 0;
-    futex_wake(&drain->arena->beat.parked);
-    pthread_join(drain->beater, NULL);
+    drain->arena->timer.parked = 0;
+    futex_wake(&drain->arena->timer.parked);
+    pthread_join(drain->timer_thread, NULL);
 }
 
 static int start_threads(struct drain *drain) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals are for the thread that waits for the program. */
-    int error = pthread_create(&drain->beater, NULL, beat_run, drain);
-    if (!error && (error = pthread_create(&drain->thread, NULL, run, drain))) stop_beater(drain);
+    int error = pthread_create(&drain->timer_thread, NULL, timer_run, drain);
+    if (!error && (error = pthread_create(&drain->thread, NULL, run, drain))) stop_timer(drain);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     while (!error && sem_wait(&drain->started)) {}
     return error;
@@ -76,13 +76,13 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
     struct arena *arena = mmap(NULL, sizeof *arena, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (arena == MAP_FAILED) return NULL;
     arena->use_tsc = use_tsc;
-    arena->roomy_slots = slots;
+    arena->backed_slots = slots;
     arena->log_shift = log_shift;
     arena->progress = 1;
     arena->policy = policy;
     arena->clock_offset = namespace_offset();
     arena->stopped = arena->full = !(policy & POLICY_LOG);
-    arena->beat.parked = 1;
+    arena->timer.parked = 1;
     robust_init(&arena->draining);
     robust_init(&arena->defining);
     arena->magic = ARENA_MAGIC;
@@ -93,7 +93,7 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
         drain->arena = arena;
         drain->memory = memory;
         drain->use_tsc = use_tsc;
-        drain->roomy_slots = slots;
+        drain->backed_slots = slots;
         drain->log_shift = log_shift;
         drain->writer.file = file;
         drain->writer.limit = limit;
@@ -107,34 +107,29 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
     return NULL;
 }
 
-/* Copies out the next definition, cut to `room`, and returns its size; or 0 if none comes in time. */
-EXPORT uint32_t drain_next_definition(struct drain *drain, char *copy, uint32_t room, int milliseconds) {
+/* Copies out the next definition, cut to `space`, and returns its size; or 0 if none comes in time. */
+EXPORT uint32_t drain_next_definition(struct drain *drain, char *copy, uint32_t space, int milliseconds) {
     struct arena *arena = drain->arena;
-    uint32_t offset = drain->judged_size;
+    uint32_t offset = drain->filtered_size;
     if (milliseconds) futex_wait(&arena->log_size, offset, milliseconds);
     if (arena->log_size <= offset || offset > LOG_BYTES - sizeof(struct definition)) return 0;
     uint32_t size = ((const struct definition *)(arena->log + offset))->size;
     if (size < sizeof(struct definition) || size % 8 || size > LOG_BYTES - offset) return 0;
-    drain->judged_size += size;
-    if (size > room) size = room;
+    drain->filtered_size += size;
+    if (size > space) size = space;
     memcpy(copy, arena->log + offset, size);
     return size;
 }
 
-EXPORT void drain_judge(struct drain *drain, uint32_t id, uint32_t treatment) {
+EXPORT void drain_set_treatment(struct drain *drain, uint32_t id, enum treatment treatment) {
     if (id >= MAX_DEFINITIONS) return;
-    drain->arena->functions[id].verdict = VERDICT_DEFAULT + treatment;
-    futex_wake(&drain->arena->functions[id].verdict);
-}
-
-EXPORT void drain_stop_logging(struct drain *drain) {
-    stop_all_logging(drain->arena);
-    ring_doorbell(drain->arena);
+    drain->arena->functions[id].treatment = treatment;
+    futex_wake(&drain->arena->functions[id].treatment);
 }
 
 /* Drains what is left, lets go of the threads that still run, and frees the drain. */
 EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
-    stop_beater(drain);
+    stop_timer(drain);
     ring_doorbell(drain->arena);
     pthread_join(drain->thread, NULL);
     const struct writer *writer = &drain->writer;
@@ -143,7 +138,7 @@ EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
         drain->capped, drain->counts[COUNT_THROTTLED], writer->events, {0},
     };
     memcpy(result->interpreter, drain->arena->interpreter, PATH_BYTES - 1);
-    drain_discard(drain, 0, drain->roomy_slots); /* The program may live on. */
+    drain_discard(drain, 0, drain->backed_slots); /* The program may live on. */
     for (const struct reader *reader = drain->readers; reader < drain->readers + MAX_SLOTS && reader->slot;
          reader++) {
         if (reader->ring_view.size) munmap(reader->ring_view.memory, reader->ring_view.size);

@@ -22,7 +22,7 @@ struct reader {
     uint64_t next_calls, next_transfers; /* When each snapshot is due, in ns. */
     bool begun, ended;
     bool unmapped; /* For lack of memory. */
-    bool listed; /* Whether there was room to tell the spool of this stream. */
+    bool listed; /* Whether there was space to tell the spool of this stream. */
     bool cut;    /* Some of its events did not fit, so the later ones would make no sense. */
 };
 
@@ -30,14 +30,14 @@ struct drain {
     struct arena *arena;
     int memory;
     bool use_tsc;
-    uint32_t roomy_slots, log_shift;
-    pthread_t thread, beater;
+    uint32_t backed_slots, log_shift;
+    pthread_t thread, timer_thread;
     sem_t started;
     _Atomic bool stopping;
     bool capped, lacks_definitions;
     uint64_t quiet_since; /* When logging stopped, in ns; 0 while it goes on. */
     uint64_t settled, last_clock;
-    uint32_t log_size, judged_size; /* How much of the log of definitions the spool and the judge have. */
+    uint32_t log_size, filtered_size; /* How much of the log of definitions the spool and the filter have. */
     uint32_t window;
     uint64_t counts[COUNTS];
     uint64_t streams, listed_streams;
@@ -45,7 +45,7 @@ struct drain {
     struct writer writer;
 };
 
-void *beat_run(void *drain);
+void *timer_run(void *drain);
 void drain_write_first_clock(struct drain *drain);
 void drain_set_window(struct drain *drain, size_t live);
 /* Returns the number of live threads. */

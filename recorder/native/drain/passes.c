@@ -1,4 +1,4 @@
-/* One pass of the drain over all threads, and the sharing out of the room in the spool. */
+/* One pass of the drain over all threads, and the sharing out of the space in the spool. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +23,7 @@ enum {
 /* How many sixteenths of the spool's limit may be filled when each of these is written. */
 enum share { NEW_CALLS = 11, RINGS = 12, SNAPSHOTS = 13, ENDINGS = 14, EVENTS = 15, DEFINITIONS = 16 };
 
-/* Room is always kept to end the streams that have begun, and for each function's total. */
+/* Space is always kept to end the streams that have begun, and for each function's total. */
 static uint64_t ceiling(const struct drain *drain, enum share share) {
     /* Nothing may refer to a definition that did not fit. */
     if (drain->lacks_definitions) return 0;
@@ -67,7 +67,7 @@ void drain_set_window(struct drain *drain, size_t live) {
     while (window > SMALLEST_WINDOW && window > words) window /= 2;
     if (window == drain->window) return;
     drain->arena->window = window;
-    if (window < drain->window) call_threads(drain->arena);
+    if (window < drain->window) force_slow_paths(drain->arena);
     drain->window = window;
 }
 
@@ -127,12 +127,12 @@ static void look_at(struct drain *drain, struct reader *reader) {
     reader->head = slot->head;
     uint32_t nodes = slot->node_count, capacity = slot->node_capacity, words = slot->ring_words;
     uint64_t offset = ring_offset(drain->log_shift, index_of(drain, reader));
-    bool roomy = index_of(drain, reader) < drain->roomy_slots && !reader->unmapped;
+    bool backed = index_of(drain, reader) < drain->backed_slots && !reader->unmapped;
     const uint64_t *ring = words == FIRST_WORDS ? slot->first_ring : NULL;
     const struct node *tree = capacity == FIRST_NODES ? slot->first_nodes : NULL;
-    if (roomy && words > FIRST_WORDS && words <= RING_WORDS)
+    if (backed && words > FIRST_WORDS && words <= RING_WORDS)
         ring = viewed(drain, &reader->ring_view, offset, words * sizeof *ring);
-    if (roomy && capacity > FIRST_NODES && capacity <= TREE_NODES)
+    if (backed && capacity > FIRST_NODES && capacity <= TREE_NODES)
         tree = viewed(drain, &reader->tree_view, offset + RING_BYTES, capacity * sizeof *tree);
     if (!reader->unmapped && (!ring || !tree || reader->snapshot.node_count > capacity)) {
         reader->unmapped = true;
@@ -186,17 +186,18 @@ static void write_tree(struct drain *drain, struct reader *reader, struct clock_
     struct snapshot *snapshot = &reader->snapshot;
     struct writer *writer = &drain->writer;
     const struct slot *slot = reader->slot;
-    uint64_t farewell = farewell_of(slot), end = ending && farewell ? farewell : clock.ticks;
-    uint64_t room = ceiling(drain, ending ? ENDINGS : SNAPSHOTS);
+    uint64_t finished = finish_time_of(slot), end = ending && finished ? finished : clock.ticks;
+    uint64_t space = ceiling(drain, ending ? ENDINGS : SNAPSHOTS);
     uint64_t quiet = drain->quiet_since ? (clock.ns - drain->quiet_since) / QUIET_SHARE : 0;
     reader->next_transfers = clock.ns + later(SNAPSHOT_NS, quiet);
-    if (reader->listed && !snapshot_write(snapshot, PART_TRANSFERS, false, writer, slot, end, room) && ending)
+    if (reader->listed && !snapshot_write(snapshot, PART_TRANSFERS, false, writer, slot, end, space) &&
+        ending)
         snapshot_write_transfers(snapshot, writer, end, ceiling(drain, EVENTS));
     if (!ending && clock.ns < reader->next_calls) return;
     reader->next_calls =
         clock.ns + later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
     bool open = slot->current > ROOT_NODE && (ending || drain->arena->policy & POLICY_SUMMARIZE);
-    bool written = reader->listed && snapshot_write(snapshot, PART_CALLS, open, writer, slot, end, room);
+    bool written = reader->listed && snapshot_write(snapshot, PART_CALLS, open, writer, slot, end, space);
     if (!written && ending) snapshot_spill(snapshot, drain->arena);
 }
 
@@ -204,7 +205,7 @@ static void write_tree(struct drain *drain, struct reader *reader, struct clock_
 static void end_stream(struct drain *drain, struct reader *reader, uint64_t now, struct reader **younger,
                        size_t younger_count) {
     struct slot *slot = reader->slot;
-    struct end_body body = {reader->packer.stream, farewell_of(slot), ENDED_IN_ORDER, {0}};
+    struct end_body body = {reader->packer.stream, finish_time_of(slot), ENDED_IN_ORDER, {0}};
     if (!body.ticks) {
         body.ticks = now;
         body.ending = reader->ended ? ENDED_ABRUPTLY : STILL_RUNNING;
@@ -250,7 +251,7 @@ size_t drain_once(struct drain *drain, bool last) {
         reader->ended = !robust_held(&reader->slot->alive);
         look_at(drain, reader);
         uint32_t nodes = reader->snapshot.node_count;
-        endings |= reader->ended && reader->listed; /* Room has been kept for their clock. */
+        endings |= reader->ended && reader->listed; /* Space has been kept for their clock. */
         unread |= !reader->begun || reader->head != reader->tail;
         news |= reader->ended || reader->slot->waiting;
         news |= !quiet && (reader->head != reader->tail || (nodes && start >= reader->next_transfers));

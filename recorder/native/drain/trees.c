@@ -42,7 +42,7 @@ static bool write_piece(struct snapshot *snapshot, enum part part, bool tells_cu
     bool fits = writer_fits(writer, size, ceiling);
     if (needed && fits) {
         memcpy(start, &body, sizeof body);
-        seal(writer, BLOCK_TREE, size);
+        finish_block(writer, BLOCK_TREE, size);
         memcpy(snapshot->told + first, read, (end - first) * sizeof *read);
         snapshot->told_count += body.new_nodes;
     }
@@ -91,7 +91,7 @@ void snapshot_write_transfers(const struct snapshot *snapshot, struct writer *wr
         body.rows++;
     }
     memcpy(start, &body, sizeof body);
-    if (body.rows) seal(writer, BLOCK_TRANSFERS, (size_t)(out - start));
+    if (body.rows) finish_block(writer, BLOCK_TRANSFERS, (size_t)(out - start));
 }
 
 void snapshot_spill(const struct snapshot *snapshot, struct arena *arena) {
@@ -118,6 +118,6 @@ void write_spilled(struct writer *writer, const struct arena *arena) {
             rows++;
         }
         memcpy(start, &rows, sizeof rows);
-        if (rows) seal(writer, BLOCK_SPILLED, (size_t)(out - start));
+        if (rows) finish_block(writer, BLOCK_SPILLED, (size_t)(out - start));
     }
 }

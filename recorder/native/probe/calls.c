@@ -74,7 +74,7 @@ static void begin(struct call *call, uint32_t code, uint64_t time) {
     time = time_event(code, mode, time);
     if (mode & MODE_TALLY) tally_enter(function_of(code), code, time);
     if (mode & MODE_TIME) switch_node(call->node, time);
-    if (mode == MODE_COUNT || mode & MODE_SKIP) beats_listen();
+    if (mode == MODE_COUNT || mode & MODE_SKIP) timer_listen();
     if (!(mode & MODE_COUNT)) return;
     bool spills = call->node == SPILL_NODE;
     if (spills && !(code & INHERIT)) arena->functions[code >> KIND_BITS].spilled_calls++;
@@ -89,7 +89,7 @@ static void push(struct call call, uint32_t code, uint64_t time) {
         thread_mute();
         return;
     }
-    if (call.mode & MODE_LOG && self.top->mode & MODE_IN_COUNT) beats_log_counted(time);
+    if (call.mode & MODE_LOG && self.top->mode & MODE_IN_COUNT) timer_log_counted(time);
     *++self.top = call;
     begin(self.top, code, time);
 }

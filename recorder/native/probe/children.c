@@ -83,7 +83,7 @@ static bool loads_probe(const struct start *start) {
     const char *name =
         *start->path || !start->arguments || !*start->arguments ? start->path : *start->arguments;
     if (robust_held(&arena->draining))
-        process_note_unseen(fit == FOREIGN ? UNSEEN_FOREIGN : UNSEEN_NO_ACCESS, name);
+        named_note_unseen(fit == FOREIGN ? UNSEEN_FOREIGN : UNSEEN_NO_ACCESS, name);
     return false;
 }
 
@@ -113,9 +113,9 @@ static int start_program(struct start start, char *const given[]) {
     if (plan.kind) environment_amend(&plan, given, entries, bytes);
     errno = error;
     /* Any thread but the first changes its id in an exec, and so the kernel would not release its slot. */
-    if (start.way < SPAWN) thread_farewell(syscall(SYS_gettid) != getpid());
+    if (start.way < SPAWN) thread_finish(syscall(SYS_gettid) != getpid());
     int result = start_plainly(&start, plan.kind ? entries : given);
-    if (start.way < SPAWN && self.slot && self.pid == (uint32_t)getpid()) self.slot->farewell = 0;
+    if (start.way < SPAWN && self.slot && self.pid == (uint32_t)getpid()) self.slot->finished = 0;
     return result;
 }
 

@@ -7,7 +7,7 @@
 
 enum setting { SET_PRELOAD, SET_SANITIZER, SET_ARENA, SET_WAITS, SET_C_CALLS, SETTINGS };
 
-/* What is to be done to a child's environment, and the room that the new one needs. */
+/* What is to be done to a child's environment, and the space that the new one needs. */
 struct amendment {
     enum { AMEND_NOTHING, AMEND_ADD, AMEND_UNLOAD } kind;
     char added[SETTINGS + 1]; /* '1' or '0' for each. */

@@ -16,14 +16,14 @@ INLINE void set_busy(uintptr_t mark) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-INLINE bool same_beat(void) {
-    return self.beat_seen == atomic_load_explicit(self.beat, memory_order_relaxed);
+INLINE bool same_tick(void) {
+    return self.tick_seen == atomic_load_explicit(self.tick, memory_order_relaxed);
 }
 
 /* One comparison covers a new thread, a fork, an unloaded library and deferred events. It comes first since
  * it also covers a call from the loader, for which `self` is all zeros. */
 INLINE bool fast_path_open(void) {
-    return self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed) && same_beat();
+    return self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed) && same_tick();
 }
 
 INLINE bool log_quickly(uint32_t code, uint64_t time) {
@@ -80,7 +80,7 @@ INLINE void set_current(uint32_t node) {
     atomic_store_explicit(&self.slot->current, node, memory_order_relaxed);
 }
 
-/* Should the call prove slow, the last reading of the clock stands for its start. Every beat brings one, and
+/* Should the call prove slow, the last reading of the clock stands for its start. Every tick brings one, and
  * where calls are dense, every 256th call brings a nearer one. */
 INLINE void count_call(struct call *call, uint32_t code) {
     _Atomic uint64_t *sum = &self.nodes[call->node].calls, *since = &self.slot->since;
@@ -117,7 +117,7 @@ INLINE bool note_enter(struct call *call, uint32_t code, uint32_t mode) {
     }
     if (UNLIKELY(!(mode & MODE_LOG))) return enter_generally(call, code);
     uint64_t time = read_ticks(self.use_tsc);
-    if (UNLIKELY(call[-1].mode & MODE_IN_COUNT) && !beats_log_counted_quickly(time)) return false;
+    if (UNLIKELY(call[-1].mode & MODE_IN_COUNT) && !timer_log_counted_quickly(time)) return false;
     if (mode == MODE_LOG) return log_quickly(code, time);
     struct function *function = function_of(code);
     if (UNLIKELY(!function->calls_left || !log_quickly(code, time))) return false;

@@ -1,9 +1,9 @@
-/* Decides what is done with each function's calls: by the policy, the recorder's verdict and throttling. */
+/* Decides what is done with each function's calls: by the policy, the recorder's filter and throttling. */
 #include "probe.h"
 
 enum {
     FIRST_CAPACITY = SMALL_BYTES / sizeof(struct function),
-    STRETCH_CALLS = 1000,    /* A function is judged after each stretch of so many. */
+    STRETCH_CALLS = 1000,    /* A function is checked after each stretch of so many. */
     TINY_NS = 1000,
     TINY_ALLOWANCE = 100000, /* A run logs so many calls of tiny functions before it throttles any. */
     TALLY_CALL_BITS = 20,    /* A shared tally is one word, with its ticks above its calls. */
@@ -59,25 +59,26 @@ void functions_flush(void) {
         if (self.functions[id].mode & MODE_TALLY && self.functions[id].calls_left < STRETCH_CALLS) flush(id);
 }
 
-static enum verdict await_verdict(uint32_t id) {
-    _Atomic uint32_t *verdict = &arena->functions[id].verdict;
-    if (!(arena->policy & POLICY_JUDGED) || id == UNDEFINED) return VERDICT_DEFAULT;
-    if (*verdict == VERDICT_AWAITED) {
+static enum treatment await_treatment(uint32_t id) {
+    _Atomic uint32_t *treatment = &arena->functions[id].treatment;
+    if (!(arena->policy & POLICY_FILTER) || id == UNDEFINED) return TREATMENT_DEFAULT;
+    if (*treatment == TREATMENT_AWAITED) {
         struct waiting waiting = waiting_begin();
         futex_wake(&arena->log_size);
-        while (*verdict == VERDICT_AWAITED && waiting_continue(&waiting, verdict, VERDICT_AWAITED)) continue;
+        while (*treatment == TREATMENT_AWAITED && waiting_continue(&waiting, treatment, TREATMENT_AWAITED))
+            continue;
         waiting_end(&waiting);
     }
-    return *verdict;
+    return *treatment;
 }
 
 static uint32_t choose_mode(uint32_t id) {
-    enum verdict verdict = await_verdict(id);
-    if (verdict == VERDICT_EXCLUDE) return MODE_SKIP;
+    enum treatment treatment = await_treatment(id);
+    if (treatment == TREATMENT_EXCLUDE) return MODE_SKIP;
     const struct shared_function *shared = &arena->functions[id];
     if (arena->policy & POLICY_SUMMARIZE) return MODE_COUNT | MODE_TIME;
     if (self.stopped || self.unattended || shared->throttled) return MODE_COUNT;
-    bool watched = arena->policy & POLICY_THROTTLE && verdict != VERDICT_KEEP && !shared->manual;
+    bool watched = arena->policy & POLICY_THROTTLE && treatment != TREATMENT_KEEP && !shared->manual;
     return MODE_LOG | (watched ? MODE_TALLY : 0);
 }
 
@@ -96,12 +97,6 @@ uint32_t functions_mode(uint32_t code) {
     /* With none left, the sites that still have the old mode come here too. */
     own->calls_left = own->mode & MODE_TALLY ? STRETCH_CALLS : 0;
     return self.muted ? 0 : own->mode;
-}
-
-void functions_forget_modes(void) {
-    for (uint32_t id = 0; id < self.function_capacity; id++)
-        if (self.functions[id].mode) self.functions[id].mode = 0;
-    for (uint32_t index = 0; index <= self.site_mask; index++) self.sites[index].mode = 0;
 }
 
 /* After a hook that was cut short. Its call is at most one above the top. */

@@ -2,7 +2,7 @@
 #include "fast.h"
 
 SLOW void enter_slowly(uintptr_t function, uintptr_t caller, uintptr_t site, uintptr_t sp) {
-    if (!process_has_started()) return process_note_early_call(function);
+    if (!process_has_started()) return startup_note_early_call(function);
     if (switched_off || self.muted) return;
     struct call call = {.function = function, .site = site, .caller = caller, .sp = sp};
     if (section_interrupted(sp)) {
@@ -17,7 +17,7 @@ SLOW void enter_slowly(uintptr_t function, uintptr_t caller, uintptr_t site, uin
         call.anchor = find_anchor(sp, caller);
         known->anchor_offset = (uint32_t)(call.anchor - sp);
         calls_enter(call, NOW, call.anchor >= self.top->anchor && on_signal_stack());
-        beats_follow(call.mode);
+        timer_follow(call.mode);
     }
     section_close(&section);
 }
@@ -60,9 +60,9 @@ INLINE bool leave_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     return true;
 }
 
-/* A hook looks at the beat as it begins and as it ends. One that came in between fell in the probe's own
+/* A hook looks at the tick as it begins and as it ends. One that came in between fell in the probe's own
  * time. */
-INLINE bool more_is_due(void) { return !same_beat() || self.generation == STALE; }
+INLINE bool more_is_due(void) { return !same_tick() || self.generation == STALE; }
 
 EXPORT void __cyg_profile_func_enter(void *function, void *caller) {
     uintptr_t sp = STACK_POINTER(), site = (uintptr_t)__builtin_return_address(0);

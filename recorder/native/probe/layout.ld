@@ -1,5 +1,5 @@
-/* A wrapper's frame has the program's own code below it, and any other of the probe's does not. So wrappers get a
- * section of their own, by which formats/symbols tells them apart. It lies past all that a start-up reads. */
+/* A wrapper's frame has the program's own code below it, and any other of ours does not. So wrappers get
+ * a section of their own, by which formats/symbols tells them apart. It lies past what a start-up reads. */
 SECTIONS {
     .wrappers : {
         HIDDEN(wrappers_start = .);
@@ -14,7 +14,7 @@ SECTIONS {
 /* What every process touches as it starts shares the one page that the loader has written to already. */
 SECTIONS {
     .start : {
-        *crtbegin*.o(.bss) */linking.c.o(.bss) */loading.c.o(.bss) */python.c.o(.bss) */process.c.o(.bss)
-        */environment.c.o(.bss)
+        *crtbegin*.o(.bss) */linking.c.o(.bss) */loading.c.o(.bss) */python.c.o(.bss) */state.c.o(.bss)
+        */process.c.o(.bss) */section.c.o(.bss) */startup.c.o(.bss) */environment.c.o(.bss)
     }
 } INSERT BEFORE .bss;

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "../wrapping.h"
+#include "wrapping.h"
 
 enum { HIDDEN_VERSION = 0x8000 };
 

@@ -68,10 +68,10 @@ __attribute__((used)) void *before_dlopen(const char *file, int flags) {
     if (loads && flags & RTLD_DEEPBIND) {
         loading_bound_deeply = true;
         pthread_once(&once, redefine_once);
-        if (!redefined) process_note_unseen(UNSEEN_APART, file);
+        if (!redefined) named_note_unseen(UNSEEN_APART, file);
     }
     if (loads && !Py_IsInitialized && starts_with(basename(file), "libpython3"))
-        process_note_unseen(UNSEEN_LATE_PYTHON, file);
+        named_note_unseen(UNSEEN_LATE_PYTHON, file);
     if (loads) errno = error;
     return linked_next("dlopen");
 }
@@ -80,7 +80,7 @@ __attribute__((used)) void *before_dlmopen(Lmid_t space, const char *file, int f
     if (space == LM_ID_BASE)
         before_dlopen(file, flags);
     else if (file && !(flags & RTLD_NOLOAD))
-        process_note_unseen(UNSEEN_APART, file);
+        named_note_unseen(UNSEEN_APART, file);
     return linked_next("dlmopen");
 }
 
@@ -127,7 +127,7 @@ static int find_bypass(struct dl_phdr_info *info, size_t size, void *name) {
 
 void loading_note_bypasses(void) {
     char *name = allocate(PATH_BYTES);
-    if (name && dl_iterate_phdr(find_bypass, name)) process_note_unseen(UNSEEN_APART, name);
+    if (name && dl_iterate_phdr(find_bypass, name)) named_note_unseen(UNSEEN_APART, name);
     release(name, PATH_BYTES);
 }
 

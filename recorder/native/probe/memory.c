@@ -101,17 +101,17 @@ static char *hop_from(char *start, uint64_t distance, size_t size, uint64_t long
 /* In one hop, unless that would take much of a limited address space even for a moment. Then pages along the
  * way stay mapped, so that no journey is long. */
 static void *view_at(uint64_t offset, size_t size, uint64_t space) {
-    enum { STONE_BYTES = 16 * SLOT_BYTES };
-    static char *stones[MAX_SLOTS / 16 + 2];
+    enum { BASE_BYTES = 16 * SLOT_BYTES };
+    static char *bases[MAX_SLOTS / 16 + 2];
     uint64_t longest = space / HOP_SHARE / RING_BYTES * RING_BYTES;
-    size_t stone = offset <= longest ? 0 : (size_t)(offset / STONE_BYTES);
+    size_t base = offset <= longest ? 0 : (size_t)(offset / BASE_BYTES);
     pthread_mutex_lock(&process->viewing);
-    if (stones[0] != (char *)arena) *(char **)memset(stones, 0, sizeof stones) = (char *)arena;
-    size_t known = stone;
-    while (!stones[known]) known--;
-    while (known < stone && (stones[known + 1] = hop_from(stones[known], STONE_BYTES, 1, longest))) known++;
+    if (bases[0] != (char *)arena) *(char **)memset(bases, 0, sizeof bases) = (char *)arena;
+    size_t known = base;
+    while (!bases[known]) known--;
+    while (known < base && (bases[known + 1] = hop_from(bases[known], BASE_BYTES, 1, longest))) known++;
     char *view =
-        stones[stone] ? hop_from(stones[stone], offset - stone * (uint64_t)STONE_BYTES, size, longest) : NULL;
+        bases[base] ? hop_from(bases[base], offset - base * (uint64_t)BASE_BYTES, size, longest) : NULL;
     pthread_mutex_unlock(&process->viewing);
     return view;
 }
@@ -120,7 +120,7 @@ void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset) {
     uint32_t index = (uint32_t)(self.slot - arena->slots);
     uint64_t space = address_space(), budget = space / VIEW_SHARE;
     if (view) budget -= budget / 4; /* That is kept for the threads that have no view yet. */
-    if (index >= arena->roomy_slots || view_bytes + new_size - size > budget) return NULL;
+    if (index >= arena->backed_slots || view_bytes + new_size - size > budget) return NULL;
     if (!view && (view_count >= MOST_VIEWS || space / HOP_SHARE < RING_BYTES)) return NULL;
     void *larger = view ? mremap(view, size, new_size, MREMAP_MAYMOVE)
                         : view_at(ring_offset(arena->log_shift, index) + offset, new_size, space);

@@ -87,7 +87,7 @@ static const struct call *innermost(uint32_t code) {
 
 bool named_is_excluded(uint32_t code) {
     uintptr_t sp = STACK_POINTER();
-    if (!code || !(arena->policy & POLICY_JUDGED) || !may_log(code, sp)) return false;
+    if (!code || !(arena->policy & POLICY_FILTER) || !may_log(code, sp)) return false;
     struct section section;
     bool excluded = section_open(&section, sp) && functions_mode(code) == MODE_SKIP;
     section_close(&section);
@@ -145,4 +145,18 @@ void named_counter(uint32_t code, double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
     log_instant(code, true, bits);
+}
+
+/* This gives the thread no slot, so the child of a vfork may call it. */
+void named_note_unseen(enum unseen reason, const char *name) {
+    if (!recording_number()) return;
+    struct description unseen = {{.kind = DEFINE_UNSEEN, .address = reason}, {name}};
+    bool noted = false;
+    if (!self.busy) {
+        struct section section;
+        section_hold(&section, STACK_POINTER());
+        noted = view_whole_arena() && define(&unseen, QUOTA_PATTERNS) != UNDEFINED;
+        section_close(&section);
+    }
+    if (!noted) count(COUNT_UNFOLLOWED, 1);
 }

@@ -18,6 +18,8 @@ size_t named_open_above(uint32_t code, uint32_t *codes, size_t most);
 void named_mark(uint32_t code);
 void named_counter(uint32_t code, double value);
 
+void named_note_unseen(enum unseen reason, const char *name);
+
 bool named_is_excluded(uint32_t code);
 bool named_is_open(uint32_t code);
 void named_enter_since(uint32_t code, uintptr_t sp, uint64_t time);
@@ -30,7 +32,7 @@ void named_leave_slowly(uint32_t code, uintptr_t sp);
 /* 0 when nothing records. When it changes, earlier codes are stale. */
 INLINE uint32_t recording_number(void) {
     if (UNLIKELY(!recordings) && !switched_off)
-        process_ready(); /* From a constructor that runs before ours. */
+        section_ready(); /* From a constructor that runs before ours. */
     return switched_off ? 0 : recordings;
 }
 

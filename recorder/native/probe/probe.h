@@ -2,13 +2,14 @@
  * alone, keeps no descriptor, reaches no cancellation point and leaves errno as it found it.
  *
  * Any source of events logs them in the same way: between section_open and section_close, it gets an
- * id from define and passes calls to calls_enter and calls_leave. hooks.c and named.h add fast paths. */
+ * id from define and passes calls to calls_enter and calls_leave. hooks.c and named.h add fast paths.
+ * layers.txt says which file may use which. */
 #pragma once
 
 #include <stddef.h>
 
 #include "../arena.h"
-#include "../wrapping.h"
+#include "wrapping.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -78,8 +79,8 @@ struct deferred {
 struct thread {
     uintptr_t busy;      /* See busy_mark. 0 outside the probe. */
     uint64_t generation; /* The fast path is open while this equals the process's. */
-    const _Atomic uint64_t *beat; /* And while this equals the last that the thread has seen. */
-    uint64_t beat_seen;
+    const _Atomic uint64_t *tick; /* And while this equals the last that the thread has seen. */
+    uint64_t tick_seen;
     struct slot *slot;
     uint64_t *ring;
     uint32_t ring_mask;
@@ -101,10 +102,10 @@ struct thread {
     uint64_t unloads;
     uint64_t accounted;     /* The time before this has been given to a call. */
     uint32_t section_depth; /* Of the shadow stack, when the section opened. */
-    uint32_t lent,
-        lent_depth; /* The code of a call that is on loan, or 0, and the depth of the stack then. */
+    uint32_t delegated;     /* The code of a call that another thread will end, or 0. */
+    uint32_t delegated_depth;
     unsigned epoch_words;   /* In the ring so far. */
-    bool listens;           /* Whether the thread has counted or skipped a call, and so needs beats. */
+    bool listens;           /* Whether the thread has counted or skipped a call, and so needs timer ticks. */
     bool stopped;           /* The arena's, as of the modes that this thread knows. */
     bool unattended;        /* Whether it counts its calls because the recorder does not answer. */
     bool in_section, muted;
@@ -122,23 +123,18 @@ struct process {
 
 #pragma GCC visibility push(hidden)
 
+/* state.c */
 extern _Thread_local struct thread self __attribute__((tls_model("initial-exec")));
-
-/* process.c */
 extern struct arena *arena, *whole_arena; /* They differ while only the head is mapped. */
-extern struct process *process;
+extern struct process *process, unattached;
 extern _Atomic bool switched_off;
 extern _Atomic uint32_t recordings; /* The arenas that this process has had. */
 extern _Atomic uint64_t unloads;
-bool process_ready(void);
-void process_watch_thread(void);
 void process_close_fast_paths(void);
 void process_switch_off(void);
-bool process_has_started(void);
-/* Whether a new program could still open the arena and load the probe. */
-bool process_can_pass_on(void);
-void process_note_early_call(uintptr_t function);
-void process_note_unseen(enum unseen reason, const char *name);
+void thread_mute(void);
+void thread_forget_modes(void);
+bool on_signal_stack(void);
 
 /* memory.c. Memory comes zeroed. Small blocks are only for a thread in a section. */
 enum { SMALL_BYTES = 1024 };
@@ -152,94 +148,15 @@ bool view_whole_arena(void);
 void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset);
 void view_release(void *view, size_t size);
 
-/* waiting.c */
-struct watch {
-    uint32_t value, naps;
-};
-struct waiting {
-    uint64_t start_ticks, start_ns;
-    struct watch pulse, progress;
-};
-bool recorder_lives(void);
-struct waiting waiting_begin(void);
-/* Naps while a futex has a value. False once it is no use to wait. */
-bool waiting_continue(struct waiting *waiting, _Atomic uint32_t *word, uint32_t value);
-void waiting_end(const struct waiting *waiting);
-void waiting_review(void);
-
-/* loans.c */
-void loans_settle(void);
-
-/* loading.c */
-extern _Atomic bool loading_bound_deeply;
-void loading_note_bypasses(void);
-
-/* section.c */
-struct section {
-    uint64_t signals;
-    int error;
-};
-void section_hold(struct section *section, uintptr_t sp);
-bool section_open(struct section *section, uintptr_t sp);
-void section_close(const struct section *section);
-void section_catch_up(uintptr_t sp);
-void section_after_hook(uintptr_t sp, uint32_t mode);
-bool section_interrupted(uintptr_t sp);
-void section_defer(const struct call *call, bool leaves);
-void thread_farewell(bool closes);
-void thread_retire(void);
-void thread_mute(void);
-bool on_signal_stack(void);
-
-/* stream.c */
-enum { NOW = 0 };
-bool stream_open(void);
-uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time);
-uint64_t stream_log(uint32_t code, uint64_t time);
-void stream_log_instant(uint32_t code, bool has_value, uint64_t value);
-void stream_farewell(void);
-void stream_close(void);
-
-/* calls.c */
-uintptr_t find_anchor(uintptr_t sp, uintptr_t caller);
-bool calls_prepare(void);
-void calls_enter(struct call call, uint64_t time, bool off_stack);
-void calls_leave(const struct call *call, uint64_t time);
-void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time);
-void calls_leave_named(uint32_t code, uint64_t time);
-void calls_inherit(void);
-void calls_free(void);
-
-/* beats.c */
-void beats_begin(void);
-void beats_listen(void);
-void beats_follow(uint32_t hook);
-void beats_stalled(uint64_t start_ticks, uint64_t start_ns);
-void beats_log_counted(uint64_t time);
-bool beats_log_counted_quickly(uint64_t time);
-struct call *beats_first_counted(void);
-void beats_mark_logged(struct call *call);
-void beats_flush(void);
-
-/* functions.c */
-uint32_t functions_mode(uint32_t code);
-void functions_flush(void);
-void functions_forget_modes(void);
-void functions_recount_open(void);
-void functions_free(void);
-
-/* tree.c */
-bool tree_prepare(void);
-bool tree_resolve(struct call *call);
-void tree_transfer(const struct transfer *transfer);
-bool enter_generally(struct call *call, uint32_t code);
-void leave_timed(const struct call *call);
-void tree_free(void);
-
-/* sites.c */
-bool sites_prepare(void);
-struct site *sites_learn(uintptr_t address, uintptr_t function);
-void sites_free(void);
+/* process.c */
+void process_start(void);
+bool process_has_started(void);
+/* The two functions are run in the child of a fork, and as a thread that is watched ends. */
+bool process_attach(const char *address, void (*after_fork)(void), void (*after_thread)(void *));
+void process_notice_fork(void);
+void process_watch_thread(void);
+/* Whether a new program could still open the arena and load the probe. */
+bool process_can_pass_on(void);
 
 /* definitions.c */
 enum { MOST_TEXTS = 3 };
@@ -253,6 +170,102 @@ uint32_t defined(struct description *description);
 uint32_t define(struct description *description, enum quota quota);
 void define_place(struct definition *definition, uintptr_t address);
 uint32_t define_function(uintptr_t function);
+
+/* tree.c */
+bool tree_prepare(void);
+bool tree_resolve(struct call *call);
+void tree_transfer(const struct transfer *transfer);
+bool enter_generally(struct call *call, uint32_t code);
+void leave_timed(const struct call *call);
+void tree_free(void);
+
+/* transfers.c */
+struct call *first_counted_call(void);
+void transfers_add(struct call *call, struct transfer moved);
+void transfers_add_stall(uint64_t start_ticks, uint64_t start_ns);
+void transfers_commit_settled(void);
+void transfers_flush(void);
+
+/* waiting.c */
+struct watch {
+    uint32_t value, naps;
+};
+struct waiting {
+    uint64_t start_ticks, start_ns;
+    struct watch heartbeat, progress;
+};
+bool recorder_lives(void);
+struct waiting waiting_begin(void);
+/* Naps while a futex has a value. False once it is no use to wait. */
+bool waiting_continue(struct waiting *waiting, _Atomic uint32_t *word, uint32_t value);
+void waiting_end(const struct waiting *waiting);
+void waiting_review(void);
+
+/* stream.c */
+enum { NOW = 0 };
+bool stream_open(void);
+uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time);
+uint64_t stream_log(uint32_t code, uint64_t time);
+void stream_log_instant(uint32_t code, bool has_value, uint64_t value);
+void stream_finish(void);
+void stream_close(void);
+
+/* functions.c */
+uint32_t functions_mode(uint32_t code);
+void functions_flush(void);
+void functions_recount_open(void);
+void functions_free(void);
+
+/* sites.c */
+bool sites_prepare(void);
+struct site *sites_learn(uintptr_t address, uintptr_t function);
+void sites_free(void);
+
+/* timer.c */
+void timer_begin(void);
+void timer_listen(void);
+void timer_follow(uint32_t hook);
+void timer_log_counted(uint64_t time);
+bool timer_log_counted_quickly(uint64_t time);
+void timer_mark_logged(struct call *call);
+
+/* calls.c */
+uintptr_t find_anchor(uintptr_t sp, uintptr_t caller);
+bool calls_prepare(void);
+void calls_enter(struct call call, uint64_t time, bool off_stack);
+void calls_leave(const struct call *call, uint64_t time);
+void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time);
+void calls_leave_named(uint32_t code, uint64_t time);
+void calls_inherit(void);
+void calls_free(void);
+
+/* remote_leaves.c */
+void remote_leave_apply(void);
+
+/* section.c */
+struct section {
+    uint64_t signals;
+    int error;
+};
+bool section_attach(const char *address);
+/* Attaches on the first call. Whether this process is being recorded. */
+bool section_ready(void);
+void section_hold(struct section *section, uintptr_t sp);
+bool section_open(struct section *section, uintptr_t sp);
+void section_close(const struct section *section);
+void section_catch_up(uintptr_t sp);
+void section_after_hook(uintptr_t sp, uint32_t mode);
+bool section_interrupted(uintptr_t sp);
+void section_defer(const struct call *call, bool leaves);
+void thread_finish(bool closes);
+void thread_retire(void);
+
+/* loading.c */
+extern _Atomic bool loading_bound_deeply;
+void loading_note_bypasses(void);
+
+/* startup.c */
+void startup_note_early_call(uintptr_t function);
 
 #pragma GCC visibility pop
 

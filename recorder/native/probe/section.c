@@ -2,11 +2,8 @@
  * date. So a handler can interrupt only a fast path, and then it defers its events. */
 #include <signal.h>
 
+#include "environment.h"
 #include "probe.h"
-
-static const _Atomic uint64_t no_beat;
-_Thread_local struct thread self
-    __attribute__((tls_model("initial-exec"))) = {.generation = STALE, .beat = &no_beat};
 
 /* Fewer where address space is limited. */
 static uint32_t most_deferred(void) {
@@ -23,14 +20,6 @@ static uint32_t most_deferred(void) {
 /* The kernel kills a thread that raises one of these while it is blocked. */
 static const uint64_t FAULTS = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) |
                                SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS);
-
-bool on_signal_stack(void) {
-    int error = errno;
-    stack_t stack;
-    bool on = syscall(SYS_sigaltstack, NULL, &stack) == 0 && stack.ss_flags & SS_ONSTACK;
-    errno = error;
-    return on;
-}
 
 static uintptr_t busy_sp(void) { return (uintptr_t)(self.busy & ((UINT64_C(1) << ADDRESS_BITS) - 1)); }
 
@@ -92,16 +81,11 @@ static void finish_abandoned_hook(void) {
     for (const struct call *call = self.calls + 1; call <= self.top; call++) parity += call->mode & MODE_LOG;
     uint32_t last = parity & 1 ? (uint32_t)(self.ring[(self.slot->head - 1) & self.ring_mask] >> 32) : 0;
     if (parity & 1 && self.top->mode & MODE_IN_COUNT)
-        beats_mark_logged(
-            beats_first_counted()); /* Above a counted call, only its own late enter is logged. */
+        timer_mark_logged(
+            first_counted_call()); /* Above a counted call, only its own late enter is logged. */
     else if (parity & 1)
         self.top += last == LEAVE ? -1 : 1;
     functions_recount_open();
-}
-
-void thread_mute(void) {
-    if (!self.muted && !switched_off) count(COUNT_LOST_THREADS, 1);
-    self.muted = true;
 }
 
 static bool prepare_thread(bool abandoned) {
@@ -116,21 +100,48 @@ static bool prepare_thread(bool abandoned) {
         if (abandoned) finish_abandoned_hook();
         if (self.stopped != arena->stopped) {
             self.stopped = true;
-            functions_forget_modes();
+            thread_forget_modes();
         }
         waiting_review();
     } else if (stream_open()) {
         process_watch_thread();
         functions_free(); /* A child's tallies and tree would repeat its parent's. */
         tree_free();
-        functions_forget_modes();
-        beats_begin();
+        thread_forget_modes();
+        timer_begin();
         self.section_depth = 0;
         calls_inherit();
     } else {
         thread_mute();
     }
     return !self.muted;
+}
+
+/* The child's inherited calls start now, and not at its first hook. */
+static void after_fork(void) {
+    process_notice_fork();
+    uintptr_t sp = STACK_POINTER();
+    if (self.top != self.calls && !section_interrupted(sp)) section_catch_up(sp);
+}
+
+static void after_thread(void *unused) {
+    (void)unused;
+    thread_retire();
+}
+
+bool section_attach(const char *address) { return process_attach(address, after_fork, after_thread); }
+
+static void attach(void) {
+    environment_read();
+    section_attach(environment_setting(SET_ARENA));
+}
+
+bool section_ready(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!process_has_started()) return false;
+    pthread_once(&once, attach);
+    if (!process->pid) process_notice_fork();
+    return !switched_off;
 }
 
 /* A section in which nothing can be logged. */
@@ -143,18 +154,18 @@ void section_hold(struct section *section, uintptr_t sp) {
     self.generation = STALE;
 }
 
-/* `hook` is as for beats_follow. */
+/* `hook` is as for timer_follow. */
 static bool open_section(struct section *section, uintptr_t sp, uint32_t hook) {
     bool abandoned = self.busy;
     section_hold(section, sp);
-    if (self.muted || !process_ready()) return false;
+    if (self.muted || !section_ready()) return false;
     uint64_t generation = process->generation; /* Read first, so that a change from here on is noticed. */
     if (!prepare_thread(abandoned)) return false;
     self.section_depth = (uint32_t)(self.top - self.calls);
-    if (self.lent) loans_settle();
-    beats_follow(hook);
+    if (self.delegated) remote_leave_apply();
+    timer_follow(hook);
     replay();
-    if (!self.lent) self.generation = generation;
+    if (!self.delegated) self.generation = generation;
     return true;
 }
 
@@ -183,22 +194,22 @@ void section_after_hook(uintptr_t sp, uint32_t mode) {
     section_close(&section);
 }
 
-static void take_leave(void) {
+static void flush_and_finish(void) {
     functions_flush();
-    beats_flush();
-    stream_farewell();
+    transfers_flush();
+    stream_finish();
 }
 
 /* The thread is about to exit or exec, which ends its open calls in good order. */
-void thread_farewell(bool closes) {
+void thread_finish(bool closes) {
     if (!self.slot || self.pid != (uint32_t)getpid()) return;
     uintptr_t sp = STACK_POINTER();
     if (section_interrupted(sp)) { /* From a handler, which returns to the hook if an exec fails. */
-        stream_farewell();
+        stream_finish();
         return;
     }
     struct section section;
-    if (section_open(&section, sp)) take_leave();
+    if (section_open(&section, sp)) flush_and_finish();
     if (closes) stream_close();
     section_close(&section);
 }
@@ -206,7 +217,7 @@ void thread_farewell(bool closes) {
 /* If a later destructor of the thread is instrumented, the thread starts afresh and comes here again. */
 void thread_retire(void) {
     struct section section;
-    if (section_open(&section, STACK_POINTER())) take_leave();
+    if (section_open(&section, STACK_POINTER())) flush_and_finish();
     if (self.slot) stream_close();
     calls_free();
     sites_free();

@@ -1,4 +1,4 @@
-/* A thread's ring: taking one, growing it, waiting for room in it, and giving it back. */
+/* A thread's ring: taking one, growing it, waiting for space in it, and giving it back. */
 #include <string.h>
 #include <sys/prctl.h>
 
@@ -6,7 +6,7 @@
 
 enum {
     STRIDES = 4, /* How often a thread looks at the drain while it fills its window. */
-    NEWCOMER_SHARE = 16,
+    NEW_THREAD_SHARE = 16,
     RESERVE_SHARE = 8, /* Of a ring, for the leaves of open calls if the recorder stops. */
     GROWTH = 32,
 };
@@ -48,7 +48,7 @@ static void set_limit(uint64_t limit) {
 static uint64_t own_window(void) {
     uint64_t words = self.ring_may_grow ? RING_WORDS : self.ring_mask + 1;
     uint64_t window = words - words / RESERVE_SHARE, allowed = arena->window;
-    uint64_t share = SMALLEST_WINDOW + arena->budget / NEWCOMER_SHARE / (arena->slots_used + 1);
+    uint64_t share = SMALLEST_WINDOW + arena->budget / NEW_THREAD_SHARE / (arena->slots_used + 1);
     if (!self.slot->tail && share < allowed) allowed = share;
     return allowed < window ? allowed : window;
 }
@@ -69,7 +69,7 @@ bool stream_open(void) {
     self.epoch = self.epoch_words = 0;
     slot->node_count = 0;
     slot->current = ROOT_NODE;
-    slot->head = slot->tail = slot->farewell = slot->loan = self.lent = 0;
+    slot->head = slot->tail = slot->finished = slot->remote_leave = self.delegated = 0;
     slot->pid = self.pid = process->pid;
     slot->tid = (uint32_t)syscall(SYS_gettid);
     slot->stream = ++arena->streams;
@@ -82,9 +82,9 @@ bool stream_open(void) {
     return true;
 }
 
-void stream_farewell(void) {
+void stream_finish(void) {
     prctl(PR_GET_NAME, self.slot->name);
-    self.slot->farewell = read_ticks(self.use_tsc);
+    self.slot->finished = read_ticks(self.use_tsc);
 }
 
 static size_t ring_bytes(void) { return ((size_t)self.ring_mask + 1) * sizeof *self.ring; }
@@ -129,7 +129,7 @@ static uint64_t await_stride(uint64_t head, size_t needed) {
     return stride;
 }
 
-static bool make_room(uint64_t head, size_t needed) {
+static bool reserve_words(uint64_t head, size_t needed) {
     if (!recorder_lives()) return false;
     if (self.ring_may_grow && head + needed > self.ring_mask) grow_ring();
     uint64_t stride = self.unattended ? 0 : next_stride(head, needed);
@@ -144,7 +144,7 @@ static bool make_room(uint64_t head, size_t needed) {
 uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time) {
     uint64_t head = self.slot->head;
     if (switched_off || self.muted) return time;
-    if (head + 1 + length > self.slot->limit && !make_room(head, 1 + length)) return time;
+    if (head + 1 + length > self.slot->limit && !reserve_words(head, 1 + length)) return time;
     if (time == NOW) time = read_ticks(self.use_tsc);
     if (time >> 32 != self.epoch) {
         self.epoch = (uint32_t)(time >> 32);

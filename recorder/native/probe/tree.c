@@ -61,7 +61,7 @@ static bool grow_nodes(void) {
     return true;
 }
 
-/* SPILL_NODE if there is no room. */
+/* SPILL_NODE if there is no space. */
 static uint32_t child_at(uint32_t parent, uint32_t key, uint32_t depth) {
     uint32_t child = tree_find(parent, key);
     if (child) return child;

@@ -3,7 +3,7 @@
 #include "probe.h"
 
 /* In naps, not by the clock, so that it does no harm to suspend the program and its recorder together. */
-enum { NAP_MS = 50, NAPS_WITHOUT_PULSE = 10, NAPS_WITHOUT_PROGRESS = 200 };
+enum { NAP_MS = 50, NAPS_WITHOUT_HEARTBEAT = 10, NAPS_WITHOUT_PROGRESS = 200 };
 
 bool recorder_lives(void) {
     if (self.recording != recordings) return false;
@@ -30,22 +30,24 @@ bool waiting_continue(struct waiting *waiting, _Atomic uint32_t *word, uint32_t 
     if (!recorder_lives()) return false;
     if (*word != value) return true;
     uint32_t progress = arena->progress;
-    if (stands_still(&waiting->pulse, arena->pulse, NAPS_WITHOUT_PULSE) ||
+    if (stands_still(&waiting->heartbeat, arena->heartbeat, NAPS_WITHOUT_HEARTBEAT) ||
         stands_still(&waiting->progress, progress, NAPS_WITHOUT_PROGRESS))
         arena->given_up_at = progress;
     if (!given_up()) return true;
     count(COUNT_UNATTENDED, !self.unattended);
     self.unattended = true;
-    functions_forget_modes();
+    thread_forget_modes();
     return false;
 }
 
-void waiting_end(const struct waiting *waiting) { beats_stalled(waiting->start_ticks, waiting->start_ns); }
+void waiting_end(const struct waiting *waiting) {
+    transfers_add_stall(waiting->start_ticks, waiting->start_ns);
+}
 
-/* There were no beats meanwhile, so that time stays with the logged calls. */
+/* There were no timer ticks meanwhile, so that time stays with the logged calls. */
 void waiting_review(void) {
     if (!self.unattended || given_up()) return;
     self.unattended = false;
     self.accounted = read_ticks(self.use_tsc);
-    functions_forget_modes();
+    thread_forget_modes();
 }

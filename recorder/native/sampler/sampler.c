@@ -20,7 +20,7 @@ enum { MILLISECOND = 1000000, POLL_MS = 20, ROUND_NS = 100 * MILLISECOND, EVENT_
 /* The kernel stamps a record shortly before it publishes it. */
 enum { PUBLISH_DELAY_NS = 20 * MILLISECOND };
 
-/* With less room than this in a ring, the kernel may have dropped a switch, a fork or an exit. */
+/* With less space than this in a ring, the kernel may have dropped a switch, a fork or an exit. */
 enum { SMALL_RECORD = 256, GAP_NS = 10 * MILLISECOND };
 
 enum { READING_NS = 15 * MILLISECOND }; /* At the least. Below POLL_MS, so that every timeout takes one. */
@@ -67,9 +67,9 @@ static void peek(struct sampler *sampler, struct ring *ring) {
     ring->next_time = ring->tail < ring->head ? record_time(record_at_tail(sampler, ring)) : UINT64_MAX;
 }
 
-/* Gives the kernel the room up to the tail. Its own report of a loss comes only with the ring's next record,
+/* Gives the kernel the space up to the tail. Its own report of a loss comes only with the ring's next record,
  * too late to take back the states of threads. So a ring that may have been full opens a gap in them. */
-static void free_room(struct sampler *sampler, struct ring *ring) {
+static void free_space(struct sampler *sampler, struct ring *ring) {
     uint64_t before = __atomic_exchange_n(&ring->page->data_tail, ring->tail, __ATOMIC_SEQ_CST);
     uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_SEQ_CST);
     if (head - before + SMALL_RECORD < ring->size) return;
@@ -106,7 +106,7 @@ static void drain(struct sampler *sampler, uint64_t limit) {
             if (!is_copy(&sampler->copies, record)) stream_record(&sampler->stream, record);
             first->tail += record->size;
         }
-        free_room(sampler, first);
+        free_space(sampler, first);
         peek(sampler, first);
     }
 }
@@ -243,12 +243,12 @@ EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, co
 /* Starts to append to the output, first the snapshot. Returns an errno, or 0. */
 EXPORT int timeloom_sampler_start(struct sampler *sampler, const struct watch *watches, size_t watch_count,
                                   const struct source *sources, size_t source_count, const uint8_t *snapshot,
-                                  size_t snapshot_size, uint64_t room, uint64_t switch_room,
+                                  size_t snapshot_size, uint64_t space, uint64_t switch_space,
                                   int64_t clock_offset) {
-    sampler->stream.room = room;
-    sampler->stream.switch_room = switch_room;
+    sampler->stream.space = space;
+    sampler->stream.switch_space = switch_space;
     sampler->stream.clock_offset = clock_offset;
-    if (!switch_room) stream_end_switches(&sampler->stream, 0);
+    if (!switch_space) stream_end_switches(&sampler->stream, 0);
     sampler->watches = calloc(watch_count + 1, sizeof *watches);
     if (!sampler->watches || !copies_init(&sampler->copies, sources, source_count)) return ENOMEM;
     for (; sampler->watch_count < watch_count; sampler->watch_count++)

@@ -21,8 +21,8 @@ enum { RUNNING, BLOCKED, PREEMPTED, STATE_BITS = 2, SWITCH_SIZE = 16, MISC_PREEM
 
 #define ENDLESS (UINT64_C(1) << 62) /* As the end of a gap. formats/perf/states.py has it too. */
 
-/* It begins each write, and covers the rest of it. See formats/perf/seals.py. */
-struct seal {
+/* It begins each write, and covers the rest of it. See formats/perf/checksums.py. */
+struct checksum {
     struct perf_event_header header;
     uint32_t size, crc;
 };
@@ -59,29 +59,30 @@ struct task record_task(const struct perf_event_header *record) {
     return task;
 }
 
-/* Bytes of the buffer's first whole records that the file has room for, or 0 if that is the seal alone. */
+/* Bytes of the buffer's first whole records that fit in the file, or 0 if that is the checksum alone. */
 static size_t fitting(const struct stream *stream) {
-    if (stream->used <= stream->room) return stream->used;
-    size_t size = sizeof(struct seal);
+    if (stream->used <= stream->space) return stream->used;
+    size_t size = sizeof(struct checksum);
     for (;;) {
         const struct perf_event_header *record = (const void *)(stream->buffer + size / 8);
-        if (size + record->size > stream->room) return size > sizeof(struct seal) ? size : 0;
+        if (size + record->size > stream->space) return size > sizeof(struct checksum) ? size : 0;
         size += record->size;
     }
 }
 
-static void seal_buffer(struct stream *stream, size_t size) {
-    struct seal seal = {{.type = RECORD_SEAL, .size = sizeof seal}, (uint32_t)(size - sizeof seal), 0};
+static void add_checksum(struct stream *stream, size_t size) {
+    struct checksum checksum = {{.type = RECORD_CHECKSUM, .size = sizeof checksum},
+                                (uint32_t)(size - sizeof checksum), 0};
     uint32_t offset = (uint32_t)lseek(stream->fd, 0, SEEK_CUR);
-    seal.crc = crc_of(offset, (const uint8_t *)stream->buffer + sizeof seal, seal.size);
-    memcpy(stream->buffer, &seal, sizeof seal);
+    checksum.crc = crc_of(offset, (const uint8_t *)stream->buffer + sizeof checksum, checksum.size);
+    memcpy(stream->buffer, &checksum, sizeof checksum);
 }
 
 void stream_flush(struct stream *stream) {
     if (!stream->used) return;
     size_t size = fitting(stream), done = 0;
-    seal_buffer(stream, size ? size : sizeof(struct seal));
-    stream->room -= size;
+    add_checksum(stream, size ? size : sizeof(struct checksum));
+    stream->space -= size;
     const char *data = (const char *)stream->buffer;
     while (!stream->broken && done < size) {
         ssize_t written = write(stream->fd, data + done, size - done);
@@ -100,10 +101,10 @@ void stream_flush(struct stream *stream) {
     stream->used = 0;
 }
 
-/* Room for a record of any size. */
+/* Space for a record of any size. */
 static void *reserve(struct stream *stream) {
     if (stream->used + RECORD_LIMIT > STREAM_BUFFER) stream_flush(stream);
-    if (!stream->used) stream->used = sizeof(struct seal);
+    if (!stream->used) stream->used = sizeof(struct checksum);
     return stream->buffer + stream->used / 8;
 }
 
@@ -123,19 +124,19 @@ void stream_end_switches(struct stream *stream, uint64_t time) {
 
 /* A program can switch a million times a second, so switches that follow one another share a record. */
 static void add_switch(struct stream *stream, const struct perf_event_header *record) {
-    if (stream->switch_room < sizeof *record + SWITCH_SIZE) {
+    if (stream->switch_space < sizeof *record + SWITCH_SIZE) {
         if (!stream->switches_ended) stream_end_switches(stream, record_time(record));
         stream->unwritten.switches++;
         return;
     }
-    stream->switch_room -= SWITCH_SIZE;
+    stream->switch_space -= SWITCH_SIZE;
     uint64_t *end = reserve(stream);
     struct perf_event_header *open = stream->switches;
     if (!open || (uint8_t *)open + open->size != (uint8_t *)end ||
         open->size + SWITCH_SIZE >= RECORD_LIMIT / 2) {
         end = stream_append(stream, RECORD_SWITCHES, 0);
         open = stream->switches = (void *)(end - 1);
-        stream->switch_room -= sizeof *open;
+        stream->switch_space -= sizeof *open;
     }
     struct task task = record_task(record);
     uint64_t state = RUNNING;
@@ -258,7 +259,7 @@ void stream_snapshot(struct stream *stream, const uint8_t *records, size_t size)
 }
 
 /* The kernel tells nothing of what a process had mapped before it was moved into a sampled cgroup. */
-static void meet_newcomer(struct stream *stream, const struct perf_event_header *sample) {
+static void read_mappings(struct stream *stream, const struct perf_event_header *sample) {
     struct task task = record_task(sample);
     struct process *process = process_of(&stream->processes, task.pid);
     if (!process || process->met) return;
@@ -290,7 +291,7 @@ static void meet_newcomer(struct stream *stream, const struct perf_event_header 
 
 void stream_record(struct stream *stream, const struct perf_event_header *record) {
     if (record->type == PERF_RECORD_SAMPLE) {
-        meet_newcomer(stream, record);
+        read_mappings(stream, record);
         if (stream->broken) stream->unwritten.samples++;
         else add_sample(stream, record);
         return;

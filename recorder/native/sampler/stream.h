@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "probe_memory.h"
-#include "unwind.h"
+#include "../unwind/unwind.h"
 
 enum {
     RECORD_ROUND = 0x7401,
@@ -14,7 +14,7 @@ enum {
     RECORD_SWITCHES = 0x7404,
     RECORD_GAP = 0x7405,
     RECORD_READING = 0x7406,
-    RECORD_SEAL = 0x7409,
+    RECORD_CHECKSUM = 0x7409,
 };
 enum { RECORD_LIMIT = 1 << 16, STREAM_BUFFER = 4 * RECORD_LIMIT };
 
@@ -35,8 +35,8 @@ struct unwritten {
 struct stream {
     int fd;
     uint64_t sample_type;
-    uint64_t room;      /* The bytes that may yet be written. */
-    uint64_t switch_room; /* Of those, the most for switches, which would else crowd out the samples. */
+    uint64_t space;      /* The bytes that may yet be written. */
+    uint64_t switch_space; /* Of those, the most for switches, which would else crowd out the samples. */
     bool switches_ended;
     int64_t clock_offset; /* Of our time namespace. The kernel stamps its records outside any. */
     bool broken;        /* A write failed. Nothing follows it, so the file is merely cut short. */

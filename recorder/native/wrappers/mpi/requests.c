@@ -67,9 +67,9 @@ word complete(struct call *call) {
         union status status;
     } few[FEW];
     size_t length = length_of(call), followed = 0;
-    void *room = length <= FEW ? few : malloc(length * sizeof *few);
-    if (!room) return unfollowed(call);
-    struct operation **taken = room;
+    void *space = length <= FEW ? few : malloc(length * sizeof *few);
+    if (!space) return unfollowed(call);
+    struct operation **taken = space;
     word handles = ARGUMENT(call, requests);
     for (size_t index = 0; index < length; index++)
         followed += !!(taken[index] = (struct operation *)handles_take(&requests, handle_at(handles, index)));
@@ -85,7 +85,7 @@ word complete(struct call *call) {
         else
             drop(taken[index]);
     }
-    if (room != few) free(room);
+    if (space != few) free(space);
     return result;
 }
 

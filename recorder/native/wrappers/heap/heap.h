@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "../wrapping.h"
+#include "../../probe/wrapping.h"
 
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
@@ -20,7 +20,7 @@ enum {
 enum { OWN_MALLOC, OWN_NEW, NO_TABLES };
 
 /* Places and stacks share one range of ids. These three are stacks, and the last is a place too. */
-enum { ID_BITS = 23, ROOT = 0, TRUNCATED_ROOT = 1, NO_ROOM = 2, FIRST_ID = 3 };
+enum { ID_BITS = 23, ROOT = 0, TRUNCATED_ROOT = 1, TABLE_FULL = 2, FIRST_ID = 3 };
 
 enum base { BASE_NONE, BASE_SP, BASE_BP, BASE_CFA };
 

@@ -1,4 +1,4 @@
-/* Python 3.11 has room for one profile function in each thread. We take it while the program does not. */
+/* Python 3.11 has space for one profile function in each thread. We take it while the program does not. */
 #include <string.h>
 
 #include "python.h"

@@ -44,9 +44,9 @@ EXPORT void timeloom_probe_leave(uint32_t code);
 EXPORT void timeloom_probe_entered(uint32_t code, uint64_t ticks);
 
 /* Lets another thread end this open call, and those above it, by passing the result to
- * timeloom_probe_end_loan. Until then events are slow. A code of 0 takes the call back. */
-EXPORT uint64_t timeloom_probe_lend(uint32_t code);
-EXPORT void timeloom_probe_end_loan(uint64_t loan, uint64_t ticks);
+ * timeloom_probe_leave_remotely. Until then events are slow. A code of 0 takes the call back. */
+EXPORT uint64_t timeloom_probe_delegate_leave(uint32_t code);
+EXPORT void timeloom_probe_leave_remotely(uint64_t handle, uint64_t ticks);
 
 /* The clock of the events, and how many of its ticks pass in a time. */
 EXPORT uint64_t timeloom_probe_ticks(void);

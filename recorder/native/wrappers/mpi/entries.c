@@ -33,9 +33,9 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) uint32_t inside;
 
 /* Whether MPI is calling itself from a function that is not wrapped, as its file I/O does. */
 static bool is_internal(const struct call *call) {
-    static _Atomic word verdicts[CALLERS];
+    static _Atomic word answers[CALLERS];
     word caller = (word)call->caller;
-    _Atomic word *slot = &verdicts[(caller ^ caller >> 8) % CALLERS];
+    _Atomic word *slot = &answers[(caller ^ caller >> 8) % CALLERS];
     word known = atomic_load_explicit(slot, memory_order_relaxed);
     if (known >> 1 == caller) return known & 1;
     Dl_info from, library;
@@ -88,9 +88,9 @@ static __attribute__((noinline)) word narrowed(struct symbol symbol, word *argum
         return ERROR_OTHER;
     if (function->root && (int)arguments[function->root] != rank)
         return dispatch(narrow(symbol), arguments, caller);
-    int *room = malloc((size_t)size * (size_t)__builtin_popcount(function->wide_arrays) * sizeof *room),
-        *next = room;
-    bool fits = room;
+    int *space = malloc((size_t)size * (size_t)__builtin_popcount(function->wide_arrays) * sizeof *space),
+        *next = space;
+    bool fits = space;
     for (int position = 1; fits && position <= MOST_ARGUMENTS; position++) {
         const int64_t *wide = (const int64_t *)arguments[position];
         bool ignored = position < 4 && function->in_place.count && arguments[1] == abi.in_place;
@@ -100,13 +100,13 @@ static __attribute__((noinline)) word narrowed(struct symbol symbol, word *argum
     }
     word result = fits ? dispatch(narrow(symbol), arguments, caller) : ERROR_OTHER;
     /* A non-blocking operation may read its arrays until it completes, so they are never freed. */
-    if (!fits || !function->request) free(room);
+    if (!fits || !function->request) free(space);
     return result;
 }
 
 static word handle(struct call *call) {
     enum handler handler = call->function->handler;
-    /* As when MPI was started through a session, with no MPI_Init. */
+    /* As when MPI was started by MPI_Session_init, with no MPI_Init. */
     if (handler != BY_initialize && handler != BY_proceed &&
         !atomic_load_explicit(&abi.known, memory_order_acquire))
         return unfollowed(call);

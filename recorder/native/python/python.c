@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "environment.h"
+#include "../probe/environment.h"
 
 #define NOT_LOGGED "[Python's calls are not logged]"
 

@@ -2,7 +2,7 @@
 #include <link.h>
 #include <sys/auxv.h>
 
-#include "../sampler/cfi.h"
+#include "../../unwind/cfi.h"
 #include "heap.h"
 
 enum { OP_DEREF = 0x06, OP_BREG0 = 0x70, ENTRY_CODE_SIZE = 64 };

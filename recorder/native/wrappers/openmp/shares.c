@@ -1,7 +1,7 @@
 /* What each thread is doing in its teams. */
 #include <sys/mman.h>
 
-#include "../arena.h"
+#include "../../arena.h"
 #include "openmp.h"
 
 enum { DEEPEST = 8, MOST_WORKERS = 1023, SITE_BITS = 6, CLOSING_BARRIER = 0 };
@@ -23,7 +23,7 @@ struct site {
     uint32_t era, code;
 };
 
-struct loans {
+struct handles {
     _Atomic uint64_t count;
     uint64_t each[MOST_WORKERS];
 };
@@ -35,7 +35,7 @@ static LOCAL struct member {
     struct team teams[DEEPEST]; /* Those that this thread has started. */
     struct site sites[2 << SITE_BITS];
     struct recent_modules recent;
-    struct loans loans[DEEPEST];
+    struct handles handles[DEEPEST];
 } *member;
 static LOCAL unsigned depth;
 
@@ -100,8 +100,8 @@ struct team *team_open(const void *place) {
         NOTE(NOTE_UNLOGGED, 0);
         return NULL;
     }
-    member->teams[depth] = (struct team){.id = next_id(), .place = place, .loans = &member->loans[depth]};
-    member->loans[depth].count = 0;
+    member->teams[depth] = (struct team){.id = next_id(), .place = place, .handles = &member->handles[depth]};
+    member->handles[depth].count = 0;
     return &member->teams[depth];
 }
 
@@ -119,7 +119,7 @@ void share_end(void) {
     struct share *share = share_current();
     barrier_end();
     work_end();
-    if (share && !share->lent) timeloom_probe_leave(share->code);
+    if (share && !share->delegated) timeloom_probe_leave(share->code);
     depth -= depth > 0;
 }
 
@@ -156,12 +156,12 @@ void barrier_begin_closing(void) {
     work_end();
     share->closing = true;
     barrier_begin(IMPLICIT_BARRIER, share->team.place);
-    if (share->primary || share->lent) return;
-    share->lent = true;
+    if (share->primary || share->delegated) return;
+    share->delegated = true;
     note_wait(share, NOTE_ARRIVED);
-    uint64_t index = share->team.loans->count++;
+    uint64_t index = share->team.handles->count++;
     if (index < MOST_WORKERS) {
-        share->team.loans->each[index] = timeloom_probe_lend(share->code);
+        share->team.handles->each[index] = timeloom_probe_delegate_leave(share->code);
     } else {
         timeloom_probe_leave(share->code);
         NOTE(NOTE_UNLOGGED, 0);
@@ -170,11 +170,11 @@ void barrier_begin_closing(void) {
 
 void barrier_end(void) {
     struct share *share = share_current();
-    if (!share || !share->barrier || share->lent || share->tasks) return;
-    const struct loans *loans = share->team.loans;
+    if (!share || !share->barrier || share->delegated || share->tasks) return;
+    const struct handles *handles = share->team.handles;
     uint64_t now = share->closing ? timeloom_probe_ticks() : 0;
-    for (size_t index = 0; now && index < loans->count && index < MOST_WORKERS; index++)
-        timeloom_probe_end_loan(loans->each[index], now);
+    for (size_t index = 0; now && index < handles->count && index < MOST_WORKERS; index++)
+        timeloom_probe_leave_remotely(handles->each[index], now);
     note_wait(share, NOTE_LEFT);
     timeloom_probe_leave(share->barrier);
     share->barrier = 0;
@@ -185,7 +185,7 @@ void barrier_end(void) {
 void task_begin(uint32_t code, bool resumed) {
     struct share *share = share_current();
     if (share && !share->tasks++ && share->barrier) {
-        if (share->lent) timeloom_probe_lend(0);
+        if (share->delegated) timeloom_probe_delegate_leave(0);
         note_wait(share, NOTE_PAUSED);
         timeloom_probe_leave(share->barrier);
     }
@@ -198,7 +198,7 @@ void task_end(uint32_t code) {
     if (!share || !share->tasks || --share->tasks || !share->barrier) return;
     timeloom_probe_enter(share->barrier | INHERIT);
     share->idle_since = timeloom_probe_ticks();
-    if (!share->lent) return;
+    if (!share->delegated) return;
     note_wait(share, NOTE_ARRIVED);
-    timeloom_probe_lend(share->code);
+    timeloom_probe_delegate_leave(share->code);
 }

@@ -1,7 +1,7 @@
 /* Names Python's code objects, and decides which of them show. */
 #include <string.h>
 
-#include "linking.h"
+#include "../probe/linking.h"
 #include "python.h"
 
 intptr_t python_extra_index = -1;

@@ -1,6 +1,6 @@
 /* Questions about loaded objects. None takes the lock that dlopen holds while it runs constructors, since a
  * constructor may be waiting for the worker that asks. */
-#include "../probe/linking.h"
+#include "../../probe/linking.h"
 #include "openmp.h"
 
 _Atomic uint32_t objects_unloaded;

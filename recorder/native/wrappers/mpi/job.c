@@ -32,8 +32,8 @@ static uint64_t hydra_job(void) {
     FILE *file = fopen(path, "re");
     if (!file) return 0;
     uint64_t hash = 0;
-    size_t room = 0;
-    for (bool wanted = false; getdelim(&argument, &room, '\0', file) > 0;) {
+    size_t space = 0;
+    for (bool wanted = false; getdelim(&argument, &space, '\0', file) > 0;) {
         if (wanted) hash = mix_text(hash, argument);
         wanted = !strcmp(argument, "--control-port") || !strcmp(argument, "--pgid");
     }

@@ -2,8 +2,8 @@
  * the GIL held, which guards its state, and it may allocate through Python. */
 #pragma once
 
-#include "named.h"
-#include "python_api.h"
+#include "../probe/named.h"
+#include "api.h"
 
 /* What is known of a code object. It is kept in the object's co_extra, so it goes when the object does. */
 typedef union {
@@ -31,7 +31,7 @@ enum leaving { RETURNS, YIELDS, RETURNS_OR_YIELDS };
 /* python.c */
 extern bool python_logs_builtins;
 
-/* python_code.c. A frame of NULL is the running one. */
+/* code.c. A frame of NULL is the running one. */
 extern intptr_t python_extra_index;
 extern bool python_has_excluded;
 extern size_t python_extras_offset; /* Of co_extra, or 0 while that is unknown. */
@@ -42,20 +42,20 @@ uint32_t python_define(const char *name, const char *module, const char *file, u
 bool python_defined(uint32_t code);
 void python_forget_definitions(void);
 
-/* python_builtins.c. 0 for a callable that is not written in C. */
+/* builtins.c. 0 for a callable that is not written in C. */
 uint32_t python_builtin_code(object *callable);
 
-/* python_regions.c */
+/* regions.c */
 bool python_regions_start(void);
 void python_regions_stop(void);
 bool python_close(uint32_t code, enum leaving how);
 void python_regions_resume(enum entering how);
 
-/* python_monitoring.c */
+/* monitoring.c */
 bool python_monitoring_start(void);
 void python_monitoring_stop(void);
 
-/* python_profile.c */
+/* profile.c */
 void python_profile_start(bool whole_run);
 void python_profile_stop(void);
 void python_profile_audit(const char *event);

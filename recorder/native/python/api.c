@@ -1,4 +1,4 @@
-#include "python_api.h"
+#include "api.h"
 
 #include <dlfcn.h>
 #include <string.h>

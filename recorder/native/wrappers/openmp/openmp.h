@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "../wrapping.h"
+#include "../../probe/wrapping.h"
 
 /* As in formats/spool/libraries/openmp.py. */
 enum { NOTE_LEFT = NOTES_OF_OPENMP, NOTE_PAUSED, NOTE_ARRIVED, NOTE_OTHER_TOOL, NOTE_UNLOGGED };
@@ -25,7 +25,7 @@ struct team {
     void *first_word; /* GOMP_parallel_reductions reads it from what it takes for the program's data. */
     uint64_t id;      /* Unique in the process. */
     const void *place;
-    struct loans *loans; /* The primary's. */
+    struct handles *handles; /* The primary's. */
     /* The rest is for libgomp alone. */
     void (*body)(void *);
     void *data;
@@ -38,7 +38,7 @@ struct share {
     uint64_t barriers, idle_since;
     uint32_t size, code, work, barrier, tasks;
     bool primary, closing;
-    bool lent; /* A worker hears nothing of the closing barrier's end, so the primary ends its regions. */
+    bool delegated; /* A worker never sees the closing barrier end, so the primary ends its regions. */
 };
 
 enum { RECENT_MODULES = 4 };

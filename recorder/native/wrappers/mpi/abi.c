@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../probe/linking.h"
+#include "../../probe/linking.h"
 #include "mpi_wrappers.h"
 
 enum { LONGEST_VERSION = 1 << 16, THREAD_MULTIPLE = 3 };

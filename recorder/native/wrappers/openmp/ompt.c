@@ -2,7 +2,7 @@
  * OpenMP standard's. */
 #include <stdlib.h>
 
-#include "../probe/linking.h"
+#include "../../probe/linking.h"
 #include "openmp.h"
 
 typedef union {

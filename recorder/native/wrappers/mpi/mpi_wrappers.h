@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "../wrapping.h"
+#include "../../probe/wrapping.h"
 
 typedef uintptr_t word;
 enum { MOST_ARGUMENTS = 13 };
@@ -144,7 +144,7 @@ struct entry *handles_take(struct handles *, word handle);
 struct communicator {
     struct entry entry;
     uint64_t id; /* The same in all its members, and different in every other communicator and job. */
-    uint64_t noted; /* The id, or 0 for the world: that takes no room in a note. */
+    uint64_t noted; /* The id, or 0 for the world: that takes no space in a note. */
     uint64_t members, collectives;
     _Atomic size_t users;
     struct handles children; /* How many were made from it, for each set of members. */

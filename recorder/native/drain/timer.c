@@ -1,12 +1,11 @@
-/* The thread that advances the beat, by which probe/beats.c times the calls that are only counted. */
+/* The thread that makes the timer tick, by which probe/timer.c times the calls that are only counted. */
 #include <sched.h>
 
 #include "drain.h"
 
 enum {
-    BEAT_NS =
-        950000, /* The kernel adds some slack, and that keeps beats out of step with a program's timers. */
-    UNHEARD_BEATS = 16,
+    PERIOD_NS = 950000, /* The kernel adds some slack, which keeps it out of step with a program's timers. */
+    UNHEARD_TICKS = 16,
     PARKED_MS = 100,
     SHORTEST_SLICE_NS = 100000,
 };
@@ -26,25 +25,25 @@ static void ask_for_short_turns(void) {
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-void *beat_run(void *argument) {
+void *timer_run(void *argument) {
     struct drain *drain = argument;
-    struct beat *beat = &drain->arena->beat;
+    struct timer *timer = &drain->arena->timer;
     uint64_t previous = 0;
     ask_for_short_turns();
     for (int unheard = 0; !drain->stopping;) {
-        drain->arena->pulse++;
-        if (beat->parked) {
-            futex_wait(&beat->parked, 1, PARKED_MS);
+        drain->arena->heartbeat++;
+        if (timer->parked) {
+            futex_wait(&timer->parked, 1, PARKED_MS);
             unheard = 0;
             continue;
         }
-        nanosleep(&(struct timespec){0, BEAT_NS}, NULL);
-        unheard = atomic_exchange(&beat->heard, 0) ? 0 : unheard + 1;
-        /* A last beat follows, so that every thread finds out at its next call. */
-        if (unheard >= UNHEARD_BEATS) beat->parked = 1;
-        beat->slow_before = previous;
-        previous = beat->latest;
-        beat->latest = read_ticks(drain->use_tsc);
+        nanosleep(&(struct timespec){0, PERIOD_NS}, NULL);
+        unheard = atomic_exchange(&timer->heard, 0) ? 0 : unheard + 1;
+        /* A last tick follows, so that every thread finds out at its next call. */
+        if (unheard >= UNHEARD_TICKS) timer->parked = 1;
+        timer->slow_before = previous;
+        previous = timer->latest;
+        timer->latest = read_ticks(drain->use_tsc);
     }
     return NULL;
 }

@@ -79,7 +79,7 @@ static inline uint32_t intern(uint64_t key, uint32_t kind, uint64_t first, uint6
         uint64_t found = atomic_load_explicit(&tables->keys[id], memory_order_relaxed);
         if (__builtin_expect(found == key, 1)) return id;
         if (found || id < FIRST_ID) continue;
-        if (tables->used >= MOST_IDS) return NO_ROOM;
+        if (tables->used >= MOST_IDS) return TABLE_FULL;
         if (atomic_compare_exchange_strong(&tables->keys[id], &found, key)) {
             tables->used++;
             NOTE(kind, id, first, second);
@@ -182,7 +182,7 @@ uint32_t stack_above(const uintptr_t *frame, uintptr_t caller) {
     if (__builtin_expect(!scratch, 0)) {
         void *memory =
             mmap(NULL, sizeof *scratch, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (memory == MAP_FAILED) return NO_ROOM;
+        if (memory == MAP_FAILED) return TABLE_FULL;
         scratch = memory;
     }
     uint32_t *places = scratch->places;
@@ -191,7 +191,7 @@ uint32_t stack_above(const uintptr_t *frame, uintptr_t caller) {
     uint32_t stack = unwind(frame, caller, places, &depth);
     if (last->beginnings != beginnings || last->root != stack) last->depth = 0;
     last->beginnings = beginnings, last->root = stack;
-    for (uint32_t level = 0; depth-- && stack != NO_ROOM; level++) {
+    for (uint32_t level = 0; depth-- && stack != TABLE_FULL; level++) {
         uint32_t place = places[depth];
         if (level < last->depth && last->frames[level].place == place) {
             stack = last->frames[level].stack;

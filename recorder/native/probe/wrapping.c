@@ -2,7 +2,7 @@
 #include <link.h>
 #include <string.h>
 
-#include "../wrapping.h"
+#include "wrapping.h"
 #include "named.h"
 
 enum { MOST_NOTE_WORDS = 2 + NOTE_PIECES * MOST_NOTE_VALUES, MOST_LIBRARIES = 4096 };
@@ -55,6 +55,25 @@ uint64_t timeloom_probe_ticks(void) { return arena ? read_ticks(arena->use_tsc) 
 
 uint64_t timeloom_probe_ticks_in(uint64_t nanoseconds) {
     return arena ? (uint64_t)((double)nanoseconds * arena->ticks_per_ns) : nanoseconds;
+}
+
+static uint64_t awaited_leave(uint64_t stream) { return stream << 1 | 1; }
+
+uint64_t timeloom_probe_delegate_leave(uint32_t code) {
+    if (self.busy || !self.slot || self.pid != process->pid) return 0;
+    self.delegated = named_is_open(code) ? code : 0;
+    self.delegated_depth = (uint32_t)(self.top - self.calls);
+    self.slot->remote_leave = self.delegated ? awaited_leave(self.slot->stream) : 0;
+    if (!self.delegated) return 0;
+    self.top->since = self.top->mode == MODE_COUNT ? read_ticks(self.use_tsc) : self.top->since;
+    self.generation = STALE;
+    return self.slot->stream * MAX_SLOTS + (uint64_t)(self.slot - arena->slots);
+}
+
+void timeloom_probe_leave_remotely(uint64_t handle, uint64_t ticks) {
+    uint64_t open = awaited_leave(handle / MAX_SLOTS);
+    if (handle && whole_arena == arena)
+        atomic_compare_exchange_strong(&arena->slots[handle % MAX_SLOTS].remote_leave, &open, ticks << 1);
 }
 
 /* Writes a note's words from place `at` of a ring, and gives their number. */

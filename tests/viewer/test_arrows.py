@@ -22,7 +22,7 @@ pytestmark = pytest.mark.long
 # ruff: noqa: F811
 
 MANY, COSTLY = 400_000, 123_456
-LANES = {0: 0, 1: 1, 2: 2}
+ROWS = {0: 0, 1: 1, 2: 2}
 PAINTED = """() => {
     const overlay = document.getElementById("overlay"), {width, height} = overlay
     const copy = new OffscreenCanvas(width, height).getContext("2d")
@@ -80,7 +80,7 @@ def viewer(talk):
 def test_a_wide_window_reads_few_blocks_and_keeps_the_costliest_wait(crowded, monkeypatch):
     read, real = [], choosing.link_block
     monkeypatch.setattr(choosing, "link_block", lambda trace, block: read.append(block) or real(trace, block))
-    chosen = arrows(crowded, Window(0, crowded.duration, 1200), LANES)
+    chosen = arrows(crowded, Window(0, crowded.duration, 1200), ROWS)
     assert len(read) == READ_BLOCKS < crowded.link_index.shape[1]
     assert (chosen.all_read, chosen.total) == (False, pytest.approx(MANY, rel=0.02))
     assert (chosen.links.tag[0], lost(chosen.links)[0]) == (COSTLY, 50 * MS)
@@ -90,10 +90,10 @@ def test_a_wide_window_reads_few_blocks_and_keeps_the_costliest_wait(crowded, mo
 
 def test_a_narrow_window_has_every_arrow_with_an_end_on_screen(crowded):
     window = Window(10_300, 16_300, 1200)
-    assert sorted(arrows(crowded, window, LANES).links.tag) == list(range(10, 17))
+    assert sorted(arrows(crowded, window, ROWS).links.tag) == list(range(10, 17))
     assert sorted(arrows(crowded, window, {0: 0}).links.tag) == [11, 12, 14, 15]
     assert arrows(crowded, window, dict.fromkeys(range(3), 0)).total == 0
-    assert arrows(crowded, Window(10_300, 10_310, 1200), LANES).links.tag.tolist() == [10]
+    assert arrows(crowded, Window(10_300, 10_310, 1200), ROWS).links.tag.tolist() == [10]
 
 
 def test_where_calls_meet_a_message_leaves_the_later_and_reaches_the_earlier(talk):
@@ -102,7 +102,7 @@ def test_where_calls_meet_a_message_leaves_the_later_and_reaches_the_earlier(tal
             links_of_call(trace, thread, start * MS, end * MS, 9).links.kind.tolist()
             for thread, start, end in [(0, 20, 30), (0, 30, 35), (1, 10, 40), (1, 40, 50)]
         ]
-        question = {"start": 0, "end": 50 * MS, "width": 500, "lanes": [[0], [1]], "tall": [0, 1]}
+        question = {"start": 0, "end": 50 * MS, "width": 500, "rows": [[0], [1]], "tall": [0, 1]}
         (arrow,) = Queries(trace).arrows(question)["links"]
     assert kinds == [[], [LinkKind.MESSAGE], [LinkKind.MESSAGE], [LinkKind.BLOCKED]]
     assert (arrow["source_level"], arrow["target_level"]) == (1, 1)

@@ -58,7 +58,7 @@ def queries(runs):
 
 
 def boxes(answer):
-    return {box["name"]: (box["width"], box["step"]) for box in answer["flame"]["boxes"]}
+    return {box["name"]: (round(box["width"], 6), box["step"]) for box in answer["flame"]["boxes"]}
 
 
 def names(answer):
@@ -91,12 +91,12 @@ def test_the_table_sorts_and_filters_and_claims_no_significance_from_one_run(que
 
 def test_a_metric_that_the_base_lacks_is_named(queries):
     error = ask(queries, metric="cpu-clock")["error"]
-    assert "base.h5 lacks it" in error and error.endswith("both: time.")
+    assert "do not both have the metric 'cpu-clock'" in error and "base.h5 has time (ns);" in error
 
 
 def test_runs_with_no_metric_in_common_are_refused(runs, tmp_path):
     (tmp_path / "old.folded").write_text("main;solve 3\nmain;load 4\n")
-    with timeloom.open(runs / "base.h5") as trace, pytest.raises(TimeloomError, match="h5 has: time"):
+    with timeloom.open(runs / "base.h5") as trace, pytest.raises(TimeloomError, match="h5 has time"):
         trace.show(base=tmp_path / "old.folded")
 
 

@@ -15,7 +15,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, Region
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app import finding
-from timeloom.viewer.app.channel import Lane
+from timeloom.viewer.app.channel import SerialQueue
 
 pytestmark = pytest.mark.long
 
@@ -282,9 +282,9 @@ def test_among_many_threads_the_overview_says_its_bound_and_steps_reach_them_all
 def test_slow_searches_leave_a_worker_for_the_timeline():
     release, done = threading.Event(), threading.Event()
     with ThreadPoolExecutor(2) as workers:
-        lane = Lane(workers.submit)
+        serial = SerialQueue(workers.submit)
         for job in [release.wait, release.wait, done.set]:
-            lane.submit(job)
+            serial.submit(job)
         try:
             assert not workers.submit(done.is_set).result(timeout=60)
         finally:

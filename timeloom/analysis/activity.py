@@ -14,7 +14,7 @@ from timeloom.formats.query.trace import Trace
 _SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "[")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Who:
     """A thread or, with no `tid`, a whole process."""
 
@@ -24,13 +24,7 @@ class Who:
     tid: int | None
     rank: int | None
 
-    @classmethod
-    def of(cls, trace: Trace, index: int, process: bool = False) -> "Who":
-        thread = trace.threads[index]
-        return cls(thread.name, thread.host, thread.pid, None if process else thread.tid, thread.rank)
-
-    @property
-    def label(self) -> str:
+    def __str__(self) -> str:
         if self.rank is not None:
             return f"rank {self.rank}" + ("" if self.tid in (None, self.pid) else f" thread {self.tid}")
         if self.tid is None:
@@ -38,8 +32,16 @@ class Who:
         return f"{self.name or 'thread'} {self.tid}" + " (main)" * (self.tid == self.pid)
 
 
-@dataclass(frozen=True)
+def who(trace: Trace, index: int, process: bool = False) -> Who:
+    """The thread of this index, or its process."""
+    thread = trace.threads[index]
+    return Who(thread.name, thread.host, thread.pid, None if process else thread.tid, thread.rank)
+
+
+@dataclass(slots=True)
 class Activity:
+    """What a thread mostly did."""
+
     name: str  # The program's own innermost function on the path, or else the path's end.
     path: list[str]  # Root first.
     basis: str

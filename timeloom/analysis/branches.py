@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE
 from timeloom.formats.profiles.arcs import Arcs, path_arcs
 from timeloom.formats.profiles.costs import Costs, path_costs
@@ -21,6 +21,12 @@ def children_of(parents: Ints) -> Children:
     order = np.argsort(parents)
     bounds = np.append(0, np.cumsum(np.bincount(parents + 1, minlength=parents.size + 1)))
     return lambda node: order[bounds[node + 1] : bounds[node + 2]]
+
+
+def heaviest(tree: Tree, inclusive: Ints, eligible: Flags) -> Ints:
+    """The eligible nodes by cost. No child outweighs its parent, so each comes after its ancestors."""
+    nodes = np.flatnonzero(eligible)
+    return nodes[np.lexsort((tree.depth[nodes], -inclusive[nodes]))]
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,7 @@ def memory_growth(growths: Sequence[Growth]) -> Iterator[Finding]:
     if not growths:
         return
     growth = max(growths, key=lambda each: (each.rate or 0, each.peak))
-    subject, peak = f"The {clipped(growth.name)} of {clipped(growth.who.label)}", format_size(growth.peak)
+    subject, peak = f"The {clipped(growth.name)} of {clipped(str(growth.who))}", format_size(growth.peak)
     if growth.rate:
         text = f"{subject} kept growing, by about {format_size(growth.rate)} a second, and reached {peak}."
         yield Finding("Memory growth", "memory", [text], "estimated", "caution")
@@ -236,7 +236,7 @@ def waiting(trace: Trace, waits: Waits) -> Iterator[Finding]:
             parts += [", mostly in ", named(place.where)]
         cause = next((each for each in waits.causes if each.kind == loss.kind), None)
         if cause and cause.whom and 2 * cause.lost > loss.lost:
-            parts.append(f". {cause.lost / loss.lost:.0%} of that was for {clipped(cause.whom.label)}")
+            parts.append(f". {cause.lost / loss.lost:.0%} of that was for {clipped(str(cause.whom))}")
         yield Finding("Waiting", "waits", [*parts, "."], waits.basis, "caution")
 
 
@@ -251,7 +251,7 @@ def uneven_work(trace: Trace, result: Imbalance) -> Iterator[Finding]:
             continue
         if row.saving >= max(_UNEVEN * row.max, _NOTICEABLE * trace.duration):
             text = (
-                f" is spread unevenly over {row.members:,} {result.by}s: {clipped(row.most.label)} works for "
+                f" is spread unevenly over {row.members:,} {result.by}s: {clipped(str(row.most))} works for "
                 f"{format_time(row.max)}, and the mean is {format_time(row.mean)}. An even split would save "
                 f"up to {format_time(row.saving)}."
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from timeloom.analysis.activity import Who, described
+from timeloom.analysis.activity import Who, described, who
 from timeloom.formats.model import TrackKind
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.query.selection import Selection
@@ -72,9 +72,9 @@ def growths(trace: Trace, most: int) -> tuple[list[Growth], int]:
             if values.size:
                 enough = min(counts[track], values.size) >= _FEWEST_READINGS and end > start
                 rate = _steady_rate(values, end - start) if enough else None
-                name, who = trace.counters[counter].name, Who.of(trace, int(threads[track]), process=True)
+                name, owner = trace.counters[counter].name, who(trace, int(threads[track]), process=True)
                 found.append(
-                    Growth(name, who, start, end, highs, float(peaks[track]), float(values[-1]), rate)
+                    Growth(name, owner, start, end, highs, float(peaks[track]), float(values[-1]), rate)
                 )
     return found, tracks.size
 

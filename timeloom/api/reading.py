@@ -15,7 +15,12 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.readers import reading_as
 
 if TYPE_CHECKING:
-    from timeloom.api.results import Calls, Diff, Imbalance, Messages, Profile, Waits
+    from timeloom.analysis.calls.calls import Calls
+    from timeloom.analysis.diff.changes import Diff
+    from timeloom.analysis.parallel.imbalance import Imbalance
+    from timeloom.analysis.parallel.traffic import Messages
+    from timeloom.analysis.parallel.waits import Waits
+    from timeloom.api.results import Profile
     from timeloom.formats.query.selection import Selection
     from timeloom.formats.query.trace import Trace as StoredTrace
     from timeloom.viewer.app.notebook import BackgroundViewer
@@ -136,12 +141,9 @@ class Trace:
     ) -> "Calls":
         """As `timeloom calls`."""
         from timeloom.analysis.calls.calls import calls
-        from timeloom.api.results import Calls, published
 
         selection = self._select(None, start, end, threads)
-        return published(
-            Calls, calls(self._trace, text("name", name), selection, _described("slowest", slowest))
-        )
+        return calls(self._trace, text("name", name), selection, _described("slowest", slowest))
 
     def imbalance(
         self,
@@ -156,11 +158,10 @@ class Trace:
     ) -> "Imbalance":
         """As `timeloom imbalance`."""
         from timeloom.analysis.parallel.imbalance import imbalance
-        from timeloom.api.results import Imbalance, published
 
         selection = self._select(metric, start, end, threads)
         by, region = optional(text, "by", by), optional(text, "region", region)
-        return published(Imbalance, imbalance(self._trace, selection, by, region, _most_rows(top)))
+        return imbalance(self._trace, selection, by, region, _most_rows(top))
 
     def waits(
         self,
@@ -173,19 +174,16 @@ class Trace:
     ) -> "Waits":
         """As `timeloom waits`."""
         from timeloom.analysis.parallel.waits import waits
-        from timeloom.api.results import Waits, published
 
         chosen = several(text, "kinds", kinds)
         selection = self._select(None, start, end, threads)
-        return published(Waits, waits(self._trace, selection, chosen, _described("longest", longest)))
+        return waits(self._trace, selection, chosen, _described("longest", longest))
 
     def messages(self, *, start: Time = None, end: Time = None, threads: Threads = ()) -> "Messages":
         """As `timeloom messages`."""
         from timeloom.analysis.parallel.traffic import traffic
-        from timeloom.api.results import Messages, Pair, published
 
-        found = traffic(self._trace, self._select(None, start, end, threads))
-        return published(Messages, found, pairs=[Pair(**pair) for pair in found.pairs()])
+        return traffic(self._trace, self._select(None, start, end, threads)).result
 
     def export(
         self,
@@ -221,10 +219,8 @@ class Trace:
         The source panel shows only files under the folders in `source_roots`.
         `base` is what to compare with: an open trace, a file, or a folder of repeated runs.
         """
-        port, height = (
-            optional(arguments.port, "port", port) or 0,
-            optional(count, "height", height) or _HEIGHT,
-        )
+        port = optional(arguments.port, "port", port) or 0
+        height = optional(count, "height", height) or _HEIGHT
         proxy, folders = optional(text, "proxy", proxy), several(arguments.path, "source_roots", source_roots)
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         if not hasattr(shell, "kernel"):
@@ -278,12 +274,11 @@ def diff(
     input_format: str | None = None,
 ) -> "Diff":
     """As `timeloom diff`. `fail_above` is a share of the base total: 0.1 for 10%."""
-    from timeloom.api.results import Diff, published
+    from timeloom.formats.query.selection import Selection
     from timeloom.workflows.diff import diff_paths
 
     sides = arguments.path("base", base), arguments.path("new", new)
     metric, rules = optional(text, "metric", metric), optional(arguments.path, "rules", rules)
     fail_above = optional(arguments.share, "fail_above", fail_above)
     with _read_as(input_format):
-        found = diff_paths(*sides, metric, _grouping(by), rules, fail_above, unfold=bool(unfold))
-    return published(Diff, found)
+        return diff_paths(*sides, Selection(metric, unfold=bool(unfold)), _grouping(by), rules, fail_above)

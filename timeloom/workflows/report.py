@@ -19,7 +19,7 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.custom import UserTemplate
 from timeloom.viewer.reports.html.report import Options, report
-from timeloom.workflows.diff import common_metric, first_readable, measure_run, measure_runs
+from timeloom.workflows.diff import first_readable, measure_sides
 from timeloom.workflows.many.summing import is_session_folder, opened, runs_of, summed
 from timeloom.workflows.many.workers import Input, Workers
 
@@ -32,22 +32,22 @@ _ONLY_SUMMED = Notice(
 )
 
 
-def _total_cost(metric: str | None, file: Input) -> float | TimeloomError:
+def _total_cost(selection: Selection, file: Input) -> float | TimeloomError:
     try:
         with opened(file, totals=True) as trace:
-            chosen = Selection(metric).chosen_metric(trace)
-            return chosen.figure(function_costs(trace, Selection(metric)).total(chosen))
+            chosen = selection.chosen_metric(trace)
+            return chosen.figure(function_costs(trace, selection).total(chosen))
     except TimeloomError as error:
         return error.with_traceback(None)
 
 
 def _median_run(
-    runs: Sequence[Path], metric: str | None, workers: Workers, failures: set[str]
+    runs: Sequence[Path], selection: Selection, workers: Workers, failures: set[str]
 ) -> tuple[Path, list[Path]]:
     """By total cost, and all that can be read. Timelines cannot be averaged, so one run stands for all."""
     if len(runs) == 1:
         return runs[0], list(runs)
-    results = dict(zip(runs, workers.map(partial(_total_cost, metric), runs), strict=True))
+    results = dict(zip(runs, workers.map(partial(_total_cost, selection), runs), strict=True))
     totals = {run: total for run, total in results.items() if not isinstance(total, TimeloomError)}
     errors = [error for error in results.values() if isinstance(error, TimeloomError)]
     if not totals:
@@ -76,10 +76,10 @@ def write_report(
     template: Path | None = None,
     title: str | None = None,
     force: bool = False,
-    metric: str | None = None,
+    selection: Selection | None = None,
     watch: Watcher = nullcontext,
     workers: Workers | None = None,
-    unfold: bool = False,
+    metric: str | None = None,
 ) -> list[str]:
     """Returns the main findings as sentences. `path` and `base` are each a file or a folder of runs."""
     refuse_existing(output, force)
@@ -91,25 +91,19 @@ def write_report(
             raise TimeloomError(f"{output} is an input of this report. Name another file with -o.")
     custom = UserTemplate(template) if template else None
     workers, failures, diff = workers or Workers(), set[str](), None
-    typical, runs = _median_run(runs, metric, workers, failures)
+    selection = selection or Selection(metric)
+    typical, runs = _median_run(runs, selection, workers, failures)
     with _open_run(typical, watch, workers) as trace:
         if base_runs:
             first, rest = first_readable(base_runs, watch, workers, failures)
-            with first:  # A pipe can be read only once.
-                common = common_metric(first, trace, metric)
-                old, new = (
-                    [measure_run(each, common, rules=rules, unfold=unfold)] for each in (first, trace)
-                )
-            for side, others in ((old, rest), (new, [run for run in runs if run != typical])):
-                side += measure_runs(
-                    others, common, rules=rules, workers=workers, failures=failures, unfold=unfold
-                )
+            with first:
+                sides = (first, rest), (trace, [run for run in runs if run != typical])
+                old, new = measure_sides(sides, selection, "function", rules, workers, failures)
             diff = compare(old, new)
         trace.notices.update({Notice("unreadable_run", text): 1 for text in left_out(failures)})
         names = [each.absolute().name for each in (path, base or path)]
-        page, findings = report(
-            trace, Options(title or names[0], metric, rules, custom, diff, names[1], len(runs), unfold)
-        )
+        options = Options(title or names[0], selection, rules, custom, diff, names[1], len(runs))
+        page, findings = report(trace, options)
     with whole_file(output, force) as temporary:
         temporary.write_text(page, "utf-8")
     sentences = [finding.sentence for finding in findings]

@@ -58,7 +58,7 @@ def respond(query: Query, question: str) -> tuple[str, bytes]:
         return pack({"error": f"The viewer failed ({type(error).__name__}); its terminal has the details."})
 
 
-class Lane:
+class SerialQueue:
     """Jobs that take turns in a pool, so that between them they hold one of its workers at most."""
 
     def __init__(self, submit: Submit) -> None:

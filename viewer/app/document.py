@@ -16,8 +16,8 @@ from bokeh.models import (
 from bokeh.models.widgets.inputs import Select
 
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.app.channel import Lane, open_channel
-from timeloom.viewer.app.finding import LANES
+from timeloom.viewer.app.channel import SerialQueue, open_channel
+from timeloom.viewer.app.finding import SERIAL_CHANNELS
 from timeloom.viewer.app.queries import Queries, metric_choices
 
 # These two read well on both the light and the dark page, which shows through the plot.
@@ -56,7 +56,7 @@ def _overview(duration: int) -> Plot:
         sizing_mode="stretch_both",
         min_border=0,
         min_border_left=2,  # Bokeh does not fully clear the first column of a transparent plot.
-        min_border_top=20,  # Room for the ticks, which come later.
+        min_border_top=20,  # Space for the ticks, which come later.
         toolbar_location=None,
         background_fill_color=None,
         border_fill_color=None,
@@ -98,9 +98,11 @@ def fill_document(document: Document, queries: Queries, workers: Executor) -> No
     queries = queries.for_tab(document)
     # A session does not outlive its connection for long, so the page offers a reload, which keeps the view.
     document.config.update(reconnect_session=False, notify_connection_status=False, notifications=None)
-    laned = {name: lane for names in LANES for lane in [Lane(workers.submit)] for name in names}
+    queues = {
+        name: queue for names in SERIAL_CHANNELS for queue in [SerialQueue(workers.submit)] for name in names
+    }
     with document.models.freeze():  # Else Bokeh walks all the models again for each root.
         document.add_root(_overview(max(queries.trace.duration, 1)))
         document.add_root(_metric_chooser(queries.trace, queries.usual_metric))
         for name, query in queries.channels.items():
-            open_channel(document, name, query, laned[name].submit if name in laned else workers.submit)
+            open_channel(document, name, query, queues.get(name, workers).submit)

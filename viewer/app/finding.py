@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,17 +26,14 @@ _Order = tuple[int, int, int]  # Start, track and depth: the order in which matc
 
 
 @dataclass(frozen=True)
-class _Sought:
+class _Matches:
     regions: Flags  # Only those that occur on the timeline.
     stacks: Ints  # For each sampled stack, its innermost such region, or NONE.
     logged: Flags  # Regions all of whose calls are logged.
     tracks: Ints  # Those that hold a match.
 
 
-_searches: WeakKeyDictionary[Trace, dict[str | int, _Sought]] = WeakKeyDictionary()
-
-
-def _search(trace: Trace, what: str | int) -> _Sought:
+def _search(trace: Trace, what: str | int) -> _Matches:
     if isinstance(what, str):
         text = what.casefold()
         wanted = np.array([text in region.name.casefold() for region in trace.regions])
@@ -50,36 +47,34 @@ def _search(trace: Trace, what: str | int) -> _Sought:
     wanted &= called | (np.bincount(trace.stacks.region, minlength=wanted.size) > 0)
     stacks = stacks_with(trace, wanted)
     tracks = np.union1d(calls[0, wanted[calls[1]]], samples[0, stacks[samples[1]] != NONE])
-    return _Sought(wanted, stacks, called & ~trace.throttled, tracks)
+    return _Matches(wanted, stacks, called & ~trace.throttled, tracks)
 
 
-def _sought(trace: Trace, question: Question) -> _Sought:
+def _matches(trace: Trace, question: Question) -> _Matches:
     """`what` is part of a name, or the index of one region. Every movement asks again, hence the cache."""
-    what, known = question["what"], _searches.get(trace, {})
-    if what in known:
-        return known[what]
-    sought = _search(trace, what)
-    _searches[trace] = dict([*known.items(), (what, sought)][-_KEPT_SEARCHES:])  # Others may be reading.
-    return sought
+    search = trace.remembered("searches", None, lambda: lru_cache(_KEPT_SEARCHES)(partial(_search, trace)))
+    return search(question["what"])
 
 
-def _shown_tracks(trace: Trace, sought: _Sought, metric: str | None) -> Ints:
+def _shown_tracks(trace: Trace, matches: _Matches, metric: str | None) -> Ints:
     """The tracks with a match, less those of samples in a metric that their thread's row does not draw."""
     threads, kinds, metrics, counts, _ = trace.track_rows
     sampled = np.flatnonzero((kinds == TrackKind.SAMPLES) & (counts > 0))
     chosen = [index for index, each in enumerate(trace.metrics) if each.name == metric]
     sampled = sampled[np.argsort(~np.isin(metrics[sampled], chosen), kind="stable")]
     drawn = sampled[np.unique(threads[sampled], return_index=True)[1]]
-    shown: Ints = sought.tracks[(kinds[sought.tracks] != TrackKind.SAMPLES) | np.isin(sought.tracks, drawn)]
+    shown: Ints = matches.tracks[
+        (kinds[matches.tracks] != TrackKind.SAMPLES) | np.isin(matches.tracks, drawn)
+    ]
     return shown
 
 
-def _pixels(trace: Trace, sought: _Sought, tracks: Ints, start: int, end: int, width: int) -> Any:
+def _pixels(trace: Trace, matches: _Matches, tracks: Ints, start: int, end: int, width: int) -> Any:
     marked = np.zeros(width, np.uint8)
     for track in tracks.tolist():
         if marked.all():
             break
-        wanted = sought.stacks != NONE if trace.tracks[track].kind == TrackKind.SAMPLES else sought.regions
+        wanted = matches.stacks != NONE if trace.tracks[track].kind == TrackKind.SAMPLES else matches.regions
         marked |= matching_pixels(trace, track, wanted, start, max(end, start + 1), marked.size)
     return marked
 
@@ -94,31 +89,31 @@ def survey(trace: Trace, question: Question) -> Answer:
 
 def row_matches(trace: Trace, question: Question) -> Answer:
     """Which pixels of each of `rows` hold a match, or None. A row is a thread, and whether only its marks."""
-    sought = _sought(trace, question)
-    tracks = _shown_tracks(trace, sought, question.get("metric"))
+    matches = _matches(trace, question)
+    tracks = _shown_tracks(trace, matches, question.get("metric"))
     window = int(question["start"]), int(question["end"]), width_of(question)
     threads, kinds = trace.track_rows[:2, tracks]
     owned = (
         tracks[(threads == thread) & ((kinds == TrackKind.MARKS) | (not marks))]
         for thread, marks in question["rows"]
     )
-    return {"pixels": [_pixels(trace, sought, some, *window) if some.size else None for some in owned]}
+    return {"pixels": [_pixels(trace, matches, some, *window) if some.size else None for some in owned]}
 
 
 def all_matches(trace: Trace, question: Question) -> Answer:
     """Which functions match, and where in the whole trace."""
-    sought = _sought(trace, question)
-    tracks = _shown_tracks(trace, sought, question.get("metric"))
+    matches = _matches(trace, question)
+    tracks = _shown_tracks(trace, matches, question.get("metric"))
     owners = trace.track_rows[0, tracks]
     threads = np.unique(owners)
     searched = threads[np.linspace(0, threads.size - 1, min(threads.size, OVERVIEW_THREADS)).astype(np.int64)]
-    tracks, regions = tracks[np.isin(owners, searched)], np.flatnonzero(sought.regions)
+    tracks, regions = tracks[np.isin(owners, searched)], np.flatnonzero(matches.regions)
     return {
         "functions": regions.size,
         "names": [label(trace.regions[region])[0] for region in regions[:12].tolist()],
         "threads": threads.size,
         "searched": searched.size,
-        "pixels": _pixels(trace, sought, tracks, 0, trace.duration + 1, width_of(question)),
+        "pixels": _pixels(trace, matches, tracks, 0, trace.duration + 1, width_of(question)),
     }
 
 
@@ -145,11 +140,11 @@ def _next_run(
     return None
 
 
-def _next(trace: Trace, sought: _Sought, tracks: Ints, after: _Order, backwards: bool) -> Answer | None:
+def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backwards: bool) -> Answer | None:
     threads, kinds = trace.track_rows[:2]
     instrumented = set(threads[kinds == TrackKind.REGIONS].tolist())
     # The samples that fall in a logged call would only visit that call again.
-    unlogged = sought.regions & ~sought.logged
+    unlogged = matches.regions & ~matches.logged
     unlogged_stacks = stacks_with(trace, unlogged)
     sign = -1 if backwards else 1
     # No match of a track is nearer than its thread's lifetime, which spares reading most short-lived threads.
@@ -161,12 +156,12 @@ def _next(trace: Trace, sought: _Sought, tracks: Ints, after: _Order, backwards:
         track, found = sign * signed, None
         thread = trace.tracks[track].thread
         if kinds[track] != TrackKind.SAMPLES:
-            match = next_match(trace, np.array([track]), sought.regions, after, backwards)
+            match = next_match(trace, np.array([track]), matches.regions, after, backwards)
             if match:
                 call = named_slice(thread, match.depth, match.region, match.start, match.end, False)
                 found = (match.start, track, match.depth), call | {"mark": kinds[track] == TrackKind.MARKS}
         elif thread not in instrumented:
-            found = _next_run(trace, track, sought.regions, sought.stacks, after, backwards)
+            found = _next_run(trace, track, matches.regions, matches.stacks, after, backwards)
         elif unlogged.any():
             found = _next_run(trace, track, unlogged, unlogged_stacks, after, backwards)
         if found and (best is None or (found[0] > best[0] if backwards else found[0] < best[0])):
@@ -177,13 +172,13 @@ def _next(trace: Trace, sought: _Sought, tracks: Ints, after: _Order, backwards:
 
 def step(trace: Trace, question: Question) -> Answer:
     """The match after, or before, `cursor`. Past the last one comes the first."""
-    sought, backwards = _sought(trace, question), bool(question["backwards"])
-    tracks = _shown_tracks(trace, sought, question.get("metric"))
+    matches, backwards = _matches(trace, question), bool(question["backwards"])
+    tracks = _shown_tracks(trace, matches, question.get("metric"))
     time, track, depth = [*map(int, question["cursor"]), FOREVER][:3]
-    if found := _next(trace, sought, tracks, (time, track, depth), backwards):
+    if found := _next(trace, matches, tracks, (time, track, depth), backwards):
         return found
     edge = (trace.duration + 1, 0, 0) if backwards else (0, NONE, 0)
-    return {"call": None, "wrapped": True, **(_next(trace, sought, tracks, edge, backwards) or {})}
+    return {"call": None, "wrapped": True, **(_next(trace, matches, tracks, edge, backwards) or {})}
 
 
 QUERIES: dict[str, Callable[[Trace, Question], Answer]] = {
@@ -195,4 +190,4 @@ QUERIES: dict[str, Callable[[Trace, Question], Answer]] = {
 }
 
 # The channels of each group take turns, so that slow searches leave workers for the timeline.
-LANES = [("search.rows", "highlight.rows"), ("search.all", "highlight.all", "step")]
+SERIAL_CHANNELS = [("search.rows", "highlight.rows"), ("search.all", "highlight.all", "step")]

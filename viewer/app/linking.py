@@ -40,9 +40,9 @@ def _levels(tracks: ThreadTracks, window: Window, links: Links, threads: set[int
 
 
 def arrows_on_screen(tracks: ThreadTracks, window: Window, question: Question) -> Answer:
-    """`lanes` lists the threads of each row on screen, and `tall` the threads whose levels are shown."""
-    lanes = {int(thread): lane for lane, threads in enumerate(question["lanes"]) for thread in threads}
-    chosen = arrows(tracks.trace, window, lanes)
+    """`rows` lists the threads of each row on screen, and `tall` the threads whose levels are shown."""
+    rows = {int(thread): row for row, threads in enumerate(question["rows"]) for thread in threads}
+    chosen = arrows(tracks.trace, window, rows)
     leaves, reaches = _levels(tracks, window, chosen.links, set(question["tall"]))
     # A wait is a call, even where it is too thin to have been read.
     reaches = np.where(chosen.links.waiting == NONE, reaches, np.maximum(reaches, 0))

@@ -101,7 +101,7 @@ class Queries:
         ]
         return {
             "name": trace.path.name,
-            "base": self._comparison.base.name if self._comparison else None,
+            "base": self._comparison.base_name if self._comparison else None,
             "command": shell_words(command),
             "short_command": shell_words([word.rpartition("/")[2] for word in command[:1]] + command[1:]),
             "duration": trace.duration,

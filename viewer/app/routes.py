@@ -1,9 +1,8 @@
-"""What the server answers, and to whom. Every request passes `Routes.find_handler`."""
+"""What the viewer's server answers."""
 
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from bokeh.document import Document
@@ -12,25 +11,15 @@ from bokeh.server.views.session_handler import SessionHandler
 from bokeh.server.views.static_handler import StaticHandler
 from bokeh.server.views.ws import WSHandler
 from tornado.escape import xhtml_escape
-from tornado.httputil import HTTPServerRequest
-from tornado.web import RequestHandler, StaticFileHandler
+from tornado.web import StaticFileHandler
 
 from timeloom.web.listening import Listener, is_own_origin
+from timeloom.web.routing import GuardedApplication, not_found
 
 STATIC = Path(__file__).with_name("static")
 
 # A second line of defence: even if a name did become markup, it could run nothing and reach nobody.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'"
-
-
-class _Refusal(RequestHandler):
-    def initialize(self, status: int, text: str) -> None:
-        self.status, self.text = status, text
-
-    def prepare(self) -> None:
-        self.set_status(self.status)
-        self.set_header("Content-Type", "text/plain; charset=utf-8")
-        self.finish(self.text + "\n")
 
 
 class _Page(SessionHandler):
@@ -82,8 +71,10 @@ class _Socket(WSHandler):
         super().on_close()
 
 
-class Routes(BokehTornado):
+class Routes(GuardedApplication, BokehTornado):
     """A Bokeh application that answers only those who have its token."""
+
+    verb = "view"
 
     def __init__(
         self, fill_document: Callable[[Document], None], listener: Listener, cookie_path: str
@@ -107,19 +98,6 @@ class Routes(BokehTornado):
                 ("/ws", _Socket, session),
                 ("/app/(.*)", _Asset, {"path": str(STATIC)}),
                 ("/bokeh/(.*)", _BokehAsset),
-                (".*", _Refusal, {"status": 404, "text": "There is no such page."}),
+                not_found(),
             ],
         )
-
-    def find_admitted(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        """For a request whose token has been checked."""
-        return super().find_handler(request, **kwargs)
-
-    def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        if self.listener.admits(request):
-            return self.find_admitted(request, **kwargs)
-        text = "This viewer needs its token. Open the whole address that `timeloom view` printed."
-        return self.get_handler_delegate(request, _Refusal, {"status": 403, "text": text})
-
-    def log_request(self, handler: RequestHandler) -> None:
-        """Log nothing: an address can hold the token."""

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import socket
 import sys
 import threading
@@ -23,7 +22,7 @@ from timeloom.viewer.app.channel import respond
 from timeloom.viewer.app.document import fill_document
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.app.routes import Routes
-from timeloom.web.listening import LOOPBACK, Listener, Listening
+from timeloom.web.listening import LOOPBACK, Listener, Listening, stop_signal
 
 _WORKERS = 4  # Enough that a slow profile does not hold up the timeline.
 
@@ -106,23 +105,6 @@ def tunnel_advice(port: int) -> str | None:
         words += ["-p", connection[3]]
     user = next((os.environ[name] + "@" for name in ("USER", "LOGNAME") if os.environ.get(name)), "")
     return shell_words([*words, user + (socket.gethostname() if in_job else connection[2])])
-
-
-def stop_signal() -> asyncio.Event:
-    """Set by the first Ctrl-C, SIGTERM or SIGHUP. A second one ends the process at once."""
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    signals = [signal.SIGINT, signal.SIGTERM]
-    signals += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # As under nohup.
-
-    def first() -> None:
-        for each in signals:
-            loop.remove_signal_handler(each)
-            signal.signal(each, signal.SIG_DFL)
-        stop.set()
-
-    for each in signals:
-        loop.add_signal_handler(each, first)
-    return stop
 
 
 async def _serve_until_signalled(server: AbstractAsyncContextManager[str], browser: bool) -> None:

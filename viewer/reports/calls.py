@@ -1,32 +1,20 @@
 """One function's calls, for people."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from timeloom.analysis.calls.calls import Call, Calls
+from timeloom.analysis.calls.calls import Call, Calls, costliest_callee
 from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import counted, format_time
-from timeloom.formats.model import Region
 from timeloom.viewer.reports.columns import Column, aligned, figures
 
 _STATES = ("running", "blocked", "preempted")
-_NAMED = 3
 
 
-def _culprit(call: Call) -> str:
-    name, time = "itself", call.exclusive
-    if call.child and call.child.inclusive > time:
-        name, time = short_name(call.child.name), call.child.inclusive
+def _most_time_in(call: Call) -> str:
+    callee = costliest_callee(call)
+    name, time = (short_name(callee.name), callee.inclusive) if callee else ("itself", call.exclusive)
     about = "about " * bool(call.child and call.child.basis != "exact")
     return f"{name}, {about}{format_time(time)}" + (" (never returned)" if call.unfinished else "")
-
-
-def namesakes(regions: Iterable[Region], name: str) -> list[str]:
-    """A warning, if the figures pool several functions."""
-    places = sorted({f"{r.file}:{r.line}" for r in regions if r.name == name and r.file and r.line})
-    if len(places) < 2:
-        return []
-    listed = ", ".join(places[:_NAMED]) + (" and others" if len(places) > _NAMED else "")
-    return [f"{len(places):,} functions are named {name}, and their calls are taken together: {listed}."]
 
 
 def calls_lines(result: Calls) -> Iterator[str]:
@@ -53,4 +41,4 @@ def calls_lines(result: Calls) -> Iterator[str]:
         ]
         columns.append(Column("mostly", mostly, left=True))
     yield from ("", "the slowest:")
-    yield from aligned([*columns, Column("most time in", list(map(_culprit, slowest)), left=True)])
+    yield from aligned([*columns, Column("most time in", list(map(_most_time_in, slowest)), left=True)])

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
 from typing import Any
 
 from timeloom.analysis.diff.changes import TOTAL, Change, Diff, mostly_waiting
@@ -13,21 +14,20 @@ from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
 _ROWS = 30
 _NAMED = 5
 _PATH_NAMES = 6
-_FIELDS = ("name", "base", "new", "change", "relative", "significant", "low", "high", "waiting_change")
-_CALLS = ("base_calls", "new_calls", "calls_change")
+_FIELDS = [each.name for each in fields(Change)]
 
 
 def signed(value: float, unit: str) -> str:
     return ("+" if value > 0 else "-" if value < 0 else "") + format_value(abs(value), unit)
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     if share and share >= 1000:  # From next to nothing.
         return "over 1,000×"
     return UNKNOWN if share is None else f"{share:+,.1%}" if share else "0%"
 
 
-def _interval(row: Change, unit: str) -> str:
+def interval(row: Change, unit: str) -> str:
     if row.low is None or row.high is None:
         return UNKNOWN
     return f"{signed(row.low, unit)} to {signed(row.high, unit)}"
@@ -42,19 +42,22 @@ def waiting_mark(row: Change) -> str:
     return " (waiting)" * mostly_waiting(row)
 
 
-def _direction(row: Change) -> str:
+def direction(row: Change) -> str:
     return ("rose" if row.change > 0 else "fell") if row.significant else ""
+
+
+def significance(diff: Diff) -> str:
+    """Of the total's change."""
+    if diff.method == "exact" and not diff.total.change:
+        return "unchanged"
+    return {True: "significant", False: "within the noise", None: "noise unknown"}[diff.total.significant]
 
 
 def headline(diff: Diff) -> str:
     """What happened to the total."""
     total, unit = diff.total, diff.unit
-    change = signed(total.change, unit) + ("" if total.relative is None else f", {_percent(total.relative)}")
-    judged = {True: "significant", False: "within the noise", None: "noise unknown"}[total.significant]
-    if diff.method in ("runs", "sampling"):
-        judged += f" ({_interval(total, unit)})"
-    elif diff.method == "exact" and not total.change:
-        judged = "unchanged"
+    change = signed(total.change, unit) + ("" if total.relative is None else f", {percent(total.relative)}")
+    judged = significance(diff) + f" ({interval(total, unit)})" * (diff.method in ("runs", "sampling"))
     both = f"{format_value(total.base, unit)} to {format_value(total.new, unit)}"
     return f"Total {diff.metric} ({diff.basis}): {both} ({change}), {judged}."
 
@@ -101,11 +104,11 @@ def _columns(diff: Diff, rows: Sequence[Change]) -> list[Column]:
         Column("base", figures((row.base for row in rows), unit), group),
         Column("new", figures((row.new for row in rows), unit), group),
         Column("change", [signed(row.change, unit) for row in rows], group),
-        Column("%", [row.status or _percent(row.relative) for row in rows], group),
+        Column("%", [row.status or percent(row.relative) for row in rows], group),
     ]
     if diff.method in ("runs", "sampling"):
-        columns.append(Column("interval", [_interval(row, unit) for row in rows], group))
-        columns.append(Column("significant", [_direction(row) for row in rows], group))
+        columns.append(Column("interval", [interval(row, unit) for row in rows], group))
+        columns.append(Column("significant", [direction(row) for row in rows], group))
     if any(row.base_calls is not None or row.new_calls is not None for row in rows):
         changes = [(row.calls_change, row.base_calls) for row in rows]
         columns += [
@@ -113,7 +116,7 @@ def _columns(diff: Diff, rows: Sequence[Change]) -> list[Column]:
             Column("new", figures(row.new_calls for row in rows), "calls"),
             Column("change", [UNKNOWN if c is None else signed(c, "count") for c, _ in changes], "calls"),
             Column(
-                "%", [_percent(c / base if base and c is not None else None) for c, base in changes], "calls"
+                "%", [percent(c / base if base and c is not None else None) for c, base in changes], "calls"
             ),
         ]
     return [*columns, Column(diff.by, [_label(row) + waiting_mark(row) for row in rows], left=True)]
@@ -163,15 +166,12 @@ def markdown(diff: Diff, top: int | None = None) -> Iterator[str]:
 
 
 def _row_record(row: Change) -> dict[str, Any]:
-    record = {name: getattr(row, name) for name in (*_FIELDS, *_CALLS, "status")}
-    return record if row.path is None else record | {"path": row.path}
+    return {name: getattr(row, name) for name in _FIELDS if name != "path" or row.path}
 
 
 def diff_record(diff: Diff, top: int | None = None) -> dict[str, Any]:
     """What scripts see."""
-    keys = ("metric", "unit", "basis", "by", "base_total", "new_total", "regressed", "fail_above")
-    keys_of_noise = ("base_runs", "new_runs", "method", "noise", "warnings")
-    return {key: getattr(diff, key) for key in (*keys, *keys_of_noise)} | {
+    return {each.name: getattr(diff, each.name) for each in fields(diff)} | {
         "total": _row_record(diff.total),
         "regressions": [row.name for row in diff.regressions],
         "rows": [_row_record(row) for row in diff.rows[: top or None]],

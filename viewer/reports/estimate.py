@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from timeloom.analysis.forecast.forecast import Forecast, Forecaster
+from timeloom.analysis.forecast.estimate import Estimate
+from timeloom.analysis.forecast.forecast import Forecast
 from timeloom.analysis.forecast.visits import TYPES
 from timeloom.formats.base.arrays import Flags
 from timeloom.formats.base.names import printable, short_name
@@ -20,42 +20,6 @@ from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, s
 from timeloom.viewer.reports.request import THROTTLED, left_out
 
 _DEFAULT_ROWS = 20
-
-
-@dataclass
-class Estimate:
-    """Forecasts for one run. With a proposal, `filtered` and `rebuilt` are under that filter."""
-
-    subject: str
-    forecaster: Forecaster
-    measured: bool  # Whether the bytes come from this program's own events.
-    everything: Forecast
-    recorded: Forecast
-    filtered: Forecast | None = None
-    rebuilt: Forecast | None = None
-    targets_met: bool | None = None
-    compiler_flags: list[str] = field(default_factory=list)
-    unreachable: list[str] = field(default_factory=list)  # Functions that those flags must leave alone.
-    idle: list[Region] = field(
-        default_factory=list
-    )  # They did not run, and gcc drops them with the proposal.
-    filter_file: Path | None = None
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def final(self) -> Forecast:
-        return self.filtered or self.recorded
-
-    @property
-    def order(self) -> list[int]:
-        """The regions that were called, most often first."""
-        calls = self.forecaster.visits.calls
-        return [region for region in np.argsort(-calls, kind="stable").tolist() if calls[region]]
-
-    @property
-    def proposed(self) -> list[Region]:
-        new = self.final.dropped & ~self.recorded.dropped
-        return [self.forecaster.visits.regions[region] for region in self.order if new[region]]
 
 
 def _totals(forecast: Forecast) -> dict[str, Any]:
@@ -89,7 +53,7 @@ def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:
         "added_time_rebuilt": estimate.rebuilt and estimate.rebuilt.added_time,
         "duration_rebuilt": estimate.rebuilt and round(estimate.rebuilt.duration),
         "targets_met": estimate.targets_met,
-        "compiler_flags": estimate.compiler_flags,
+        "compiler_flags": estimate.hooks.flags if estimate.hooks else [],
     }
     yield json.dumps(facts | {"warnings": estimate.warnings, "rows": rows})
 
@@ -106,13 +70,8 @@ def _headline(estimate: Estimate) -> Iterator[str]:
     for title, way in ways.items():
         sizes = map(format_size, (way.file_bytes, way.temporary_bytes, way.process_bytes))
         slowdown = f"{way.added_time / way.duration:,.1%}" if way.duration else UNKNOWN
-        cells = [
-            f"{way.events:,}",
-            *sizes,
-            *map(format_time, (way.added_time, *way.added_range)),
-            slowdown,
-            format_size(way.otf2_bytes),
-        ]
+        times = map(format_time, (way.added_time, *way.added_range))
+        cells = [f"{way.events:,}", *sizes, *times, slowdown, format_size(way.otf2_bytes)]
         columns.append(Column(title, cells))
     return aligned(columns)
 
@@ -144,34 +103,28 @@ def _score(estimate: Estimate, rows: Sequence[tuple[str, str, Flags | list[int]]
     return aligned(columns[not final.dropped.any() :])
 
 
-def _advice(estimate: Estimate) -> Iterator[str]:
-    path = shell_words([estimate.filter_file or "FILE"])
-    if estimate.filtered:
+def _advice(estimate: Estimate, filter_file: Path | None) -> Iterator[str]:
+    path, count = shell_words([filter_file or "FILE"]), counted(len(estimate.proposed), "function")
+    if estimate.filtered or estimate.hooks:
         yield ""
-        if not estimate.proposed:
-            yield (
-                "No function needs leaving out."
-                if estimate.targets_met
-                else "No function is worth leaving out."
-            )
-        elif estimate.filter_file:
-            yield f"The proposal leaves out {counted(len(estimate.proposed), 'function')}. To record with it:"
-            yield f"  timeloom record --filter {path} -- ..."
-        else:
-            count = counted(len(estimate.proposed), "function")
-            yield f"The proposal leaves out {count}. Save it with --write-filter FILE."
-    if estimate.rebuilt:
-        yield from [] if estimate.filtered else [""]
+    if estimate.proposed and filter_file:
+        yield f"The proposal leaves out {count}. To record with it:"
+        yield f"  timeloom record --filter {path} -- ..."
+    elif estimate.proposed:
+        yield f"The proposal leaves out {count}. Save it with --write-filter FILE."
+    elif estimate.filtered:
+        yield f"No function {'needs' if estimate.targets_met else 'is worth'} leaving out."
+    if hooks := estimate.hooks:
         yield "To remove the hooks of what is left out too, rebuild with gcc:"
         yield f"  timeloom instrument --filter {path} COMPILER ..."
-    if estimate.compiler_flags:
-        yield "or add this flag:"
-        yield f"  {shell_words(estimate.compiler_flags)}"
-        if estimate.unreachable:
-            yield f"Either misses {counted(len(estimate.unreachable), 'function')} named like kept ones."
+        if hooks.flags:
+            yield from ("or add this flag:", f"  {shell_words(hooks.flags)}")
+            if hooks.unreachable:
+                yield f"Either misses {counted(len(hooks.unreachable), 'function')} named like kept ones."
 
 
-def table(estimate: Estimate, top: int | None) -> Iterator[str]:
+def table(estimate: Estimate, top: int | None, filter_file: Path | None = None) -> Iterator[str]:
+    """`filter_file` holds the filter that the forecast is for."""
     forecaster, final = estimate.forecaster, estimate.final
     visits, scale = forecaster.visits, forecaster.scale
     scaled = f", {scale.length:g} times as long" * (scale.length != 1)
@@ -196,7 +149,7 @@ def table(estimate: Estimate, top: int | None) -> Iterator[str]:
     yield from left_out(len(shown), len(order))
     if final.throttled[shown].any():
         yield f"{THROTTLED.strip()} would be throttled: logged at first, then only counted."
-    yield from map(printable, _advice(estimate))
+    yield from map(printable, _advice(estimate, filter_file))
 
 
 def _exclusion(region: Region) -> str:
@@ -220,11 +173,11 @@ def filter_lines(estimate: Estimate, rules: Filter) -> Iterator[str]:
             yield f"  {words[rule.excludes]} {'MANGLED ' * (rule.subject == 'symbol')}{rule.pattern}"
     # Score-P has nothing like a quick pattern, so those are spelled out as the functions that they matched.
     quick = Filter([rule for rule in rules.rules if rule.subject == "quick"])
-    regions = [estimate.forecaster.visits.regions[region] for region in estimate.order]
+    regions = [estimate.visits.regions[region] for region in estimate.order]
     lines = [f"  INCLUDE {escaped(region.name)}" for region in regions if quick.insists_on(region)]
     lines += map(_exclusion, [*filter(quick.excludes, regions), *estimate.proposed])
-    if estimate.idle:
+    if estimate.hooks and estimate.hooks.idle:
         lines.append("  # These did not run. Their names hold those above, and gcc matches substrings.")
-        lines += map(_exclusion, estimate.idle)
+        lines += map(_exclusion, estimate.hooks.idle)
     yield from dict.fromkeys(lines)
     yield "SCOREP_REGION_NAMES_END"

@@ -1,11 +1,10 @@
 """Imbalance, waits and messages, for people and for spreadsheets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from timeloom.analysis.parallel.imbalance import Imbalance
-from timeloom.analysis.parallel.traffic import COUNT, SIZE, Traffic
+from timeloom.analysis.parallel.traffic import COUNT, SIZE, Messages, Traffic
 from timeloom.analysis.parallel.waits import Loss, Wait, Waits
 from timeloom.formats.base.names import display_name, printable, short_name
 from timeloom.formats.base.units import counted, format_size
@@ -29,7 +28,7 @@ def imbalance_lines(result: Imbalance) -> Iterator[str]:
             Column("saving", figures((row.saving for row in rows), unit)),
             *(Column(key, figures((getattr(r, key) for r in rows), unit)) for key in ("min", "mean", "max")),
             Column(f"{result.by}s", figures(row.members for row in rows)),
-            Column("most on", [row.most.label for row in rows], left=True),
+            Column("most on", [str(row.most) for row in rows], left=True),
             Column("region", [short_name(row.name) for row in rows], left=True),
         ]
     )
@@ -39,7 +38,7 @@ def imbalance_lines(result: Imbalance) -> Iterator[str]:
         yield ""
         yield from aligned(
             [
-                Column(result.by, [share.who.label for share in each], left=True),
+                Column(result.by, [str(share.who) for share in each], left=True),
                 Column("waiting", figures((share.waiting for share in each), unit)),
                 Column("work", figures((share.work for share in each), unit)),
                 Column("", ["#" * round(_BAR * share.work / most) for share in each], left=True),
@@ -67,7 +66,7 @@ def _losses(losses: Sequence[Loss], total: int, *last: Column) -> Iterator[str]:
     return aligned([*columns, Column("kind", [loss.kind for loss in losses], left=True), *last])
 
 
-def meanwhile(wait: Wait) -> str:
+def awaited_activity(wait: Wait) -> str:
     """What the awaited thread was doing."""
     remarks = [wait.doing.basis] if wait.doing and wait.doing.basis != "exact" else []
     remarks += [wait.state] if wait.state and (wait.state != "running" or not wait.doing) else []
@@ -76,7 +75,7 @@ def meanwhile(wait: Wait) -> str:
     return display_name(wait.doing.name) + (f" ({', '.join(remarks)})" if remarks else "")
 
 
-def whereabouts(wait: Wait) -> str:
+def wait_location(wait: Wait) -> str:
     place = " > ".join(display_name(name) for name in (wait.within, wait.where) if name) or UNKNOWN
     return place if wait.bytes is None else f"{place}, {format_size(wait.bytes)}"
 
@@ -92,7 +91,7 @@ def waits_lines(result: Waits, top: int | None) -> Iterator[str]:
         yield from ("", "where:", *_losses(places, total, Column("region", names, left=True)))
         yield from _more(len(places), len(result.places))
     if causes:
-        names = [loss.whom.label if loss.whom else UNKNOWN for loss in causes]
+        names = [str(loss.whom or UNKNOWN) for loss in causes]
         yield from ("", "for whom:", *_losses(causes, total, Column("waited for", names, left=True)))
         yield from _more(len(causes), len(result.causes))
     if longest := result.longest:
@@ -101,23 +100,16 @@ def waits_lines(result: Waits, top: int | None) -> Iterator[str]:
             [
                 Column("lost", figures((wait.lost for wait in longest), "ns")),
                 Column("start", figures((wait.start for wait in longest), "ns")),
-                Column("thread", [wait.thread.label for wait in longest], left=True),
-                Column("in", list(map(whereabouts, longest)), left=True),
-                Column("waited for", [w.whom.label if w.whom else UNKNOWN for w in longest], left=True),
-                Column("which was in", list(map(meanwhile, longest)), left=True),
+                Column("thread", [str(wait.thread) for wait in longest], left=True),
+                Column("in", list(map(wait_location, longest)), left=True),
+                Column("waited for", [str(w.whom or UNKNOWN) for w in longest], left=True),
+                Column("which was in", list(map(awaited_activity, longest)), left=True),
             ]
         )
 
 
-def waits_record(result: Waits, top: int | None) -> dict[str, Any]:
-    record = asdict(result)
-    for wait in record["longest"]:
-        del wait["index"]
-    return record | {key: record[key][:top] for key in ("places", "causes")}
-
-
-def traffic_lines(result: Traffic, counts: bool, top: int | None) -> Iterator[str]:
-    labels, cells = result.binned(_SIDE)
+def traffic_lines(traffic: Traffic, counts: bool, top: int | None = None) -> Iterator[str]:
+    result, (labels, cells) = traffic.result, traffic.binned(_SIDE)
     texts = figures(cells[COUNT].tolist()) if counts else figures(cells[SIZE].tolist(), "bytes")
     matrix = dict(zip(map(tuple, cells[:COUNT].T.tolist()), texts, strict=True))
     yield f"{counted(result.messages, 'message')}, {format_size(result.bytes)} ({result.basis})"
@@ -125,26 +117,21 @@ def traffic_lines(result: Traffic, counts: bool, top: int | None) -> Iterator[st
     places, heading = range(len(labels)), f"{'messages' if counts else 'bytes'} to {result.by}"
     columns = [Column(labels[to], [matrix.get((n, to), ".") for n in places], heading) for to in places]
     yield from aligned([Column(f"from {result.by}", labels), *columns])
-    pairs = result.pairs(top)
+    pairs = result.pairs[:top]
     yield from ("", "the busiest pairs:")
     yield from aligned(
         [
-            Column("bytes", figures((pair["bytes"] for pair in pairs), "bytes")),
-            Column("messages", figures(pair["messages"] for pair in pairs)),
-            Column("mean", figures((pair["bytes"] / pair["messages"] for pair in pairs), "bytes")),
-            Column("from", [str(pair["sender"]) for pair in pairs]),
-            Column("to", [str(pair["receiver"]) for pair in pairs]),
+            Column("bytes", figures((pair.bytes for pair in pairs), "bytes")),
+            Column("messages", figures(pair.messages for pair in pairs)),
+            Column("mean", figures((pair.bytes / pair.messages for pair in pairs), "bytes")),
+            Column("from", [str(pair.sender) for pair in pairs]),
+            Column("to", [str(pair.receiver) for pair in pairs]),
         ]
     )
-    yield from _more(len(pairs), result.cells.shape[1])
+    yield from _more(len(pairs), traffic.cells.shape[1])
 
 
-def traffic_record(result: Traffic, top: int | None) -> dict[str, Any]:
-    keys = ("basis", "by", "ids", "messages", "bytes", "warnings")
-    return {key: getattr(result, key) for key in keys} | {"pairs": result.pairs(top)}
-
-
-def traffic_csv(result: Traffic, top: int | None) -> Iterator[str]:
+def messages_csv(result: Messages) -> Iterator[str]:
     yield "sender,receiver,messages,bytes,by"
-    for pair in result.pairs(top):
-        yield csv_line([*pair.values(), result.by])
+    for pair in result.pairs:
+        yield csv_line([pair.sender, pair.receiver, pair.messages, pair.bytes, result.by])

@@ -179,13 +179,8 @@ def table(request: Request, footer: bool = True) -> Iterator[str]:
     top = request.most_rows(_DEFAULT_ROWS)
     if request.sort == "work":
         found = request.ranked(top)
-        chosen, lines, count, whole, title = (
-            found.profile,
-            found.lines,
-            found.ranking.key.size,
-            found.whole,
-            found.title,
-        )
+        chosen, lines = found.profile, found.lines
+        count, whole, title = found.ranking.key.size, found.whole, found.title
         yield printable(request.heading(chosen, found.ranking))
     else:
         chosen = request.profile(top=top)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from timeloom.analysis.branches import heaviest
 from timeloom.formats.base.names import printable
 from timeloom.formats.model import NONE, PROBE, PROBE_INDEX, UNLOGGED
 from timeloom.formats.profiles.costs import path_costs
@@ -38,9 +39,7 @@ def tree(request: Request) -> Iterator[str]:
     wanted = regions_in_module(trace, request.module)[paths.region] if request.module else True
     exclusive = costs.exclusive * wanted
     inclusive, leads = paths.subtree_sums(np.array([exclusive, np.ones_like(exclusive) * wanted]))
-    # No child outweighs its parent, so the heaviest nodes form a tree.
-    order = np.lexsort((paths.depth, -inclusive))
-    order = order[leads[order] > 0]
+    order = heaviest(paths, inclusive, leads > 0)
     shown = order[: request.most_rows(_DEFAULT_ROWS)]
     shown = shown[np.argsort(paths.region[shown] == PROBE_INDEX, kind="stable")]
 
@@ -49,9 +48,8 @@ def tree(request: Request) -> Iterator[str]:
     if not shown.size:
         return
     yield ""
-    nodes, lines = map(
-        list, zip(*_walk(dict(zip(shown.tolist(), paths.parent[shown].tolist(), strict=True))), strict=True)
-    )
+    lines = dict(_walk({node: int(paths.parent[node]) for node in shown.tolist()}))
+    nodes = list(lines)
     columns = [
         Column("inclusive", figures(inclusive[nodes].tolist(), summary.unit)),
         Column("share", shares(inclusive[nodes].tolist(), summary.total)),
@@ -66,6 +64,8 @@ def tree(request: Request) -> Iterator[str]:
     known, throttled = selection.regions(trace), selection.throttled(trace)
     names = told_apart([known[r] for r in regions], regions)
     names = [name + THROTTLED * bool(throttled[r]) for name, r in zip(names, regions, strict=True)]
-    yield from aligned([*columns, Column("function", list(map(str.__add__, lines, names)), left=True)])
+    yield from aligned(
+        [*columns, Column("function", list(map(str.__add__, lines.values(), names)), left=True)]
+    )
     yield from left_out(shown.size, order.size)
     yield from throttling_note(bool(throttled[regions].any()))

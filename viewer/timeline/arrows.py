@@ -13,7 +13,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.viewer.timeline.raster import Window
 
 READ_BLOCKS = 32  # No question reads more, whatever its window.
-_PIXELS_EACH = 6  # A timeline has room for one arrow in so many pixels of its width.
+_PIXELS_EACH = 6  # A timeline has space for one arrow in so many pixels of its width.
 _PIXELS_APART = 24  # Once they are thinned, the arrows into one row are about so far apart or more.
 
 
@@ -49,33 +49,33 @@ def _read(trace: Trace, window: tuple[int, int], wanted: Callable[[Links], Flags
     return Chosen(links, round(len(links) * expected[blocks].sum() / expected[read].sum()), False)
 
 
-def _thinned(links: Links, lane: Ints, window: Window) -> Links:
-    """The first in each cell of a grid of lanes and times. The grid is fixed in time, so a pan keeps them."""
-    room = max(window.width // _PIXELS_EACH, 1)
-    if len(links) <= room:
+def _thinned(links: Links, row: Ints, window: Window) -> Links:
+    """The first in each cell of a grid of rows and times. The grid is fixed in time, so a pan keeps them."""
+    most = max(window.width // _PIXELS_EACH, 1)
+    if len(links) <= most:
         return links
     shift = int(_PIXELS_APART * window.step).bit_length()
     times = links.end.clip(window.start, window.end)
     kept = np.arange(len(links))
     while True:
-        cells = ((times[kept] >> shift) - (window.start >> shift)) * (int(lane.max()) + 2) + lane[kept] + 1
+        cells = ((times[kept] >> shift) - (window.start >> shift)) * (int(row.max()) + 2) + row[kept] + 1
         kept = kept[np.sort(np.unique(cells, return_index=True)[1])]
-        if kept.size <= room or 1 << shift > window.end - window.start:
-            return links.where(kept[:room])
+        if kept.size <= most or 1 << shift > window.end - window.start:
+            return links.where(kept[:most])
         shift += 1
 
 
-def arrows(trace: Trace, window: Window, lanes: Mapping[int, int]) -> Chosen:
+def arrows(trace: Trace, window: Window, rows: Mapping[int, int]) -> Chosen:
     """The links that cross the window and have an end on screen.
 
-    `lanes` gives each thread on screen the number of its row. The threads under a folded heading share one,
+    `rows` gives each thread on screen the number of its row. The threads under a folded heading share one,
     and what passes between them has no arrow.
     """
-    lane = np.full(len(trace.threads), NONE)
-    lane[list(lanes)] = list(lanes.values())
+    row = np.full(len(trace.threads), NONE)
+    row[list(rows)] = list(rows.values())
 
     def wanted(links: Links) -> Flags:
-        source, target = lane[links.source], lane[links.target]
+        source, target = row[links.source], row[links.target]
         seen = (source != target) | ((links.source == links.target) & (source != NONE))
         crossing = (np.minimum(links.start, links.end) <= window.end) & (links.latest >= window.start)
         unheld = (links.kind == LinkKind.LOCK) & (links.source == links.target)
@@ -83,7 +83,7 @@ def arrows(trace: Trace, window: Window, lanes: Mapping[int, int]) -> Chosen:
         return drawn
 
     found = _read(trace, (window.start, window.end + 1), wanted)
-    source, target = lane[found.links.source], lane[found.links.target]
+    source, target = row[found.links.source], row[found.links.target]
     links = _thinned(found.links, np.where(target == NONE, source, target), window)
     return Chosen(links, found.total, found.all_read)
 

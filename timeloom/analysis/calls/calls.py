@@ -2,13 +2,14 @@
 
 import difflib
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from timeloom.analysis.advice import how_to_log_calls
 from timeloom.formats.base.arrays import Flags, Ints, joined, no_rows, sum_by_key
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.names import plain_name, short_name
+from timeloom.formats.base.names import plain_name, short_name, some
 from timeloom.formats.model import SLOW_CALL, STATE_REGIONS, Region, TrackKind
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.profiles.totals import totals
@@ -24,14 +25,14 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Child:
     name: str
     inclusive: int
     basis: str = "exact"  # Also that of its caller's exclusive time.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     """Times are ns. The three states are None where the trace does not know them."""
 
@@ -48,20 +49,20 @@ class Call:
     child: Child | None  # The callee that took the most time.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Calls:
     """A percentile is the duration of a real call: the shortest that so many calls do not exceed."""
 
     name: str
+    basis: str
     calls: int
+    throttled_calls: int  # Beside `calls`: those that were only counted, and so were not slow.
     p50: int | None
     p90: int | None
     p99: int | None
     max: int | None
-    slowest: list[Call]
     warnings: list[str]
-    basis: str = "exact"
-    throttled_calls: int = 0  # Beside `calls`: those that were only counted, and so were not slow.
+    slowest: list[Call]
 
 
 def _spellings(region: Region) -> tuple[tuple[str, ...], ...]:
@@ -180,6 +181,20 @@ def explain(trace: Trace, track: int, start: int, end: int, depth: int, unfinish
     return Call(start, end - start, *who, running, blocked, preempted, unfinished, exclusive, child)
 
 
+def costliest_callee(call: Call) -> Child | None:
+    """None if the call's own time is the larger."""
+    return call.child if call.child and call.child.inclusive > call.exclusive else None
+
+
+def _namesakes(trace: Trace, wanted: Flags, name: str) -> list[str]:
+    """A warning, if the figures pool several functions."""
+    places = sorted({f"{r.file}:{r.line}" for r in compress(trace.regions, wanted) if r.file and r.line})
+    text = (
+        f"{len(places):,} functions are named {name}, and their calls are taken together: {some(places, 3)}."
+    )
+    return [text] if places[1:] else []
+
+
 def calls(trace: Trace, name: str, selection: Selection | None = None, slowest: int = 10) -> Calls:
     """The calls that begin in the selection, with their whole durations."""
     selection = selection or Selection()
@@ -198,8 +213,7 @@ def calls(trace: Trace, name: str, selection: Selection | None = None, slowest: 
     listed, (logged, counted) = int(counts[1].sum()), call_counts(trace, selection, wanted)
     unseen = max(0, logged + counted - listed) if counted else 0
     p50, p90, p99 = (percentile(counts, percent, unseen) for percent in (50, 90, 99))
-    result = Calls(name, listed, p50, p90, p99, percentile(counts, 100), explained, trace.warnings)
-    if not counted:
-        return result
-    result.warnings.append(coverage(trace, name, listed, unseen))
-    return replace(result, basis="estimated", throttled_calls=unseen)
+    basis, warnings = "exact", trace.warnings + _namesakes(trace, wanted, name)
+    if counted:
+        basis, warnings = "estimated", [*warnings, coverage(trace, name, listed, unseen)]
+    return Calls(name, basis, listed, unseen, p50, p90, p99, percentile(counts, 100), warnings, explained)

@@ -11,54 +11,50 @@ import numpy as np
 from timeloom.analysis.diff import noise as diff_noise
 from timeloom.analysis.diff.caveats import caveats
 from timeloom.analysis.diff.noise import Floats, Intervals, typical
-from timeloom.analysis.diff.runs import BASES, Figures, Key, Measured, measure, stable_name
+from timeloom.analysis.diff.runs import BASES, Figures, Key, Measured
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import display_name
 from timeloom.formats.model import Basis
-
-__all__ = ["Change", "Diff", "Measured", "compare", "measure", "stable_name"]
 
 TOTAL = "[total]"
 
 Method = Literal["runs", "sampling", "exact", "unknown"]
 _Table = dict[Key, Figures]
 _SAME_CALLS = 0.05
-_BEAT_NS = 1e6
+_TICK_NS = 1e6
 _ADVICE = "Record each side with `timeloom record --repeat 10`."
 
 
 @dataclass(slots=True)
 class Change:
-    """An exclusive cost on both sides. None means unknown."""
+    """An exclusive cost on both sides. `low` and `high` bound `change`. None means unknown."""
 
     name: str
     base: float
     new: float
     change: float
+    relative: float | None = field(init=False)  # The change as a share of the base.
     significant: bool | None = None
     low: float | None = None
     high: float | None = None
     base_calls: float | None = None
     new_calls: float | None = None
+    calls_change: float | None = field(init=False)
     status: Literal["new", "vanished"] | None = None
     path: tuple[str, ...] | None = None
     waiting_change: float = 0  # Within `change`.
 
-    @property
-    def relative(self) -> float | None:
-        """The change as a share of the base."""
-        return self.change / abs(self.base) if self.base else None
-
-    @property
-    def calls_change(self) -> float | None:
-        return None if self.base_calls is None or self.new_calls is None else self.new_calls - self.base_calls
+    def __post_init__(self) -> None:
+        self.relative = self.change / abs(self.base) if self.base else None
+        base, new = self.base_calls, self.new_calls
+        self.calls_change = None if base is None or new is None else new - base
 
 
 def mostly_waiting(row: Change) -> bool:
     return abs(row.waiting_change) > abs(row.change - row.waiting_change)
 
 
-@dataclass
+@dataclass(slots=True)
 class Diff:
     """Rows come with the largest change in work first, up or down."""
 
@@ -66,8 +62,8 @@ class Diff:
     unit: str
     basis: Basis
     by: str
-    total: Change
-    rows: list[Change]
+    total: Change = field(repr=False)
+    rows: list[Change] = field(repr=False)
     base_runs: int
     new_runs: int
     method: Method  # Where the intervals come from.
@@ -75,19 +71,12 @@ class Diff:
     fail_above: float | None = None  # A share of the base total: 0.1 for 10%.
     regressions: list[Change] = field(default_factory=list)  # The total and the functions that exceed it.
     warnings: list[str] = field(default_factory=list)
+    base_total: float = field(init=False)
+    new_total: float = field(init=False)
+    regressed: bool = False  # Whether there are regressions. Never without a limit.
 
-    @property
-    def base_total(self) -> float:
-        return self.total.base
-
-    @property
-    def new_total(self) -> float:
-        return self.total.new
-
-    @property
-    def regressed(self) -> bool:
-        """Whether anything rose significantly by more than `fail_above`. Never without that limit."""
-        return bool(self.regressions)
+    def __post_init__(self) -> None:
+        self.base_total, self.new_total = self.total.base, self.total.new
 
 
 def _method(base: Sequence[Measured], new: Sequence[Measured]) -> Method:
@@ -196,12 +185,12 @@ def _changes(
     calls = _calls(keys, old), _calls(keys, fresh)
     intervals = None
     if method == "runs":
-        beaten = [any(key in table and table[key].beaten for table in (*old, *fresh)) for key in keys]
+        ticked = [any(key in table and table[key].ticked for table in (*old, *fresh)) for key in keys]
         intervals = diff_noise.run_intervals(
             *runs,
             timed=base[0].timed or new[0].timed,
             alternated=_alternated(base, new),
-            worth=np.maximum(max(map(_worth, (*base, *new))), _BEAT_NS * np.array([any(beaten), *beaten])),
+            worth=np.maximum(max(map(_worth, (*base, *new))), _TICK_NS * np.array([any(ticked), *ticked])),
             recounted={row for row, pair in enumerate(zip(*calls, strict=True)) if _recounted(*pair)},
         )
     elif method == "sampling":
@@ -246,6 +235,7 @@ def _base_tables(base: Sequence[Measured], new: Sequence[Measured]) -> list[_Tab
 def _judge(diff: Diff, functions: list[Change], limit: float, advice: str) -> None:
     above = [row for row in functions if row.change > limit * abs(diff.base_total)]
     diff.regressions = [row for row in above if row.significant]
+    diff.regressed = bool(diff.regressions)
     names = ", ".join("the total" if row.name == TOTAL else display_name(row.name) for row in above[:3])
     if diff.method == "unknown":
         rose = f", although {names} rose by more than the limit" if above else ""

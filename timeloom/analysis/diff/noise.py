@@ -148,7 +148,7 @@ def run_intervals(
     """For three runs or more in all.
 
     `timed` figures depend on the machine's speed, which drifts between sides that were not `alternated`.
-    `worth` is the value of one sample, or beat, of each row.
+    `worth` is the value of one sample, or tick, of each row.
     `recounted` are the rows whose number of calls is known to differ.
     """
     before, after = typical(base), typical(new)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timeloom.analysis.branches import Children, children_of
-from timeloom.analysis.diff.changes import stable_name
+from timeloom.analysis.diff.matching import stable_name
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, PROBE_INDEX
 from timeloom.formats.profiles.costs import path_costs

@@ -7,9 +7,8 @@ from timeloom.formats.profiles.costs import shown_stacks
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
-_ROUNDING = (
-    6  # Rounding both ends of a stretch to whole periods has the variance of a period squared over this.
-)
+# Rounding both ends of a stretch to whole periods has the variance of a period squared over this.
+_ROUNDING = 6
 
 
 def _sums(trace: Trace, selection: Selection) -> tuple[Floats, bool]:

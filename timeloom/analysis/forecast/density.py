@@ -43,7 +43,6 @@ class Density:
     counted_per_ns: float
     spooled_per_event: float
     spooled_per_ns: float
-    measured: bool
     # For each wrapped call, logged or not: its links in the trace, and its wrapper's notes in the spool.
     linked_per_call: float = _LINK_BYTES
     noted_per_call: float = _NOTE_BYTES
@@ -117,7 +116,7 @@ def _events_of(trace: Trace, regions: Flags) -> int:
     return 2 * int(rows[1, regions[rows[0]]].sum())
 
 
-def with_notes(density: Density, trace: Trace, spooled: int) -> Density:
+def _with_notes(density: Density, trace: Trace, spooled: int) -> Density:
     """What the events do not explain of the `spooled` bytes of the trace's calls, the notes took."""
     hooked = _events_of(trace, ~trace.probed)
     notes = max(0, spooled - hooked * density.spooled_per_event)
@@ -127,7 +126,7 @@ def with_notes(density: Density, trace: Trace, spooled: int) -> Density:
     return replace(density, noted_per_call=notes / _noted_calls(trace))
 
 
-def modelled_density(trace: Trace) -> Density:
+def _modelled_density(trace: Trace) -> Density:
     duration = max(1, trace.duration)
     return Density(
         fixed=_TIMELINE_BYTES + trace.store.bytes,
@@ -136,11 +135,10 @@ def modelled_density(trace: Trace) -> Density:
         counted_per_ns=0,
         spooled_per_event=_SPOOLED_EVENT_BYTES,
         spooled_per_ns=_spooled_samples(trace) / duration,
-        measured=False,
     )
 
 
-def measured_density(trace: Trace, regions: list[Region]) -> Density:
+def _measured_density(trace: Trace, regions: list[Region]) -> Density:
     """For these regions, from one of our own files."""
     sizes, tiered = _stored(trace.path)
     _, kinds, _, counts, _ = trace.track_rows
@@ -160,13 +158,12 @@ def measured_density(trace: Trace, regions: list[Region]) -> Density:
         counted_per_ns=sizes["counts"] / duration,
         spooled_per_event=spooled,
         spooled_per_ns=_spooled_samples(trace) / duration,
-        measured=True,
         linked_per_call=sizes["links"] / _noted_calls(trace),
         late=np.append(late, 0)[places],
     )
 
 
-def filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
+def _filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
     """What remains is sparser and compresses less well, so the trace is rebuilt without these regions."""
     if not dropped.any() or trace.events > _MOST_REBUILT:
         return whole
@@ -180,7 +177,7 @@ def filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
             if not rebuilt.events:
                 return whole
             # A filter leaves a recording's samples alone, though it thins those of a copy.
-            density = measured_density(rebuilt, trace.regions)
+            density = _measured_density(rebuilt, trace.regions)
             return replace(
                 density,
                 sampled_per_ns=whole.sampled_per_ns,
@@ -188,3 +185,20 @@ def filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
                 linked_per_call=whole.linked_per_call,
                 noted_per_call=whole.noted_per_call,
             )
+
+
+class Densities:
+    """Those of one trace under any filter. `spooled` is the bytes that its events took, if that is known."""
+
+    def __init__(self, trace: Trace, spooled: int | None) -> None:
+        ours = "imported from" not in trace.run.settings
+        self.measured = ours and trace.has_timeline and bool(trace.events or has_heap(trace))
+        self._trace, self._known = trace, dict[bytes, Density]()
+        self._whole = _measured_density(trace, trace.regions) if self.measured else _modelled_density(trace)
+        if self.measured and spooled is not None:
+            self._whole = _with_notes(self._whole, trace, spooled)
+
+    def without(self, dropped: Flags) -> Density:
+        if self.measured and (key := dropped.tobytes()) not in self._known:
+            self._known[key] = _filtered_density(self._whole, self._trace, dropped)
+        return self._known.get(dropped.tobytes(), self._whole)

@@ -1,7 +1,7 @@
 """The size and the added time of a recording that has not been made yet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -121,18 +121,16 @@ class Forecaster:
             kept, share * self._logged_cost + (1 - share) * self._counted_cost, self._excluded_cost
         )
         costs = [(cost + self._hooked * extra).clip(0) * ~gone for extra in visits.extra]
-        if gone.any() or not any(
-            visits.extra
-        ):  # Nothing measured these calls, which may find the probe cold.
+        # Nothing measured these calls, which may find the probe cold.
+        if gone.any() or not any(visits.extra):
             costs[2] = np.maximum(costs[2], (self._logged_cost + self._hooked * visits.extra[2]) * ~gone)
         duration = self.duration
         if gone.any():  # The program gets faster too, though its other functions keep their time.
             saved = visits.wall_time(np.where(gone, self._hooks, 0.0))
             rest = visits.wall_time(np.where(gone, 0.0, self._own))
             duration = max(duration - saved * length, min(duration, rest * length))
-        once = float(self._first_cost @ ~gone) + visits.judging * (choices.dropped & ~gone).any() * (
-            not gone.any()
-        )
+        filtering = choices.dropped.any() and not gone.any()
+        once = float(self._first_cost @ ~gone) + visits.filter_wait * filtering
         times = (visits.wall_time(each) * length + once for each in costs)
         least, added, most = (round(time + (duration + time) * self._sampling) for time in times)
         lasts = (duration + added) * self.width
@@ -160,10 +158,4 @@ class Forecaster:
             added_time=added,
             added_range=(least, most),
             duration=duration,
-        )
-
-    def everything(self, choices: Choices, density: Density) -> Forecast:
-        """With no filter and no throttling."""
-        return self.forecast(
-            replace(choices, dropped=np.zeros_like(choices.dropped), throttle=False), density
         )

@@ -82,7 +82,7 @@ class Visits:
     timed: bool = True  # Otherwise only the calls are known, and the times are 0 or infinite.
     # The ns by which a native call costs this program more than the calibration's: least, likeliest and most.
     extra: tuple[float, float, float] = (0, 0, 0)
-    judging: float = 0  # How long the run waited for a filter's verdicts, if it had one.
+    filter_wait: float = 0  # How long the run waited for a filter's decisions, if it had one.
     samples_per_ns: float = 0  # In a thread that runs.
 
     @property
@@ -122,6 +122,15 @@ def _processes(trace: Trace) -> Ints:
     return np.array([pids.setdefault((t.host, t.pid), len(pids)) for t in trace.threads], np.int64)
 
 
+def _no_visits(trace: Trace) -> Visits:
+    size = len(trace.regions)
+    calls, zeros, nobody = np.zeros(size, np.int64), np.zeros(size), np.zeros((3, 0), np.int64)
+    return Visits(
+        trace.regions, ["USR"] * size, calls, zeros, zeros, zeros, nobody, _processes(trace),
+        duration=trace.duration, parallelism=1, defined=0, probed=trace.probed,
+    )  # fmt: skip
+
+
 def _imported_visits(trace: Trace, metric: Metric) -> Visits:
     """From another tool's totals. Their times are those of a run under that tool, if it measured time."""
     selection, size, timed = Selection(metric.name), len(trace.regions), metric.unit == "ns"
@@ -132,40 +141,24 @@ def _imported_visits(trace: Trace, metric: Metric) -> Visits:
     if timed:
         exclusive[flat.keys] = flat.exclusive / metric.scale
         if flat.inclusive is not None:
-            known = flat.where((flat.inclusive != NONE) & (flat.calls > 0))
-            each[known.keys] = (
-                flat.inclusive[np.isin(flat.keys, known.keys)] / metric.scale / calls[known.keys]
-            )
+            known = (flat.inclusive != NONE) & (flat.calls > 0)
+            each[flat.keys[known]] = flat.inclusive[known] / metric.scale / flat.calls[known]
     found = []
     for thread in set(trace.track_rows[0, selection.tracks(trace)].tolist()):
         own = function_costs(trace, replace(selection, threads=[thread]))
         if own.calls is not None:
             found.append(np.array([np.full(own.keys.size, thread), own.keys, own.calls])[:, own.calls > 0])
-    types = [_own_type(region) for region in trace.regions]
-    return Visits(
-        regions=trace.regions,
-        types=types,
+    return replace(
+        _no_visits(trace),
+        types=[_own_type(region) for region in trace.regions],
         calls=calls,
         exclusive=exclusive,
         each=each,
-        below=np.zeros(size),
         by_thread=np.hstack(found),
-        process=_processes(trace),
         duration=float(exclusive.sum()),
-        parallelism=1,
         defined=int(np.count_nonzero(calls)),
-        probed=trace.probed,
         timed=timed,
     )
-
-
-def _no_visits(trace: Trace) -> Visits:
-    size = len(trace.regions)
-    calls, zeros, nobody = np.zeros(size, np.int64), np.zeros(size), np.zeros((3, 0), np.int64)
-    return Visits(
-        trace.regions, ["USR"] * size, calls, zeros, zeros, zeros, nobody, _processes(trace),
-        duration=trace.duration, parallelism=1, defined=0, probed=calls > 0,
-    )  # fmt: skip
 
 
 def has_heap(trace: Trace) -> bool:
@@ -201,7 +194,7 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
     stalled = sum(1000 * count for notice, count in trace.notices.items() if notice.name == "stalled-us")
     visits = replace(
         visits,
-        judging=stalled / visits.parallelism * ("filter" in trace.run.settings),
+        filter_wait=stalled / visits.parallelism * ("filter" in trace.run.settings),
         samples_per_ns=trace.samples / max(1, trace.duration) / visits.parallelism,
     )
     hooks, sampled = trace.run.call_costs.get("native hooks", 0.0), _sampled_in_probe(trace)
@@ -235,18 +228,15 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
     within = np.bincount(tree.region, tree.subtree_sums(paths.calls[None])[0] * (tree.recursive == 0), size)
     threads = by_thread(trace, "regions", selection, TrackKind.REGIONS, TrackKind.COUNTS)[:3]
     real = sum(region.kind != RegionKind.ARTIFICIAL for region in trace.regions)
-    visits = Visits(
-        regions=trace.regions,
+    visits = replace(
+        _no_visits(trace),
         types=region_types(trace.regions, tree),
         calls=calls,
         exclusive=1.0 * exclusive * (calls > 0),
         each=np.where(calls > 0, inclusive / np.maximum(calls, 1), np.inf),
         below=np.maximum(0, within - calls) / np.maximum(calls, 1),
         by_thread=threads[:, threads[2] > 0],
-        process=_processes(trace),
-        duration=trace.duration,
         parallelism=_parallelism(trace, cpus),
         defined=real if "imported from" in trace.run.settings else int(np.count_nonzero(calls)),
-        probed=trace.probed,
     )
     return _with_real_costs(trace, visits, int(exclusive[PROBE_INDEX])) if trace.is_recording else visits

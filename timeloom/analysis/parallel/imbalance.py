@@ -1,11 +1,12 @@
 """How unevenly each region's work is spread over threads or ranks."""
 
 import difflib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from timeloom.analysis.activity import Who
+from timeloom.analysis.activity import Who, who
 from timeloom.analysis.parallel.work import work
 from timeloom.formats.base.arrays import Ints, first_of_each, sum_by_key
 from timeloom.formats.base.errors import TimeloomError
@@ -18,7 +19,7 @@ from timeloom.formats.query.trace import Trace
 _ACCOUNTS_FOR = 0.9  # Of a saving.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Spread:
     """One region's work. `saving` is the maximum less the mean."""
 
@@ -29,17 +30,18 @@ class Spread:
     max: float
     saving: float
     most: Who
-    region: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Share:
+    """One thread's or rank's part in a region."""
+
     who: Who
     work: float
     waiting: float
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Imbalance:
     """`shares` are those of the region that was asked for."""
 
@@ -47,10 +49,10 @@ class Imbalance:
     unit: str
     basis: str
     by: str
-    rows: list[Spread]
     row_count: int  # Before `top`.
-    shares: list[Share]
     warnings: list[str]
+    rows: list[Spread] = field(repr=False)
+    shares: list[Share] = field(repr=False)
 
 
 class Workload:
@@ -84,8 +86,9 @@ class Workload:
         self._rows = rows  # Member, region, work and waiting, the most work first.
 
     def _who(self, member: int) -> Who:
-        return Who.of(self._trace, member, process=self.by == "rank")
+        return who(self._trace, member, process=self.by == "rank")
 
+    @cached_property
     def _spreads(self) -> Ints:
         """Rows of region, members, sum, minimum, maximum and who has it, the largest saving first."""
         members, regions, amounts, _ = self._rows
@@ -101,6 +104,10 @@ class Workload:
         alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
         rows[:, alike] = rows[:, alike[np.lexsort((rows[4, alike], -self._depths()[rows[0, alike]]))]]
         return rows
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {region: place for place, region in enumerate(self._spreads[0].tolist())}
 
     def _depths(self) -> Ints:
         """For each region, how far from the root it occurs at most."""
@@ -131,22 +138,28 @@ class Workload:
         shares = [Share(self._who(m), *map(self._metric.figure, figures.get(m, (0, 0)))) for m in members]
         return sorted(shares, key=lambda s: (s.who.rank or 0, s.who.host, s.who.pid, s.who.tid or 0))
 
-    def report(self, top: int | None = None, region: int | None = None) -> Imbalance:
+    def regions(self) -> list[int]:
+        """Those that several members share, the largest saving first."""
+        regions, members, _, _, most, _ = self._spreads
+        shared: list[int] = regions[(members > 1) & (most > 0)].tolist()
+        return shared
+
+    def spread(self, region: int) -> Spread:
+        _, count, *figures, member = self._spreads[:, self._places[region]].tolist()
+        (total, least, most), name = map(self._metric.figure, figures), self._trace.regions[region].name
+        return Spread(name, count, least, total / count, most, most - total / count, self._who(member))
+
+    def result(self, top: int | None = None, region: int | None = None) -> Imbalance:
         """The regions that several members share, or else that one region."""
-        trace, metric, spreads, rows = self._trace, self._metric, self._spreads(), []
-        spreads = spreads[:, (spreads[1] > 1) & (spreads[4] > 0) if region is None else spreads[0] == region]
-        for index, count, *figures, member in spreads[:, :top].T.tolist():
-            (total, least, most), name = map(metric.figure, figures), trace.regions[index].name
-            mean = total / count
-            rows.append(Spread(name, count, least, mean, most, most - mean, self._who(member), index))
+        trace, metric, regions = self._trace, self._metric, self.regions() if region is None else [region]
         warnings = trace.warnings
         if not metric.has_stacks:
             warnings.append(f"{metric.name} has no stacks, so each figure leaves out the function's callees.")
         if self._capped:
             warnings.append("The work under [more paths] is missing from the regions that did it.")
         basis = "estimated" if self._estimated else metric.basis
-        shares = [] if region is None else self.shares(region)
-        return Imbalance(metric.name, metric.unit, basis, self.by, rows, spreads.shape[1], shares, warnings)
+        rows, shares = list(map(self.spread, regions[:top])), [] if region is None else self.shares(region)
+        return Imbalance(metric.name, metric.unit, basis, self.by, len(regions), warnings, rows, shares)
 
 
 def absence(by: str, metric: str) -> str:
@@ -181,4 +194,4 @@ def imbalance(
 ) -> Imbalance:
     selection = selection or Selection()
     workload = Workload(trace, replace(selection, metric=selection.metric or usual_metric(trace)), by)
-    return workload.report(top, None if region is None else workload.named(region))
+    return workload.result(top, None if region is None else workload.named(region))

@@ -35,8 +35,8 @@ class Reading:
         spread, scale = np.zeros(blocks.size, np.bool_), 1.0
         if most is not None and blocks.size > most:
             widest = blocks[np.argsort(earliest[blocks] - latest[blocks], kind="stable")[: most // 3]]
-            rest, room = np.setdiff1d(blocks, widest), most - widest.size
-            chosen = rest[(2 * np.arange(room) + 1) * rest.size // (2 * room)]
+            rest, others = np.setdiff1d(blocks, widest), most - widest.size
+            chosen = rest[(2 * np.arange(others) + 1) * rest.size // (2 * others)]
             blocks, spread = np.append(widest, chosen), np.arange(most) >= widest.size
             scale = float(counts[rest].sum() / counts[chosen].sum())
         order = np.argsort(earliest[blocks], kind="stable")

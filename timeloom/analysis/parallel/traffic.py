@@ -1,6 +1,6 @@
 """Who sent how much to whom."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,39 +11,44 @@ from timeloom.formats.model import NONE, LinkKind
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
-SENDER, RECEIVER, COUNT, SIZE = range(4)
+COUNT, SIZE = 2, 3
+
+
+@dataclass(slots=True)
+class Pair:
+    """All that one rank or process sent to another."""
+
+    sender: int
+    receiver: int
+    messages: int
+    bytes: int
+
+
+@dataclass(slots=True)
+class Messages:
+    """Who sent how much to whom, the pairs with the most bytes first."""
+
+    basis: str
+    by: str  # "rank", or "pid" where a process that sends or receives has no rank.
+    messages: int
+    bytes: int
+    warnings: list[str]
+    ids: list[int] = field(repr=False)
+    pairs: list[Pair] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Traffic:
     """`cells` has rows of sender, receiver, messages and bytes, where the first two are places in `ids`."""
 
-    basis: str
-    by: str  # "rank", or "pid" where a process that sends or receives has no rank.
-    ids: list[int]
+    result: Messages
     cells: Ints
-    warnings: list[str]
-
-    @property
-    def messages(self) -> int:
-        return int(self.cells[COUNT].sum())
-
-    @property
-    def bytes(self) -> int:
-        return int(self.cells[SIZE].sum())
-
-    def pairs(self, top: int | None = None) -> list[dict[str, int]]:
-        """The pairs that exchanged anything, the most bytes first."""
-        cells = self.cells[:, np.lexsort((-self.cells[COUNT], -self.cells[SIZE]))[:top]]
-        return [
-            {"sender": self.ids[sender], "receiver": self.ids[receiver], "messages": count, "bytes": size}
-            for sender, receiver, count, size in cells.T.tolist()
-        ]
 
     def binned(self, most: int) -> tuple[list[str], Ints]:
         """Labels of at most so many groups of neighbours, and cells as in `cells` between the groups."""
-        step = max(1, -(-len(self.ids) // most))
-        groups = [self.ids[first : first + step] for first in range(0, len(self.ids), step)]
+        ids = self.result.ids
+        step = max(1, -(-len(ids) // most))
+        groups = [ids[first : first + step] for first in range(0, len(ids), step)]
         labels = [f"{group[0]}-{group[-1]}" if group[1:] else str(group[0]) for group in groups]
         return labels, sum_by_key(np.vstack([self.cells[:COUNT] // step, self.cells[COUNT:]]), keys=2)
 
@@ -58,7 +63,9 @@ def absence(trace: Trace) -> str:
     )
 
 
-def traffic(trace: Trace, selection: Selection | None = None, most_blocks: int | None = None) -> Traffic:
+def traffic(
+    trace: Trace, selection: Selection | None = None, top: int | None = None, most_blocks: int | None = None
+) -> Traffic:
     """The messages that were sent in the window, from or to the chosen threads."""
     selection = selection or Selection()
     start, end = selection.window
@@ -90,4 +97,7 @@ def traffic(trace: Trace, selection: Selection | None = None, most_blocks: int |
     if unsized:
         warnings.append(f"The size is unknown, and counts as 0, for {counted(unsized, 'message')}.")
     cells = sum_by_key(np.vstack([places[ends], figures]), keys=2)
-    return Traffic("estimated" if reading.estimated else "exact", by, ids, cells, warnings)
+    busiest = cells[:, np.lexsort((-cells[COUNT], -cells[SIZE]))[:top]].T.tolist()
+    pairs = [Pair(ids[sender], ids[receiver], count, size) for sender, receiver, count, size in busiest]
+    basis, (count, size) = "estimated" if reading.estimated else "exact", cells[COUNT:].sum(axis=1).tolist()
+    return Traffic(Messages(basis, by, count, size, warnings, ids, pairs), cells)

@@ -1,11 +1,11 @@
 """The time that threads lost in waiting: of what kind, where, and for whom."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from timeloom.analysis.activity import Activity, Who, activity, described, logged_path
+from timeloom.analysis.activity import Activity, Who, activity, described, logged_path, who
 from timeloom.analysis.advice import language_of
 from timeloom.analysis.calls.calls import time_in_states
 from timeloom.analysis.parallel.stretches import (
@@ -32,14 +32,25 @@ KINDS = ("lock", "late-sender", "collective", "io", "condition", "sleep")
 _LOCK, _SENDER, _COLLECTIVE, _IO, _CONDITION, _SLEEP = range(len(KINDS))
 _IDLE = (_CONDITION, _SLEEP)
 # These move no bytes, but unlike a sleep, a poll or an accept they are not idleness.
-_ERRANDS = {"open", "openat", "creat", "fopen", "fclose", "fflush", "fsync", "fdatasync", "flock", "connect"}
+_BUSY_CALLS = {
+    "open",
+    "openat",
+    "creat",
+    "fopen",
+    "fclose",
+    "fflush",
+    "fsync",
+    "fdatasync",
+    "flock",
+    "connect",
+}
 _KIND_OF_LINK = np.zeros(len(LinkKind), np.int64)
 _KIND_OF_LINK[[LinkKind.MESSAGE, LinkKind.COLLECTIVE, LinkKind.SIGNAL, LinkKind.BLOCKED]] = (
     _SENDER, _COLLECTIVE, _CONDITION, _IO,
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Loss:
     """A sum of waits. `where` and `whom` are None where it is not split by them."""
 
@@ -51,8 +62,10 @@ class Loss:
     whom: Who | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Wait:
+    """One wait of `thread` for `whom`."""
+
     kind: str
     start: int
     lost: int
@@ -63,20 +76,19 @@ class Wait:
     whom: Who | None
     doing: Activity | None  # What `whom` mostly did meanwhile.
     state: str | None  # What the scheduler mostly did with `whom` meanwhile.
-    index: int  # Of `thread`, among the trace's.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Waits:
     """`kinds` has every kind. The other lists cover only the kinds in `listed`."""
 
     basis: str
     kinds: list[Loss]
     listed: list[str]
-    places: list[Loss]
-    causes: list[Loss]
-    longest: list[Wait]
     warnings: list[str]
+    places: list[Loss] = field(repr=False)
+    causes: list[Loss] = field(repr=False)
+    longest: list[Wait] = field(repr=False)
 
 
 def absence(trace: Trace) -> str:
@@ -133,34 +145,29 @@ def _explained(trace: Trace, row: list[int]) -> Wait:
     begin, stop, target, source, kind, region, size, *_ = row
     whom = doing = state = None
     if source != target:
-        whom, times = Who.of(trace, source), time_in_states(trace, source, begin, stop)
+        whom, times = who(trace, source), time_in_states(trace, source, begin, stop)
         doing = activity(trace, source, begin, stop, times[State.PREEMPTED] if times else 0)
         if times:
             state = State(times.index(max(times))).name.lower()
     where, caller = _place(trace, region), described(trace, logged_path(trace, target, begin, stop), "exact")
     within = caller.name if caller and caller.name != where else None
-    moved, thread = None if size == NONE else size, Who.of(trace, target)
-    return Wait(KINDS[kind], begin, stop - begin, thread, where, within, moved, whom, doing, state, target)
+    moved, thread = None if size == NONE else size, who(trace, target)
+    return Wait(KINDS[kind], begin, stop - begin, thread, where, within, moved, whom, doing, state)
 
 
-def waits(
-    trace: Trace,
-    selection: Selection | None = None,
-    kinds: Sequence[str] = (),
-    longest: int = 10,
-    most_blocks: int | None = None,
-) -> Waits:
-    """With no `kinds`, conditions and sleeps are listed only if nothing else waited."""
-    selection = selection or Selection()
+def waits_and_threads(
+    trace: Trace, selection: Selection, kinds: Sequence[str], longest: int, most_blocks: int | None = None
+) -> tuple[Waits, list[int]]:
+    """Also gives the index of the thread of each of the longest waits."""
     for unknown in set(kinds).difference(KINDS):
         raise TimeloomError(f"{unknown!r} is no kind of wait. Choose from: {', '.join(KINDS)}.")
     reading = Reading.of(trace, selection.window, most_blocks)
     places = causes = no_rows(4)
     best = [no_rows(COLUMNS) for _ in KINDS]
-    errands = np.array([*(region.name in _ERRANDS for region in trace.regions), False])
+    busy = np.array([*(region.name in _BUSY_CALLS for region in trace.regions), False])
     for rows in lost_stretches(trace, reading, selection.window, selection.threads):
         rows[KIND] = _KIND_OF_LINK[rows[KIND]]
-        rows[KIND, (rows[KIND] == _IO) & (rows[BYTES] == NONE) & ~errands[rows[REGION]]] = _SLEEP
+        rows[KIND, (rows[KIND] == _IO) & (rows[BYTES] == NONE) & ~busy[rows[REGION]]] = _SLEEP
         places = _summed(places, rows, REGION)
         causes = _summed(causes, rows[:, rows[SOURCE] != rows[TARGET]], SOURCE)
         for kind in np.flatnonzero(np.bincount(rows[KIND])).tolist():
@@ -173,12 +180,20 @@ def waits(
     listed = listed or [kind for kind in present if kind not in _IDLE] or present
     worst = _longest(np.hstack([no_rows(COLUMNS), *(best[kind] for kind in listed)]), longest)
     crowded = any(notice.name == "crowded_waits" for notice in trace.notices)
-    return Waits(
+    result = Waits(
         "estimated" if reading.estimated or crowded else "exact",
         [_loss(kind, figures) for kind, *figures in sums],
         [KINDS[kind] for kind in listed],
-        [_loss(k, rest, _place(trace, region)) for k, region, *rest in places.T.tolist() if k in listed],
-        [_loss(k, rest, whom=Who.of(trace, who)) for k, who, *rest in causes.T.tolist() if k in listed],
-        [_explained(trace, row) for row in worst.T.tolist()],
         trace.warnings,
+        [_loss(k, rest, _place(trace, region)) for k, region, *rest in places.T.tolist() if k in listed],
+        [_loss(k, rest, whom=who(trace, source)) for k, source, *rest in causes.T.tolist() if k in listed],
+        [_explained(trace, row) for row in worst.T.tolist()],
     )
+    return result, worst[TARGET].tolist()
+
+
+def waits(
+    trace: Trace, selection: Selection | None = None, kinds: Sequence[str] = (), longest: int = 10
+) -> Waits:
+    """With no `kinds`, conditions and sleeps are listed only if nothing else waited."""
+    return waits_and_threads(trace, selection or Selection(), kinds, longest)[0]

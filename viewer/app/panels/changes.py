@@ -6,12 +6,14 @@ from operator import attrgetter
 from typing import Any
 
 from timeloom.analysis.diff.changes import Change, Diff, mostly_waiting
+from timeloom.analysis.diff.matching import comparable_metric
 from timeloom.formats.base.names import short_name
 from timeloom.formats.base.units import format_value
+from timeloom.formats.query.selection import Selection
 from timeloom.viewer.app.comparison import Comparison
-from timeloom.viewer.app.panels.change_flame import flame, relative
+from timeloom.viewer.app.panels.change_flame import flame
 from timeloom.viewer.app.panels.figures import LONGEST_NAME
-from timeloom.viewer.reports.diff import signed
+from timeloom.viewer.reports.diff import interval, percent, signed, significance
 from timeloom.viewer.timeline.labels import COLOURS, label
 
 PAGE = 100
@@ -24,15 +26,14 @@ _COLUMNS = {
     "new_calls": ("Calls", "Calls in the new run"),
     "calls_change": ("Δ calls", "New calls less base calls"),
 }
-_WAITING = "waiting", "Most of this change is in waiting, which may be the effect of another"
 _STATUSES = {"new": "Not seen in the base", "vanished": "Not seen in the new run"}
+_WAITING = {"waiting": "Most of this change is in waiting, which may be the effect of another"}
+_TAGS = {tag: (tag, hint) for tag, hint in (_STATUSES | _WAITING).items()}
 _MEANS = "The graph shows plain means, which add up. The totals and the table leave out the extreme runs."
 
 
 def _interval(row: Change, unit: str) -> str | None:
-    if row.low is None or row.high is None or row.low == row.high:
-        return None
-    return f"{signed(row.low, unit)} to {signed(row.high, unit)}"
+    return None if row.low == row.high else interval(row, unit)
 
 
 def _cell(row: Change, key: str, unit: str) -> dict[str, Any] | None:
@@ -42,7 +43,7 @@ def _cell(row: Change, key: str, unit: str) -> dict[str, Any] | None:
     if key == "significant":
         return {"value": int(value), "text": "yes" if value else "no", "hint": _interval(row, unit)}
     if key == "relative":
-        return {"value": value, "text": relative(row.change, row.base)}
+        return {"value": value, "text": percent(value)}
     write = signed if key.endswith("change") else format_value
     return {"value": value, "text": write(value, "count" if "calls" in key else unit)}
 
@@ -72,11 +73,7 @@ def _table(comparison: Comparison, diff: Diff, options: dict[str, Any]) -> dict[
             "label": short_name(row.name)[:LONGEST_NAME],
             "colour": COLOURS if region is None else label(comparison.trace.regions[region])[1],
             "hint": row.name[:LONGEST_NAME],
-            "tag": (row.status, _STATUSES[row.status])
-            if row.status
-            else _WAITING
-            if mostly_waiting(row)
-            else None,
+            "tag": _TAGS.get(row.status or "waiting" * mostly_waiting(row)),
             "change": row.change,
             "significant": row.significant,
             "cells": [_cell(row, key, diff.unit) for key in keys],
@@ -96,29 +93,28 @@ def _table(comparison: Comparison, diff: Diff, options: dict[str, Any]) -> dict[
 
 def _totals(comparison: Comparison, diff: Diff) -> dict[str, Any]:
     total, unit = diff.total, diff.unit
-    verdict = {True: "significant", False: "within the noise", None: "noise unknown"}[total.significant]
-    if diff.method == "exact" and not total.change:
-        verdict = "unchanged"
     return {
         "metric": {"title": diff.metric, "basis": diff.basis},
-        "base": {"name": f"Base {comparison.base.name}", **(_cell(total, "base", unit) or {})},
-        "new": {"name": f"New {comparison.new.name}", **(_cell(total, "new", unit) or {})},
+        "base": {"name": f"Base {comparison.base_name}", **(_cell(total, "base", unit) or {})},
+        "new": {"name": f"New {comparison.new_name}", **(_cell(total, "new", unit) or {})},
         "change": total.change,
         "text": signed(total.change, unit),
-        "relative": relative(total.change, total.base),
-        "verdict": ": ".join(filter(None, [verdict, _interval(total, unit)])),
+        "relative": None if total.relative is None else percent(total.relative),
+        "verdict": ": ".join(filter(None, [significance(diff), _interval(total, unit)])),
         "noise": diff.noise,
     }
 
 
 def query(comparison: Comparison, question: dict[str, Any]) -> dict[str, Any]:
     """Options: `by`, `status`, `sort`, `ascending`, `filter` and `limit`, and those of the flame graph."""
-    metric, options = comparison.metric(question.get("metric")), question.get("options", {})
-    summable, unfold = metric.form != "maxima", bool(question.get("unfold"))
-    diff = comparison.diff(
-        metric.name, "module" if summable and options.get("by") == "module" else "function", unfold
+    metric = comparable_metric(comparison.base, comparison.new, question.get("metric") or None)
+    selection, options = (
+        Selection(metric.name, unfold=bool(question.get("unfold"))),
+        question.get("options", {}),
     )
-    graph = flame(comparison, metric, options | {"unfold": unfold})
+    summable = metric.form != "maxima"
+    diff = comparison.diff(selection, "module" if summable and options.get("by") == "module" else "function")
+    graph = flame(comparison, selection, options)
     if "boxes" in graph and max(diff.base_runs, diff.new_runs) > 2:
         whole = graph["boxes"][0]
         if not (isclose(whole["base"], diff.base_total) and isclose(whole["new"], diff.new_total)):

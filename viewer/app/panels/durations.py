@@ -1,11 +1,19 @@
 """How long one function's calls take, and what held up the slowest."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from timeloom.analysis.advice import how_to_log_calls
-from timeloom.analysis.calls.calls import call_counts, coverage, duration_counts, explain, percentile
+from timeloom.analysis.calls.calls import (
+    call_counts,
+    costliest_callee,
+    coverage,
+    duration_counts,
+    explain,
+    percentile,
+)
 from timeloom.analysis.calls.durations import log_histogram, spread_blocks
 from timeloom.formats.base.names import display_name
 from timeloom.formats.base.units import counted, format_time
@@ -27,11 +35,11 @@ def _time(value: int | None) -> dict[str, Any]:
 def _slow_call(trace: Trace, row: list[int]) -> dict[str, Any]:
     start, end, depth, region, cut, track = row
     call, thread = explain(trace, track, start, end, depth, bool(cut)), trace.tracks[track].thread
-    culprit, spent = None, call.exclusive
-    if call.child and call.child.inclusive > spent:
-        culprit, spent = call.child.name, call.child.inclusive
-    inside = totals(trace, "regions", np.array([track]), start, end)[0].tolist() if culprit else []
-    child = next((each for each in inside if trace.regions[each].name == culprit), None)
+    callee = costliest_callee(call)
+    name = callee.name if callee else None
+    inside = totals(trace, "regions", np.array([track]), start, end)[0].tolist() if callee else []
+    child = next((each for each in inside if trace.regions[each].name == name), None)
+    spent = _time(callee.inclusive if callee else call.exclusive)
     states = {"running": call.running, "blocked": call.blocked, "preempted": call.preempted}
     return {
         "place": {"thread": thread, "start": start, "end": end, "depth": depth, "region": region},
@@ -39,12 +47,7 @@ def _slow_call(trace: Trace, row: list[int]) -> dict[str, Any]:
         "start": _time(start),
         "thread": f"{trace.threads[thread].name} {call.tid}".strip(),
         "states": [{"name": name, **_time(time)} for name, time in states.items() if time is not None],
-        "culprit": {
-            "label": display_name(culprit or "itself"),
-            "name": culprit,
-            "region": child,
-            **_time(spent),
-        },
+        "culprit": {"label": display_name(name or "itself"), "name": name, "region": child, **spent},
         "unfinished": call.unfinished,
     }
 
@@ -91,9 +94,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         edges, heights = log_histogram(counts, longest)
         bins = [
             {"from": low, "until": high, "calls": round(height * count / read) if estimated else height}
-            for low, high, height in zip(
-                edges[:-1].tolist(), edges[1:].tolist(), heights.tolist(), strict=True
-            )
+            for (low, high), height in zip(pairwise(edges.tolist()), heights.tolist(), strict=True)
         ]
     ranks = [
         {"name": f"p{percent}", **_time(percentile(counts, percent, unseen))} for percent in (50, 90, 99)

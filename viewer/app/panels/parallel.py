@@ -1,5 +1,6 @@
 """Imbalance, waits and messages, as the commands of those names give them."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from timeloom.analysis.activity import logged_path
 from timeloom.analysis.parallel.imbalance import Share, Workload, absence
 from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS, Reading
 from timeloom.analysis.parallel.traffic import traffic
-from timeloom.analysis.parallel.waits import KINDS, Loss, Wait, waits
+from timeloom.analysis.parallel.waits import KINDS, Loss, Wait, waits_and_threads
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.names import display_name
 from timeloom.formats.base.units import format_size, format_time, format_value
@@ -17,13 +18,14 @@ from timeloom.formats.query.links import Links, link_block
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import function
-from timeloom.viewer.reports.parallel import meanwhile, whereabouts
+from timeloom.viewer.reports.parallel import awaited_activity, wait_location
 
 _REGIONS = 50
 _BARS = 64
 _SUMS = 6
+_LISTED = 10
 _SIDE = 64
-_GLANCED_BLOCKS = 12
+_SAMPLED_BLOCKS = 12
 _ESTIMATED = "Estimated from a part of the range's links. Narrow the range, or use timeloom {}."
 
 
@@ -31,9 +33,9 @@ def _ranks(trace: Trace) -> int:
     return len({thread.rank for thread in trace.threads} - {None})
 
 
-def _glance(trace: Trace) -> tuple[Links, bool]:
+def _some_links(trace: Trace) -> tuple[Links, bool]:
     """Some of the links, and whether there are others."""
-    reading = Reading.of(trace, (0, FOREVER), _GLANCED_BLOCKS)
+    reading = Reading.of(trace, (0, FOREVER), _SAMPLED_BLOCKS)
     return Links.joined([link_block(trace, block) for block in reading.blocks.tolist()]), reading.estimated
 
 
@@ -43,12 +45,12 @@ def has_several_threads(trace: Trace) -> bool:
 
 
 def has_waits(trace: Trace) -> bool:
-    links, more = _glance(trace)
+    links, more = _some_links(trace)
     return bool(((links.kind != LinkKind.FLOW) & ((links.waiting != NONE) | more)).any())
 
 
 def has_messages(trace: Trace) -> bool:
-    links, more = _glance(trace)
+    links, more = _some_links(trace)
     return bool((links.kind == LinkKind.MESSAGE).any()) or (more and _ranks(trace) > 1)
 
 
@@ -66,7 +68,7 @@ def imbalance_query(trace: Trace, selection: Selection, options: dict[str, Any])
     if metric.form == "maxima":
         return {"empty": "This metric is a maximum, so it is no measure of work."}
     workload = Workload(trace, selection, "thread" if options.get("by") == "thread" else None, VIEWED_BLOCKS)
-    result = workload.report(_REGIONS)
+    result = workload.result(_REGIONS)
     answer = {"by": result.by, "ranked": ranked, "metric": {"title": metric.name, "basis": result.basis}}
     if not result.rows:
         return {**answer, "empty": absence(result.by, metric.name)}
@@ -74,39 +76,36 @@ def imbalance_query(trace: Trace, selection: Selection, options: dict[str, Any])
     def amount(value: float) -> dict[str, Any]:
         return {"value": value, "text": format_value(value, metric.unit)}
 
-    region = options.get("region")
-    chosen = (
-        [row for row in workload.report(1, region).rows if row.members > 1] if type(region) is int else []
-    )
-    subject = (chosen or result.rows)[0]
-    shares = workload.shares(subject.region)
+    regions = workload.regions()
+    region = options["region"] if options.get("region") in regions else regions[0]
+    mean, shares = workload.spread(region).mean, workload.shares(region)
     notes = []
     if Reading.of(trace, selection.window, VIEWED_BLOCKS).estimated and result.basis != metric.basis:
         notes.append(_ESTIMATED.format("imbalance"))
     return {
         **answer,
         "notes": notes,
-        "subject": {**function(trace, subject.region), "mean": amount(subject.mean), "members": len(shares)},
+        "subject": {**function(trace, region), "mean": amount(mean), "members": len(shares)},
         "bars": [
-            {"who": share.who.label, "work": amount(share.work), "waiting": amount(share.waiting)}
+            {"who": str(share.who), "work": amount(share.work), "waiting": amount(share.waiting)}
             for share in _extremes(shares)
         ],
         "rows": [
             {
-                **function(trace, row.region),
+                **function(trace, each),
                 "cells": [
                     {**amount(row.saving), "share": row.saving / (result.rows[0].saving or 1)},
                     *map(amount, (row.min, row.mean)),
-                    {**amount(row.max), "hint": f"On {row.most.label}"},
+                    {**amount(row.max), "hint": f"On {row.most}"},
                 ],
             }
-            for row in result.rows
+            for each, row in zip(regions, result.rows, strict=False)
         ],
     }
 
 
 def _loss(loss: Loss, total: int) -> dict[str, Any]:
-    name = loss.whom.label if loss.whom else display_name(loss.where) if loss.where else None
+    name = str(loss.whom) if loss.whom else display_name(loss.where) if loss.where else None
     return {
         "kind": loss.kind,
         "name": name,
@@ -116,18 +115,18 @@ def _loss(loss: Loss, total: int) -> dict[str, Any]:
     }
 
 
-def _wait(trace: Trace, wait: Wait) -> dict[str, Any]:
+def _wait(trace: Trace, wait: Wait, thread: int) -> dict[str, Any]:
     end = wait.start + wait.lost
-    path = logged_path(trace, wait.index, wait.start, end)
+    path = logged_path(trace, thread, wait.start, end)
     call = {"depth": len(path) - 1, "region": path[-1]} if path else {}
     return {
-        "place": {"thread": wait.index, "start": wait.start, "end": end, **call},
+        "place": {"thread": thread, "start": wait.start, "end": end, **call},
         "lost": format_time(wait.lost),
         "start": format_time(wait.start),
-        "thread": wait.thread.label,
-        "where": whereabouts(wait),
-        "whom": wait.whom and wait.whom.label,
-        "doing": meanwhile(wait) if wait.doing or wait.state else None,
+        "thread": str(wait.thread),
+        "where": wait_location(wait),
+        "whom": wait.whom and str(wait.whom),
+        "doing": awaited_activity(wait) if wait.doing or wait.state else None,
         "path": wait.doing and " > ".join(map(display_name, wait.doing.path[-12:])),
     }
 
@@ -135,7 +134,7 @@ def _wait(trace: Trace, wait: Wait) -> dict[str, Any]:
 def waits_query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
     """Option: the `kind` to list."""
     kinds = [kind for kind in KINDS if kind == options.get("kind")]
-    result = waits(trace, selection, kinds, most_blocks=VIEWED_BLOCKS)
+    result, threads = waits_and_threads(trace, selection, kinds, _LISTED, VIEWED_BLOCKS)
     notes = [_ESTIMATED.format("waits") + " A longer wait may be missing."] * (result.basis != "exact")
     if not result.kinds:
         return {"notes": notes, "empty": "No wait was logged in this range and these threads."}
@@ -147,16 +146,17 @@ def waits_query(trace: Trace, selection: Selection, options: dict[str, Any]) -> 
         "kinds": [_loss(loss, total if loss.kind in result.listed else FOREVER) for loss in result.kinds],
         "places": [_loss(loss, total) for loss in result.places[:_SUMS]],
         "causes": [_loss(loss, total) for loss in result.causes[:_SUMS]],
-        "longest": [_wait(trace, wait) for wait in result.longest],
+        "longest": [_wait(trace, *each) for each in zip(result.longest, threads, strict=True)],
     }
 
 
 def messages_query(trace: Trace, selection: Selection, _: dict[str, Any]) -> dict[str, Any]:
-    result = traffic(trace, selection, VIEWED_BLOCKS)
+    found = traffic(trace, selection, _LISTED, VIEWED_BLOCKS)
+    result = found.result
     notes = [_ESTIMATED.format("messages")] * (result.basis != "exact")
     if not result.messages:
         return {"notes": notes, "empty": "No message was sent in this range and these threads."}
-    labels, cells = result.binned(_SIDE)
+    labels, cells = found.binned(_SIDE)
     return {
         "basis": result.basis,
         "notes": notes + result.warnings[len(trace.warnings) :],
@@ -165,5 +165,5 @@ def messages_query(trace: Trace, selection: Selection, _: dict[str, Any]) -> dic
         "messages": result.messages,
         "bytes": format_size(result.bytes),
         "cells": [[*cell, format_size(cell[-1])] for cell in cells.T.tolist()],
-        "pairs": [{**pair, "text": format_size(pair["bytes"])} for pair in result.pairs(10)],
+        "pairs": [{**asdict(pair), "text": format_size(pair.bytes)} for pair in result.pairs],
     }

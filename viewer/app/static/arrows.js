@@ -106,7 +106,7 @@ export function showArrows(state, outline, timeline, openChannel) {
     const items = layout.between(scrollTop, scrollTop + height)
     const question = {
       start: Math.floor(state.start), end: Math.ceil(state.end), width,
-      lanes: items.map((item) => layout.threadsAt(item)).filter((threads) => threads.length > 0),
+      rows: items.map((item) => layout.threadsAt(item)).filter((threads) => threads.length > 0),
       tall: items.filter((item) => item.kind === "flame").map((row) => row.thread),
     }
     const text = JSON.stringify(question)

@@ -23,8 +23,8 @@ export class Flight {
 
   /** Show [start, end] with `margin` times its length on either side. An instant keeps the present zoom. */
   fit({start, end}, margin) {
-    const room = end > start ? (end - start) * margin : Math.min(this.state.span, this.state.duration / 10) / 2
-    this.to(Math.max(start - room, 0), Math.min(end + room, this.state.duration))
+    const padding = end > start ? (end - start) * margin : Math.min(this.state.span, this.state.duration / 10) / 2
+    this.to(Math.max(start - padding, 0), Math.min(end + padding, this.state.duration))
   }
 
   to(start, end) {

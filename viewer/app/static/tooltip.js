@@ -11,7 +11,7 @@ export function followPointer(state, timeline, openChannel) {
   let pointer = null
 
   const place = () => {
-    const fit = (at, size, room) => Math.max(4, at + OFFSET + size < room ? at + OFFSET : at - OFFSET - size)
+    const fit = (at, size, space) => Math.max(4, at + OFFSET + size < space ? at + OFFSET : at - OFFSET - size)
     const left = fit(pointer.clientX, tooltip.offsetWidth, innerWidth)
     const top = fit(pointer.clientY, tooltip.offsetHeight, innerHeight)
     tooltip.style.transform = `translate(${Math.round(left)}px, ${Math.round(top)}px)`

@@ -40,8 +40,8 @@ class Box:
 
     @property
     def label(self) -> str:
-        room = int(self.width * _LETTERS)
-        return self.name[:room] if room >= 5 and self.kind != "thin" else ""
+        letters = int(self.width * _LETTERS)
+        return self.name[:letters] if letters >= 5 and self.kind != "thin" else ""
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,12 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Lanes:
+class Timeline:
     """Charts on one time axis, each with a title and a remark."""
 
-    macro: ClassVar[str] = "lanes"
+    macro: ClassVar[str] = "timeline"
     ticks: Sequence[tuple[float, str]]
-    lanes: Sequence[tuple[str, str, Chart]]
+    charts: Sequence[tuple[str, str, Chart]]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Written:
     markup: str
 
 
-Block = Heading | Note | Table | Facts | Chart | Lanes | Written
+Block = Heading | Note | Table | Facts | Chart | Timeline | Written
 
 
 @dataclass

@@ -6,7 +6,7 @@ from timeloom.analysis.diff.changes import Change, Diff
 from timeloom.analysis.findings import caveats, clipped, regressions
 from timeloom.formats.base.units import counted
 from timeloom.formats.model import Region
-from timeloom.viewer.reports.diff import headline, signed, waiting_mark
+from timeloom.viewer.reports.diff import direction, headline, interval, percent, signed, waiting_mark
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import UNKNOWN, Cell, Heading, Note, Section, Table, figure
 
@@ -27,15 +27,11 @@ def _row(diff: Diff, row: Change, calls: bool) -> list[Cell]:
         figure(row.base, unit),
         figure(row.new, unit),
         Cell(signed(row.change, unit), f"number {tone}"),
-        Cell(row.status or (UNKNOWN if row.relative is None else f"{row.relative:+,.1%}"), f"number {tone}"),
+        Cell(row.status or (UNKNOWN if row.relative is None else percent(row.relative)), f"number {tone}"),
     ]
     if diff.method in ("runs", "sampling"):
-        ends = [signed(end, unit) for end in (row.low, row.high) if end is not None]
-        verdict = ("rose" if rose else "fell") if row.significant else "within noise"
-        cells += [
-            Cell(" to ".join(ends) or UNKNOWN, "number faint"),
-            Cell(verdict, f"number {tone or 'faint'}"),
-        ]
+        cells.append(Cell(interval(row, unit), "number faint"))
+        cells.append(Cell(direction(row) or "within noise", f"number {tone or 'faint'}"))
     return [*cells, figure(row.base_calls), figure(row.new_calls)] if calls else cells
 
 
@@ -46,10 +42,8 @@ def changes(diff: Diff, base: str, known: Sequence[str]) -> Section:
     rows = changed[:MOST_ROWS]
     calls = any(row.base_calls is not None or row.new_calls is not None for row in rows)
     titles = ["Function", "Base", "New", "Change", "Relative"]
-    titles += ["Interval", "Verdict"] * (diff.method in ("runs", "sampling")) + [
-        "Base calls",
-        "New calls",
-    ] * calls
+    titles += ["Interval", "Verdict"] * (diff.method in ("runs", "sampling"))
+    titles += ["Base calls", "New calls"] * calls
     runs = f"{counted(diff.base_runs, 'base run')} ({clipped(base)}), {counted(diff.new_runs, 'new run')}."
     content: list[blocks.Block] = [
         Note(clipped(headline(diff), 400), ""),

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from timeloom.analysis.findings import clipped
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.text import read_text
 from timeloom.formats.base.units import format_size, format_time, format_value
 from timeloom.viewer.reports.html.blocks import UNKNOWN, Section, Written
 
@@ -28,15 +29,7 @@ class UserTemplate:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            source = path.read_text("utf-8-sig")
-        except OSError as error:
-            raise TimeloomError(
-                f"cannot read the template {path}: {error.strerror}. Check its name."
-            ) from error
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise self._mistake(line, "it is not UTF-8 text") from error
+        source = read_text(path, 16, "template")
         environment = ImmutableSandboxedEnvironment(
             autoescape=True, undefined=StrictUndefined, loader=DictLoader({})
         )

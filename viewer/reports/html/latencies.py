@@ -2,7 +2,7 @@
 
 import math
 
-from timeloom.analysis.calls.calls import Call
+from timeloom.analysis.calls.calls import Call, costliest_callee
 from timeloom.analysis.calls.tails import FEWEST_CALLS, Tail, tails
 from timeloom.analysis.findings import named, tail_latencies
 from timeloom.formats.base.units import format_time
@@ -13,8 +13,8 @@ from timeloom.viewer.reports.request import THROTTLED
 _MOST_ROWS = 10
 
 
-def _story(call: Call) -> str:
-    inside = named(call.child.name) if call.child and call.child.inclusive > call.exclusive else "itself"
+def _description(call: Call) -> str:
+    inside = named(callee.name) if (callee := costliest_callee(call)) else "itself"
     states = (("blocked", call.blocked), ("preempted", call.preempted))
     remarks = [f"mostly {state}" for state, time in states if time and 2 * time > call.duration]
     remarks += ["never returned"] * call.unfinished
@@ -29,7 +29,7 @@ def _row(trace: Trace, tail: Tail) -> list[Cell]:
         *(Cell(about + format_time(time), "number") for time in (tail.p50, tail.p90, tail.p99)),
         figure(tail.slowest.duration, "ns"),
         Cell("", bars=[math.log1p(count) / tallest for count in tail.histogram]),
-        Cell(_story(tail.slowest), "faint"),
+        Cell(_description(tail.slowest), "faint"),
     ]
 
 

@@ -11,7 +11,7 @@ from timeloom.formats.model import HEAP_METRICS
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
-from timeloom.viewer.reports.html.blocks import Cell, Chart, Heading, Lanes, Note, Section, Table, figure
+from timeloom.viewer.reports.html.blocks import Cell, Chart, Heading, Note, Section, Table, Timeline, figure
 from timeloom.viewer.reports.html.timeline import ticks
 
 _MOST_CURVES = 3  # Counters, and processes for each.
@@ -29,7 +29,7 @@ _MEANINGS = dict(
 def _curve(growth: Growth, duration: int) -> tuple[str, str, Chart]:
     times = np.linspace(growth.start, growth.end, growth.highs.size) / max(duration, 1)
     points = list(zip(times.tolist(), (growth.highs / (growth.peak or 1)).clip(0, 1).tolist(), strict=True))
-    title = f"{clipped(growth.name, 32)} of {clipped(growth.who.label, 48)}"
+    title = f"{clipped(growth.name, 32)} of {clipped(str(growth.who), 48)}"
     return title, f"peak {format_size(growth.peak)}", Chart(title, points=points)
 
 
@@ -53,7 +53,7 @@ def memory(trace: Trace, selection: Selection) -> Section:
     curves, count = growths(trace, _MOST_CURVES)
     if curves:
         section.blocks += [
-            Lanes(ticks(trace.duration), [_curve(growth, trace.duration) for growth in curves]),
+            Timeline(ticks(trace.duration), [_curve(growth, trace.duration) for growth in curves]),
             Note("Each curve runs from zero to its own peak."),
             *blocks.left_out(len(curves), count, "smaller curve", "view"),
         ]

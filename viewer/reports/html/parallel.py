@@ -6,19 +6,20 @@ from timeloom.analysis import findings
 from timeloom.analysis.findings import clipped, named
 from timeloom.analysis.parallel.imbalance import Workload, usual_metric
 from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS
-from timeloom.analysis.parallel.waits import waits
+from timeloom.analysis.parallel.waits import waits_and_threads
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Cell, Heading, Note, Section, Table, figure, text
-from timeloom.viewer.reports.parallel import meanwhile, whereabouts
+from timeloom.viewer.reports.parallel import awaited_activity, wait_location
 
 _MOST_ROWS = 8
 _LONGEST = 5
 
 
 def waiting(trace: Trace) -> Iterator[Section]:
-    if not trace.links or not (result := waits(trace, longest=_LONGEST, most_blocks=VIEWED_BLOCKS)).kinds:
+    result, _ = waits_and_threads(trace, Selection(), (), _LONGEST, VIEWED_BLOCKS)
+    if not result.kinds:
         return
     total = sum(loss.lost for loss in result.places)
     places = [
@@ -32,15 +33,7 @@ def waiting(trace: Trace) -> Iterator[Section]:
     ]
     longest = [
         [
-            *map(
-                text,
-                (
-                    wait.thread.label,
-                    whereabouts(wait),
-                    wait.whom.label if wait.whom else None,
-                    meanwhile(wait),
-                ),
-            ),
+            *map(text, (str(wait.thread), wait_location(wait), str(wait.whom or ""), awaited_activity(wait))),
             *(figure(time, "ns") for time in (wait.lost, wait.start)),
         ]
         for wait in result.longest
@@ -61,16 +54,17 @@ def uneven(trace: Trace, metric: str | None) -> Iterator[Section]:
     selection = Selection(metric or usual_metric(trace))
     if len(trace.threads) < 2 or selection.chosen_metric(trace).form == "maxima":
         return
-    result = Workload(trace, selection, None, VIEWED_BLOCKS).report(_MOST_ROWS)
+    workload = Workload(trace, selection, None, VIEWED_BLOCKS)
+    result = workload.result(_MOST_ROWS)
     rows: list[list[Cell]] = [
         [
-            blocks.function(trace.regions[row.region]),
-            text(row.most.label),
+            blocks.function(trace.regions[region]),
+            text(str(row.most)),
             figure(row.members),
             *(figure(value, result.unit) for value in (row.min, row.mean, row.max)),
             figure(row.saving, result.unit, result.rows[0].saving),
         ]
-        for row in result.rows
+        for region, row in zip(workload.regions(), result.rows, strict=False)
     ]
     if rows:
         content: list[blocks.Block] = [

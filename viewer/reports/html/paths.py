@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.analysis.branches import Paths, paths_of
+from timeloom.analysis.branches import Paths, heaviest, paths_of
 from timeloom.analysis.findings import clipped
 from timeloom.formats.base.arrays import Flags
 from timeloom.formats.base.units import format_value
@@ -14,6 +14,7 @@ from timeloom.formats.model import NONE, Metric, Region
 from timeloom.formats.profiles.costs import Costs
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.viewer.flame_layout import NARROWEST, flame_layout
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Box, Chart, Heading, Note, Section, Table, figure, share
 from timeloom.viewer.reports.html.profiles import NO_COST, THROTTLING
@@ -23,17 +24,8 @@ from timeloom.viewer.timeline.labels import label
 _MOST_ROWS = 40
 _MOST_BOXES = 600
 _DEEPEST = 72
-_NARROWEST = 1 / 500
 _DEEPEST_INDENT = 30
 _PASSED_ON = 0.995  # A function that hands this share to one callee adds nothing to the tree.
-
-
-def _heaviest(paths: Paths, eligible: Flags, most: int) -> list[int]:
-    """No child outweighs its parent, so each comes after its ancestors."""
-    inclusive, nodes = paths.costs.inclusive, np.flatnonzero(eligible)
-    assert inclusive is not None
-    order: list[int] = nodes[np.lexsort((paths.tree.depth[nodes], -inclusive[nodes]))[:most]].tolist()
-    return order
 
 
 def _without_recursion(paths: Paths) -> Paths:
@@ -59,8 +51,8 @@ def _tree_rows(paths: Paths) -> Iterator[tuple[int, int, int]]:
     passing = np.append(largest[:-1] >= _PASSED_ON * inclusive, False)
     inner = passing[:-1] & passing[tree.parent] & (inclusive == largest[tree.parent])
     hidden = inner & np.append(inner, False)[tree.parent]
-    children = defaultdict(list)
-    for node in _heaviest(paths, (inclusive >= max(1, paths.total * _NARROWEST)) & ~hidden, _MOST_ROWS):
+    wide, children = inclusive >= max(1, paths.total * NARROWEST), defaultdict(list)
+    for node in heaviest(tree, inclusive, wide & ~hidden)[:_MOST_ROWS].tolist():
         parent, skipped = int(tree.parent[node]), 0
         while parent != NONE and hidden[parent]:
             parent, skipped = int(tree.parent[parent]), skipped + 1
@@ -73,7 +65,7 @@ def _tree_rows(paths: Paths) -> Iterator[tuple[int, int, int]]:
 
 
 def _tree(regions: Sequence[Region], marked: Flags, metric: Metric, paths: Paths) -> list[blocks.Block]:
-    costs, total, rows, throttled = paths.costs, metric.figure(paths.total), [], False
+    costs, total, unit, rows, throttled = paths.costs, metric.figure(paths.total), metric.unit, [], False
     assert costs.inclusive is not None
     for node, indent, skipped in _tree_rows(paths):
         region = int(paths.tree.region[node])
@@ -81,11 +73,7 @@ def _tree(regions: Sequence[Region], marked: Flags, metric: Metric, paths: Paths
         mark = THROTTLED * bool(marked[region]) + f" (through {skipped:,} more)" * bool(skipped)
         throttled |= bool(marked[region])
         row = [blocks.function(regions[region], mark, min(indent, _DEEPEST_INDENT))]
-        row += [
-            figure(inclusive, metric.unit, total),
-            share(inclusive, total),
-            figure(exclusive, metric.unit),
-        ]
+        row += [figure(inclusive, unit, total), share(inclusive, total), figure(exclusive, unit)]
         rows.append(row if costs.calls is None else [*row, figure(int(costs.calls[node]))])
     titles = ["Path", "Inclusive", "Share", "Exclusive", *["Calls"] * (costs.calls is not None)]
     rest = blocks.left_out(len(rows), len(paths.tree), "other path", "profile --format tree")
@@ -93,22 +81,24 @@ def _tree(regions: Sequence[Region], marked: Flags, metric: Metric, paths: Paths
 
 
 def _flame(regions: Sequence[Region], metric: Metric, paths: Paths) -> list[blocks.Block]:
-    tree, inclusive = paths.tree, paths.costs.inclusive
+    tree, inclusive, boxes = paths.tree, paths.costs.inclusive, []
     assert inclusive is not None
-    wide = inclusive >= max(1, paths.total * _NARROWEST)
-    nodes = _heaviest(paths, wide & (tree.depth < _DEEPEST), _MOST_BOXES)
-    free, boxes = {NONE: 0.0}, []  # Where the next callee of each node begins.
-    for node in sorted(nodes, key=lambda node: (tree.depth[node], regions[int(tree.region[node])].name)):
-        parent, width = int(tree.parent[node]), int(inclusive[node]) / paths.total
-        if parent not in free:  # Only a negative cost, as in a difference of profiles, can bring this about.
-            continue
-        free[node] = left = free[parent]
-        free[parent] += width
+    layout = flame_layout(
+        paths.children,
+        inclusive,
+        paths.total,
+        tree.region,
+        lambda key: regions[key].name,
+        (),
+        _MOST_BOXES,
+        _DEEPEST,
+    )
+    for node, _, depth, left, width in layout.boxes[1:]:
         name, colour = label(regions[int(tree.region[node])])
         detail = f"{format_value(metric.figure(int(inclusive[node])), metric.unit)}, {width:.1%}"
-        boxes.append(Box(left, width, int(tree.depth[node]), colour, clipped(name), detail))
+        boxes.append(Box(left, width, depth - 1, colour, clipped(name), detail))
     found: list[blocks.Block] = [Chart(f"Flame graph of {clipped(metric.name)}", boxes)]
-    if len(boxes) < wide.sum():
+    if layout.cut:
         found.append(Note(f"Cut to the widest {_MOST_BOXES} boxes and {_DEEPEST} levels. See timeloom view."))
     return found
 
@@ -119,19 +109,15 @@ def call_paths(trace: Trace, selections: Sequence[Selection]) -> tuple[Section, 
         metric = selection.chosen_metric(trace)
         if metric.has_stacks and (paths := paths_of(trace, selection)).total > 0:
             heading = Heading(clipped(metric.name), paths.costs.basis(metric))
-            tree.blocks += [
-                heading,
-                *_tree(
-                    selection.regions(trace), selection.throttled(trace), metric, _without_recursion(paths)
-                ),
-            ]
-            flame.blocks += [heading, *_flame(selection.regions(trace), metric, paths)]
+            regions, throttled = selection.regions(trace), selection.throttled(trace)
+            tree.blocks += [heading, *_tree(regions, throttled, metric, _without_recursion(paths))]
+            flame.blocks += [heading, *_flame(regions, metric, paths)]
     if flame.blocks:
         tree.blocks.append(Note("A function's calls of itself are part of its own row."))
         flame.blocks.append(
             Note(
                 "Callers are above callees, and a box is as wide as its inclusive cost. The order is by "
-                f"name, not by time. Paths under {_NARROWEST:.1%} of the total are left out."
+                f"name, not by time. Paths under {NARROWEST:.1%} of the total are left out."
             )
         )
     elif any(not selection.chosen_metric(trace).has_stacks for selection in selections):

@@ -1,7 +1,7 @@
 """One run as one page. Every section limits its rows and clips its names, so the page's size is bounded."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from timeloom.analysis.diff.changes import Diff
@@ -28,13 +28,12 @@ from timeloom.viewer.reports.html.timeline import timeline
 @dataclass(frozen=True)
 class Options:
     title: str
-    metric: str | None = None
+    selection: Selection = field(default_factory=Selection)
     rules: Rules | None = None
     template: UserTemplate | None = None
     diff: Diff | None = None
     base: str = ""  # What the base of `diff` is called.
     runs: int = 1  # Of which the trace is the median.
-    unfold: bool = False
 
 
 def _selections(trace: Trace, chosen: Selection) -> list[Selection]:
@@ -94,7 +93,7 @@ def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Rank
 
 def report(trace: Trace, options: Options) -> tuple[str, list[Finding]]:
     """The page, and its main findings."""
-    chosen, title = Selection(options.metric, unfold=options.unfold), clipped(options.title, 200)
+    chosen, title = options.selection, clipped(options.title, 200)
     if options.rules:
         chosen = options.rules.apply(trace, chosen)
     flats = [(each, ranked(trace, each, top=profiles.MOST_ROWS)) for each in _selections(trace, chosen)]

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.analysis.activity import Who
+from timeloom.analysis.activity import who
 from timeloom.analysis.findings import clipped
 from timeloom.formats.base.units import format_time
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.reports.html.blocks import Box, Chart, Lanes, Note, Section, left_out
+from timeloom.viewer.reports.html.blocks import Box, Chart, Note, Section, Timeline, left_out
 from timeloom.viewer.timeline.overview import activity
 from timeloom.viewer.timeline.raster import Window
 from timeloom.viewer.timeline.rows.flame import SAMPLED, UNFINISHED, FlameRows
@@ -23,11 +23,11 @@ _COLUMNS = 400
 _LEVELS = 32  # Shared by the threads.
 _FEWEST_LEVELS, _MOST_LEVELS = 4, 12
 _DEEPEST = 48
-_IDLE = 0.03  # Of the busiest thread's samples. A thread with fewer, and no calls, gets no lane.
+_IDLE = 0.03  # Of the busiest thread's samples. A thread with fewer, and no calls, gets no row.
 
 
 def ticks(duration: int) -> list[tuple[float, str]]:
-    """Round times, as fractions of the duration. The last leaves room for its label."""
+    """Round times, as fractions of the duration. The last leaves space for its label."""
     duration = max(duration, 1)
     power = 10 ** max(0, math.floor(math.log10(duration / 8)))
     step = next(power * n for n in (1, 2, 5, 10) if power * n * 8 >= duration)
@@ -70,21 +70,21 @@ def _top(boxes: list[Box], levels: int) -> tuple[list[Box], int]:
         skipped += 1
     kept = [box for box in boxes if 0 <= box.level - skipped < levels]
     lowest = max((box.level for box in kept if box.kind != "thin"), default=deepest)
-    kept = [box for box in kept if box.level <= lowest + 1]  # One stray sample must not make a tall lane.
+    kept = [box for box in kept if box.level <= lowest + 1]  # One stray sample must not make a tall row.
     return [replace(box, level=box.level - skipped) for box in kept], skipped
 
 
-def _lane(rows: FlameRows, thread: int, levels: int, room: int) -> tuple[str, str, Chart]:
+def _thread_chart(rows: FlameRows, thread: int, levels: int, most: int) -> tuple[str, str, Chart]:
     """A busy thread is drawn more coarsely until it fits, as leaving boxes out would show it as idle."""
     columns = _COLUMNS
     while True:
         window = Window(0, max(rows.trace.duration, 1), columns)
         boxes, skipped = _top(list(_boxes(rows, thread, window)), levels)
-        if len(boxes) <= room or columns * levels <= room:
+        if len(boxes) <= most or columns * levels <= most:
             break
         columns = columns * 2 // 3
-    title = clipped(Who.of(rows.trace, thread).label, 48)
-    return title, f"from level {skipped + 1}" if skipped else "", Chart(f"Calls of {title}", boxes[:room])
+    title = clipped(str(who(rows.trace, thread)), 48)
+    return title, f"from level {skipped + 1}" if skipped else "", Chart(f"Calls of {title}", boxes[:most])
 
 
 def timeline(trace: Trace) -> Section:
@@ -106,10 +106,10 @@ def timeline(trace: Trace) -> Section:
     shape = activity(trace, _COLUMNS // 2)
     points = list(zip(np.linspace(0, 1, shape.size).tolist(), shape.tolist(), strict=True))
     meaning = "threads sampled" if rows.tracks.of_samples else "depth of calls"
-    lanes = [("Activity", meaning, Chart("Activity over time", points=points))]
-    lanes += [_lane(rows, thread, levels, _MOST_BOXES // len(busiest)) for thread in busiest]
+    charts = [("Activity", meaning, Chart("Activity over time", points=points))]
+    charts += [_thread_chart(rows, thread, levels, _MOST_BOXES // len(busiest)) for thread in busiest]
     section.blocks = [
-        Lanes(ticks(trace.duration), lanes),
+        Timeline(ticks(trace.duration), charts),
         Note(
             f"Up to {levels} levels of each thread's stack, callers above callees. Pale boxes in italics are "
             "sampled stacks, and pale strips are calls too short to tell apart."

@@ -98,6 +98,3 @@ class CounterRows(RowKind):
 
     def _began(self, track: int) -> int:
         return int(self.trace.index.start[self.trace.index.tiers(track)[0][0]])
-
-    def describe(self, viewport: Viewport, target: dict[str, Any]) -> dict[str, Any]:
-        return {}

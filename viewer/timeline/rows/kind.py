@@ -46,6 +46,6 @@ class RowKind(ABC):
     def draw(self, viewport: Viewport) -> dict[str, Any]:
         """Arrays and plain values for the painter. Their size follows the viewport, not the trace."""
 
-    @abstractmethod
     def describe(self, viewport: Viewport, target: dict[str, Any]) -> dict[str, Any]:
         """What the drawing leaves out about a `target` that the painter found under the pointer."""
+        return {}

@@ -66,6 +66,3 @@ class RateRows(RowKind):
             "basis": metric.basis,
             "values": values,
         }
-
-    def describe(self, viewport: Viewport, target: dict[str, Any]) -> dict[str, Any]:
-        return {}

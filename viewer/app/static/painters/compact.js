@@ -23,10 +23,10 @@ export function paint(context, drawing, top, scene) {
     context.fillStyle = thin ? css(ink.thin) : ink.fill
     context.fillRect(left, top, right - left, height)
     if (right - left < LABELLED) return
-    const start = Math.max(left, 0) + 3, room = right - start - 3
+    const start = Math.max(left, 0) + 3, space = right - start - 3
     context.font = `${style === SAMPLED ? "italic " : ""}9px ${colours.family}`
     context.fillStyle = ink.text
-    context.fillText(fitted(context, name, room), start, top + height / 2 + 3, room)
+    context.fillText(fitted(context, name, space), start, top + height / 2 + 3, space)
   })
 }
 

@@ -76,16 +76,16 @@ function inks(context, drawing, {colours, highlight}) {
 const widths = new Map()
 
 /** As much of `text` as fits. Its width is measured once, and shared evenly among its characters. */
-export function fitted(context, text, room) {
+export function fitted(context, text, space) {
   if (widths.size > 20000) widths.clear()
   const key = `${context.font} ${text}`
   if (!widths.has(key)) widths.set(key, context.measureText(text).width)
   const width = widths.get(key)
-  if (width <= room) return text
+  if (width <= space) return text
   // A class or namespace is the same for many neighbours, so it is the first thing to go.
   const unqualified = text.replace(/^(?:\w+(?:<…>)?::)+(?=[\w~])/, "")
-  if (unqualified !== text) return fitted(context, unqualified, room)
-  const count = Math.floor(text.length * (room - 10) / width)
+  if (unqualified !== text) return fitted(context, unqualified, space)
+  const count = Math.floor(text.length * (space - 10) / width)
   return count < 2 ? "" : `${text.slice(0, count)}…`
 }
 
@@ -121,14 +121,14 @@ export function paint(context, drawing, top, scene, hovered) {
       context.fillStyle = css(scene.colours.surface)
       context.fill(new Path2D(`M${right - 1} ${y} l-6 ${BOX / 2} l6 ${BOX / 2} z`))
     }
-    const start = Math.max(left, 0), room = Math.min(right, scene.width) - start
-    if (room >= LABELLED) labels[+(style === SAMPLED)].push([entry, start + PADDING, y, room - 2 * PADDING])
+    const start = Math.max(left, 0), space = Math.min(right, scene.width) - start
+    if (space >= LABELLED) labels[+(style === SAMPLED)].push([entry, start + PADDING, y, space - 2 * PADDING])
   }
   for (const [slanted, some] of labels.entries()) {
     context.font = `${slanted ? "italic " : ""}11px ${scene.colours.family}`
-    for (const [entry, left, y, room] of some) {
+    for (const [entry, left, y, space] of some) {
       context.fillStyle = entries[entry].text
-      context.fillText(fitted(context, palette[entry][2], room), left, y + 12, room)
+      context.fillText(fitted(context, palette[entry][2], space), left, y + 12, space)
     }
   }
 

@@ -1,4 +1,4 @@
-// Paints what analysis/rows/marks.py draws: a diamond for each mark, with its name where there is room.
+// Paints what analysis/rows/marks.py draws: a diamond for each mark, with its name where there is space.
 
 import {LEVEL} from "../layout.js"
 import {css} from "../theme.js"
@@ -17,10 +17,10 @@ export function paint(context, {times, entries, palette}, top, scene, hovered) {
   for (const [index, time] of times.entries()) {
     const x = Math.round(scene.x(time)), [, name, colour] = palette[entries[index]]
     if (x < -RADIUS || x > scene.width + RADIUS) continue
-    const room = Math.min(index + 1 < times.length ? scene.x(times[index + 1]) : Infinity, scene.width) - x - 16
-    if (room > 16) {
+    const space = Math.min(index + 1 < times.length ? scene.x(times[index + 1]) : Infinity, scene.width) - x - 16
+    if (space > 16) {
       context.fillStyle = css(colours.text)
-      context.fillText(fitted(context, name, room), x + RADIUS + 4, y + 4, room)
+      context.fillText(fitted(context, name, space), x + RADIUS + 4, y + 4, space)
     }
     const chosen = hovered?.time === time
     if (x - painted < RADIUS && !chosen) continue  // Closer diamonds would merge into their outlines.

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from timeloom.analysis.forecast.estimate import Hooks
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.names import plain_name
+from timeloom.formats.filters import Filter
 from timeloom.formats.model import Region
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module, demangle
@@ -26,13 +27,6 @@ class _Names:
         return np.unique(np.searchsorted(self._ends, [match.start() for match in found], "right"))
 
 
-@dataclass(frozen=True)
-class Outcome:
-    flags: list[str]  # For gcc.
-    unhooked: Flags  # For each region.
-    unreachable: list[str]  # The functions that are left out, but keep their hooks.
-
-
 class Rebuild:
     """`hooked` says which of the regions ran with a compiler's hooks."""
 
@@ -47,7 +41,7 @@ class Rebuild:
             self._ran[self._names.holding(self._regions[region])] if self._hooked[region] else self._ran[:0]
         )
 
-    def idle_companions(self, dropped: Flags) -> Iterator[Region]:
+    def _idle_companions(self, dropped: Flags) -> Iterator[Region]:
         """The same among those that did not run, which only the symbol tables know."""
         ran = [self._regions[index] for index in self._ran.tolist()]
         names, headers = {region.name for region in ran}, any(region.in_system_header for region in ran)
@@ -61,7 +55,10 @@ class Rebuild:
                 if region.name not in names and (headers or not region.in_system_header):
                     yield region
 
-    def outcome(self, dropped: Flags, idle_kept: Sequence[Region]) -> Outcome:
+    def hooks(self, dropped: Flags, proposed: Flags, rules: Filter) -> Hooks:
+        """A function that did not run can keep another's hooks in place, so a proposal leaves it out too."""
+        idle = [region for region in self._idle_companions(proposed) if not rules.insists_on(region)]
+        idle_kept = [r for r in self._idle_companions(dropped) if r not in idle and not rules.excludes(r)]
         kept = [self._regions[index] for index in np.flatnonzero(self._hooked & ~dropped).tolist()]
         gone = [self._regions[index] for index in np.flatnonzero(self._hooked & dropped).tolist()]
         flags, unreachable = exclusions(
@@ -70,4 +67,4 @@ class Rebuild:
         )
         stuck = set(unreachable)
         reached = np.array([region.name not in stuck for region in self._regions])
-        return Outcome(flags, self._hooked & dropped & reached, unreachable)
+        return Hooks(flags, self._hooked & dropped & reached, unreachable, idle)

@@ -51,9 +51,8 @@ class Filter:
         self._wild: dict[Subject, list[tuple[int, bytes]]] = {rule.subject: [] for rule in rules}
         for index, rule in enumerate(rules):
             if _LITERAL.fullmatch(rule.pattern):
-                self._literal.setdefault((rule.subject, re.sub(r"\\(.)", r"\1", rule.pattern)), []).append(
-                    index
-                )
+                unescaped = re.sub(r"\\(.)", r"\1", rule.pattern)
+                self._literal.setdefault((rule.subject, unescaped), []).append(index)
             else:
                 self._wild[rule.subject].append((index, rule.pattern.encode(errors="replace")))
                 if rule.subject == "quick":  # A name pasted from a table, with its `*` and `[]`.

@@ -12,6 +12,7 @@ from math import inf
 from pathlib import Path
 from statistics import median
 
+from timeloom.formats.base.caches import cache_folder
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.base.scratch import scratch_folder
 from timeloom.recorder.drain import Drain, Policy, Treatment
@@ -94,30 +95,27 @@ def _measure(language: str, command: Sequence[str]) -> dict[str, float]:
     return {name: round(max(0, cost), 3) for name, cost in costs.items()} if language in costs else {}
 
 
-def _cache_file(program: Path) -> Path:
+def _cache_file(program: Path, writing: bool) -> Path | None:
     """One for each installation, program and clock, so that old figures are replaced and do not pile up."""
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    folder = Path(home) if os.path.isabs(home) else Path.home() / ".cache"
+    folder = cache_folder("call-costs", writing)
     key = repr((os.uname().nodename, library("probe"), program, tsc_is_usable()))
-    return folder / "timeloom" / "call-costs" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+    return folder and folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
 
 
 def _cached(
     program: Path, fresh: bool, keep: bool, measure: Callable[[], dict[str, float]]
 ) -> dict[str, float]:
     file, stamp = None, ""
-    with suppress(OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError):
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         builds = [(s.st_mtime_ns, s.st_size) for s in map(os.stat, (library("probe"), program))]
         stamp = f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {builds}"
-        file = _cache_file(program)
-        if not fresh:
+        file = _cache_file(program, keep)
+        if file and not fresh:
             return {name: float(cost) for name, cost in json.loads(file.read_bytes())[stamp].items()}
     costs = measure()
     if file and costs and keep:
-        with suppress(Exception):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with whole_file(file, force=True) as temporary:
-                temporary.write_text(json.dumps({stamp: costs}))
+        with suppress(Exception), whole_file(file, force=True) as temporary:
+            temporary.write_text(json.dumps({stamp: costs}))
     return costs
 
 

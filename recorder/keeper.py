@@ -47,7 +47,7 @@ class Keeper:
 
     def __init__(self, spool: Path, pid: int, strangers: Collection[int] = ()) -> None:
         self._folder, self._pid, self._strangers = spool / FOLDER, pid, strangers
-        self._room, self._old_room = _MOST_BYTES, _MOST_OLD_BYTES
+        self._space, self._old_space = _MOST_BYTES, _MOST_OLD_BYTES
         self._began = time.time_ns()
         folders = "/tmp", "/var/tmp", "/dev/shm", os.environ.get("TMPDIR") or "/tmp"
         self._temporary = tuple(os.path.realpath(folder) + "/" for folder in folders)
@@ -100,10 +100,10 @@ class Keeper:
             return
         with open(path, "rb") as file:
             if changed < self._began and has_build_id(file):
-                if not path.startswith(self._temporary) or size > self._old_room:
+                if not path.startswith(self._temporary) or size > self._old_space:
                     self._passed.add((path, changed))
                     return
-                self._old_room -= size * ((path, inode) not in self._kept)
+                self._old_space -= size * ((path, inode) not in self._kept)
             if os.fstat(file.fileno()).st_ctime_ns == changed:
                 self._copy(file, copy_name(path, changed), seen)
                 self._kept.add((path, inode))
@@ -117,17 +117,17 @@ class Keeper:
             with open(f"/proc/{pid}/map_files/{addresses}", "rb") as file:
                 self._copy(file, copy_name(path, os.fstat(file.fileno()).st_mtime_ns), time.time_ns())
         except PermissionError:
-            if image := loaded_image(pid, maps, inode, self._room):
+            if image := loaded_image(pid, maps, inode, self._space):
                 self._copy(image, copy_name(path, inode) + FROM_MEMORY, 0)
 
     def _copy(self, file: BinaryIO, name: str, seen: int) -> None:
         target, size = self._folder / name, file.seek(0, os.SEEK_END)
         file.seek(0)
-        if not target.exists() and size <= self._room and file.read(4) == b"\x7fELF":
+        if not target.exists() and size <= self._space and file.read(4) == b"\x7fELF":
             self._folder.mkdir(mode=0o700, exist_ok=True)
             if size > shutil.disk_usage(self._folder).free // 4:
                 return
-            self._room -= size
+            self._space -= size
             file.seek(0)
             part = self._folder / "part"
             with part.open("wb") as copy:

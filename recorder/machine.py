@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from timeloom.formats.base.processes import read_stat
+
 _CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
 
 
@@ -33,11 +35,9 @@ def describe_system() -> str:
 def living_processes() -> Iterator[tuple[int, int, str]]:
     """Each one's id, its parent's, and its name."""
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, ValueError):
-            head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(")")
-            state, parent = tail.split()[:2]
-            if state != "Z":
-                yield int(pid), int(parent), head.partition("(")[2]
+        with suppress(OSError):
+            if (stat := read_stat(pid)).state != b"Z":
+                yield int(pid), stat.parent, stat.name.decode(errors="replace")
 
 
 def proc_is_ours() -> bool:

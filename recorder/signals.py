@@ -11,8 +11,9 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple, NoReturn, Self
+
+from timeloom.formats.base.processes import read_stat
 
 STOPS = frozenset({signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGXCPU})
 
@@ -64,9 +65,9 @@ def _rename(command: Sequence[str]) -> None:
     """So that `pkill -f` finds the witness where it finds the program, and not where it finds timeloom."""
     _libc.prctl(_PR_SET_NAME, _WITNESS, *map(ctypes.c_ulong, (0, 0, 0)))
     with suppress(OSError, ValueError):
-        start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:47])
+        area = read_stat("self").arguments
         title = b"\0".join([_WITNESS, *map(os.fsencode, command)])
-        ctypes.memmove(start, title.ljust(end - start, b"\0"), max(0, end - start - 1))
+        ctypes.memmove(area.start, title.ljust(len(area), b"\0"), max(0, len(area) - 1))
 
 
 def _witness(questions: int, answers: int, signal_file: int, command: Sequence[str]) -> NoReturn:

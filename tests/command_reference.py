@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -33,25 +34,41 @@ def _prose(text):
     return "".join(part if part.startswith("`") else re.sub(code, r"`\1`", part) for part in parts)
 
 
-def _section(context):
-    command = context.command
-    text, examples = help_and_examples(command)
-    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)]).strip()
-    yield from (f"## {context.command_path}", "", f"`{usage}`", "", _prose(text), "")
-    yield from ("```", *examples, "```", "")
-    records = [each.get_help_record(context) for each in command.params if isinstance(each, click.Option)]
-    if options := list(filter(None, records)):
-        yield from ("| Option | Meaning |", "|---|---|")
-        for spelling, meaning in options:
-            cells = f"`{spelling}`", _prose(" ".join(meaning.split()))
-            yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-        yield ""
+def _options(context):
+    """Each option's long name, spelling and meaning."""
+    options = (each for each in context.command.params if isinstance(each, click.Option) and not each.hidden)
+    return [(max(each.opts, key=len), *each.get_help_record(context)) for each in options]
+
+
+def _listed(options):
+    lines = [f"- `{spelling}`: {_prose(' '.join(meaning.split()))}" for _, spelling, meaning in options]
+    return [*lines, ""] if lines else []
+
+
+def _shared(commands):
+    """The options that several commands have. Of a name with several meanings, only the commonest."""
+    shared = {}
+    for option, count in Counter(each for context in commands for each in _options(context)).most_common():
+        if count > 1:
+            shared.setdefault(option[0], option)
+    return sorted(shared.values())
+
+
+def _section(context, shared):
+    command, options = context.command, _options(context)
+    summary = " ".join(help_and_examples(command)[0].split("\n\n")[0].split())
+    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)]).replace(" [OPTIONS]", "")
+    yield from (f"## {context.command_path}", "", f"`{usage}`", "", _prose(summary), "")
+    yield from _listed(option for option in options if option not in shared)
+    if names := [f"`{option[0]}`" for option in options if option in shared]:
+        yield from (f"[Shared](#shared-options): {', '.join(names)}.", "")
 
 
 def current_page():
-    lines = ["", "| Command | Does |", "|---|---|"]
-    lines += [f"| [`{verb}`](#timeloom-{verb}) | {text} |" for verb, text in cli.VERBS.items()]
-    lines += ["", *(line for context in list(contexts())[1:] for line in _section(context))]
+    commands = list(contexts())[1:]
+    shared = _shared(commands)
+    lines = ["", "## Shared options", "", *_listed(shared)]
+    lines += [line for context in commands for line in _section(context, shared)]
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines)
 
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from timeloom.api.annotations import counter, mark, region
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "Calls",
     "Diff",

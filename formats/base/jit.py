@@ -1,17 +1,20 @@
-"""The one way in which kernels are compiled: cached where possible, and announced when slow."""
+"""The one way in which kernels are compiled: cached where possible, and announced when slow.
+
+numba has no public way to load a kernel without importing its compiler, or to make its cache safe for two
+writers or read-only. So pyproject.toml bounds its version, and tests/formats/test_jit.py names what is used.
+"""
 
 import hashlib
-import os
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event
 from numba.core.runtime import rtsys
+
+from timeloom.formats.base.caches import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -72,20 +75,6 @@ def never_save() -> None:
     _Cache.saves = False
 
 
-def _use_private_cache() -> bool:
-    """Point numba at a temporary folder. Cached code is run, so the folder must be ours alone."""
-    folder = Path(tempfile.gettempdir(), f"timeloom-kernels-{os.getuid()}")
-    try:
-        folder.mkdir(mode=0o700, exist_ok=True)
-        status = folder.lstat()
-    except OSError:
-        return False
-    if status.st_uid != os.getuid() or status.st_mode & 0o077:
-        return False
-    numba.config.CACHE_DIR = str(folder)
-    return True
-
-
 def kernel(function: Function) -> Function:
     """Compile a function over arrays. It runs without the GIL and checks no bounds.
 
@@ -95,6 +84,7 @@ def kernel(function: Function) -> Function:
     try:
         compiled._cache = _Cache(function)
     except RuntimeError:  # Both the package and the home folder are read-only.
-        if _use_private_cache():
+        if folder := cache_folder("kernels"):
+            numba.config.CACHE_DIR = str(folder)
             compiled._cache = _Cache(function)
     return cast(Function, compiled)

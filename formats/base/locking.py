@@ -3,12 +3,15 @@
 import fcntl
 
 
-def claim(descriptor: int) -> bool:
-    """False if another has the file. The claim lasts until it is closed, however the process ends."""
+def locked_by_another(descriptor: int, shared: bool = False) -> bool | None:
+    """If no other process has the file locked, this one has from now until it is closed.
+
+    None on a file system with no locks, which must be usable all the same.
+    """
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
-        return False
+        return True
     except OSError:
-        pass  # Some shared file systems have no locks, and must be usable all the same.
-    return True
+        return None
+    return False

@@ -1,10 +1,8 @@
-"""Text files as people really save them: with or without a BOM, in UTF-8, UTF-16 or Latin-1.
-
-And commands as people paste them.
-"""
+"""Reading text files, and writing commands that people can paste."""
 
 import codecs
 import io
+import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator
@@ -15,35 +13,22 @@ from timeloom.formats.base.errors import TimeloomError
 
 LONGEST_LINE = 16_000_000  # Characters.
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_FALLBACK = "timeloom-latin-1"
+_AS_LATIN = "timeloom-latin"  # Bytes that are not UTF-8 are read as Latin-1, with Windows' additions.
 _FOR_PRINTF = {"\\": r"\\", "%": "%%", "'": r"\047", "\n": r"\n", "\t": r"\t"}
 
 
-def _as_windows_latin(error: UnicodeError) -> tuple[str, int]:
+def _as_latin(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
 
-codecs.register_error(_FALLBACK, _as_windows_latin)
+codecs.register_error(_AS_LATIN, _as_latin)
 
 
 def encoding_of(head: bytes) -> tuple[str, str]:
-    """The codec and error handler for a file that begins so. Bytes that are not UTF-8 are Latin-1."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding, "replace"
-    even, odd = head[0:200:2], head[1:200:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > 0.8 * len(zeros) and 0 not in letters:
-            return encoding, "replace"
-    return "utf-8-sig", _FALLBACK
+    """The codec and the error handler for a file that begins so."""
+    encoding = json.detect_encoding(head)
+    return encoding, _AS_LATIN if encoding.startswith("utf-8") else "replace"
 
 
 def decoded(data: bytes) -> str:

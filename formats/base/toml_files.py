@@ -6,22 +6,25 @@ import tomllib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, get_args, get_type_hints
+
+import msgspec
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.text import read_text
 
 Keys = tuple[str | int, ...]  # The way to an entry: names in tables, and positions in arrays.
-_Value = TypeVar("_Value")
+_Top = TypeVar("_Top", bound="Table")
 
-_KINDS: dict[type, str] = {
-    str: "text in quotes",
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    list: "a list in [ ]",
-    dict: "a table",
+_KINDS = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list in [ ]",
+    "object": "a table",
 }
 _TOKEN = re.compile(
     r'''\#[^\n]* | """(?:\\.|[^\\])*?"{3,5} | \'\'\'.*?'{3,5} | "(?:\\.|[^"\\])*" | '[^']*'
@@ -95,85 +98,57 @@ class _Lines:
                 self._entry(keys, token)
 
 
-def _is(value: object, kind: type) -> bool:
-    return type(value) is kind or (kind is float and type(value) is int)
+class Table(msgspec.Struct, forbid_unknown_fields=True):
+    """The base of the classes that say what a file may hold."""
 
 
 @dataclass(frozen=True)
-class Table:
-    """A table of a file. Its methods return an entry once it is checked; `values` has them all as read."""
+class Places:
+    """Where in a file each entry stands."""
 
-    values: dict[str, Any]
     path: Path
-    keys: Keys
     lines: dict[Keys, int]
 
-    def __contains__(self, key: str) -> bool:
-        return key in self.values
-
-    def line(self, *keys: str | int) -> int:
+    def line(self, keys: Keys) -> int:
         """Of an entry, or of the nearest table around it if it is missing."""
-        way = (*self.keys, *keys)
-        while way and way not in self.lines:
-            way = way[:-1]
-        return self.lines.get(way, 1)
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        return self.lines.get(keys, 1)
 
-    def error(self, key: str | None, problem: str, position: int | None = None) -> TimeloomError:
-        """`problem` goes on from the key, as in "must be positive". With no key it is about the table."""
-        keys: Keys = () if key is None else (key,) if position is None else (key, position)
-        name = ".".join(part for part in (*self.keys, *keys) if isinstance(part, str))
+    def error(self, keys: Keys, problem: str) -> TimeloomError:
+        """`problem` goes on from the key, as in "must be positive"."""
+        name = ".".join(key for key in keys if isinstance(key, str))
         subject = f"`{name}`" if name else "the file"
-        return TimeloomError(f"{self.path}, line {self.line(*keys)}: {subject} {problem.rstrip('.')}.")
-
-    def only(self, *known: str) -> None:
-        """Refuse any other key."""
-        for key in self.values:
-            if key not in known:
-                raise self.error(key, f"is not a known key. {_advice(key, known)}")
-
-    def get(self, key: str, kind: type[_Value]) -> _Value | None:
-        """`kind` is str, int, float, bool, list or dict. A whole number passes for a float."""
-        value: _Value | None = self.values.get(key)
-        if value is not None and not _is(value, kind):
-            raise self.error(key, f"must be {_KINDS[kind]}, not {_KINDS.get(type(value), 'a date or time')}")
-        return value
-
-    def require(self, key: str, kind: type[_Value]) -> _Value:
-        value = self.get(key, kind)
-        if value is None:
-            raise self.error(key, f"is missing. Add it, as {_KINDS[kind]}")
-        return value
-
-    def choice(self, key: str, choices: Collection[str]) -> str | None:
-        value = self.get(key, str)
-        if value is not None and value not in choices:
-            raise self.error(key, f"cannot be {value!r}. {_advice(value, choices)}")
-        return value
-
-    def texts(self, key: str) -> list[str]:
-        """One text or a list of them; none if the key is missing."""
-        value = self.values.get(key, [])
-        texts = value if isinstance(value, list) else [value]
-        for position, text in enumerate(texts):
-            if not isinstance(text, str):
-                raise self.error(key, "must be text in quotes, or a list of such texts", position)
-        return texts
-
-    def table(self, key: str) -> "Table":
-        """Empty if the key is missing."""
-        return Table(self.get(key, dict) or {}, self.path, (*self.keys, key), self.lines)
-
-    def tables(self, key: str) -> list["Table"]:
-        """An array of tables; none if the key is missing."""
-        found = self.values.get(key, [])
-        if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
-            raise self.error(key, f"must be a list of tables. Begin each with [[{key}]]")
-        return [Table(each, self.path, (*self.keys, key, n), self.lines) for n, each in enumerate(found)]
+        return TimeloomError(f"{self.path}, line {self.line(keys)}: {subject} {problem.rstrip('.')}.")
 
 
-def _advice(word: str, known: Collection[str]) -> str:
+def as_list(texts: str | list[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts or []
+
+
+def advice(word: str, known: Collection[str]) -> str:
     near = difflib.get_close_matches(word.lower(), list(known), 1)
     return f"Write `{near[0]}` if you meant that" if near else f"Choose from: {', '.join(known)}"
+
+
+def _in_words(kinds: re.Match[str]) -> str:
+    return " or ".join(_KINDS.get(kind, "a date or time") for kind in kinds[1].split(" | ") if kind != "null")
+
+
+def _explained(error: msgspec.ValidationError, kind: Any) -> tuple[Keys, str]:
+    """The entry that msgspec objects to, and its objection in TOML's words."""
+    problem, place = re.findall(r"(?s)\A(.*?)(?: - at `\$([\w.\[\]]*)`)?\Z", str(error))[0]
+    keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", place))
+    field = problem.partition("`")[2][:-1]
+    if problem.startswith("Object missing"):
+        return (*keys, field), "is missing. Add it"
+    if problem.startswith("Object contains"):
+        for key in keys:
+            kind = get_args(kind)[0] if isinstance(key, int) else get_type_hints(kind)[key]
+        return (*keys, field), f"is not a known key. {advice(field, kind.__struct_fields__)}"
+    if problem == "Expected `array`, got `object`" and len(keys) == 1:
+        return keys, f"must be a list of tables. Begin each with [[{keys[0]}]]"
+    return keys, re.sub("`(.*?)`", _in_words, problem).replace("Expected", "must be").replace("got", "not")
 
 
 def _syntax_error(path: Path, text: str, error: tomllib.TOMLDecodeError) -> TimeloomError:
@@ -186,11 +161,18 @@ def _syntax_error(path: Path, text: str, error: tomllib.TOMLDecodeError) -> Time
     )
 
 
-def read_toml(path: Path) -> Table:
-    """The file's top table."""
+def read_toml(path: Path, kind: type[_Top]) -> tuple[_Top, Places]:
+    """The file's top table, checked against `kind`."""
     text = read_text(path, 16, "TOML file")
     try:
-        return Table(tomllib.loads(text), path, (), _Lines(text).found)
+        values, places = tomllib.loads(text), Places(path, _Lines(text).found)
+        for keys in places.lines:
+            value: Any = reduce(lambda table, key: table[key], keys, cast(Any, values))
+            if isinstance(value, str) and "\0" in value:  # No argument, path or name can hold one.
+                raise places.error(keys, "holds a NUL character. Remove it")
+        return msgspec.convert(values, kind), places
+    except msgspec.ValidationError as error:
+        raise places.error(*_explained(error, kind)) from error
     except tomllib.TOMLDecodeError as error:
         raise _syntax_error(path, text, error) from error
     except RecursionError as error:

@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
+from timeloom.formats.base.compression import expansion_limit
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.foreign.reading.source import ALWAYS_ALLOWED, GREATEST_RATIO
 from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.records import Records, damaged
 
@@ -35,7 +35,7 @@ def _unpack(records: Records, out: IO[bytes]) -> bool:
     """Whether the last record is whole. All of a file's payloads are one stream, cut anywhere."""
     import zstandard
 
-    limit = out.tell() + max(ALWAYS_ALLOWED, GREATEST_RATIO * len(records.data))
+    limit = out.tell() + expansion_limit(len(records.data))
     stream, pending = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True), b""
     for payload in _payloads(records):
         try:

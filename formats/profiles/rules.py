@@ -14,14 +14,13 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Flags
 from timeloom.formats.base.names import plain_name
-from timeloom.formats.base.toml_files import Table, read_toml
+from timeloom.formats.base.toml_files import Keys, Places, Table, as_list, read_toml
 from timeloom.formats.model import FIXED_REGIONS, Region, RegionKind
 from timeloom.formats.query.selection import Renaming, Selection, module_name
 from timeloom.formats.query.trace import Trace
 
 OTHER = "[other]"  # The component of the functions that no rule claims.
 
-_KINDS = ("component", "rename", "fold")
 _CLONE = re.compile(r"(?: \[clone [^\]]*\]|\.(?:isra|constprop|part|cold|lto_priv|llvm)(?:\.\d+)*)+$")
 _MOST_WARNINGS = 5
 
@@ -178,28 +177,46 @@ class Rules:
         return replace(selection, warnings=(*selection.warnings, *warnings))
 
 
-def _rule(kind: str, table: Table) -> Rule:
-    table.only(*_SUBJECTS, *(() if kind == "fold" else ("name",)))
-    name = "" if kind == "fold" else table.require("name", str)
-    if kind != "fold" and not name.strip():
-        raise table.error("name", "is empty. Give the name to show")
+class _Patterns(Table):
+    function: str | list[str] | None = None
+    file: str | list[str] | None = None
+    module: str | list[str] | None = None
+
+
+class _Named(_Patterns, kw_only=True):
+    name: str
+
+
+class _File(Table):
+    component: list[_Named] = []
+    rename: list[_Named] = []
+    fold: list[_Patterns] = []
+
+
+def _rule(table: _Patterns, at: Keys, places: Places) -> Rule:
+    name = table.name if isinstance(table, _Named) else ""
+    if isinstance(table, _Named) and not name.strip():
+        raise places.error((*at, "name"), "is empty. Give the name to show")
     if name == OTHER or any(name == region.name for region in FIXED_REGIONS):
-        raise table.error("name", f"cannot be {name!r}, which has a meaning of its own. Choose another")
+        raise places.error((*at, "name"), f"cannot be {name!r}, which has its own meaning. Choose another")
     patterns = []
     for subject in _SUBJECTS:
-        texts = table.texts(subject)
-        if subject in table and not (texts and all(texts)):
-            raise table.error(subject, "is empty or has an empty pattern. Fill it in, or remove it")
-        patterns += [Pattern(subject, text, table.line(subject, n)) for n, text in enumerate(texts)]
+        texts = as_list(given := getattr(table, subject))
+        if given is not None and not (texts and all(texts)):
+            raise places.error((*at, subject), "is empty or has an empty pattern. Fill it in, or remove it")
+        patterns += [Pattern(subject, text, places.line((*at, subject, n))) for n, text in enumerate(texts)]
     if not patterns:
-        raise table.error(None, "does not say which functions it means. Add `function`, `file` or `module`")
-    return Rule(kind, name, tuple(patterns), table.line())
+        raise places.error(at, "does not say which functions it means. Add `function`, `file` or `module`")
+    return Rule(str(at[0]), name, tuple(patterns), places.line(at))
 
 
 def load_rules(path: Path) -> Rules:
-    top = read_toml(path)
-    top.only(*_KINDS)
-    rules = tuple(_rule(kind, table) for kind in _KINDS for table in top.tables(kind))
+    top, places = read_toml(path, _File)
+    rules = tuple(
+        _rule(table, (kind, position), places)
+        for kind in top.__struct_fields__
+        for position, table in enumerate(getattr(top, kind))
+    )
     if not rules:
-        raise top.error(None, "has no rules. Add a [[component]], a [[rename]] or a [[fold]]")
+        raise places.error((), "has no rules. Add a [[component]], a [[rename]] or a [[fold]]")
     return Rules(path, rules)

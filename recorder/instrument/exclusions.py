@@ -80,16 +80,16 @@ def exclusions(dropped: Collection[Function], kept: Collection[Function]) -> tup
         files = {f.file for f in dropped if f.file and f.file not in kept_files}
     names: set[str] = set()
     left: set[str] = set()
-    room = _MOST_BYTES - sum(map(len, files))
+    space = _MOST_BYTES - sum(map(len, files))
     for function in sorted(dropped, key=lambda function: (len(function.name), function.name)):
         if function.file in files:
             continue
         # A template's name covers all its instances, and keeps the list short.
         stem = "".join(function.name.partition("<")[:2])
         safe = next((text for text in (stem, function.name) if text not in kept_names), None)
-        if safe and safe not in names and len(safe) < room:
+        if safe and safe not in names and len(safe) < space:
             names.add(safe)
-            room -= len(safe) + safe.count(",") + 1
+            space -= len(safe) + safe.count(",") + 1
         if safe not in names:
             left.add(function.region.name)
     return listed("file", sorted(files)) + listed("function", sorted(names)), sorted(left)

@@ -18,6 +18,7 @@ from playwright.sync_api import expect
 from pushing import TOKEN, certificate, eventually, mock_server
 from sampling import plan_for
 from support import TIMELOOM, lacking, require
+from tornado.httputil import HTTPServerRequest
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.query.trace import Trace
@@ -25,9 +26,10 @@ from timeloom.services.agent import child
 from timeloom.services.agent import server as agent_server
 from timeloom.services.agent.link import answer
 from timeloom.services.agent.outbox import Outbox
-from timeloom.services.agent.processes import Refused, Running, checked, processes
+from timeloom.services.agent.processes import Running, checked, processes
 from timeloom.services.agent.schedule import Schedule
 from timeloom.services.agent.work import Agent
+from timeloom.web.errors import Refused
 
 AWKWARD = "<b id=x>\"a'&"
 
@@ -127,10 +129,13 @@ def test_requests_beyond_the_rate_are_refused(monkeypatch):
             return self.now
 
     monkeypatch.setattr(agent_server, "time", clock := Clock())
-    allowance = agent_server._Allowance()
-    assert sum(allowance.take() for _ in range(1000)) == agent_server.BURST
+    application, request = agent_server._Application(None, None), HTTPServerRequest(uri="/")
+    assert {application.refusal(request, False).status for _ in range(1000)} == {403, 429}
+    assert sum(not application.refusal(request, True) for _ in range(1000)) == agent_server.BURST
     clock.now = 2
-    assert sum(allowance.take() for _ in range(1000)) == 2 * agent_server.REQUESTS_A_SECOND
+    assert (
+        sum(not application.refusal(request, True) for _ in range(1000)) == 2 * agent_server.REQUESTS_A_SECOND
+    )
 
 
 def test_another_users_process_is_neither_listed_nor_sampled_even_by_root(agent):
@@ -184,7 +189,7 @@ def test_a_full_folder_drops_its_oldest_traces_and_no_other_file(tmp_path):
         with pytest.raises(TimeloomError, match="another agent"):
             Outbox(tmp_path, 4_000_000, print)
         for number in range(6):
-            with outbox.room() as output:
+            with outbox.reserved() as output:
                 output.write_bytes(bytes(900_000))
                 os.utime(output, (number, number))
                 made.append(outbox.name_for(f"../{AWKWARD}"))

@@ -8,12 +8,12 @@ from synthetic import add_events, add_samples, plain_flat, plain_paths, random_e
 import timeloom as api
 from timeloom.analysis.calls.calls import time_in_states
 from timeloom.commands import convert
+from timeloom.formats.base.compression import codec_of
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.exporting import format_for
 from timeloom.formats.filters import load_filter
-from timeloom.formats.foreign.reading.compression import codec_of
 from timeloom.formats.model import Counter, Location, Metric, Region, RegionKind, State, TrackKind
 from timeloom.formats.profiles.profile import GROUPINGS, profile
 from timeloom.formats.query.selection import select

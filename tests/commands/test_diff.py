@@ -9,7 +9,9 @@ from support import require, run, timeloom
 from synthetic import add_events, add_samples
 
 import timeloom as api
-from timeloom.analysis.diff.changes import compare, measure, stable_name
+from timeloom.analysis.diff.changes import compare
+from timeloom.analysis.diff.matching import stable_name
+from timeloom.analysis.diff.runs import measure
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import TRUNCATED, Metric, Region

@@ -5,18 +5,19 @@ import json
 import pytest
 from support import lacking, require, timeloom
 
+from timeloom.analysis.forecast.estimate import Question
 from timeloom.analysis.forecast.otf2_sizes import own_record_bytes
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.spool.uprobe_file import HIT_BYTES
 from timeloom.recorder.uprobes.definition import tracefs
 from timeloom.viewer.reports.estimate import json_lines, table
-from timeloom.workflows.estimate import Question, estimate_command
+from timeloom.workflows.estimate.estimating import estimate_command
 from timeloom.workflows.record.command import RecordOptions
 
 
 def estimated(*command, **options):
-    question = Question(recording=RecordOptions(**options))
-    estimate = estimate_command(list(map(str, command)), question, lambda _: None)
+    recording = RecordOptions(command=list(map(str, command)), **options)
+    estimate = estimate_command(recording, Question(), lambda _: None)
     assert "file size" in "\n".join(table(estimate, None))
     return json.loads(next(json_lines(estimate, None)))
 

@@ -15,7 +15,7 @@ from synthetic import add_events, add_samples, plain_flat, plain_paths, random_e
 import timeloom
 from timeloom.analysis.parallel import stretches
 from timeloom.analysis.parallel.traffic import traffic
-from timeloom.analysis.parallel.waits import waits
+from timeloom.analysis.parallel.waits import waits, waits_and_threads
 from timeloom.commands import cli
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Metric, Region, RegionKind
@@ -154,7 +154,8 @@ def test_an_estimate_says_so_and_keeps_a_rare_long_wait_at_its_own_weight(tmp_pa
     rows = [link(LinkKind.MESSAGE, 0, 10 * n + 4, 1, 10 * n + 5, 10 * n, size=8) for n in range(count - 1)]
     rows.append(link(LinkKind.LOCK, 2, 700_000, 3, 700_000, 500_000))
     with Trace(write_links(tmp_path / "t.h5", rows)) as trace:
-        result, sent = waits(trace, most_blocks=6), traffic(trace, most_blocks=6)
+        result, _ = waits_and_threads(trace, Selection(), (), 10, most_blocks=6)
+        sent = traffic(trace, most_blocks=6).result
     assert result.basis == sent.basis == "estimated"
     assert {k.kind: k.lost for k in result.kinds} == {"late-sender": 4 * (count - 1), "lock": 200_000}
     assert sent.bytes == 8 * (count - 1)

@@ -1,9 +1,10 @@
 """A mistake in a TOML file is named by its line and its key."""
 
+import msgspec
 import pytest
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.toml_files import read_toml
+from timeloom.formats.base.toml_files import Table, read_toml
 
 AWKWARD = '''\
 title = """
@@ -26,38 +27,44 @@ repeets = 3
 '''
 
 
+class AnyKeys(Table, forbid_unknown_fields=False):
+    pass
+
+
+class Step(Table):
+    repeats: int = 1
+
+
 @pytest.fixture
 def read(tmp_path):
-    def read(text, encoding="utf-8"):
+    def read(text, encoding="utf-8", kind=AnyKeys):
         (tmp_path / "a.toml").write_bytes(text.encode(encoding))
-        return read_toml(tmp_path / "a.toml")
+        return read_toml(tmp_path / "a.toml", kind)[1]
 
     return read
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_entries_are_found_past_strings_comments_and_arrays_of_tables(read, encoding):
-    top = read(AWKWARD.replace("\n", "\r\n"), encoding)
-    first, second = top.tables("job")
-    assert first.require("name", str) == "a # b"
-    assert (top.line("when"), first.line("name"), first.table("labels").line("x.y")) == (4, 6, 8)
-    assert (second.line(), second.line("limits", "time", "hard", 0, "at")) == (9, 14)
-    assert [step.line() for step in second.tables("step")] == [15, 16]
+    lines = read(AWKWARD.replace("\n", "\r\n"), encoding).lines
+    assert (lines["when",], lines["job", 0, "name"], lines["job", 0, "labels", "x.y"]) == (4, 6, 8)
+    assert (lines["job", 1], lines["job", 1, "limits", "time", "hard", 0, "at"]) == (9, 14)
+    assert (lines["job", 1, "step", 0], lines["job", 1, "step", 1]) == (15, 16)
 
 
 @pytest.mark.parametrize(
-    ("ask", "message"),
+    ("field", "message"),
     [
-        (lambda job: job.require("name", str), "line 9: `job.name` is missing"),
-        (lambda job: job.texts("words"), "line 12: `job.words` must be text"),
-        (lambda job: job.get("words", int), "line 10: `job.words` must be a whole number, not a list"),
-        (lambda job: job.tables("limits"), r"line 14: `job.limits` must be a list of tables"),
-        (lambda job: job.tables("step")[1].only("repeats"), "line 17: `job.step.repeets` .* Write `repeats`"),
+        (("name", str), "line 9: `job.name` is missing"),
+        (("words", list[str], []), "line 12: `job.words` must be text in quotes, not a whole number"),
+        (("words", int | None, None), "line 10: `job.words` must be a whole number, not a list"),
+        (("step", list[Step], []), "line 17: `job.step.repeets` .* Write `repeats`"),
     ],
 )
-def test_a_wrong_missing_or_unknown_entry_is_named(read, ask, message):
+def test_a_wrong_missing_or_unknown_entry_is_named(read, field, message):
+    job = msgspec.defstruct("Job", [field])
     with pytest.raises(TimeloomError, match=message):
-        ask(read(AWKWARD).tables("job")[1])
+        read(AWKWARD, kind=msgspec.defstruct("Top", [("job", list[job])]))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import tomllib
 from collections import Counter
 from fractions import Fraction
 
@@ -12,7 +13,8 @@ from synthetic import random_events, write_trace
 
 from timeloom.commands.suite import check_record_options
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.toml_files import read_toml
+from timeloom.formats.base.text import decoded
+from timeloom.formats.base.toml_files import Table, read_toml
 from timeloom.formats.base.units import parse_size, parse_time
 from timeloom.formats.filters import Filter, escaped, load_filter, parse_rules
 from timeloom.formats.model import Region
@@ -138,6 +140,9 @@ def test_damaged_rules_are_refused_or_keep_the_total(saved, tmp_path):
 
 
 def test_every_entry_of_a_toml_file_has_a_line(saved):
+    class AnyKeys(Table, forbid_unknown_fields=False):
+        pass
+
     def entries(value, keys=()):
         yield keys
         if isinstance(value, dict | list):
@@ -145,8 +150,8 @@ def test_every_entry_of_a_toml_file_has_a_line(saved):
                 yield from entries(inner, (*keys, key))
 
     def check(data):
-        table = read_toml(saved(data))
-        assert set(entries(table.values)) - {()} == set(table.lines)
+        _, places = read_toml(path := saved(data), AnyKeys)
+        assert set(entries(tomllib.loads(decoded(path.read_bytes())))) - {()} == set(places.lines)
 
     fuzz("toml", 400, [TOML, RULES, SUITE], check)
 

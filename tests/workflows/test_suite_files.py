@@ -97,7 +97,7 @@ def test_each_profiler_of_a_candle_list_is_known(read, profiler, measure):
     ("line", "message"),
     [
         ("repeat = 2", "`workload.repeat` is not a known key. Write `repeats`"),
-        ("repeats = 0", "`workload.repeats` must be from 1"),
+        ("repeats = 0", "`workload.repeats` must be a whole number >= 1"),
         ("repeats = true", "`workload.repeats` must be a whole number"),
         ("timeout = 30", "`workload.timeout` must be a time"),
         ('measure = "massif"', "`workload.measure` cannot be 'massif'"),

@@ -4,9 +4,10 @@ import pytest
 from browser import chromium  # noqa: F401
 from support import require, timeloom
 
+from timeloom.services.catalogue.suite_history import SuiteHistory
 from timeloom.workflows.suite.options import SuiteOptions
 from timeloom.workflows.suite.reading import read_suite
-from timeloom.workflows.suite.session import run_suite
+from timeloom.workflows.suite.run_suite import run_suite
 
 pytestmark = pytest.mark.long
 
@@ -23,7 +24,9 @@ def test_three_workloads_run_from_one_command_and_their_pages_need_no_server(bui
     require("valgrind")
     fib, suite = build("fib.c", "-O2", "-finstrument-functions"), tmp_path / "candles.toml"
     write_suite(suite, counted={"command": f"{fib} 10", "measure": "callgrind"})
-    run_suite(read_suite(suite), SuiteOptions(tmp_path / "1.0", catalogue=tmp_path / "runs.sqlite"))
+    run_suite(
+        read_suite(suite), SuiteOptions(tmp_path / "1.0", catalogue=tmp_path / "runs.sqlite"), SuiteHistory
+    )
     write_suite(
         suite,
         **{ODD_NAME: {"command": "echo '<b>no input</b>' >&2; exit 3", "options": ["--no-sample"]}},

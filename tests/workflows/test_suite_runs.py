@@ -10,11 +10,12 @@ from sampling import plan_for
 from support import TIMELOOM, require
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.services.catalogue.suite_history import SuiteHistory
 from timeloom.workflows.suite import process
 from timeloom.workflows.suite.folder import claimed
 from timeloom.workflows.suite.options import SuiteOptions
 from timeloom.workflows.suite.reading import read_suite
-from timeloom.workflows.suite.session import run_suite
+from timeloom.workflows.suite.run_suite import run_suite
 
 # It takes IgProf's options, notes them, and writes a dump of two counters without running anything.
 IGPROF = """\
@@ -38,7 +39,9 @@ def suite(tmp_path, monkeypatch):
 
     def run(text, output="out", **options):
         (tmp_path / "suite").write_text(text)
-        return run_suite(read_suite(tmp_path / "suite"), SuiteOptions(tmp_path / output, **options))
+        return run_suite(
+            read_suite(tmp_path / "suite"), SuiteOptions(tmp_path / output, **options), SuiteHistory
+        )
 
     return run
 

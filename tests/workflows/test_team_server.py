@@ -21,11 +21,12 @@ from timeloom.services.push.sending import Endpoint, push
 from timeloom.services.team.application import Application
 from timeloom.services.team.folder import Folder
 from timeloom.services.team.handler import chosen_by, label_search
-from timeloom.services.team.limits import Allowance, Limits
+from timeloom.services.team.limits import Limits
 from timeloom.services.team.state import Team
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.app.server import Viewer
 from timeloom.web.listening import Listening, exposure
+from timeloom.web.rates import RateLimit
 
 UPGRADE = {
     "Connection": "Upgrade",
@@ -168,7 +169,7 @@ def test_a_folder_has_one_server_at_a_time(server):
 
 
 def test_the_rate_allows_a_burst_and_then_an_even_flow_for_each_sender():
-    allowance = Allowance(Limits(uploads_a_minute=3))
+    allowance = RateLimit(3, 60)
     assert [allowance.wait("a", 0) for _ in range(4)] == [0, 0, 0, 20]
     assert allowance.wait("b", 0) == 0
     assert [allowance.wait("a", now) for now in (15, 20, 20)] == [5, 0, 20]

@@ -77,7 +77,7 @@ def command(
     from timeloom.services.agent.schedule import Schedule
     from timeloom.services.agent.server import serve
     from timeloom.services.agent.work import SHORTEST_SECONDS, Agent, owner_to_serve
-    from timeloom.services.push import tokens
+    from timeloom.web import tokens
     from timeloom.web.listening import new_token
 
     if click.get_current_context().args:  # Click would quote them, and they may well hold a token.

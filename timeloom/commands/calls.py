@@ -34,11 +34,10 @@ def command(words: tuple[str, ...], slowest: int, part: Part, style: str) -> Non
     if len(words) not in (1, 2) or (len(words) == 1 and words[0].endswith(".h5")):
         raise click.UsageError("Name one function, as in `timeloom calls run.h5 main`.")
     from timeloom.analysis.calls.calls import calls
-    from timeloom.viewer.reports.calls import calls_lines, namesakes
+    from timeloom.viewer.reports.calls import calls_lines
 
     with open_trace(Path(words[0]) if len(words) == 2 else None) as trace, working("finding the calls"):
         result = calls(trace, words[-1], part.of(trace), slowest)
-        result.warnings.extend(namesakes(trace.regions, result.name))
     print_result(
         style, result.warnings, table=lambda: calls_lines(result), json=lambda: as_json(asdict(result))
     )

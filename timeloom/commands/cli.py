@@ -12,11 +12,11 @@ from collections.abc import Sequence
 import click
 from click.shell_completion import CompletionItem
 
-from timeloom import __version__
 from timeloom.commands.streams import STDOUT, guard_streams
 from timeloom.formats.base.errors import NO_ROOM, TimeloomError
 from timeloom.formats.base.names import printable
-from timeloom.services.push.tokens import hidden
+from timeloom.formats.base.version import __version__
+from timeloom.web.tokens import hidden
 
 VERBS = {
     "demo": "Record a bundled program, print its profile and open the viewer.",

@@ -64,11 +64,13 @@ def command(
       timeloom record --repeat 10 -o new -- ./app
       timeloom diff base new --fail-above 10%
     """
+    from timeloom.formats.query.selection import Selection
     from timeloom.viewer.reports import diff as reports
     from timeloom.workflows.diff import diff_paths
 
+    selection = Selection(metric, unfold=unfold)
     with workers(jobs, scheduler) as readers, working("comparing"):
-        diff = diff_paths(base, new, metric, by, rules_file, fail_above, importing, readers, unfold)
+        diff = diff_paths(base, new, selection, by, rules_file, fail_above, importing, readers)
     report = {"table": reports.table, "json": reports.json_lines, "markdown": reports.markdown}[style]
     print_lines(report(diff, top))
     warn_all(diff.warnings)

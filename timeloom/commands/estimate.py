@@ -129,26 +129,25 @@ def command(
     if write_filter:
         refuse_existing(write_filter, force)
 
+    from timeloom.analysis.forecast.estimate import Question
     from timeloom.analysis.forecast.forecast import Scale
     from timeloom.analysis.forecast.proposal import Targets
     from timeloom.viewer.reports.estimate import filter_lines, json_lines, table
-    from timeloom.workflows.estimate import Question, estimate_command, estimate_trace
+    from timeloom.workflows.estimate.estimating import estimate_command, estimate_trace
     from timeloom.workflows.record.options import RecordOptions
 
-    recording = RecordOptions(locks=locks, io=io, heap=heap, probes=probes)
-    question = Question(
-        rules, throttle, Scale(*factors), Targets(budget, max_overhead), bool(write_filter), recording
-    )
+    question = Question(rules, throttle, Scale(*factors), Targets(budget, max_overhead), bool(write_filter))
     if words:
+        options = RecordOptions(command=words, locks=locks, io=io, heap=heap, probes=probes)
         with narrating() as narrate:
-            result = estimate_command(words, question, narrate)
+            result = estimate_command(options, question, narrate)
     else:
         with open_trace(files[0] if files else None) as trace, working("estimating"):
             result = estimate_trace(trace, question)
-    result.filter_file = write_filter or (None if result.proposed else filter_file)
     if write_filter:
         with whole_file(write_filter, force) as temporary:
             text = "".join(f"{line}\n" for line in filter_lines(result, rules))
             temporary.write_text(text, "utf-8", "surrogateescape")
-    print_lines((json_lines if style == "json" else table)(result, top))
+    filter_file = write_filter or (None if result.proposed else filter_file)
+    print_lines(json_lines(result, top) if style == "json" else table(result, top, filter_file))
     warn_all(result.warnings)

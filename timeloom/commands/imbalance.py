@@ -13,10 +13,6 @@ from timeloom.commands.traces import open_trace
 _ROWS = 20
 
 
-def _without_indices(fields: list[tuple[str, object]]) -> dict[str, object]:
-    return {key: value for key, value in fields if key != "region"}
-
-
 @click.command()
 @trace_argument
 @click.option(
@@ -55,5 +51,5 @@ def command(
         None if result.rows else absence(result.by, result.metric),
         table=lambda: imbalance_lines(result),
         csv=lambda: imbalance_csv(result),
-        json=lambda: as_json(asdict(result, dict_factory=_without_indices)),
+        json=lambda: as_json(asdict(result)),
     )

@@ -13,6 +13,7 @@ from timeloom.commands.options import PATH, Whole
 from timeloom.commands.printing import say
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import TOKEN_VARIABLE
+from timeloom.web.tokens import read_token
 
 _SHORTEST, _LONGEST, _FEWEST_KINDS = 16, 512, 6
 
@@ -62,8 +63,7 @@ def _from_file(path: Path, fresh: str) -> str:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as made:
                 print(fresh, file=made)
             say(f"wrote a new token to {path}")
-        with path.open(errors="replace") as stream:
-            return _checked(stream.read(2 * _LONGEST).strip(), path)
+        return _checked(read_token(path), path)
     except OSError as error:
         raise TimeloomError(f"cannot use the token file {path}: {error.strerror}. Name another.") from None
 

@@ -1,5 +1,6 @@
 """`timeloom messages`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -27,17 +28,17 @@ def command(file: Path | None, counts: bool, top: int | None, part: Part, style:
       timeloom messages
     """
     from timeloom.analysis.parallel.traffic import absence, traffic
-    from timeloom.viewer.reports.parallel import traffic_csv, traffic_lines, traffic_record
+    from timeloom.viewer.reports.parallel import messages_csv, traffic_lines
 
-    top = most_rows(top, style, _ROWS)
     with open_trace(file) as trace, working("summing the messages"):
-        result = traffic(trace, part.of(trace))
+        found = traffic(trace, part.of(trace), most_rows(top, style, _ROWS))
+        result = found.result
         nothing = None if result.messages else absence(trace)
     print_result(
         style,
         result.warnings,
         nothing,
-        table=lambda: traffic_lines(result, counts, top),
-        csv=lambda: traffic_csv(result, top),
-        json=lambda: as_json(traffic_record(result, top)),
+        table=lambda: traffic_lines(found, counts),
+        csv=lambda: messages_csv(result),
+        json=lambda: as_json(asdict(result)),
     )

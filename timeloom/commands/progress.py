@@ -53,8 +53,9 @@ def _draw(done: threading.Event) -> None:
             # It stops short of the end, as there is more to do once all has been read.
             percent = f"{min(part, 0.99):.0%}, " if (part := share()) else ""
             figures = f" ({percent}{time.monotonic() - began:.0f} s)"
-            room = max(0, shutil.get_terminal_size().columns - len(figures) - 1)  # A wrapped line would stay.
-            _show(f"timeloom: {printable(text)}"[:room] + figures)
+            # A wrapped line would stay on the screen.
+            width = max(0, shutil.get_terminal_size().columns - len(figures) - 1)
+            _show(f"timeloom: {printable(text)}"[:width] + figures)
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def push_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
             return command(delivery=None, **rest)
         from timeloom.services.push.delivery import Delivery
         from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
-        from timeloom.services.push.tokens import clear_environment
+        from timeloom.web.tokens import clear_environment
 
         endpoint = Endpoint.of(push, push_token_file, push_ca_file)
         clear_environment()

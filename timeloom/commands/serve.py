@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 async def _serve(folder: Path, listening: "Listening", limits: Limits) -> None:
     from timeloom.services.team.application import serving
-    from timeloom.viewer.app.server import stop_signal
+    from timeloom.web.listening import stop_signal
 
     listener, stopped = listening.bind(), stop_signal()
     async with serving(folder, listener, limits):

@@ -77,17 +77,18 @@ def command(file: Path, **options: Any) -> int:
     Example:
       timeloom suite candles.toml -o results/1.5 --base results/1.4 --fail-above 10%
     """
+    from timeloom.services.catalogue.suite_history import SuiteHistory
     from timeloom.workflows.suite.index import summary_lines
     from timeloom.workflows.suite.options import SuiteOptions
     from timeloom.workflows.suite.reading import read_suite
-    from timeloom.workflows.suite.session import run_suite
+    from timeloom.workflows.suite.run_suite import run_suite
 
     suite, chosen = read_suite(file, check_record_options), SuiteOptions(**options)
     # Workloads are in groups of their own, which get none of our signals, so we must live to end them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _leave)
-    outcomes = run_suite(suite, chosen, say)
+    outcomes = run_suite(suite, chosen, SuiteHistory, say)
     print_lines(summary_lines(chosen.output, outcomes))
     statuses = {outcome.status for outcome in outcomes}
     return 2 if "failed" in statuses else int("regressed" in statuses)

@@ -1,5 +1,6 @@
 """`timeloom waits`."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -47,7 +48,7 @@ def command(
       timeloom waits --kind lock
     """
     from timeloom.analysis.parallel.waits import absence, waits
-    from timeloom.viewer.reports.parallel import waits_lines, waits_record
+    from timeloom.viewer.reports.parallel import waits_lines
 
     top = most_rows(top, style, _ROWS)
     with open_trace(file) as trace, working("finding the waits"):
@@ -58,5 +59,5 @@ def command(
         result.warnings,
         nothing,
         table=lambda: waits_lines(result, top),
-        json=lambda: as_json(waits_record(result, top)),
+        json=lambda: as_json(asdict(replace(result, places=result.places[:top], causes=result.causes[:top]))),
     )

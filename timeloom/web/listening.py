@@ -1,10 +1,12 @@
 """Where a server listens, and whom it answers."""
 
+import asyncio
 import errno
 import hmac
 import ipaddress
 import re
 import secrets
+import signal
 import socket
 import ssl
 from dataclasses import dataclass, field
@@ -160,3 +162,20 @@ class Listener:
         return any(
             hmac.compare_digest(each.encode(errors="replace"), self._token.encode()) for each in offered
         )
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by the first Ctrl-C, SIGTERM or SIGHUP. A second one ends the process at once."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    signals = [signal.SIGINT, signal.SIGTERM]
+    signals += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # As under nohup.
+
+    def first() -> None:
+        for each in signals:
+            loop.remove_signal_handler(each)
+            signal.signal(each, signal.SIG_DFL)
+        stop.set()
+
+    for each in signals:
+        loop.add_signal_handler(each, first)
+    return stop

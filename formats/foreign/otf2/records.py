@@ -1,20 +1,21 @@
 """Writing the records of an OTF2 archive.
 
 The library crashes after a failed write, as on a full disk, so it runs in a process of its own. That takes
-requests until None, and at the first error prints the reason and ends.
+requests until None, and at the first error sends the reason and ends.
 """
 
 import ctypes
 import itertools
 import os
-import pickle
-import sys
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from subprocess import DEVNULL
+from typing import Any, Self
 
+from timeloom.formats.base.children import Child, ChildDiedError, Parent, same_imports
 from timeloom.formats.foreign.otf2.library import (
     DOUBLE,
     LibraryError,
@@ -23,7 +24,6 @@ from timeloom.formats.foreign.otf2.library import (
     describe,
     function,
     handle,
-    start_process,
 )
 
 # ENTER and LEAVE equal the lowest bit of an event's code.
@@ -58,28 +58,26 @@ class ArchiveWriter:
     def __init__(self, folder: Path, name: str) -> None:
         self._strings: dict[str, int] = {}
         self._references: Counter[str] = Counter()
-        self._process = start_process(__name__, folder, name)
+        self._child = Child(_serve, folder, name, stderr=DEVNULL, env=same_imports())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        process = self._process
-        if error and not isinstance(error, BrokenPipeError):
-            with suppress(BrokenPipeError), process:
-                process.kill()
-            return
-        assert process.stdin and process.stdout
-        with suppress(BrokenPipeError), process.stdin:
-            pickle.dump(None, process.stdin)
-        with process:
-            reason = process.stdout.read().decode(errors="replace")
-        if process.returncode:
-            raise LibraryError(reason or "the OTF2 library failed")
+        with closing(self._child):
+            if not error:
+                self._finish()
+
+    def _finish(self) -> None:
+        self._child.stop()
+        try:
+            self._child.receive()
+        except ChildDiedError:
+            raise LibraryError("the OTF2 library failed") from None
 
     def _request(self, *request: object) -> None:
-        assert self._process.stdin
-        pickle.dump(request, self._process.stdin)
+        if not self._child.send(request, flush=False):
+            self._finish()
 
     def write(self, kind: str, signature: str, *fields: object) -> None:
         """A definition. Text among its fields is defined first."""
@@ -116,21 +114,17 @@ class ArchiveWriter:
         self._request("mark", location, time, _encode(text))
 
 
-def _give_up(reason: str) -> NoReturn:
-    os.write(1, reason.encode())
-    os._exit(1)
-
-
-def _on_error(_user: int, _file: bytes, _line: int, _function: bytes, code: int) -> int:
+def _on_error(parent: Parent, _user: int, _file: bytes, _line: int, _function: bytes, code: int) -> int:
     """The library reports some failed writes here alone. Codes below 0 are warnings."""
     if code > 0:
-        _give_up(describe(code))
+        parent.send(LibraryError(describe(code)))
+        os._exit(1)
     return code
 
 
 class _Archive:
-    def __init__(self, folder: str, name: str) -> None:
-        self._callbacks = callback("psQsi", _on_error), callback("", lambda: _FLUSH)
+    def __init__(self, parent: Parent, folder: Path, name: str) -> None:
+        self._callbacks = callback("psQsi", partial(_on_error, parent)), callback("", lambda: _FLUSH)
         self._flushing = (ctypes.c_void_p * 2)(ctypes.cast(self._callbacks[1], ctypes.c_void_p), None)
         function("Error_RegisterCallback", "pp", "p")(self._callbacks[0], None)
         options = _WRITE, _EVENT_CHUNK, _DEFINITION_CHUNK, _POSIX, _UNCOMPRESSED
@@ -181,15 +175,12 @@ class _Archive:
             call(name, "p", self._archive)
 
 
-def _serve(folder: str, name: str) -> None:
+def _serve(parent: Parent, folder: Path, name: str) -> LibraryError | None:
     try:
-        archive = _Archive(folder, name)
-        while request := pickle.load(sys.stdin.buffer):
+        archive = _Archive(parent, folder, name)
+        while request := parent.receive():
             getattr(archive, request[0])(*request[1:])
         archive.close()
     except LibraryError as error:
-        _give_up(str(error))
-
-
-if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+        return error
+    return None

@@ -7,29 +7,21 @@ decoding overlaps with building. The worker answers each request with any number
 import ctypes
 import importlib
 import os
-import pickle
 import re
 import resource
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any
+from subprocess import DEVNULL
+from typing import Any
 
+from timeloom.formats.base.children import Child, ChildDiedError, Parent, same_imports
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.otf2.definitions import SIGNATURES, Definitions
 from timeloom.formats.foreign.otf2.events import HANDLERS, Batch, Decoder
 from timeloom.formats.foreign.otf2.files import last_record
-from timeloom.formats.foreign.otf2.library import (
-    LibraryError,
-    call,
-    callback,
-    function,
-    handle,
-    has,
-    start_process,
-)
+from timeloom.formats.foreign.otf2.library import LibraryError, call, callback, function, handle, has
 
 _BATCH = 1 << 15  # Records.
 _EVENT = "QQQpp"  # What every event begins with: location, ticks, position, user data and attributes.
@@ -41,33 +33,24 @@ class Worker:
 
     def __init__(self, anchor: Path) -> None:
         self._anchor = anchor
-        self._process: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
 
     def ask(self, *request: object) -> Iterator[Any]:
         """The answers of a method of _Archive. LibraryError may follow those that came in time."""
-        self._process = process = self._process or start_process(__name__, self._anchor)
-        assert process.stdin and process.stdout
+        self._child = self._child or Child(_serve, self._anchor, stderr=DEVNULL, env=same_imports())
+        self._child.send(request)
         try:
-            _put(process.stdin, request)
-            while (answer := pickle.load(process.stdout)) is not None:
-                if isinstance(answer, LibraryError):
-                    self.close()
-                    raise answer
+            while (answer := self._child.receive()) is not None:
                 yield answer
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except (LibraryError, ChildDiedError) as error:
             self.close()
-            raise LibraryError("the OTF2 library gave up on it") from None
+            died = isinstance(error, ChildDiedError)
+            raise LibraryError("the OTF2 library gave up on it" if died else str(error)) from None
 
     def close(self) -> None:
-        if self._process:
-            with suppress(BrokenPipeError), self._process:
-                self._process.kill()
-            self._process = None
-
-
-def _put(pipe: IO[bytes], value: object) -> None:
-    pickle.dump(value, pipe)
-    pipe.flush()
+        if self._child:
+            self._child.close()
+            self._child = None
 
 
 def _event_kinds() -> list[str]:
@@ -199,22 +182,17 @@ class _Archive:
             yield decoder.take()
 
 
-def _serve(anchor: Path) -> None:
+def _serve(parent: Parent, anchor: Path) -> LibraryError:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # The library prints to both.
     try:
         archive = _Archive(anchor)
         while True:
-            name, *arguments = pickle.load(sys.stdin.buffer)
+            name, *arguments = parent.receive()
             for answer in getattr(archive, name)(*arguments):
-                _put(answers, answer)
-            _put(answers, None)
+                if not parent.send(answer):
+                    break
+            parent.send(None)
     except OSError as error:
-        _put(answers, LibraryError(f"{error.filename}: {error.strerror}"))
-    except LibraryError as error:
-        _put(answers, error)
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+        return LibraryError(f"{error.filename}: {error.strerror}")
+    except (LibraryError, TimeloomError) as error:
+        return LibraryError(str(error))

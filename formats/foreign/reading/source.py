@@ -12,26 +12,23 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Self
 
-from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.scratch import scratch_folder
-from timeloom.formats.base.text import decoded, encoding_of, lines_of
-from timeloom.formats.foreign.reading.compression import (
+from timeloom.formats.base.compression import (
     MAGIC_BYTES,
     Codec,
     Faults,
     codec_of,
     decompressed,
+    expansion_limit,
     stream_of,
 )
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.scratch import scratch_folder
+from timeloom.formats.base.text import decoded, encoding_of, lines_of
 from timeloom.formats.foreign.reading.notices import CUT_SHORT
 from timeloom.formats.model import Notice
 
 STDIN = Path("-")
 
-# A file may expand to ALWAYS_ALLOWED bytes, or to GREATEST_RATIO times its size if that is more.
-# Real traces shrink by 5 to 100 times; gzip's bombs by 1,000 and the others' by far more.
-ALWAYS_ALLOWED = 256_000_000
-GREATEST_RATIO = 500
 MOST_LAYERS = 8
 
 TRAILING_BYTES = Notice(
@@ -118,7 +115,7 @@ class Source:
         return stream
 
     def _limited(self, pieces: Iterator[bytes], file: IO[bytes], wary: bool) -> Iterator[bytes]:
-        size, limit = 0, max(ALWAYS_ALLOWED, GREATEST_RATIO * self._size)
+        size, limit = 0, expansion_limit(self._size)
         for piece in pieces:
             size += len(piece)
             if size > limit:
@@ -157,7 +154,7 @@ class Source:
         """As UTF-8 with no BOM. What claims no other encoding is passed on as it is, valid or not."""
         encoding, errors = encoding_of(self.head)
         stream = self.open()
-        if encoding == "utf-8-sig":
+        if encoding.startswith("utf-8"):
             stream.read(len(codecs.BOM_UTF8) if self.head.startswith(codecs.BOM_UTF8) else 0)
             return stream
         texts = codecs.iterdecode(iter(partial(stream.read, _PIECE), b""), encoding, errors)

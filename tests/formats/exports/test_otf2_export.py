@@ -10,11 +10,11 @@ from synthetic import add_events, plain_calls, random_events, write_trace
 
 from timeloom.formats import model
 from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.children import Child
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.foreign.otf2 import records as otf2_records
-from timeloom.formats.foreign.otf2.library import start_process
 from timeloom.formats.model import NONE, LinkKind, Region, TrackKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
@@ -127,12 +127,12 @@ def test_a_failed_write_is_one_sentence_and_leaves_no_files(tmp_path, calls, cap
         codes = np.tile([builder.region(Region("a")) << model.KIND_BITS, model.LEAVE], calls)
         builder.add_events(builder.thread("host", 1, 1), np.arange(codes.size), codes)
 
-    def start_limited(*arguments):
-        process = start_process(*arguments)
+    def start_limited(*arguments, **options):
+        process = Child(*arguments, **options)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (16384, 16384))
         return process
 
-    monkeypatch.setattr(otf2_records, "start_process", start_limited)
+    monkeypatch.setattr(otf2_records, "Child", start_limited)
     with (
         Trace(tmp_path / "in.h5") as trace,
         pytest.raises(TimeloomError, match=r"cannot write .*(too large|too big)"),

@@ -10,7 +10,6 @@ import pytest
 import zstandard
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
-from timeloom.formats.foreign.reading import source as sources
 from timeloom.formats.foreign.reading.source import Source
 
 PACKERS = {
@@ -81,7 +80,7 @@ def test_a_flipped_byte_is_refused(saved, pack):
 
 @pytest.mark.parametrize("name", ["bzip2", "zstd"])
 def test_a_bomb_is_refused_before_most_of_it_is_handed_on(saved, monkeypatch, name):
-    monkeypatch.setattr(sources, "ALWAYS_ALLOWED", 20_000_000)
+    monkeypatch.setattr("timeloom.formats.base.compression.ALWAYS_ALLOWED", 20_000_000)
     given = 0
     with (
         Source(saved(PACKERS[name](b"a" * 1_000_000) * 40)) as source,

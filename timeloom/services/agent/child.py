@@ -1,16 +1,13 @@
-"""The process that takes one sample for an agent, so that its memory and its failures are not the agent's.
+"""The process that takes one sample, so that its memory and its failures are not the agent's."""
 
-Its task is one line of JSON on stdin, and it stops when stdin ends. Its stdout says why it failed.
-"""
-
-import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from timeloom.formats.base.children import Parent
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import remember
-from timeloom.services.agent.processes import Refused, checked
+from timeloom.services.agent.processes import checked
+from timeloom.web.errors import Refused
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +46,9 @@ def sample(task: Task, stop: int | None) -> None:
     attach(options, ready=check, stop=stop)
 
 
-if __name__ == "__main__":
+def run(parent: Parent, task: Task) -> None:
     try:
-        sample(Task(**json.loads(sys.stdin.readline())), sys.stdin.fileno())
-    except (TimeloomError, OSError, SystemExit) as error:
-        print(str(error).partition(" The recording is kept")[0])  # The agent removes the spool.
-        sys.exit(1)
+        sample(task, parent.fileno())
+    except (TimeloomError, SystemExit) as error:
+        # The agent removes the spool.
+        raise TimeloomError(str(error).partition(" The recording is kept")[0]) from None

@@ -6,14 +6,17 @@ the server connects to no address that a client names. Answers go with the next 
 
 import os
 import pwd
-import random
 import secrets
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from timeloom.services.agent.processes import Refused
+from tenacity import RetryCallState
+
 from timeloom.services.agent.work import Agent
-from timeloom.services.push.sending import Endpoint, PushError, Unavailable
+from timeloom.services.push.retries import failure, retry_after, retrying
+from timeloom.services.push.sending import Endpoint, PushError
+from timeloom.web.errors import Refused
 
 HOLD_SECONDS = 20
 _LONGEST_PAUSE_SECONDS = 30
@@ -45,26 +48,34 @@ def stay_linked(agent: Agent, endpoint: Endpoint, schedule: str) -> None:
     """Until the agent closes, whatever becomes of the server."""
     route, about = f"/api/agents/{secrets.token_hex(8)}", identity(agent) | {"schedule": schedule}
     answers: dict[str, Any] = {}
-    linked, problem, pause = False, "", 0.25
+    linked, problem = False, ""
+
+    def call() -> dict[str, Any]:
+        message = about | {"answers": answers, "hold": HOLD_SECONDS if linked else 0}
+        questions = endpoint.post(route, message, 2 * HOLD_SECONDS).get("questions")
+        if not isinstance(questions, dict):
+            raise PushError(f"{endpoint} is not a team server. Give the URL that `timeloom serve` printed.")
+        return questions
+
+    def failed(state: RetryCallState) -> None:
+        nonlocal linked, problem
+        linked = False
+        if problem != (problem := str(failure(state))):
+            agent.say(f"warning: {problem} The agent keeps trying.")
+        if not retry_after(state):
+            answers.clear()  # They may be what the server refused.
+
+    persistently = retrying(
+        PushError,
+        _LONGEST_PAUSE_SECONDS,
+        partial(min, 10 * _LONGEST_PAUSE_SECONDS),
+        before_sleep=failed,
+        sleep=agent.closing.wait,
+    )
     while not agent.closing.is_set():
-        try:
-            call = about | {"answers": answers, "hold": HOLD_SECONDS if linked else 0}
-            questions = endpoint.post(route, call, 2 * HOLD_SECONDS).get("questions")
-            if not isinstance(questions, dict):
-                raise PushError(
-                    f"{endpoint} is not a team server. Give the URL that `timeloom serve` printed."
-                )
-        except PushError as error:
-            if problem != (problem := str(error)):
-                agent.say(f"warning: {problem} The agent keeps trying.")
-            least = error.retry_after if isinstance(error, Unavailable) else 0
-            linked, pause = False, min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            if not least:
-                answers = {}  # They may be what the server refused.
-            agent.closing.wait(min(max(least, pause * random.uniform(0.5, 1)), 10 * _LONGEST_PAUSE_SECONDS))
-            continue
-        if not linked:
+        questions = persistently(lambda: {} if agent.closing.is_set() else call())
+        if not linked and not agent.closing.is_set():
             agent.say(f"listed on {endpoint}/agents")
             agent.send_soon()
-        linked, problem, pause = True, "", 0.25
+        linked, problem = True, ""
         answers = {name: answer(agent, question) for name, question in questions.items()}

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.locking import claim
+from timeloom.formats.base.locking import locked_by_another
 from timeloom.formats.base.units import format_size
 from timeloom.workflows.record.room import SMALLEST
 
@@ -38,13 +38,15 @@ class Outbox:
         self._limit, self._say, self._lock = limit, say, threading.Lock()
         self._scratch = self.folder / ".sampling"
         if self.largest < SMALLEST:
-            raise TimeloomError(f"--keep leaves no room. Give at least {format_size(_SHARE * SMALLEST)}.")
+            raise TimeloomError(
+                f"--keep is too small for a trace. Give at least {format_size(_SHARE * SMALLEST)}."
+            )
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._claim = os.open(folder / ".agent", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as error:
             raise TimeloomError(f"cannot use {folder}: {error.strerror}. Pass another --folder.") from None
-        if not claim(self._claim):
+        if locked_by_another(self._claim):
             self.close()
             raise TimeloomError(f"another agent uses {folder}. Stop it, or pass another --folder.")
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -77,7 +79,7 @@ class Outbox:
             _labels_of(trace).unlink(missing_ok=True)
 
     @contextmanager
-    def room(self) -> Iterator[Path]:
+    def reserved(self) -> Iterator[Path]:
         """A name to record under, with `largest` bytes free. The oldest traces make way."""
         sizes = self._sizes()
         while sum(sizes.values()) + self.largest > self._limit:

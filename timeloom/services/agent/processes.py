@@ -7,21 +7,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import masked_command
 from timeloom.formats.base.names import printable
-from timeloom.services.push.tokens import hidden
+from timeloom.formats.base.processes import read_stat
+from timeloom.web.errors import Refused
+from timeloom.web.tokens import hidden
 
-_KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 _LONGEST_COMMAND = 200
-
-
-class Refused(TimeloomError):
-    """An agent will not do what it was asked. `status` is HTTP's."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,23 +29,19 @@ class Running:
 
 
 def _read(pid: int, owner: int | None) -> Running | None:
-    folder = Path(f"/proc/{pid}")
-    head, _, tail = (folder / "stat").read_bytes().rpartition(b")")
-    fields = tail.split()
+    folder, stat = Path(f"/proc/{pid}"), read_stat(pid)
     status = dict(line.partition(b":")[::2] for line in (folder / "status").read_bytes().split(b"\n"))
     # A set-user-ID program is not the user's own, so all four ids must agree.
     if owner is not None and set(map(int, status[b"Uid"].split())) != {owner}:
         return None
-    ended = fields[0] in b"ZX" and int(fields[17]) <= 1
-    if ended or int(status[b"Tgid"]) != pid or int(fields[6]) & _KERNEL_THREAD:
+    if stat.has_ended or stat.is_kernel_thread or int(status[b"Tgid"]) != pid:
         return None
     words = os.fsdecode((folder / "cmdline").read_bytes()).rstrip("\0").split("\0")
-    name, program = os.fsdecode(head.partition(b"(")[2]), os.path.basename(words[0])
+    name, program = os.fsdecode(stat.name), os.path.basename(words[0])
     if len(name) == 15 and program.startswith(name):  # The kernel keeps no more than that.
         name = program[:64]
     command = printable(shlex.join(masked_command(words)))[:_LONGEST_COMMAND]
-    seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    return Running(pid, int(fields[19]), printable(hidden(name)), command, seconds)
+    return Running(pid, stat.started, printable(hidden(name)), command, stat.cpu_seconds)
 
 
 def processes(owner: int | None) -> list[Running]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.services.agent.processes import Refused, Running, processes
+from timeloom.services.agent.processes import Running, processes
 from timeloom.services.agent.work import SHORTEST_SECONDS, Agent
+from timeloom.web.errors import Refused
 
 _LEAST_SHARE_SECONDS = 10
 _BUSY_SECONDS = 0.5

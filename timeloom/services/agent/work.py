@@ -1,30 +1,29 @@
 """An agent's work: sampling one of its user's processes at a time, and sending the result."""
 
-import json
 import os
 import secrets
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from timeloom.formats.base.children import Child, ChildDiedError
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import known_tokens
-from timeloom.services.agent.child import Task
+from timeloom.services.agent.child import Task, run
 from timeloom.services.agent.outbox import Outbox
-from timeloom.services.agent.processes import Refused, Running, checked, processes
-from timeloom.services.push import tokens
+from timeloom.services.agent.processes import Running, checked, processes
 from timeloom.services.push.sending import Endpoint, PushError, Rejected, Unavailable, push
+from timeloom.web import tokens
+from timeloom.web.errors import Refused
 
 SHORTEST_SECONDS = 0.1
 _MOST_LISTED = 500
 _MOST_REMEMBERED = 100
 _BUILD_SECONDS = 600  # A first sample compiles kernels, perhaps on a busy node.
-_FAREWELL_SECONDS = 20
+_SHUTDOWN_SECONDS = 20
 _LONGEST_PAUSE_SECONDS = 300
 
 
@@ -61,7 +60,7 @@ class Agent:
         self._labels = labels
         self._samples: dict[str, Sample] = {}
         self._current: Sample | None = None
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._lock = threading.Lock()
         self._to_send = threading.Event()
         if endpoint:
@@ -107,33 +106,30 @@ class Agent:
         task = Task(
             process.pid, process.started, self.owner, sample.seconds, str(output), self.outbox.largest, hide
         )
-        command = [sys.executable, "-P", "-m", Task.__module__]
         # A wrapper that drops root can start us from a path that our own user cannot follow.
         python = sys.executable if os.access(sys.executable, os.X_OK) else "/proc/self/exe"
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            command, executable=python, stdin=pipe, stdout=pipe, bufsize=0, process_group=0
-        ) as child:
-            assert child.stdin and child.stdout
-            with self._lock, suppress(BrokenPipeError):
+        child = Child(run, task, executable=python)
+        try:
+            with self._lock:
                 self._child = child
-                child.stdin.write(json.dumps(asdict(task)).encode() + b"\n")
                 if self.closing.is_set():
-                    child.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(sample.seconds + _BUILD_SECONDS)
+                    child.stop()
+            child.wait(sample.seconds + _BUILD_SECONDS)
             child.kill()
-            if status := child.wait():
-                said = child.stdout.read().decode(errors="replace").strip()
-                raise TimeloomError(
-                    said or f"the recorder ended with status {status}. Run `timeloom doctor`."
-                )
+            child.receive()
+        except ChildDiedError:
+            problem = f"the recorder ended with status {child.wait()}. Run `timeloom doctor`."
+            raise TimeloomError(problem) from None
+        finally:
+            with self._lock:
+                self._child = None
+            child.close()
 
     def _take(self, sample: Sample, trigger: str) -> None:
         name, state = f"{sample.process.name} ({sample.process.pid})", "failed"
         labels = {"workload": sample.process.name, **self._labels, "trigger": trigger}
         try:
-            with self.outbox.room() as output:
+            with self.outbox.reserved() as output:
                 self._record(sample, output)
                 self.outbox.add(output, sample.trace, labels)
             state = "sending" if self.endpoint else "kept"
@@ -143,7 +139,7 @@ class Agent:
             self.say(f"warning: no sample of {name}: {sample.error}")
         finally:
             with self._lock:
-                self._current = self._child = None
+                self._current = None
                 if sample.state == "sampling":  # The sender may have been quicker.
                     sample.state = state
             sample.taken.set()
@@ -195,13 +191,13 @@ class Agent:
         """A sample in progress ends early. It is kept, for the next agent in this folder to send."""
         with self._lock:
             self.closing.set()
-            sample, child = self._current, self._child
-            if child and child.stdin:
-                child.stdin.close()
+            sample = self._current
+            if self._child:
+                self._child.stop()
         self.send_soon()
-        if sample and not sample.taken.wait(_FAREWELL_SECONDS) and (child := self._child):
+        if sample and not sample.taken.wait(_SHUTDOWN_SECONDS) and (child := self._child):
             child.kill()
-            sample.taken.wait(_FAREWELL_SECONDS)
+            sample.taken.wait(_SHUTDOWN_SECONDS)
         self.outbox.close()
 
 

@@ -4,17 +4,16 @@ import hashlib
 import json
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from timeloom.analysis.diff.changes import stable_name
+from timeloom.analysis.diff.matching import matched, stable_name
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import Metric
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import Profile, profile
-from timeloom.formats.query.selection import Renaming, Selection
+from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.services.catalogue.schema import storable
 
@@ -53,21 +52,25 @@ def _hash(path: Path, files: list[Path]) -> str:
     return listing.hexdigest()
 
 
-def _stable(trace: Trace) -> Selection:
-    """With the functions of one stable name in one row, so that a clone under its original counts once."""
-    regions = [replace(region, name=storable(stable_name(region.name))) for region in trace.regions]
-    firsts: dict[str, int] = {}
-    rows = np.array([firsts.setdefault(region.name, index) for index, region in enumerate(regions)], np.int64)
-    return Selection(renaming=Renaming(regions, rows))
+def _stored_name(name: str) -> str:
+    return storable(stable_name(name))
+
+
+def _profiles(trace: Trace) -> Iterator[tuple[Metric, Profile]]:
+    """With each function under its stable name, so that a clone under its original counts once."""
+    selection, _ = matched(trace, Selection(), _stored_name)
+    for metric in sorted(trace.metrics, key=lambda metric: metric != trace.default_metric):
+        result = profile(trace, replace(selection, metric=metric.name))
+        for row in result.rows:
+            row.name = _stored_name(row.name)
+        yield metric, result
 
 
 def read_entry(path: Path) -> Entry:
     try:
         stamps = _stamps(files := _files(path))
         with open_any(path) as trace:
-            selection, run = _stable(trace), trace.run
-            metrics = sorted(trace.metrics, key=lambda metric: metric != trace.default_metric)
-            profiles = [(each, profile(trace, replace(selection, metric=each.name))) for each in metrics]
+            run, profiles = trace.run, list(_profiles(trace))
             facts: dict[str, str | int | None] = {
                 "hash": _hash(path, files),
                 "size": sum(size for size, _ in stamps),

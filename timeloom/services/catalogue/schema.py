@@ -8,7 +8,7 @@ from pathlib import Path
 from timeloom.formats.base.errors import DamagedError, TimeloomError
 
 APPLICATION_ID = 0x746C6F6D  # "tlom"
-_PATIENCE = 300  # Seconds to wait for another's transaction.
+_TIMEOUT = 300  # Seconds to wait for another's transaction.
 
 # Step n takes a catalogue from version n to n + 1, and a new file takes them all. Append; never edit one.
 MIGRATIONS: list[tuple[str, ...]] = [
@@ -79,7 +79,7 @@ def _refusal(path: Path, error: sqlite3.Error) -> TimeloomError:
         )
     remedy = {
         sqlite3.SQLITE_BUSY: "Try again when the program that holds it has finished",
-        sqlite3.SQLITE_FULL: "Make room",
+        sqlite3.SQLITE_FULL: "Free some disk space",
     }.get(code, "Check the name, and the permissions of the file and its folder")
     return CatalogueError(f"cannot use the catalogue {path}: {error}. {remedy}.")
 
@@ -107,7 +107,7 @@ def transaction(path: Path, write: bool = False, create: bool = False) -> Iterat
     """
     address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
     try:
-        with closing(sqlite3.connect(address, _PATIENCE, isolation_level=None, uri=True)) as database:
+        with closing(sqlite3.connect(address, _TIMEOUT, isolation_level=None, uri=True)) as database:
             database.execute("PRAGMA foreign_keys = ON")
             # A reader that turned writer would fail at once where another writes, and not wait.
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -45,21 +46,10 @@ def _insert_figures(database: sqlite3.Connection, run: int, entry: "Entry") -> N
             (run, number, metric.basis, result.total, result.total_samples, position == 0),
         )
         logged = metric.form == "calls"  # Throttling takes nothing from the samples.
+        figures = attrgetter("exclusive", "inclusive", "calls", "exclusive_samples")
         database.executemany(
             "INSERT INTO figures SELECT ?, ?, id, ?, ?, ?, ?, ? FROM functions WHERE name = ?",
-            (
-                (
-                    run,
-                    number,
-                    r.exclusive,
-                    r.inclusive,
-                    r.calls,
-                    r.exclusive_samples,
-                    r.throttled and logged,
-                    r.name,
-                )
-                for r in result.rows
-            ),
+            ((run, number, *figures(row), row.throttled and logged, row.name) for row in result.rows),
         )
 
 

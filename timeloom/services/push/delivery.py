@@ -9,7 +9,7 @@ from pathlib import Path
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.services.push.sending import Endpoint, PushError, Rejected, how_to_send, push
-from timeloom.services.push.tokens import hidden
+from timeloom.web.tokens import hidden
 
 
 def traces_in(paths: Sequence[Path]) -> list[Path]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import random
 import re
 import ssl
 import stat
@@ -22,12 +21,10 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import TOKEN_VARIABLE, remember
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.text import shell_words
-from timeloom.services.push import tokens
+from timeloom.web import tokens
 
 PATIENCE_SECONDS = 20.0
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10.0
 _CONNECT_SECONDS = 10.0
-_CONTINUE_SECONDS = 5.0
 _SILENCE_SECONDS = 120.0  # The server reads a whole trace before it answers.
 _CHUNK = 1 << 18
 _LONGEST_ANSWER = 1 << 20
@@ -61,8 +58,7 @@ def _token(query: str, token_file: Path | None) -> str:
         token = in_url[-1]
     elif token_file:
         try:
-            with token_file.open("rb") as stream:
-                token = stream.read(4096).decode("latin-1").strip()
+            token = tokens.read_token(token_file)
         except OSError as error:
             raise TimeloomError(f"cannot read the token file: {error.strerror}. Check its name.") from None
     else:
@@ -91,11 +87,11 @@ class Endpoint:
         """The token is the URL's, else the file's, else the environment's. No error quotes the URL."""
         try:
             parts = urlsplit(url.strip())
-            sound = parts.scheme in ("http", "https") and parts.port != 0 and "@" not in parts.netloc
-            sound = sound and bool((parts.hostname or "").encode("idna"))
+            valid = parts.scheme in ("http", "https") and parts.port != 0 and "@" not in parts.netloc
+            valid = valid and bool((parts.hostname or "").encode("idna"))
         except ValueError:
-            sound = False
-        if not sound or not _VISIBLE.fullmatch(url.strip()) or "token=" in parts.netloc + parts.path:
+            valid = False
+        if not valid or not _VISIBLE.fullmatch(url.strip()) or "token=" in parts.netloc + parts.path:
             raise TimeloomError(f"the server's URL is malformed. {_EXAMPLE}")
         token = _token(parts.query, token_file)
         remember([token])
@@ -118,18 +114,26 @@ class Endpoint:
         """One attempt, which gives the server's JSON. The token goes to this host alone, past any proxy."""
         parts = urlsplit(self.url)
         connection = (
-            HTTPSConnection(parts.netloc, timeout=_CONNECT_SECONDS, context=self.tls)
+            HTTPSConnection(parts.netloc, timeout=_CONNECT_SECONDS, blocksize=_CHUNK, context=self.tls)
             if self.tls
-            else HTTPConnection(parts.netloc, timeout=_CONNECT_SECONDS)
+            else HTTPConnection(parts.netloc, timeout=_CONNECT_SECONDS, blocksize=_CHUNK)
         )
-        size = body.seek(0, os.SEEK_END)
+        headers = {
+            "Authorization": f"Bearer {self.token}",
+            "Content-Type": kind,
+            "Content-Length": str(body.seek(0, os.SEEK_END)),
+            "Expect": "100-continue",  # So a server that refuses hangs up, and does not take in the body.
+        }
+        body.seek(0)
         try:
             with closing(connection):
-                connection.putrequest(method, parts.path + route)
-                connection.putheader("Authorization", f"Bearer {self.token}")
-                connection.putheader("Content-Type", kind)
-                connection.putheader("Content-Length", str(size))
-                with _exchange(connection, body, size, silence) as response:
+                connection.connect()
+                connection.sock.settimeout(silence)
+                with suppress(
+                    BrokenPipeError, ConnectionResetError, ssl.SSLEOFError
+                ):  # Its reason came first.
+                    connection.request(method, parts.path + route, body, headers)
+                with connection.getresponse() as response:
                     return self._answer(response)
         except ssl.SSLCertVerificationError as error:
             raise PushError(
@@ -166,38 +170,6 @@ class Endpoint:
         if status in _ABOUT_THE_FILE:
             raise Rejected(message)
         raise PushError(f"{message} It may not be a team server. {_EXAMPLE}")
-
-
-def _exchange(connection: HTTPConnection, body: BinaryIO, size: int, silence: float) -> HTTPResponse:
-    """Ends the headers and sends the body, unless the server has answered already.
-
-    A server that refuses a large body closes its socket, and the reset would wipe out its reason.
-    """
-    asks = size > _CHUNK // 16
-    if asks:
-        connection.putheader("Expect", "100-continue")
-    connection.endheaders()
-    link = connection.sock
-    response, wanted = HTTPResponse(link), True
-    try:
-        if asks:
-            link.settimeout(_CONTINUE_SECONDS)
-            try:
-                wanted = b"HTTP/1.1 100".startswith(response.fp.peek(12)[:12])
-            except TimeoutError:
-                response.close()  # A file that has timed out cannot be read again.
-                response = HTTPResponse(link)
-        link.settimeout(silence)
-        body.seek(0)
-        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-            while wanted and size and (chunk := body.read(min(size, _CHUNK))):
-                link.sendall(chunk)
-                size -= len(chunk)
-        response.begin()
-    except BaseException:
-        response.close()
-        raise
-    return response
 
 
 def _retry_after(header: str) -> float:
@@ -240,25 +212,16 @@ def push(
 
     No attempt begins later than `patience` seconds after the first failure.
     """
+    from timeloom.services.push.retries import patiently  # `record --push` starts the program without it.
+
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise Rejected(f"{path} is not a regular file. Name a trace.")
         with path.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
             query = [("name", printable(path.name)), *(("label", "=".join(pair)) for pair in labels.items())]
-            pause, deadline = _FIRST_PAUSE_SECONDS, None
-            while True:
-                try:
-                    return _upload(stream, f"/api/runs/{digest}?{urlencode(query)}", endpoint)
-                except Unavailable as error:
-                    first, deadline = deadline is None, deadline or time.monotonic() + patience
-                    if (left := deadline - time.monotonic()) <= max(error.retry_after, 0):
-                        raise
-                    if first:
-                        say(f"{error} Trying again for {patience:g} s.")
-                    # The ranks of a job end together, and must not all come back together.
-                    sleep(min(left, max(error.retry_after, 0) + pause * random.uniform(0.5, 1)))
-                    pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            route = f"/api/runs/{digest}?{urlencode(query)}"
+            return patiently(Unavailable, patience, say, sleep)(_upload, stream, route, endpoint)
     except OSError as error:
         name = tokens.hidden(str(path))
         raise Rejected(f"cannot read {name}: {error.strerror}. Check its name.") from None

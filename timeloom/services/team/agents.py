@@ -12,10 +12,11 @@ import msgspec
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.services.agent.link import HOLD_SECONDS
-from timeloom.services.agent.processes import Refused, Running
+from timeloom.services.agent.processes import Running
 from timeloom.services.agent.work import SHORTEST_SECONDS
 from timeloom.services.team.handler import PageHandler
 from timeloom.services.team.state import Team
+from timeloom.web.errors import Refused
 
 _Answer = TypeVar("_Answer")
 _Word = Annotated[str, msgspec.Meta(max_length=300)]
@@ -84,6 +85,8 @@ class _Node:
 
 
 class _AgentHandler(PageHandler):
+    problem_title = "The agent cannot do that"
+
     def initialize(self, team: Team, nodes: dict[str, _Node]) -> None:  # type: ignore[override]
         super().initialize(team)
         self.nodes = nodes
@@ -97,16 +100,6 @@ class _AgentHandler(PageHandler):
         if (node := self.nodes.get(name)) and node.due >= time.monotonic():
             return node
         raise Refused(404, _GONE)
-
-    def write_error(self, status_code: int, **details: Any) -> None:
-        error = details.get("exc_info", [None, None])[1]
-        if not isinstance(error, Refused):
-            return super().write_error(status_code, **details)
-        self.set_status(error.status)
-        if self.request.path.startswith("/api/"):
-            self.finish({"error": str(error)})
-        else:
-            self.show("team/problem.html", title="The agent cannot do that", problem=str(error))
 
 
 class _Link(_AgentHandler):

@@ -1,4 +1,4 @@
-"""The team server's routes. Every request passes `Application.find_handler`."""
+"""The team server's routes."""
 
 import re
 from collections.abc import AsyncIterator
@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from tornado import web
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import PeriodicCallback
 
@@ -16,15 +15,15 @@ from timeloom.services.team.handler import PageHandler
 from timeloom.services.team.limits import Limits
 from timeloom.services.team.run_pages import Download, RunList, RunPage, RunRecords
 from timeloom.services.team.state import Team
-from timeloom.services.team.uploads import Refusal, Upload
+from timeloom.services.team.uploads import Upload
 from timeloom.services.team.viewers import MOST_REPEATS, Shown, repeats
 from timeloom.web.listening import Listener
+from timeloom.web.routing import GuardedApplication, not_found
 
 _NUMBER = "[0-9]{1,18}"
 _RUNS = f"{_NUMBER}(?:,{_NUMBER}){{0,{MOST_REPEATS - 1}}}"
 _VIEW = f"/view/({_RUNS})(?:/base/({_RUNS}))?/"
 _SEARCH_PERIOD = 30_000  # Milliseconds.
-_NO_TOKEN = "this server needs its token. Use the whole address that `timeloom serve` printed."
 
 
 def _shown(new: str, base: str | None) -> Shown:
@@ -57,26 +56,24 @@ def rules(team: Team) -> list[Any]:
     return [
         *((pattern, handler, {"team": team}) for pattern, handler in own),
         *agents.routes(team),
-        (".*", Refusal, {"status": 404, "sentence": "there is no such page. The list of runs is at /."}),
+        not_found("The list of runs is at /."),
     ]
 
 
-class Application(web.Application):
+class Application(GuardedApplication):
+    verb = "serve"
+    most_drained = 64 * 2**20
+
     def __init__(self, team: Team) -> None:
         super().__init__(rules(team))
-        self._team = team
+        self._team, self.listener = team, team.listener
 
-    def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        if not self._team.listener.admits(request):
-            return self.get_handler_delegate(request, Refusal, {"status": 403, "sentence": _NO_TOKEN})
+    def find_admitted(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
         inside = re.fullmatch(f"{_VIEW}(.*)", request.path)
         if inside and (viewer := self._team.viewers.get(_shown(inside[1], inside[2]))):
             request.path = f"/{inside[3]}"
             return viewer.routes.find_admitted(request, **kwargs)
-        return super().find_handler(request, **kwargs)
-
-    def log_request(self, handler: web.RequestHandler) -> None:
-        """Log nothing."""
+        return super().find_admitted(request, **kwargs)
 
 
 @asynccontextmanager

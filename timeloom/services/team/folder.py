@@ -13,11 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.locking import claim
+from timeloom.formats.base.locking import locked_by_another
 from timeloom.services.catalogue.entries import Entry
 from timeloom.services.catalogue.schema import CatalogueError
 from timeloom.services.catalogue.store import Catalogue, Run, Which
-from timeloom.services.team.soundness import sound_entry
+from timeloom.services.team.verification import verified_entry
 
 Stamp = tuple[int, int]  # A file's size, and when it last changed in any way.
 
@@ -68,7 +68,7 @@ class Folder:
             raise TimeloomError(
                 f"cannot keep runs in {path}: {error.strerror}. Name another folder."
             ) from None
-        if not claim(self._claim):
+        if locked_by_another(self._claim):
             self.close()
             raise TimeloomError(f"another server has {path}. End it, or name another folder.")
         self.catalogue = Catalogue(self.path / "catalogue.sqlite")
@@ -113,7 +113,7 @@ class Folder:
     def keep(self, part: Path, name: str, labels: Mapping[str, str]) -> tuple[int, bool]:
         """Check a whole upload and move it in. Gives the run's number, and whether the run is new."""
         stem = plain_stem(name)
-        entry = sound_entry(part, f"{stem}.h5")
+        entry = verified_entry(part, f"{stem}.h5")
         digest, labels = str(entry.facts["hash"]), _with_workload(entry, labels)
         _sync(part)
         with self._entering:
@@ -149,7 +149,7 @@ class Folder:
             raise TimeloomError(f"{name} is a symbolic link. Copy the trace itself.")
         if any(map(self.holds, self._runs_with(_hash(path, stamp)))):
             return
-        entry = sound_entry(path, name)
+        entry = verified_entry(path, name)
         with self._entering:
             runs = self._runs_with(str(entry.facts["hash"]))
             if not any(map(self.holds, runs)):  # If there are runs, their file has moved here.

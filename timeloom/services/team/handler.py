@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from tornado.web import RequestHandler
-
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.services.catalogue.runs import NoSuchRunError
 from timeloom.services.catalogue.store import Which
 from timeloom.services.team.state import Team
 from timeloom.viewer.reports.html.page import render
+from timeloom.web.errors import Refused
+from timeloom.web.routing import Handler
 
 _MOST_LABELS = 50
 
@@ -47,15 +47,16 @@ def chosen_by(search: str) -> Which:
     return Which(labels, " ".join(rest))
 
 
-class PageHandler(RequestHandler):
+class PageHandler(Handler):
+    problem_title = "That cannot be shown"
+
     def initialize(self, team: Team) -> None:
         self.team = team
 
     def set_default_headers(self) -> None:
+        super().set_default_headers()
         self.set_header("Content-Security-Policy", "frame-ancestors 'none'; form-action 'self'")
-        self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Referrer-Policy", "same-origin")
-        self.set_header("Cache-Control", "no-store")
 
     def prepare(self) -> None:
         self.team.listener.set_cookie(self, "/")
@@ -76,16 +77,13 @@ class PageHandler(RequestHandler):
         shared = {"q": self.given("q"), "link": link, "label_search": label_search, "moment": moment}
         self.finish(render(template, **shared, here=self.request.path, **context))
 
-    def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if not isinstance(error, TimeloomError):
-            super().log_exception(kind, error, traceback)
-
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details.get("exc_info", [None, None])[1]
         if not isinstance(error, TimeloomError):
             return super().write_error(status_code, **details)
-        self.set_status(404 if isinstance(error, NoSuchRunError) else 400)
-        if self.request.path.startswith("/api/"):
-            self.finish({"error": str(error)})
-        else:
-            self.show("team/problem.html", title="That cannot be shown", problem=str(error))
+        if not isinstance(error, Refused):
+            error = Refused(404 if isinstance(error, NoSuchRunError) else 400, str(error))
+        if self.wants_json:
+            return self.write_refusal(error)
+        self.set_status(error.status)
+        self.show("team/problem.html", title=self.problem_title, problem=str(error))

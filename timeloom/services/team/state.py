@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from timeloom.services.team.folder import Folder
-from timeloom.services.team.limits import Allowance, Limits
+from timeloom.services.team.limits import Limits
 from timeloom.services.team.viewers import Viewers
 from timeloom.web.listening import Listener
+from timeloom.web.rates import RateLimit
 
 _Result = TypeVar("_Result")
 
@@ -21,7 +22,8 @@ class Team:
     def __init__(self, folder: Path, listener: Listener, limits: Limits) -> None:
         self.folder, self.listener = Folder(folder), listener
         self.catalogue = self.folder.catalogue
-        self.allowance = Allowance(limits)
+        self.limits, self.upload_rate = limits, RateLimit(limits.uploads_a_minute, 60)
+        self.uploads_under_way = 0
         self.checkers = ThreadPoolExecutor(2, "timeloom-check")
         self._readers = ThreadPoolExecutor(4, "timeloom-page")
         self._searcher = ThreadPoolExecutor(1, "timeloom-search")

@@ -1,12 +1,12 @@
 """A recording in progress, as another process can see it without getting in its way."""
 
-import fcntl
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
+from timeloom.formats.base.locking import locked_by_another
 from timeloom.formats.spool.folder import SUFFIX, Header, Spool
 from timeloom.formats.spool.places import spool_named, spool_of, spools_in
 from timeloom.recorder.machine import kernel_now
@@ -33,14 +33,9 @@ def _is_locked(spool: Spool) -> bool | None:
     """None if the file system cannot say. A recorder locks before it writes the header, so ask after that."""
     descriptor = os.open(spool.folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        return None
+        return locked_by_another(descriptor, shared=True)
     finally:
         os.close(descriptor)
-    return False
 
 
 def _header_once_written(spool: Spool) -> Header:

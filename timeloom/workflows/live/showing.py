@@ -7,9 +7,10 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from timeloom.formats.base.children import Child
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.store.layers import LayeredFile
-from timeloom.workflows.live.builder import LiveBuilder
+from timeloom.workflows.live.builder import next_snapshot, start_builder
 from timeloom.workflows.live.recording import Recording
 
 if TYPE_CHECKING:
@@ -22,13 +23,10 @@ _POLL_SECONDS = 0.2
 class _Following:
     """Two threads keep `live` up to date: one waits for snapshots, and one watches the recorder."""
 
-    def __init__(
-        self, recording: Recording, builder: LiveBuilder, base: int, source_roots: Sequence[Path]
-    ) -> None:
+    def __init__(self, recording: Recording, builder: Child, base: int, source_roots: Sequence[Path]) -> None:
         from timeloom.viewer.app.live import Live  # This loads while the builder starts.
 
         self._recording, self._builder, self._base = recording, builder, base
-        self._snapshots = builder.snapshots()
         self._lock = threading.Lock()  # No snapshot may follow the finished trace.
         self._failure = self._ending = ""
         self._stopped = self._finished = False
@@ -45,7 +43,7 @@ class _Following:
     def _next(self) -> "tuple[int, Trace]":
         from timeloom.formats.query.trace import Trace
 
-        reached, layer = next(self._snapshots)
+        reached, layer = next_snapshot(self._builder)
         return reached, Trace(self._recording.output, file=LayeredFile(self._base, layer))
 
     def _final(self) -> "Trace":
@@ -70,7 +68,7 @@ class _Following:
                     if self._finished:
                         return trace.close()
                     self.live.publish(trace, reached)
-        except (TimeloomError, StopIteration) as error:
+        except TimeloomError as error:
             if not (self.leaving.is_set() or self._recording.has_trace()):
                 self._failure = (
                     f"The recording cannot be followed further: {error} "
@@ -112,6 +110,7 @@ class _Following:
             self._ending = str(error)
             warn(self._ending)
         self._builder.kill()
+        self._builder.wait()
 
 
 @contextmanager
@@ -125,7 +124,7 @@ def following(
     with ExitStack() as stack:
         # It has no name, so it goes with the viewer, however that ends.
         base = stack.enter_context(tempfile.TemporaryFile(prefix="timeloom-live-")).fileno()
-        builder = stack.enter_context(closing(LiveBuilder(recording.spool, base)))
+        builder = stack.enter_context(closing(start_builder(recording.spool, base)))
         follower = _Following(recording, builder, base, source_roots)
         stack.callback(follower.live.close)
         taker = threading.Thread(target=follower.take_snapshots, args=(warn,), daemon=True)

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from timeloom import __version__
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.workflows.many.workers import ClusterError, Input, batches
+from timeloom.formats.base.version import __version__
+from timeloom.workflows.many.inputs import ClusterError, Input, batches
 
 _Result = TypeVar("_Result")
 

@@ -19,7 +19,8 @@ from timeloom.formats.opening import Watcher, open_any
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.readers import reading_as
-from timeloom.workflows.many.workers import Input, Workers
+from timeloom.workflows.many.inputs import Input
+from timeloom.workflows.many.workers import Workers
 
 __all__ = ["Scope", "Workers", "map_files", "open_totals", "opened", "runs_of", "summed"]
 

@@ -1,28 +1,25 @@
 """Where the work on many files is done: in this process, on local cores, or on a Dask cluster."""
 
-import multiprocessing
 import os
+import selectors
 import shutil
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.children import Child, ChildDiedError, Parent, same_imports
 from timeloom.formats.base.scratch import keep_scratch_in, scratch_folder
 from timeloom.formats.base.units import counted
-from timeloom.formats.foreign.reading.source import STDIN
-from timeloom.formats.readers import named_format
+from timeloom.workflows.many.inputs import ClusterError, Input, batches
 
 if TYPE_CHECKING:
     from timeloom.workflows.many.dask import Cluster
+
+__all__ = ["ClusterError", "Input", "Workers"]
 
 _Result = TypeVar("_Result")
 
@@ -32,52 +29,23 @@ Progress = Callable[[str, Callable[[], float]], AbstractContextManager[object]]
 _TRIAL = 0.5  # Seconds of work in this process, from which the rest is estimated.
 _WORTH_A_POOL = 2.0  # Seconds. Each process must import numpy and h5py first.
 _SLOW_IMPORT = 20_000_000  # Bytes of foreign files that are worth a pool with no trial.
-_LARGEST_BATCH = 32
 _MOST_JOBS = 32  # Unless more are asked for.
 
 
-class ClusterError(TimeloomError):
-    """The fault lies with the workers, so no file may be left out for it."""
-
-
-@dataclass(frozen=True)
-class Input:
-    """A file or a folder. Messages use `name`, and any process can open `place`."""
-
-    index: int
-    name: Path
-    place: Path
-    size: int | None  # None for what only this process can read, such as a pipe, and for what is missing.
-    readable: bool = False
-    format: str | None = field(default_factory=named_format)  # Goes with it to the process that reads it.
-
-    @classmethod
-    def of(cls, index: int, path: Path) -> Self:
-        place = Path(os.path.realpath(path))
-        if path == STDIN or not (os.path.isfile(place) or os.path.isdir(place)):
-            return cls(index, path, path, None)
-        place = place if path.parts[:2] in (("/", "dev"), ("/", "proc")) else path.absolute()
-        return cls(
-            index, path, place, place.stat().st_size if place.is_file() else 0, os.access(place, os.R_OK)
-        )
-
-
-def batches(inputs: Sequence[Input], workers: int) -> list[Sequence[Input]]:
-    """Several for each worker, so that all finish at about the same time."""
-    size = max(1, min(_LARGEST_BATCH, len(inputs) // (4 * workers)))
-    return [inputs[first : first + size] for first in range(0, len(inputs), size)]
-
-
-def _begin_worker(scratch: Path) -> None:
+def _serve(parent: Parent, scratch: Path) -> None:
     def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            shutil.rmtree(scratch, ignore_errors=True)
-            os._exit(1)
+        parent.wait_until_gone()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)
 
     keep_scratch_in(scratch)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it with no traceback.
     threading.Thread(target=follow_parent, daemon=True).start()
+    while True:
+        try:
+            work, batch = parent.receive()
+        except SystemExit:
+            follow_parent()  # The thread may not have had its turn.
+        parent.send(work(batch))
 
 
 def _apply(function: Callable[[Input], _Result], inputs: Sequence[Input]) -> dict[int, _Result]:
@@ -85,10 +53,7 @@ def _apply(function: Callable[[Input], _Result], inputs: Sequence[Input]) -> dic
 
 
 class Workers:
-    """`jobs` is the number of local processes; None for as many as pay. They start when they are needed.
-
-    More than one job needs a main module that can be imported, as `multiprocessing` does.
-    """
+    """`jobs` is the number of local processes; None for as many as pay. They start when needed."""
 
     def __init__(
         self, scheduler: str | None = None, jobs: int | None = 1, progress: Progress | None = None
@@ -96,6 +61,7 @@ class Workers:
         self._scheduler, self._jobs, self._progress = scheduler, jobs, progress
         self._size = jobs or min(_MOST_JOBS, len(os.sched_getaffinity(0)))
         self._cleanup = ExitStack()
+        self._idle: list[Child] = []
         self._done = 0
 
     def __enter__(self) -> Self:
@@ -113,14 +79,14 @@ class Workers:
         return cluster
 
     @cached_property
-    def _pool(self) -> ProcessPoolExecutor:
-        scratch = self._cleanup.enter_context(scratch_folder())
-        # A fork would inherit HDF5's open files, and locks that other threads hold.
-        pool = ProcessPoolExecutor(
-            self._size, multiprocessing.get_context("spawn"), _begin_worker, (scratch,)
-        )
-        self._cleanup.callback(pool.shutdown, cancel_futures=True)
-        return pool
+    def _scratch(self) -> Path:
+        return self._cleanup.enter_context(scratch_folder())
+
+    def _idle_child(self) -> Child:
+        if not self._idle:
+            self._idle.append(child := Child(_serve, self._scratch, env=same_imports()))
+            self._cleanup.callback(child.close)
+        return self._idle.pop()
 
     def _finished(self, count: int) -> None:
         self._done += count
@@ -132,17 +98,26 @@ class Workers:
     def _pooled(
         self, work: Callable[[Sequence[Input]], _Result], inputs: Sequence[Input]
     ) -> Iterator[_Result]:
-        """Few batches are under way at once, so few results wait in memory."""
-        waiting, running = batches(inputs, self._size)[::-1], dict[Future[_Result], int]()
+        """Each process has one batch at a time, so few results wait in memory."""
+        waiting, busy = batches(inputs, self._size)[::-1], selectors.PollSelector()
+
+        def hand_out() -> None:
+            while waiting and len(busy.get_map()) < self._size:
+                child, batch = self._idle_child(), waiting.pop()
+                child.send((work, batch))
+                busy.register(child, selectors.EVENT_READ, (child, len(batch)))
+
+        hand_out()
         try:
-            while waiting or running:
-                while waiting and len(running) < 2 * self._size:
-                    batch = waiting.pop()
-                    running[self._pool.submit(work, batch)] = len(batch)
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    self._finished(running.pop(future))
-                    yield future.result()
-        except BrokenProcessPool as error:
+            while busy.get_map():
+                for key, _ in busy.select():
+                    child, count = busy.unregister(key.fileobj).data
+                    result = child.receive()
+                    self._idle.append(child)
+                    hand_out()
+                    self._finished(count)
+                    yield result
+        except ChildDiedError as error:
             raise ClusterError(
                 "a process that was reading files was killed, perhaps for want of memory. Try fewer --jobs."
             ) from error

@@ -27,9 +27,8 @@ class RecordOptions:
     throttle: bool = True  # Whether tiny, hot calls are only counted.
     rules: Filter = field(default_factory=Filter)
     summarize: bool = False
-    most_events: int | None = (
-        None  # The bytes of spool after which calls are only counted, with no other cap.
-    )
+    # The bytes of spool after which calls are only counted, with no other cap.
+    most_events: int | None = None
     max_size: int | None = None  # In bytes.
     wait_children: bool = False
     c_calls: bool = False  # Whether Python's calls into C functions are logged too.
@@ -97,7 +96,7 @@ class RecordOptions:
             )
         if self.max_size is not None and self.max_size < SMALLEST:
             raise TimeloomError(
-                f"--max-size leaves no room for a trace. Give at least {format_size(SMALLEST)}."
+                f"--max-size is too small for a trace. Give at least {format_size(SMALLEST)}."
             )
         if self.output:
             refuse_existing(self.output, self.force)

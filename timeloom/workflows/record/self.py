@@ -2,27 +2,16 @@
 
 import ctypes
 import errno
-import json
 import os
-import subprocess
-import sys
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from timeloom.formats.base.children import Child, ChildDiedError, Parent
 from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.recorder.preload import with_probe
 
 _BUSY = "this process is being recorded already. Use timeloom.region, or run it without `timeloom record`."
-
-
-def _parsed(line: bytes) -> Any:
-    message = (
-        json.loads(line) if line else {"error": "the recorder died. Run `timeloom recover` on its spool."}
-    )
-    if "error" in message:
-        raise RecordError(message["error"])
-    return message
 
 
 class SelfRecording:
@@ -41,18 +30,19 @@ class SelfRecording:
         if self._attach(None) == errno.EBUSY:
             raise RecordError(_BUSY)
         self._replaced: dict[str, str | None] = {}
-        self._recorder = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, json.dumps(options | {"pid": self._pid})],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            process_group=0,  # An interrupt is for the program, which then ends the recording in order.
-        )
+        self._recorder = Child(_record, options | {"pid": self._pid})
+
+    def _answer(self) -> Any:
+        try:
+            return self._recorder.receive()
+        except ChildDiedError:
+            raise RecordError("the recorder died. Run `timeloom recover` on its spool.") from None
+        except (TimeloomError, OSError) as error:
+            raise RecordError(str(error)) from None
 
     def start(self) -> None:
         try:
-            assert self._recorder.stdout
-            address = _parsed(self._recorder.stdout.readline())["address"]
+            address = self._answer()
             if self._attach(address.encode()):
                 raise RecordError("cannot share memory with the recorder. Run `timeloom doctor`.")
             for name, value in (self._environment | {"TIMELOOM_ARENA": address}).items():
@@ -64,19 +54,17 @@ class SelfRecording:
                 raise RecordError("cannot log this interpreter's calls. Use CPython's main interpreter.")
         except BaseException:
             self._end()
+            self._recorder.close()
             raise
 
-    def _end(self) -> bytes:
+    def _end(self) -> None:
         for name, value in self._replaced.items():
             if value is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        # A byte, because a forked child may hold the pipe open.
-        with suppress(BrokenPipeError):
-            assert self._recorder.stdin
-            self._recorder.stdin.write(b"!")
-        return self._recorder.communicate()[0]
+        self._recorder.stop()
+        self._recorder.wait()  # If this is interrupted, it finishes the trace alone.
 
     def stop(self) -> tuple[Path, list[str]] | None:
         """The trace and what it lacks. In a forked child nothing ends, and this returns None."""
@@ -84,31 +72,25 @@ class SelfRecording:
             return None
         self._stop_python()
         self._detach()
-        message = _parsed(self._end())
-        return Path(message["path"]), message["losses"]
+        self._end()
+        with closing(self._recorder):
+            path, losses = self._answer()
+        return path, losses
 
 
-def _tell(**message: object) -> None:
-    with suppress(BrokenPipeError):  # The program has died, and its trace is built all the same.
-        os.write(1, json.dumps(message).encode() + b"\n")
-
-
-def _record(options: dict[str, Any]) -> None:
+def _record(parent: Parent, options: dict[str, Any]) -> tuple[Path, list[str]]:
+    """If the program dies, its trace is built all the same."""
     from timeloom.workflows.record.attach import attach
     from timeloom.workflows.record.options import RecordOptions
 
-    try:
-        options["output"] = options["output"] and Path(options["output"])
-        chosen = RecordOptions(**options, earlier_children=False)
-        path = attach(chosen, log_calls=True, ready=lambda address: _tell(address=address), stop=0).path
-        from timeloom.formats.query.trace import Trace
+    def ready(address: str | None) -> None:
+        parent.send(address)
 
-        with Trace(path) as trace:
-            losses = [notice.sentence(count) for notice, count in trace.notices.items() if notice.missing]
-        _tell(path=str(path.absolute()), losses=losses)
-    except (TimeloomError, OSError) as error:
-        _tell(error=str(error))
+    options["output"] = options["output"] and Path(options["output"])
+    chosen = RecordOptions(**options, earlier_children=False)
+    path = attach(chosen, log_calls=True, ready=ready, stop=parent.fileno()).path
+    from timeloom.formats.query.trace import Trace
 
-
-if __name__ == "__main__":
-    _record(json.loads(sys.argv[1]))
+    with Trace(path) as trace:
+        losses = [notice.sentence(count) for notice, count in trace.notices.items() if notice.missing]
+    return path.absolute(), losses

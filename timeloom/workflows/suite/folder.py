@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.locking import claim
+from timeloom.formats.base.locking import locked_by_another
 from timeloom.formats.base.outputs import whole_file
 
 INDEX = "index.html"
@@ -99,7 +99,7 @@ def claimed(top: Path) -> Iterator[None]:
             raise TimeloomError(f"{top / name} exists, and no suite wrote it. Choose another folder with -o.")
     top.mkdir(parents=True, exist_ok=True)
     with (top / _MARKER).open("a") as marker:
-        if not claim(marker.fileno()):
+        if locked_by_another(marker.fileno()):
             raise TimeloomError(
                 f"another suite is running in {top}. Wait for it, or choose another folder with -o."
             )

@@ -1,6 +1,7 @@
-"""Keeping servers' tokens out of messages and recorded programs."""
+"""Servers' tokens: reading them, and keeping them out of messages and recorded programs."""
 
 import os
+from pathlib import Path
 
 from timeloom.formats.base.masking import (
     HIDDEN,
@@ -11,6 +12,11 @@ from timeloom.formats.base.masking import (
     remember,
     without_tokens,
 )
+
+
+def read_token(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        return stream.read(4096).strip()
 
 
 def hidden(text: str) -> str:

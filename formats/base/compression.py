@@ -12,9 +12,16 @@ from typing import IO, Any
 from timeloom.formats.base.errors import DamagedError
 
 MAGIC_BYTES = 10
+# Real traces shrink by 5 to 100 times; gzip's bombs by 1,000 and the others' by far more.
+ALWAYS_ALLOWED, GREATEST_RATIO = 256_000_000, 500
 
 _PIECE = 1 << 20
 _LARGEST_WINDOW = 1 << 31  # What `zstd --long=31` asks for. The pages are touched only as they are used.
+
+
+def expansion_limit(size: int) -> int:
+    """The bytes to which a file of this size may expand."""
+    return max(ALWAYS_ALLOWED, GREATEST_RATIO * size)
 
 
 def _gzip_pieces(decoder: Any, data: bytes) -> Iterator[bytes]:

@@ -1,9 +1,11 @@
 """A whole suite: the checks that come first, then each workload with its report, comparison and history."""
 
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -14,7 +16,6 @@ from timeloom.formats.base.names import printable
 from timeloom.formats.profiles.rules import Rules, load_rules
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.services.catalogue.store import Catalogue, Which
 from timeloom.workflows.diff import common_metric, measure_runs
 from timeloom.workflows.report import write_report
 from timeloom.workflows.suite.collecting import chosen_metric
@@ -27,6 +28,16 @@ from timeloom.workflows.suite.tools import missing_profiler
 from timeloom.workflows.suite.workloads import Suite, Workload
 
 _ADVICE = "Give the workload `repeats`."
+
+
+class History(Protocol):
+    """Where runs are filed, so that releases can be plotted."""
+
+    def file_runs(self, traces: Sequence[Path], labels: Mapping[str, str], folder: Path) -> None:
+        """These replace the runs in `folder` that have the same workload and version."""
+
+    def releases(self, workload: str, metric: str) -> tuple[dict[str, Sequence[float | None]], list[str]]:
+        """The totals of each version's runs, and warnings."""
 
 
 def _check_base(options: SuiteOptions) -> None:
@@ -66,11 +77,11 @@ def _typical(totals: Sequence[float | None]) -> float:
 
 
 @dataclass
-class _Session:
+class _SuiteRun:
     options: SuiteOptions
     labels: Mapping[str, str]
     rules: Rules | None
-    catalogue: Catalogue
+    history: History
 
     def complete(self, outcome: Outcome, say: Say) -> None:
         workload, top = outcome.workload, self.options.output
@@ -81,27 +92,19 @@ class _Session:
             self._present(outcome, Results(top, workload.name), state)
         outcome.status = "regressed" if outcome.diff and outcome.diff.regressed else "done"
 
-    def _catalogue_runs(self, workload: Workload, results: Results, traces: list[Path]) -> None:
-        """Runs of this version that were made here and then replaced must not count towards it."""
-        labels = {**self.labels, **workload.labels, "workload": workload.name}
-        current = {self.catalogue.add(path, labels) for path in traces}
-        same = Which({key: labels[key] for key in ("workload", "version")})
-        runs, folder = self.catalogue.runs(same, limit=None).runs, results.path.resolve()
-        self.catalogue.remove(*(r.id for r in runs if r.id not in current and r.path.is_relative_to(folder)))
-
     def _present(self, outcome: Outcome, results: Results, state: State) -> None:
         workload = outcome.workload
         traces = _compared_traces(workload, results, state)
-        self._catalogue_runs(workload, results, traces)
+        labels = {**self.labels, **workload.labels, "workload": workload.name}
+        self.history.file_runs(traces, labels, results.path.resolve())
         with Trace(traces[0]) as trace:
             metric = Selection(chosen_metric(workload, trace)).chosen_metric(trace)
         measured = measure_runs(traces, metric.name, rules=self.rules)
         outcome.metric, outcome.unit, outcome.basis = metric.name, metric.unit, measured[0].basis
         outcome.total = _typical([run.total for run in measured])
         try:
-            history = self.catalogue.history(which=Which({"workload": workload.name}), metric=metric.name)
-            outcome.releases = [(point.version, _typical(point.values)) for point in history.points]
-            outcome.release_notes = history.warnings
+            releases, outcome.release_notes = self.history.releases(workload.name, metric.name)
+            outcome.releases = [(version, _typical(totals)) for version, totals in releases.items()]
         except TimeloomError as error:
             outcome.notes.append(f"Its releases cannot be plotted: {error}")
 
@@ -149,13 +152,13 @@ class _Session:
         return results.traces, traces
 
 
-def _attempt(session: _Session, outcome: Outcome, place: str, say: Say) -> None:
+def _attempt(running: _SuiteRun, outcome: Outcome, place: str, say: Say) -> None:
     def tell(text: str) -> None:
         say(f"[{place}] {outcome.workload.name}: {text}")
 
     outcome.status = "interrupted"  # Until it is known to be anything else.
     try:
-        session.complete(outcome, tell)
+        running.complete(outcome, tell)
     except (TimeloomError, OSError) as error:
         outcome.status, outcome.problem = "failed", str(error)
         outcome.log = error.log if isinstance(error, RunError) else None
@@ -164,7 +167,12 @@ def _attempt(session: _Session, outcome: Outcome, place: str, say: Say) -> None:
     tell(f"failed: {outcome.problem}" if outcome.problem else outcome.status)
 
 
-def run_suite(suite: Suite, options: SuiteOptions, say: Say = lambda _: None) -> list[Outcome]:
+def run_suite(
+    suite: Suite,
+    options: SuiteOptions,
+    open_history: Callable[[Path], AbstractContextManager[History]],
+    say: Say = lambda _: None,
+) -> list[Outcome]:
     """A workload's failure is in its outcome. Only what would spoil them all is raised, before any runs."""
     _check_base(options)
     outcomes = _first_outcomes(suite, options, say)
@@ -172,13 +180,13 @@ def run_suite(suite: Suite, options: SuiteOptions, say: Say = lambda _: None) ->
     rules = load_rules(rules_file) if rules_file else None
     labels = {"version": printable(options.output.resolve().name), "host": socket.gethostname()}
     labels |= suite.labels | options.labels
-    with claimed(options.output), Catalogue(options.catalogue or options.output / CATALOGUE) as catalogue:
-        session = _Session(options, labels, rules, catalogue)
+    with claimed(options.output), open_history(options.catalogue or options.output / CATALOGUE) as history:
+        running = _SuiteRun(options, labels, rules, history)
         try:
             for number, outcome in enumerate(outcomes, 1):
                 if outcome.status == "not run":
                     write_index(suite.title, labels, options, outcomes)
-                    _attempt(session, outcome, f"{number}/{len(outcomes)}", say)
+                    _attempt(running, outcome, f"{number}/{len(outcomes)}", say)
         except (KeyboardInterrupt, SystemExit):
             say("interrupted. The same command resumes from here.")
             raise

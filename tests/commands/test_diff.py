@@ -18,7 +18,7 @@ from timeloom.formats.model import TRUNCATED, Metric, Region
 from timeloom.formats.opening import open_any
 from timeloom.formats.query.selection import Selection
 from timeloom.viewer.reports.diff import diff_record, markdown, table
-from timeloom.workflows.diff import runs_of
+from timeloom.workflows.many.summing import runs_of
 from timeloom.workflows.record.command import RecordOptions
 from timeloom.workflows.record.repeat import record_repeated
 

@@ -15,6 +15,7 @@ from timeloom.analysis.findings import regressions
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Counter, LinkKind, Metric, Notice, Region
+from timeloom.formats.profiles.rules import load_rules
 from timeloom.formats.query.links import Links
 from timeloom.workflows.report import write_report
 
@@ -146,7 +147,7 @@ def test_rules_rename_fold_and_group(report, woven, tmp_path):
         '[[rename]]\nname = "Stage"\nfunction = ["early", "late"]\n[[fold]]\nfunction = "memcpy"\n'
         '[[component]]\nname = "Workers"\nfunction = ["Stage", "typo"]\n'
     )
-    findings, sections = report(woven, rules=tmp_path / "rules.toml")
+    findings, sections = report(woven, rules=load_rules(tmp_path / "rules.toml"))
     assert "Stage (38%), main (28%)" in findings and "Workers 60.00 ms" in sections["components"]
     assert "the function pattern 'typo' matches nothing" in findings
     for key in ("profile", "paths", "flame"):

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from timeloom.analysis.activity import Who, described, who
+from timeloom.analysis.counters import Floats, extremes, steps
 from timeloom.formats.model import TrackKind
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.timeline.raster import Floats, Window
-from timeloom.viewer.timeline.rows.counters import CounterRows, extremes
-from timeloom.viewer.timeline.rows.kind import Viewport
 
 _COLUMNS = 240
 _FEWEST_READINGS = 8  # For a trend.
@@ -59,16 +57,14 @@ def growths(trace: Trace, most: int) -> tuple[list[Growth], int]:
     tracks = np.flatnonzero((kinds == TrackKind.COUNTER) & np.isin(counters, levels) & (counts > 0))
     if not tracks.size:
         return [], 0
-    peaks, rows, found = extremes(trace)[1], CounterRows(trace), []
+    peaks, found = extremes(trace)[1], []
     tracks = tracks[np.argsort(-peaks[tracks], kind="stable")]
     for counter in list(dict.fromkeys(counters[tracks].tolist()))[:most]:
         for track in tracks[counters[tracks] == counter][:most].tolist():
             blocks = trace.index.tiers(track)[0]
             start, end = int(trace.index.start[blocks[0]]), int(trace.index.end[blocks[-1]])
-            window = Window(start, max(end, start + 1), _COLUMNS)
-            drawn = rows.draw(Viewport(track, window, range(0), None))
-            known = np.isfinite(drawn["values"])
-            values, highs = drawn["values"][known], drawn["high"][known]
+            drawn = steps(trace, track, start, max(end, start + 1), _COLUMNS)
+            values, _, highs = drawn[:, np.isfinite(drawn[0])]
             if values.size:
                 enough = min(counts[track], values.size) >= _FEWEST_READINGS and end > start
                 rate = _steady_rate(values, end - start) if enough else None

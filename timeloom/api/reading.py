@@ -252,7 +252,7 @@ def _runs(base: Trace | AnyPath | None, stack: ExitStack) -> "list[StoredTrace]"
         return []
     if isinstance(base, Trace):
         return [base._trace]
-    from timeloom.workflows.diff import runs_of
+    from timeloom.workflows.many.summing import runs_of
 
     return [stack.enter_context(Trace(path))._trace for path in runs_of(arguments.path("base", base))]
 

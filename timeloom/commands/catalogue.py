@@ -63,7 +63,7 @@ def add(database: Path, files: tuple[Path, ...], pairs: tuple[str, ...], **main:
       timeloom catalogue add runs.sqlite run.h5 --workload parse --version 1.4 --label compiler=gcc
     """
     from timeloom.services.catalogue.store import Catalogue
-    from timeloom.workflows.diff import runs_of
+    from timeloom.workflows.many.summing import runs_of
 
     labels, failed = _labels(pairs, **main), 0
     traces = [trace for file in files for trace in runs_of(file)]

@@ -52,13 +52,15 @@ def command(
       timeloom report run.h5 -o run.html
       timeloom report new/ --base old/ --rules team.toml -o release.html
     """
+    from timeloom.formats.profiles.rules import load_rules
     from timeloom.formats.query.selection import Selection
     from timeloom.workflows.report import write_report
 
     file, selection = file or newest_trace(), Selection(metric, unfold=unfold)
+    rules = load_rules(rules_file) if rules_file else None
     with workers(jobs, scheduler) as readers, working(f"writing {output.name}"):
         findings = write_report(
-            file, output, base, rules_file, template, title, force, selection, importing, readers
+            file, output, base, rules, template, title, force, selection, importing, readers
         )
     print_lines(findings)
     say(f"wrote {output} ({format_size(output.stat().st_size)})")

@@ -70,7 +70,7 @@ def command(
     repeats: list[Path] = []
     bases: list[Path] = []
     if base is not None:
-        from timeloom.workflows.diff import runs_of
+        from timeloom.workflows.many.summing import runs_of
 
         if base == file == Path("-"):
             raise TimeloomError("only one side can come from stdin. Name a file for the other.")

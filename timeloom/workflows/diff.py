@@ -1,12 +1,10 @@
 """Comparing two files, or two folders of repeated runs."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from timeloom.analysis.diff.changes import Diff, compare
 from timeloom.analysis.diff.matching import comparable_metric
@@ -15,22 +13,14 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.combine.sum_trace import TIMELINES, left_out
 from timeloom.formats.foreign.reading.source import STDIN
 from timeloom.formats.opening import Watcher
+from timeloom.formats.profiles.rules import Rules, load_rules
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.workflows.many.summing import open_totals, opened, runs_of
 from timeloom.workflows.many.workers import ClusterError, Input, Workers
 
-if TYPE_CHECKING:
-    from timeloom.formats.profiles.rules import Rules
 
-__all__ = ["common_metric", "diff_paths", "first_readable", "measure_runs", "runs_of"]
-
-
-def common_metric(base: Trace, new: Trace, wanted: str | None = None) -> str:
-    return comparable_metric([base], [new], wanted).name
-
-
-def measure_run(trace: Trace, selection: Selection, by: str, rules: "Rules | None") -> Measured:
+def measure_run(trace: Trace, selection: Selection, by: str, rules: Rules | None) -> Measured:
     measured = measure(trace, rules.apply(trace, selection) if rules else selection, by)
     if trace.run.settings.get(TIMELINES, "0") != "0" and not selection.chosen_metric(trace).whole_run:
         return replace(measured, repeatable=False)  # A sum has no timeline, but its terms were real runs.
@@ -38,7 +28,7 @@ def measure_run(trace: Trace, selection: Selection, by: str, rules: "Rules | Non
 
 
 def _measure_file(
-    selection: Selection, by: str, rules: "Rules | None", file: Input
+    selection: Selection, by: str, rules: Rules | None, file: Input
 ) -> Measured | TimeloomError:
     try:
         with opened(file, totals=True) as trace:
@@ -49,14 +39,13 @@ def _measure_file(
 
 def measure_runs(
     paths: Sequence[Path],
-    selection: Selection | str,
+    selection: Selection,
     by: str = "function",
-    rules: "Rules | None" = None,
+    rules: Rules | None = None,
     workers: Workers | None = None,
     failures: set[str] | None = None,
 ) -> list[Measured]:
     """Each process has one run open at a time. With `failures`, a bad run is noted there and left out."""
-    selection = Selection(selection) if isinstance(selection, str) else selection
     measured = []
     for result in (workers or Workers()).map(partial(_measure_file, selection, by, rules), paths):
         if isinstance(result, Measured):
@@ -88,12 +77,13 @@ def measure_sides(
     sides: Sequence[tuple[Trace, Sequence[Path]]],
     selection: Selection,
     by: str,
-    rules: "Rules | None",
+    rules: Rules | None,
     workers: Workers | None,
     failures: set[str],
 ) -> list[list[Measured]]:
     """A side is an open run and the files of the others, because a pipe can be read only once."""
-    selection = replace(selection, metric=common_metric(sides[0][0], sides[1][0], selection.metric))
+    (base, _), (new, _) = sides
+    selection = replace(selection, metric=comparable_metric([base], [new], selection.metric).name)
     return [
         [
             measure_run(first, selection, by, rules),
@@ -108,7 +98,7 @@ def diff_paths(
     new: Path,
     selection: Selection | None = None,
     by: str = "function",
-    rules: "Rules | str | os.PathLike[str] | None" = None,
+    rules_file: Path | None = None,
     fail_above: float | None = None,
     watch: Watcher = nullcontext,
     workers: Workers | None = None,
@@ -116,12 +106,9 @@ def diff_paths(
     """`fail_above` is a share of the base total: 0.1 for 10%."""
     if base == new == STDIN:
         raise TimeloomError("only one side can come from stdin. Name a file for the other.")
-    if by == "component" and rules is None:
+    if by == "component" and rules_file is None:
         raise TimeloomError("components come from a rules file. Name one with --rules.")
-    if isinstance(rules, str | os.PathLike):
-        from timeloom.formats.profiles.rules import load_rules
-
-        rules = load_rules(Path(rules))
+    rules = load_rules(rules_file) if rules_file else None
     sides, failures = [], set[str]()
     with ExitStack() as stack:
         for paths in (runs_of(base), runs_of(new)):

@@ -1,6 +1,5 @@
 """Writing the report of a file, or of a folder of repeated runs."""
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -14,7 +13,7 @@ from timeloom.formats.combine.sum_trace import left_out
 from timeloom.formats.model import Notice
 from timeloom.formats.opening import Watcher, open_any
 from timeloom.formats.profiles.costs import function_costs
-from timeloom.formats.profiles.rules import Rules, load_rules
+from timeloom.formats.profiles.rules import Rules
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.custom import UserTemplate
@@ -72,26 +71,23 @@ def write_report(
     path: Path,
     output: Path,
     base: Path | None = None,
-    rules: Rules | str | os.PathLike[str] | None = None,
+    rules: Rules | None = None,
     template: Path | None = None,
     title: str | None = None,
     force: bool = False,
     selection: Selection | None = None,
     watch: Watcher = nullcontext,
     workers: Workers | None = None,
-    metric: str | None = None,
 ) -> list[str]:
     """Returns the main findings as sentences. `path` and `base` are each a file or a folder of runs."""
     refuse_existing(output, force)
-    if rules is not None and not isinstance(rules, Rules):
-        rules = load_rules(Path(rules))
     runs, base_runs = runs_of(path), runs_of(base) if base else []
     for source in (*runs, *base_runs, template, rules.path if rules else None):
         if source and source.exists() and output.exists() and source.samefile(output):
             raise TimeloomError(f"{output} is an input of this report. Name another file with -o.")
     custom = UserTemplate(template) if template else None
     workers, failures, diff = workers or Workers(), set[str](), None
-    selection = selection or Selection(metric)
+    selection = selection or Selection()
     typical, runs = _median_run(runs, selection, workers, failures)
     with _open_run(typical, watch, workers) as trace:
         if base_runs:

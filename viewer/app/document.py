@@ -96,7 +96,7 @@ def _metric_chooser(trace: Trace, usual: str) -> Select:
 def fill_document(document: Document, queries: Queries, workers: Executor) -> None:
     """Each visible root is shown in the page's element that has its name as id."""
     queries = queries.for_tab(document)
-    # A session does not outlive its connection for long, so the page offers a reload, which keeps the view.
+    # Bokeh drops a document soon after its connection, so the page offers a reload, which keeps the view.
     document.config.update(reconnect_session=False, notify_connection_status=False, notifications=None)
     queues = {
         name: queue for names in SERIAL_CHANNELS for queue in [SerialQueue(workers.submit)] for name in names

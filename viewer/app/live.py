@@ -79,7 +79,7 @@ class _Tab:
     def _answer(self, query: Callable[[_Edition], Answer], question: Question) -> Answer:
         with self._lock:
             if not self.editions:
-                return {"error": "This page's session has ended. Reload it."}
+                return {"error": "This page's connection has ended. Reload it."}
             meant = (each for each in self.editions if each.number == question.get("edition"))
             edition = next(meant, self.editions[0]).hold()
         try:

@@ -47,7 +47,7 @@ def metric_choices(trace: Trace) -> list[tuple[str, str]]:
 
 
 class Queries:
-    """`channels` holds one query for each channel of a session.
+    """`channels` holds one query for each channel of a tab.
 
     With the runs of a `base`, the viewer compares `trace` and its `repeats` with them.
     The caller keeps all of these open.
@@ -81,7 +81,7 @@ class Queries:
             self.channels[f"panel.{_CHANGES['name']}"] = partial(changes.query, self._comparison)
 
     def for_tab(self, document: Document) -> "Queries":
-        """Those that answer one session. A trace that does not change needs none of its own."""
+        """Those that answer one tab. A trace that does not change needs none of its own."""
         return self
 
     @property
@@ -157,7 +157,7 @@ class Queries:
         options = {**question.get("options", {}), "source_roots": self._source_roots}  # Never the browser's.
         return panel.query(self.trace, selection, options)
 
-    def rehearse(self) -> list[tuple[str, Question]]:
+    def warm_up_questions(self) -> list[tuple[str, Question]]:
         """Questions that between them run every kernel, so that no user's first zoom waits for one."""
         window = {"start": 1, "end": max(self.trace.duration // 2, 2), "width": 64}
         rows = [

@@ -10,13 +10,10 @@ from timeloom.formats.base.names import display_name, printable, short_name
 from timeloom.formats.base.units import counted, format_size
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
 from timeloom.viewer.reports.records import csv_line
+from timeloom.viewer.reports.request import left_out
 
 _BAR = 30  # Characters.
 _SIDE = 12  # Of a matrix.
-
-
-def _more(shown: int, count: int) -> list[str]:
-    return [f"... and {count - shown:,} more; --top 0 shows all"] if shown < count else []
 
 
 def imbalance_lines(result: Imbalance) -> Iterator[str]:
@@ -32,7 +29,7 @@ def imbalance_lines(result: Imbalance) -> Iterator[str]:
             Column("region", [short_name(row.name) for row in rows], left=True),
         ]
     )
-    yield from _more(len(rows), result.row_count)
+    yield from left_out(len(rows), result.row_count)
     if each := result.shares:
         most = max(share.work for share in each) or 1
         yield ""
@@ -89,11 +86,11 @@ def waits_lines(result: Waits, top: int | None) -> Iterator[str]:
     if places:
         names = [short_name(loss.where or UNKNOWN) for loss in places]
         yield from ("", "where:", *_losses(places, total, Column("region", names, left=True)))
-        yield from _more(len(places), len(result.places))
+        yield from left_out(len(places), len(result.places))
     if causes:
         names = [str(loss.whom or UNKNOWN) for loss in causes]
         yield from ("", "for whom:", *_losses(causes, total, Column("waited for", names, left=True)))
-        yield from _more(len(causes), len(result.causes))
+        yield from left_out(len(causes), len(result.causes))
     if longest := result.longest:
         yield from ("", "the longest:")
         yield from aligned(
@@ -128,7 +125,7 @@ def traffic_lines(traffic: Traffic, counts: bool, top: int | None = None) -> Ite
             Column("to", [str(pair.receiver) for pair in pairs]),
         ]
     )
-    yield from _more(len(pairs), traffic.cells.shape[1])
+    yield from left_out(len(pairs), traffic.cells.shape[1])
 
 
 def messages_csv(result: Messages) -> Iterator[str]:

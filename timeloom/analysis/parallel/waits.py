@@ -32,18 +32,7 @@ KINDS = ("lock", "late-sender", "collective", "io", "condition", "sleep")
 _LOCK, _SENDER, _COLLECTIVE, _IO, _CONDITION, _SLEEP = range(len(KINDS))
 _IDLE = (_CONDITION, _SLEEP)
 # These move no bytes, but unlike a sleep, a poll or an accept they are not idleness.
-_BUSY_CALLS = {
-    "open",
-    "openat",
-    "creat",
-    "fopen",
-    "fclose",
-    "fflush",
-    "fsync",
-    "fdatasync",
-    "flock",
-    "connect",
-}
+_BUSY_CALLS = "open openat creat fopen fclose fflush fsync fdatasync flock connect".split()  # noqa: SIM905
 _KIND_OF_LINK = np.zeros(len(LinkKind), np.int64)
 _KIND_OF_LINK[[LinkKind.MESSAGE, LinkKind.COLLECTIVE, LinkKind.SIGNAL, LinkKind.BLOCKED]] = (
     _SENDER, _COLLECTIVE, _CONDITION, _IO,

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from timeloom.analysis.diff.changes import Diff, compare
+from timeloom.analysis.diff.matching import comparable_metric
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.services.catalogue.costs import FIGURES, ORDERS, History, Point
 from timeloom.services.team.handler import PageHandler, chosen_by
 from timeloom.services.team.viewers import MOST_REPEATS, Shown, repeats
 from timeloom.viewer.reports.html.changes import changes
-from timeloom.workflows.diff import common_metric, measure_runs
+from timeloom.workflows.diff import measure_runs
 
 _MOST_VERSIONS, _MOST_WORKLOADS, _MOST_FUNCTIONS = 60, 12, 200
 
@@ -27,8 +29,8 @@ class Compare(PageHandler):
     def _diff(self, shown: Shown, metric: str | None) -> Diff:
         base, new = (list(map(self.team.folder.trace_of, side)) for side in (shown.base, shown.new))
         with Trace(base[0]) as first, Trace(new[0]) as second:
-            metric = common_metric(first, second, metric)
-        return compare(measure_runs(base, metric), measure_runs(new, metric))
+            chosen = Selection(comparable_metric([first], [second], metric).name)
+        return compare(measure_runs(base, chosen), measure_runs(new, chosen))
 
     async def get(self) -> None:
         shown, metric, team = Shown(self._side("new"), self._side("base")), self.given("metric"), self.team

@@ -82,7 +82,7 @@ def estimate_command(options: RecordOptions, question: Question, say: Callable[[
         if not called and not has_heap(trace):
             failed = f" failed with status {recording.exit_status} and" * bool(recording.exit_status)
             raise TimeloomError(
-                f"{options.command[0]}{failed} called no instrumented function, so there is nothing to estimate."
-                f" {how_to_log_calls(trace)}"
+                f"{options.command[0]}{failed} called no instrumented function, so there is nothing to "
+                f"estimate. {how_to_log_calls(trace)}"
             )
         return estimate_trace(trace, question, recording.spooled)

@@ -10,13 +10,14 @@ from typing import Protocol
 import numpy as np
 
 from timeloom.analysis.diff.changes import compare
+from timeloom.analysis.diff.matching import comparable_metric
 from timeloom.analysis.diff.noise import typical
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import printable
 from timeloom.formats.profiles.rules import Rules, load_rules
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.workflows.diff import common_metric, measure_runs
+from timeloom.workflows.diff import measure_runs
 from timeloom.workflows.report import write_report
 from timeloom.workflows.suite.collecting import chosen_metric
 from timeloom.workflows.suite.folder import CATALOGUE, Results, State, claimed, is_suite_folder
@@ -99,7 +100,7 @@ class _SuiteRun:
         self.history.file_runs(traces, labels, results.path.resolve())
         with Trace(traces[0]) as trace:
             metric = Selection(chosen_metric(workload, trace)).chosen_metric(trace)
-        measured = measure_runs(traces, metric.name, rules=self.rules)
+        measured = measure_runs(traces, Selection(metric.name), rules=self.rules)
         outcome.metric, outcome.unit, outcome.basis = metric.name, metric.unit, measured[0].basis
         outcome.total = _typical([run.total for run in measured])
         try:
@@ -113,8 +114,8 @@ class _SuiteRun:
             if baseline := self._baseline(outcome, state):
                 base, before = baseline
                 with Trace(before[0]) as old, Trace(traces[0]) as new:
-                    common_metric(old, new, metric.name)
-                earlier = measure_runs(before, metric.name, rules=self.rules)
+                    comparable_metric([old], [new], metric.name)
+                earlier = measure_runs(before, Selection(metric.name), rules=self.rules)
                 outcome.diff = compare(earlier, measured, self.options.fail_above, _ADVICE)
                 outcome.notes += outcome.diff.warnings
         except TimeloomError as error:
@@ -126,7 +127,7 @@ class _SuiteRun:
             self.rules,
             title=workload.name,
             force=True,
-            metric=None if workload.figures == "memory" else metric.name,
+            selection=Selection(None if workload.figures == "memory" else metric.name),
         )
         outcome.report = results.report
         if refusal and self.options.fail_above is not None:

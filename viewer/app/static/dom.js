@@ -17,7 +17,9 @@ export const swatch = (colour) => element("i", {class: "swatch", style: `backgro
 
 export const basisBadge = (basis, title) => element("span", {class: `basis ${basis}`, title}, basis)
 
-export const counted = (count, noun) => `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`
+export const grouped = (count) => count.toLocaleString("en-US")
+
+export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`
 
 export const unfinishedRemark = () => document.body.classList.contains("live")
   ? "This call has not returned yet." : "This call had not returned when its thread's record ended."

@@ -1,6 +1,6 @@
 // What the page says about a link, on hover and in a call's details.
 
-import {counted, element} from "./dom.js"
+import {counted, element, grouped} from "./dom.js"
 import {isMadeUp} from "./layout.js"
 import {formatTime} from "./time.js"
 
@@ -17,8 +17,6 @@ export const KINDS = [
 ]
 const [MESSAGE, LOCK, BLOCKED] = [0, 3, 5]
 export const FIRST_COLOUR = 18  // Of the swatches in theme.css.
-
-const grouped = (count) => count.toLocaleString("en-US")
 
 /** The number of links that an answer was chosen from, with only the digits that are known. */
 export const totalOf = ({total, all_read}) => all_read ? grouped(total) : `about ${grouped(+total.toPrecision(2))}`

@@ -1,8 +1,7 @@
-"""What a section is made of. Each block is drawn by the macro of its `macro` in templates/blocks.html."""
+"""What a section is made of. Each block is drawn by the macro of its name in templates/blocks.html."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from timeloom.analysis.findings import Finding, clipped, named
 from timeloom.formats.base.units import counted, format_value
@@ -44,36 +43,37 @@ class Box:
         return self.name[:letters] if letters >= 5 and self.kind != "thin" else ""
 
 
+class Block:
+    @property
+    def macro(self) -> str:
+        return type(self).__name__.lower()
+
+
 @dataclass(frozen=True)
-class Heading:
-    macro: ClassVar[str] = "heading"
+class Heading(Block):
     text: str
     basis: str = ""
 
 
 @dataclass(frozen=True)
-class Note:
-    macro: ClassVar[str] = "note"
+class Note(Block):
     text: str
     kind: str = "note"
 
 
 @dataclass(frozen=True)
-class Table:
-    macro: ClassVar[str] = "table"
+class Table(Block):
     titles: Sequence[str]
     rows: Sequence[Sequence[Cell]]
 
 
 @dataclass(frozen=True)
-class Facts:
-    macro: ClassVar[str] = "facts"
+class Facts(Block):
     pairs: Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Chart:
-    macro: ClassVar[str] = "chart"
+class Chart(Block):
     about: str  # For screen readers.
     boxes: Sequence[Box] = ()
     points: Sequence[tuple[float, float]] = ()  # Of a curve, as fractions from the bottom left.
@@ -84,23 +84,18 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Timeline(Block):
     """Charts on one time axis, each with a title and a remark."""
 
-    macro: ClassVar[str] = "timeline"
     ticks: Sequence[tuple[float, str]]
     charts: Sequence[tuple[str, str, Chart]]
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(Block):
     """What a user's template gave. It is markup already."""
 
-    macro: ClassVar[str] = "written"
     markup: str
-
-
-Block = Heading | Note | Table | Facts | Chart | Timeline | Written
 
 
 @dataclass

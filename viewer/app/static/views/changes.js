@@ -13,11 +13,7 @@ export default class Changes extends View {
   constructor(container, state, refresh) {
     super(container, state, refresh)
     this.flame = new ChangeFlame(this)
-    this.filter = element("input", {
-      type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", spellcheck: "false",
-      input: () => this.set({filter: this.filter.value, limit: undefined}),
-      keydown: (event) => event.stopPropagation(),
-    })
+    this.filter = this.nameFilter()
     state.on(["metric"], () => delete this.options.focus)
   }
 
@@ -40,14 +36,6 @@ export default class Changes extends View {
       element("summary", {click}, `${counted(texts.length, "warning")} on this comparison`), ...notes(texts))
   }
 
-  #heading({key, title, hint}, {sort, ascending}) {
-    const sorted = sort === key
-    const click = () => this.set({sort: key, ascending: sorted ? !ascending : key === "name"})
-    return element("th",
-      {class: key === "name" && "name", "data-key": key, "aria-sort": sorted && (ascending ? "ascending" : "descending")},
-      element("button", {title: hint, click, "data-focus": key}, title))
-  }
-
   #line(row, columns) {
     const line = this.line(row, [{columns}])
     columns.forEach(({key}, index) => {
@@ -59,7 +47,7 @@ export default class Changes extends View {
   }
 
   #table(table) {
-    const {columns, rows, count, by, status, statuses, summable} = table
+    const {columns, rows, by, status, statuses, summable} = table
     const choose = (option) => (value) => this.set({[option]: value, limit: undefined})
     const name = {key: "name", title: by === "module" ? "Module" : "Function"}
     return [
@@ -70,11 +58,11 @@ export default class Changes extends View {
         ], choose("status"))),
       rows.length
         ? element("table", {},
-          element("thead", {}, element("tr", {}, ...[name, ...columns].map((each) => this.#heading(each, table)))),
+          element("thead", {}, element("tr", {},
+            this.sorter(name, "name", table), ...columns.map((each) => this.sorter(each, null, table)))),
           element("tbody", {}, ...rows.map((row) => this.#line(row, columns))))
         : empty("There are none."),
-      rows.length < count && element("button", {class: "more", click: () => this.set({limit: rows.length * 3})},
-        `Show more (${grouped(rows.length)} of ${grouped(count)})`),
+      this.showMore(table),
     ]
   }
 

@@ -3,7 +3,7 @@
 import {basisBadge, counted, element} from "../dom.js"
 import {View, cell, empty, grouped, notes} from "./parts.js"
 
-const WRITTEN = 8  // Up to so many ranks, a cell has room for its figure.
+const WRITTEN = 8  // Up to so many ranks, a cell has space for its figure.
 const TICKS = 16
 
 function heatMap({labels, cells, by}, measure) {

@@ -1,8 +1,8 @@
 // What the views are made of. panels/figures.py shapes the functions, headings and cells that these take.
 
-import {basisBadge, element, swatch} from "../dom.js"
+import {basisBadge, element, grouped, swatch} from "../dom.js"
 
-export const grouped = (count) => count.toLocaleString("en-US")
+export {grouped}
 export const empty = (text = "Nothing was recorded here.") => element("p", {class: "empty"}, text)
 export const notes = (texts = []) => texts.map((text) => element("p", {class: "note"}, text))
 export const metricLabel = ({title, basis, hint}) =>
@@ -51,6 +51,29 @@ export class View {
 
   choose(region) {
     this.state.set("highlight", this.state.highlight === region ? null : region)
+  }
+
+  /** An input that sets the option `filter`. */
+  nameFilter() {
+    return element("input", {
+      type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", spellcheck: "false",
+      input: ({target}) => this.set({filter: target.value, limit: undefined}),
+      keydown: (event) => event.stopPropagation(),
+    })
+  }
+
+  /** A column's heading, which sets the options `sort` and `ascending`. */
+  sorter({key, title, hint}, style, {sort, ascending}) {
+    const click = () => this.set({sort: key, ascending: sort === key ? !ascending : key === "name"})
+    return element("th",
+      {class: style, "data-key": key, "aria-sort": sort === key && (ascending ? "ascending" : "descending")},
+      element("button", {title: hint, click, "data-focus": key}, title))
+  }
+
+  /** A button that raises the option `limit`, unless all rows are shown. */
+  showMore({rows, count}) {
+    return rows.length < count && element("button", {class: "more", click: () => this.set({limit: rows.length * 3})},
+      `Show more (${grouped(rows.length)} of ${grouped(count)})`)
   }
 
   /** A function's row. `lead` goes before its name. */

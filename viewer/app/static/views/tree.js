@@ -4,7 +4,7 @@ import {element} from "../dom.js"
 import {View, empty, grouped, notes, table} from "./parts.js"
 
 const INDENT = 10  // px
-const DEEPEST = 14  // Levels that are indented in full. Deeper ones get a little, to leave room for names.
+const DEEPEST = 14  // Levels that are indented in full. Deeper ones get a little, to leave space for names.
 const indent = (depth) => element("span",
   {class: "indent", style: `width: min(${Math.min(depth, DEEPEST) * INDENT + Math.max(depth - DEEPEST, 0) * 3}px, 60%)`})
 

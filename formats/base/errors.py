@@ -2,7 +2,7 @@
 
 import errno
 
-NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+NO_SPACE = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class TimeloomError(Exception):

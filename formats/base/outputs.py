@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from timeloom.formats.base.errors import NO_ROOM, TimeloomError
+from timeloom.formats.base.errors import NO_SPACE, TimeloomError
 
 
 def refuse_existing(path: Path, force: bool) -> None:
@@ -52,7 +52,7 @@ def whole_file(path: Path, force: bool = False, scratch: Path | None = None) -> 
         _publish(temporary, path, force)
     except OSError as error:
         # A failed write names no file, and the temporary name means nothing to the user.
-        unnamed = error.filename is None and error.errno in NO_ROOM and temporary.exists()
+        unnamed = error.filename is None and error.errno in NO_SPACE and temporary.exists()
         if unnamed or str(error.filename) == str(temporary):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise

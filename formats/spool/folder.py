@@ -1,6 +1,5 @@
 """A spool's files, and the header that describes its run. Importing this loads no array library."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
+from timeloom.formats.base.locking import locked_by_another
 from timeloom.formats.base.scratch import unlink_from_outside
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import Notice, Run
@@ -166,12 +166,8 @@ class Spool:
         """Keep other recorders and `recover` away."""
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise TimeloomError(f"{self.name} is in use by another timeloom. Let that one end.") from None
-            except OSError:  # Some network file systems have no locks.
-                pass
+            if locked_by_another(descriptor):
+                raise TimeloomError(f"{self.name} is in use by another timeloom. Let that one end.")
             yield
         finally:
             os.close(descriptor)

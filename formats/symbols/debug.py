@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from timeloom.formats.base.caches import cache_folder
 from timeloom.formats.symbols.elf import Elf, read_elf
 
 _CACHE_ABOVE = 256 << 10  # A smaller file converts about as fast as it loads.
@@ -64,18 +65,6 @@ def never_save_lines() -> None:
     _saving = False
 
 
-def _cache_folder() -> Path | None:
-    """Native code parses what is cached, so the folder must be ours alone."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "timeloom", "symbols")
-        if _saving:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.lstat()
-    except (OSError, RuntimeError):
-        return None
-    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
-
-
 def _store(table: Any, path: Path) -> None:
     with contextlib.suppress(OSError):
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -97,7 +86,7 @@ def _load(path: Path, build_id: str) -> Any:
     from symbolic.symcache import SymCache
 
     size = path.stat().st_size
-    folder = _cache_folder() if build_id and size > _CACHE_ABOVE else None
+    folder = cache_folder("symbols", _saving) if build_id and size > _CACHE_ABOVE else None
     cached = folder / f"{build_id}-{size}.symcache" if folder else None
     if cached and cached.exists():
         with contextlib.suppress(SymbolicError, OSError):

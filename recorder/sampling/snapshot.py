@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from timeloom.formats.base.processes import read_stat
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Record, pack_record
 
@@ -52,11 +53,11 @@ def _process(pid: int, time: int) -> Iterator[bytes]:
         task, who = f"/proc/{pid}/task/{tid}", struct.pack("II", pid, tid)
         trailer = who + struct.pack("3Q", time, 0, 0)
         with suppress(OSError):  # It has ended, or its memory is not ours to see.
-            head, _, tail = _read(f"{task}/stat").rpartition(b") ")
-            if tail[:1] in b"ZX":
+            stat = read_stat(f"{pid}/task/{tid}")
+            if stat.state in b"ZX":
                 continue
-            yield pack_record(Record.COMM, who + _text(head.partition(b"(")[2]) + trailer)
-            if tail[:1] in _ASLEEP:
+            yield pack_record(Record.COMM, who + _text(stat.name) + trailer)
+            if stat.state in _ASLEEP:
                 yield pack_record(Record.SWITCH, trailer, abi.MISC_SWITCH_OUT)
             for mapping in () if mapped else _mappings(task):
                 mapped = True

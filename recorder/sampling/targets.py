@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.base.processes import read_stat
 from timeloom.recorder.machine import living_processes
 from timeloom.recorder.sampling.plan import SamplingUnavailable, unavailable
 from timeloom.recorder.sampling.snapshot import threads_of
@@ -61,7 +62,7 @@ class Process:
             status = Path(f"/proc/{pid}/status").read_text("latin-1")
             words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0")
             self.command = (words or Path(f"/proc/{pid}/comm").read_text(errors="replace")[:-1]).split("\0")
-            self._born = self._stat()[19]
+            self._born = read_stat(pid).started
         except PermissionError as error:
             raise refusal(self, error) from None
         except OSError:
@@ -70,9 +71,6 @@ class Process:
             raise TimeloomError(f"{pid} is a thread of process {owner}. Pass --pid {owner}.")
         if self.has_ended():
             raise TimeloomError(f"process {pid} has ended. Name one that still runs.")
-
-    def _stat(self) -> list[bytes]:
-        return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
 
     def handles(self) -> Iterator[tuple[int, int]]:
         """A thread that starts meanwhile inherits nothing from a parent that has not had its turn."""
@@ -101,11 +99,10 @@ class Process:
 
     def has_ended(self) -> bool:
         try:
-            fields = self._stat()
+            stat = read_stat(self.pid)
         except (FileNotFoundError, ProcessLookupError):
             return True
-        # The main thread may be dead while others run on.
-        return fields[19] != self._born or (fields[0] in b"ZX" and int(fields[17]) <= 1)
+        return stat.started != self._born or stat.has_ended
 
 
 def cgroup_mounts() -> list[Path]:

@@ -13,7 +13,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from timeloom.commands.streams import STDOUT, guard_streams
-from timeloom.formats.base.errors import NO_ROOM, TimeloomError
+from timeloom.formats.base.errors import NO_SPACE, TimeloomError
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.version import __version__
 from timeloom.web.tokens import hidden
@@ -92,12 +92,12 @@ def _explained(error: OSError) -> str:
     if error.filename == STDOUT:
         cause = "it is closed" if error.errno == errno.EBADF else error.strerror
         return f"cannot write to {STDOUT}: {cause}. Send it elsewhere."
-    if error.errno not in NO_ROOM:
+    if error.errno not in NO_SPACE:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     file = error.filename or f"a temporary file in {os.environ.get('TMPDIR') or '/tmp'}"
     scratch = not error.filename or "/timeloom-" in os.path.dirname(file)
     remedy = "set TMPDIR to" if scratch else "choose"
-    return f"cannot write {file}: {error.strerror}. Make room, or {remedy} another folder."
+    return f"cannot write {file}: {error.strerror}. Free some space, or {remedy} another folder."
 
 
 def run(arguments: Sequence[str]) -> int:

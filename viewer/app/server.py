@@ -42,7 +42,7 @@ class Viewer:
         self._workers.submit(self._warm_kernels, queries)
 
     def _warm_kernels(self, queries: Queries) -> None:
-        for channel, question in queries.rehearse():
+        for channel, question in queries.warm_up_questions():
             if not self._stopping.is_set():
                 respond(queries.channels[channel], json.dumps(question))
 

@@ -7,12 +7,8 @@ reject definitions that come twice and names that are not UTF-8.
 import ctypes
 import importlib
 import importlib.util
-import os
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from timeloom.formats.base.errors import TimeloomError
@@ -48,17 +44,6 @@ class LibraryError(Exception):
 def require_package() -> None:
     if importlib.util.find_spec("_otf2") is None:
         raise TimeloomError("OTF2 needs the otf2 package. Install it with: pip install 'timeloom[otf2]'")
-
-
-def start_process(module: str, *arguments: str | Path) -> "subprocess.Popen[bytes]":
-    """Run a module that uses the library, where neither a crash nor its messages reach the user."""
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-    )
 
 
 @cache

@@ -111,7 +111,7 @@ def write(trace: Trace, selection: Selection, path: Path, force: bool = False) -
             _publish(Path(name), path)
     except (otf2.LibraryError, OSError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
-        raise TimeloomError(f"cannot write {path}: {reason}. Make room, or choose another folder.") from None
+        raise TimeloomError(f"cannot write {path}: {reason}. Free space, or choose another folder.") from None
     return losses
 
 

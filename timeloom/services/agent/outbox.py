@@ -14,7 +14,7 @@ from pathlib import Path
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.locking import locked_by_another
 from timeloom.formats.base.units import format_size
-from timeloom.workflows.record.room import SMALLEST
+from timeloom.workflows.record.size_limit import SMALLEST
 
 _OURS = re.compile(r"[\w+.-]+-\d{8}-\d{6}-[0-9a-f]{8}\.h5")
 _SHARE = 4  # One sample may take a quarter of the folder.

@@ -9,12 +9,12 @@ from timeloom.formats.spool.folder import Spool
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.sampling.targets import Process
 from timeloom.workflows.record.options import RecordOptions
-from timeloom.workflows.record.session import Recording, Session, record_session
+from timeloom.workflows.record.recorder import Recorder, Recording, run_recorder
 
 _POLL_SECONDS = 0.02
 
 
-class _Attachment(Session):
+class _Attachment(Recorder):
     def __init__(
         self, options: RecordOptions, log_calls: bool, ready: Callable[[str | None], None], stop: int | None
     ) -> None:
@@ -65,4 +65,4 @@ def attach(
     other end is closed.
     """
     options.check(log_calls)
-    return record_session(_Attachment(options, log_calls, ready, stop), say)
+    return run_recorder(_Attachment(options, log_calls, ready, stop), say)

@@ -20,8 +20,8 @@ from timeloom.recorder.machine import clock_offset
 from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions
 from timeloom.workflows.record.place import Place, digest, place_in
-from timeloom.workflows.record.room import left_over
-from timeloom.workflows.record.session import record_session
+from timeloom.workflows.record.recorder import run_recorder
+from timeloom.workflows.record.size_limit import left_over
 
 _CANNOT_EXEC = (126, 127)
 _PATIENCE_SECONDS = 20  # Less than the 30 that Slurm leaves between SIGTERM and SIGKILL.
@@ -149,7 +149,7 @@ def _record(options: RecordOptions, folder: Path, place: Place, relay: Relay) ->
         # Other hosts look for the spool in the shared folder.
         own = replace(options, output=folder / _new_name(place), force=True, shelters_spool=False)
         rank = _Rank(own, place, relay)
-        recording = record_session(rank, lambda _: None)
+        recording = run_recorder(rank, lambda _: None)
     except Exception as error:
         if rank and rank.program and rank.released:
             raise RecordError(_cause(error), rank.program.wait()) from None

@@ -13,14 +13,14 @@ from timeloom.recorder.preload import why_not_loaded, with_probe
 from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.options import RecordOptions
-from timeloom.workflows.record.session import Recording, Session, record_session
+from timeloom.workflows.record.recorder import Recorder, Recording, run_recorder
 
 __all__ = ["RecordOptions", "Recording", "record"]
 
 _NAMED_SURVIVORS = 5
 
 
-class Launch(Session):
+class Launch(Recorder):
     """One run of the program, from its fork on."""
 
     def __init__(self, options: RecordOptions, relay: Relay | None = None) -> None:
@@ -97,4 +97,4 @@ def record(options: RecordOptions, say: Callable[[str], None] = lambda _: None) 
             options, say, ready=lambda _: say(f"recording{limit}; Ctrl-C stops and keeps the trace")
         )
     options.check(options.instrument)
-    return record_session(Launch(options), say)
+    return run_recorder(Launch(options), say)

@@ -8,7 +8,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.outputs import refuse_existing
 from timeloom.formats.base.units import format_size
 from timeloom.formats.filters import Filter
-from timeloom.workflows.record.room import SMALLEST
+from timeloom.workflows.record.size_limit import SMALLEST
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from timeloom.formats.base.errors import RecordError
+from timeloom.formats.base.processes import read_stat
 
 # The variables of a rank and of the job's size. Slurm comes last, because under an mpirun that it
 # started, its variables describe the batch script or mpirun's daemon.
@@ -84,7 +85,7 @@ def _hydra_launch() -> str:
             if "pmi_proxy" in os.path.basename(words[0]):
                 option = "--control-port" if "--control-port" in words else "--upstream-port"
                 return f"hydra-{digest(words[words.index(option) + 1], 12)}"
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            pid = read_stat(pid).parent
     return ""
 
 

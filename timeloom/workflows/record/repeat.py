@@ -16,7 +16,7 @@ from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.claiming import stem_for
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions
 from timeloom.workflows.record.keeping import Kept
-from timeloom.workflows.record.session import record_session
+from timeloom.workflows.record.recorder import run_recorder
 
 _RUN = re.compile(r"run-\d+\.h5(\.failed)?")
 
@@ -29,7 +29,7 @@ class _Undisturbed(Launch):
 def record_run(options: RecordOptions, say: Callable[[str], None], relay: Relay | None = None) -> Recording:
     """One run of a series. Its trace is built in this process, once the program has ended."""
     options.check(options.instrument)
-    return record_session(_Undisturbed(options, relay), say)
+    return run_recorder(_Undisturbed(options, relay), say)
 
 
 def _earlier_runs(folder: Path, force: bool) -> list[Path]:

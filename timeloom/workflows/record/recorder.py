@@ -34,7 +34,7 @@ from timeloom.workflows.record.claiming import claim_spool
 from timeloom.workflows.record.follower import Follower
 from timeloom.workflows.record.keeping import Kept, return_to
 from timeloom.workflows.record.options import RecordOptions
-from timeloom.workflows.record.room import left_over, share_out
+from timeloom.workflows.record.size_limit import left_over, share_out
 
 if TYPE_CHECKING:
     from timeloom.recorder.patching.choice import Choice
@@ -101,7 +101,7 @@ def _uprobe_cost() -> dict[str, float]:
     return {}
 
 
-class Session(ABC):
+class Recorder(ABC):
     """One recording, from its start until the spool is whole."""
 
     keeps_call_costs = True  # Whether a calibration is cached.
@@ -125,13 +125,13 @@ class Session(ABC):
         if options.sample:
             with self._without_samples_if_forbidden():
                 self._plan = plan_sampling(options.events, options.frequency, options.period)
-        self.room = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
+        self.limits = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
         if self._plan:
-            self._plan.spool_limit, self._plan.for_summary = self.room.samples, options.summarize
+            self._plan.spool_limit, self._plan.for_summary = self.limits.samples, options.summarize
 
     def new_drain(self, spool: Spool, use_tsc: bool) -> Drain:
         options = self.options
-        logs, limit = not options.summarize, options.most_events or self.room.events
+        logs, limit = not options.summarize, options.most_events or self.limits.events
         policy = Policy(logs and options.throttle, logs, options.summarize, bool(options.rules), limit)
         return Drain(spool.events, use_tsc, policy)
 
@@ -158,7 +158,7 @@ class Session(ABC):
         from timeloom.recorder.uprobes.listener import Listener
 
         process = self.target if isinstance(self.target, Process) else pid
-        listener = parts.enter_context(Listener(self._probes, process, spool.uprobes, self.room.uprobes))
+        listener = parts.enter_context(Listener(self._probes, process, spool.uprobes, self.limits.uprobes))
         self.helpers.add(listener.janitor)
         self.notices += listener.notices
         self.settings[uprobe_file.SETTING] = uprobe_file.SEPARATOR.join(dict.fromkeys(self._probes.names))
@@ -273,7 +273,7 @@ class Session(ABC):
 
     def follow(self, spool: Spool) -> None:
         with suppress(OSError):
-            self.follower = Follower(spool, self.room.trace)
+            self.follower = Follower(spool, self.limits.trace)
             self.helpers.add(self.follower.pid)
 
     def build(self, spool: Spool, output: Path, say: Callable[[str], None]) -> str:
@@ -297,8 +297,8 @@ def _load_numpy() -> None:
             del os.environ[name]
 
 
-def _build(spool: Spool, session: Session, output: Path, say: Callable[[str], None]) -> str:
-    follower, options = session.follower, session.options
+def _build(spool: Spool, recorder: Recorder, output: Path, say: Callable[[str], None]) -> str:
+    follower, options = recorder.follower, recorder.options
     if follower:
         follower.hurry()
     # These load while the follower finishes.
@@ -319,10 +319,10 @@ def _build(spool: Spool, session: Session, output: Path, say: Callable[[str], No
     with whole_file(output, options.force) as temporary:
         shutil.move(spool.trace, temporary)
     with Trace(output) as trace:
-        if session.lacks_instrumentation:
+        if recorder.lacks_instrumentation:
             from timeloom.analysis.advice import how_to_log_calls
 
-            session.advice = how_to_log_calls(trace)
+            recorder.advice = how_to_log_calls(trace)
         return closing_summary(trace)
 
 
@@ -343,25 +343,25 @@ def _keeping(spool: Spool) -> Iterator[None]:
         raise RecordError(f"{cause} {remedy}") from None
 
 
-def record_session(session: Session, say: Callable[[str], None]) -> Recording:
-    """Run a session and write its trace."""
-    options = session.options
-    name = session.command[0] if session.command else str(options.cgroup or "all-cpus")
-    with session.relay, closing(session), (spool := claim_spool(options, name, say)).held():
+def run_recorder(recorder: Recorder, say: Callable[[str], None]) -> Recording:
+    """Fill a spool and write its trace."""
+    options = recorder.options
+    name = recorder.command[0] if recorder.command else str(options.cgroup or "all-cpus")
+    with recorder.relay, closing(recorder), (spool := claim_spool(options, name, say)).held():
         try:
-            status = session.run(spool)
+            status = recorder.run(spool)
         except BaseException as error:
-            if session.released:
+            if recorder.released:
                 with _keeping(spool):
                     raise
-            session.close()
+            recorder.close()
             spool.remove()
             if isinstance(error, OSError):
                 raise RecordError(f"cannot start recording: {error}. Run `timeloom doctor`.") from None
             raise
         with _keeping(spool):
-            summary = session.build(spool, spool.output, say)
+            summary = recorder.build(spool, spool.output, say)
         spooled = spool.events.stat().st_size if spool.events.exists() else 0
-        session.close()  # NFS cannot remove a folder whose files are open.
+        recorder.close()  # NFS cannot remove a folder whose files are open.
         spool.remove()
-    return Recording(spool.output, status, summary, session.advice, spooled)
+    return Recording(spool.output, status, summary, recorder.advice, spooled)

@@ -14,7 +14,7 @@ _TRACE_SHARE = 0.4  # A trace is nearly always far smaller than its spool, but i
 
 
 @dataclass(frozen=True)
-class Room:
+class FileLimits:
     """Bytes for each file, or None for no limit."""
 
     events: int | None = None
@@ -23,17 +23,17 @@ class Room:
     uprobes: int | None = None
 
 
-def share_out(max_size: int | None, logs_calls: bool, samples: bool, probes: bool = False) -> Room:
+def share_out(max_size: int | None, logs_calls: bool, samples: bool, probes: bool = False) -> FileLimits:
     if max_size is None:
-        return Room()
+        return FileLimits()
     trace = int(max_size * _TRACE_SHARE)
     each = (max_size - trace - _SPARE) // max(1, logs_calls + samples + probes)
-    return Room(each, each, trace, each)
+    return FileLimits(each, each, trace, each)
 
 
 @contextmanager
 def left_over(max_size: int | None, spool: Spool) -> Iterator[int | None]:
-    """Once the spool is whole, the trace may have all the room that it has not taken."""
+    """Once the spool is whole, the trace may have all the space that it has not taken."""
     try:
         yield max_size and max_size - _SPARE - sum(file.stat().st_size for file in spool.folder.iterdir())
     except OSError as error:

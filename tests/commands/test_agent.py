@@ -18,7 +18,7 @@ from playwright.sync_api import expect
 from pushing import TOKEN, certificate, eventually, mock_server
 from sampling import plan_for
 from support import TIMELOOM, lacking, require
-from tornado.httputil import HTTPServerRequest
+from tornado.httputil import HTTPServerRequest, RequestStartLine
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.query.trace import Trace
@@ -129,7 +129,8 @@ def test_requests_beyond_the_rate_are_refused(monkeypatch):
             return self.now
 
     monkeypatch.setattr(agent_server, "time", clock := Clock())
-    application, request = agent_server._Application(None, None), HTTPServerRequest(uri="/")
+    application = agent_server._Application(None, None)
+    request = HTTPServerRequest(start_line=RequestStartLine("GET", "/", "HTTP/1.0"))
     assert {application.refusal(request, False).status for _ in range(1000)} == {403, 429}
     assert sum(not application.refusal(request, True) for _ in range(1000)) == agent_server.BURST
     clock.now = 2

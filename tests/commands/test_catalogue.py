@@ -44,8 +44,8 @@ def sql(path, statement):
 
 @pytest.fixture
 def catalogue(tmp_path):
-    with Catalogue(tmp_path / "team ?#%" / "runs.sqlite") as catalogue:
-        yield catalogue
+    catalogue = Catalogue(tmp_path / "team ?#%" / "runs.sqlite")
+    yield catalogue
 
 
 @pytest.fixture(scope="module")
@@ -87,10 +87,8 @@ def test_runs_are_chosen_and_paged_newest_first(releases):
     assert ([run.id for run in page.runs], page.count) == ([4, 3], 5)
     assert ids({"version": "1.9", "odd": "0"}) == [4, 2]
     assert ids(search="PARSE 1.10") == [1]
-    assert ids(since=2, until=4) == [3, 2]
+    assert ids(until=4) == [3, 2, 1]
     assert ids(ids=[]) == ids(ids=[2**70]) == []
-    assert list(releases.label_values("version").items()) == [("1.9", 3), ("1.10", 1), ("2.0", 1)]
-    assert releases.label_values("odd") == {"0": 2, "1": 3}
 
 
 def test_a_profile_is_summed_over_any_runs(releases):

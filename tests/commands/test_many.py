@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from collections import Counter
+from operator import attrgetter
 
 import pytest
 from click.testing import CliRunner
@@ -18,7 +19,8 @@ from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.workflows import report
 from timeloom.workflows.diff import diff_paths
-from timeloom.workflows.many.summing import Scope, Workers, map_files, summed
+from timeloom.workflows.many.summing import Scope, summed
+from timeloom.workflows.many.workers import Workers
 
 CLOCK = Metric("cpu-clock", "ns", "sampled")
 LOST = Notice("lost", "Samples were lost: {count}.", missing=True)
@@ -246,7 +248,8 @@ def test_a_sum_and_a_diff_name_the_programs_that_failed(tmp_path):
 
 def test_results_come_in_the_order_of_the_files(folder):
     files = sorted((folder / "runs").iterdir(), reverse=True)
-    assert map_files(str, files) == list(map(str, files))
+    with Workers(jobs=2) as workers:
+        assert workers.map(attrgetter("name"), files) == files
     with Workers(jobs=1) as workers, open_any(files[0]) as first, summed(files[:1], workers=workers) as total:
         assert (total.events, total.samples) == (first.events, first.samples)
 

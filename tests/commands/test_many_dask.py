@@ -20,7 +20,8 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.profiles.profile import profile
 from timeloom.workflows.diff import diff_paths
 from timeloom.workflows.many import dask as many_dask
-from timeloom.workflows.many.summing import Workers, summed
+from timeloom.workflows.many.summing import summed
+from timeloom.workflows.many.workers import Workers
 from timeloom.workflows.report import write_report
 
 pytestmark = pytest.mark.long

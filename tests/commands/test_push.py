@@ -11,11 +11,12 @@ import pytest
 from pushing import TOKEN, certificate, mock_server
 from support import TIMELOOM, timeloom
 
+from timeloom.commands.push_options import labels_to_send
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import masked_command
 from timeloom.formats.query.trace import Trace
 from timeloom.services.push.delivery import Delivery
-from timeloom.services.push.sending import Endpoint, PushError, Rejected, Unavailable, parse_labels, push
+from timeloom.services.push.sending import Endpoint, PushError, Rejected, Unavailable, push
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +135,7 @@ def test_the_token_is_the_urls_then_the_files_then_the_environments(tmp_path, mo
 @pytest.mark.parametrize("pairs", [["version"], ["=1"], ["a=1", "a=2"], ["a=\udcff"]])
 def test_bad_labels_are_refused(pairs):
     with pytest.raises(TimeloomError, match="label"):
-        parse_labels(pairs)
+        labels_to_send(pairs)
 
 
 def test_command_lines_lose_tokens_and_nothing_else(monkeypatch):

@@ -1,42 +1,35 @@
 """`timeloom catalogue`."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from timeloom.commands.options import PATH, Whole, format_option, input_format_option, most_rows, top_option
+from timeloom.commands.options import (
+    PATH,
+    Whole,
+    format_option,
+    input_format_option,
+    most_rows,
+    parse_labels,
+    stacked,
+    top_option,
+)
 from timeloom.commands.printing import print_lines, say, warn_all
 from timeloom.commands.progress import working
 from timeloom.formats.base.errors import TimeloomError
 
 _catalogue_argument = click.argument("database", metavar="CATALOGUE", type=PATH)
 _RUNS = 40
-
-
-def _label_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the parameters that `_labels` takes."""
-    for option in (
-        click.option(
-            "--label", "pairs", multiple=True, metavar="KEY=VALUE", help="Any other label; repeatable."
-        ),
-        click.option("--host", metavar="NAME", help="The machine that it ran on."),
-        click.option("--version", metavar="NAME", help="The release or commit that was run."),
-        click.option("--workload", metavar="NAME", help="What was run."),
-    ):
-        command = option(command)
-    return command
+_label_options = stacked(  # What `_labels` takes.
+    click.option("--workload", metavar="NAME", help="What was run."),
+    click.option("--version", metavar="NAME", help="The release or commit that was run."),
+    click.option("--host", metavar="NAME", help="The machine that it ran on."),
+    click.option("--label", "pairs", multiple=True, metavar="KEY=VALUE", help="Any other label; repeatable."),
+)
 
 
 def _labels(pairs: tuple[str, ...], **main: str | None) -> dict[str, str]:
-    labels = {name: value for name, value in main.items() if value is not None}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not name or not equals:
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.", param_hint="--label")
-        if labels.setdefault(name, value) != value:
-            raise click.BadParameter(f"{name} is given two values.", param_hint="--label")
-    return labels
+    return parse_labels([*(f"{name}={value}" for name, value in main.items() if value is not None), *pairs])
 
 
 @click.group()
@@ -67,19 +60,19 @@ def add(database: Path, files: tuple[Path, ...], pairs: tuple[str, ...], **main:
 
     labels, failed = _labels(pairs, **main), 0
     traces = [trace for file in files for trace in runs_of(file)]
-    with Catalogue(database) as catalogue:
-        for trace in traces:
-            try:
-                with working(f"adding {trace.name}"):
-                    run = catalogue.run(catalogue.add(trace, labels))
-            except TimeloomError as error:
-                if len(traces) == 1:
-                    raise
-                say(str(error))
-                failed += 1
-                continue
-            print_lines([str(run.id)])
-            warn_all(f"{trace}: {warning}" for warning in run.warnings)
+    catalogue = Catalogue(database)
+    for trace in traces:
+        try:
+            with working(f"adding {trace.name}"):
+                run = catalogue.run(catalogue.add(trace, labels))
+        except TimeloomError as error:
+            if len(traces) == 1:
+                raise
+            say(str(error))
+            failed += 1
+            continue
+        print_lines([str(run.id)])
+        warn_all(f"{trace}: {warning}" for warning in run.warnings)
     if failed:
         raise TimeloomError(f"{failed:,} of {len(traces):,} traces were not added. Mend them and add again.")
 
@@ -109,9 +102,8 @@ def list_runs(
     from timeloom.services.catalogue.store import Catalogue, Which
     from timeloom.services.catalogue.text import runs_lines
 
-    limit = most_rows(top, style, _RUNS)
-    with Catalogue(database, create=False) as catalogue:
-        page = catalogue.runs(Which(_labels(pairs, **main), " ".join(words)), limit, skip)
+    which = Which(_labels(pairs, **main), " ".join(words))
+    page = Catalogue(database, create=False).runs(which, most_rows(top, style, _RUNS), skip)
     print_lines(runs_lines(page, style, skip))
 
 
@@ -154,8 +146,8 @@ def history(
     from timeloom.services.catalogue.store import Catalogue, Which
     from timeloom.services.catalogue.text import history_lines
 
-    with Catalogue(database, create=False) as catalogue:
-        result = catalogue.history(function, Which(_labels(pairs, **main)), metric, figure, order)
+    catalogue = Catalogue(database, create=False)
+    result = catalogue.history(function, Which(_labels(pairs, **main)), metric, figure, order)
     print_lines(history_lines(result, style))
     warn_all(result.warnings)
 
@@ -172,5 +164,4 @@ def remove(database: Path, runs: tuple[int, ...]) -> None:
     """
     from timeloom.services.catalogue.store import Catalogue
 
-    with Catalogue(database, create=False) as catalogue:
-        catalogue.remove(*runs)
+    Catalogue(database, create=False).remove(*runs)

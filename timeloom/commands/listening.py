@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from timeloom.commands.options import PATH, Whole
+from timeloom.commands.options import PATH, Whole, stacked
 from timeloom.commands.printing import say
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import TOKEN_VARIABLE
@@ -17,7 +17,7 @@ from timeloom.web.tokens import read_token
 
 _SHORTEST, _LONGEST, _FEWEST_KINDS = 16, 512, 6
 
-_OPTIONS = [
+_options = stacked(
     click.option(
         "--port",
         type=Whole(0, 65535),
@@ -40,7 +40,7 @@ _OPTIONS = [
     ),
     click.option("--certificate", type=PATH, metavar="FILE", help="Use TLS, with this PEM certificate."),
     click.option("--key", type=PATH, metavar="FILE", help="The certificate's private key."),
-]
+)
 
 
 def _checked(token: str, source: object) -> str:
@@ -90,6 +90,4 @@ def listening_options(command: Callable[..., None]) -> Callable[..., None]:
             token = _checked(os.environ.get(TOKEN_VARIABLE, "").strip() or new_token(), TOKEN_VARIABLE)
         command(listening=Listening(address, port, token, certificate, key), **rest)
 
-    for option in reversed(_OPTIONS):
-        option(gathered)
-    return gathered
+    return _options(gathered)

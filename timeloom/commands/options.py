@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from timeloom.workflows.many.workers import Workers
 
 
-_Result = TypeVar("_Result")
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -89,6 +88,22 @@ FOLDER = _Folder(path_type=Path, readable=False)
 PROGRAM = _Program()
 
 
+def stacked(*options: _Decorator) -> _Decorator:
+    """One decorator for several options, which --help lists in this order."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not name or not equals:
+            raise TimeloomError(f"the label {pair!r} is not KEY=VALUE. Write it as in version=1.4.")
+        if labels.setdefault(name, value) != value:
+            raise TimeloomError(f"the label {name} is given two values. Drop one.")
+    return labels
+
+
 def _read_as(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
     if name and not ctx.resilient_parsing:
         ctx.find_root().with_resource(reading_as(name))  # A verb's own context stays open after bad usage.
@@ -100,11 +115,7 @@ input_format_option = click.option(
 )  # fmt: skip
 
 
-def trace_argument(command: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Adds the parameter `file`, and the option that names its format."""
-    return click.argument("file", required=False, type=PATH)(input_format_option(command))
-
-
+trace_argument = stacked(click.argument("file", required=False, type=PATH), input_format_option)
 rules_option = click.option(
     "--rules", "rules_file", type=PATH, metavar="FILE",
     help="Group, rename and fold functions as this TOML file says.",
@@ -133,19 +144,13 @@ def most_rows(top: int | None, style: str, in_table: int) -> int | None:
     return in_table if top is None and style == "table" else top or None
 
 
-def window_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the parameters `start`, `end` and `tids`."""
-    for option in (
-        click.option(
-            "--thread", "tids", type=int, multiple=True, metavar="TID", help="Only this thread; repeatable."
-        ),
-        click.option("--until", "end", type=TIME, help="End of the window, as in 1.5s."),
-        click.option(
-            "--from", "start", type=TIME, help="Start of the window, counted from the trace's start."
-        ),
-    ):
-        command = option(command)
-    return command
+window_options = stacked(
+    click.option("--from", "start", type=TIME, help="Start of the window, counted from the trace's start."),
+    click.option("--until", "end", type=TIME, help="End of the window, as in 1.5s."),
+    click.option(
+        "--thread", "tids", type=int, multiple=True, metavar="TID", help="Only this thread; repeatable."
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -172,37 +177,27 @@ def part_options(command: Callable[..., None]) -> Callable[..., None]:
     return window_options(gathered)
 
 
-def filter_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Adds the parameters `filter_file`, `exclude` and `include`, which `load_filter` takes."""
-    for option in (
-        click.option(
-            "--include", multiple=True, metavar="PATTERN",
-            help="Keep these functions, whatever else says; repeatable.",
-        ),
-        click.option(
-            "--exclude", multiple=True, metavar="PATTERN",
-            help="Leave these functions out, as in 'std::*'; repeatable.",
-        ),
-        click.option(
-            "--filter", "filter_file", type=PATH, metavar="FILE",
-            help="Leave out what this Score-P filter file excludes.",
-        ),
-    ):  # fmt: skip
-        command = option(command)
-    return command
-
-
-def worker_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Adds the parameters `jobs` and `scheduler`, which `workers` takes."""
-    for option in (
-        click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster."),
-        click.option(
-            "-j", "--jobs", type=Whole(1, 1024), metavar="N",
-            help="Read the files in N local processes. [default: one a core, where that pays]",
-        ),
-    ):  # fmt: skip
-        command = option(command)
-    return command
+filter_options = stacked(  # What `load_filter` takes.
+    click.option(
+        "--filter", "filter_file", type=PATH, metavar="FILE",
+        help="Leave out what this Score-P filter file excludes.",
+    ),
+    click.option(
+        "--exclude", multiple=True, metavar="PATTERN",
+        help="Leave these functions out, as in 'std::*'; repeatable.",
+    ),
+    click.option(
+        "--include", multiple=True, metavar="PATTERN",
+        help="Keep these functions, whatever else says; repeatable.",
+    ),
+)  # fmt: skip
+worker_options = stacked(  # What `workers` takes.
+    click.option(
+        "-j", "--jobs", type=Whole(1, 1024), metavar="N",
+        help="Read the files in N local processes. [default: one a core, where that pays]",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster."),
+)  # fmt: skip
 
 
 def workers(jobs: int | None, scheduler: str | None) -> "Workers":

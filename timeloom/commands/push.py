@@ -6,9 +6,9 @@ import click
 
 from timeloom.commands.options import PATH, TIME
 from timeloom.commands.printing import say
-from timeloom.commands.push_options import label_option
+from timeloom.commands.push_options import label_option, labels_to_send
 from timeloom.services.push.delivery import Delivery, traces_in
-from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
+from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint
 
 
 @click.command("push")
@@ -40,5 +40,5 @@ def command(
     Example:
       timeloom push run.h5 https://perf.example.org:8443 --token-file ~/.token --label version=1.4
     """
-    delivery = Delivery(Endpoint.of(url, token_file, ca_file), parse_labels(labels), patience / 1e9)
+    delivery = Delivery(Endpoint.of(url, token_file, ca_file), labels_to_send(labels), patience / 1e9)
     return 0 if delivery.send(traces_in(files), click.echo, say) else 1

@@ -1,14 +1,15 @@
 """The options of every verb that takes --push."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from timeloom.commands.options import PATH, TIME
+from timeloom.commands.options import PATH, TIME, parse_labels, stacked
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.web.tokens import clear_environment, hidden
 
 _Result = TypeVar("_Result")
 
@@ -22,7 +23,7 @@ patience_option = click.option(
     "--push-patience", type=TIME, help="Keep trying to push for this long after a failure. [default: 20s]"
 )
 
-_OPTIONS = [
+_options = stacked(
     click.option("--push", metavar="URL", help="Upload to the team server that printed this URL."),
     label_option,
     click.option(
@@ -30,7 +31,13 @@ _OPTIONS = [
         help="The server's token, if URL has none. Without either, it is $TIMELOOM_TOKEN.",
     ),
     click.option("--push-ca-file", type=PATH, metavar="FILE", help="Trust only this CA's PEM certificate."),
-]  # fmt: skip
+)  # fmt: skip
+
+
+def labels_to_send(pairs: Sequence[str]) -> dict[str, str]:
+    if not all(map(str.isprintable, pairs)):
+        raise TimeloomError("a label is not plain text. Write it as in version=1.4.")
+    return parse_labels(map(hidden, pairs))
 
 
 def push_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -53,14 +60,11 @@ def push_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
                 raise TimeloomError("--label and the --push-* options are for an upload. Add --push URL.")
             return command(delivery=None, **rest)
         from timeloom.services.push.delivery import Delivery
-        from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint, parse_labels
-        from timeloom.web.tokens import clear_environment
+        from timeloom.services.push.sending import PATIENCE_SECONDS, Endpoint
 
         endpoint = Endpoint.of(push, push_token_file, push_ca_file)
         clear_environment()
         patience = PATIENCE_SECONDS if push_patience is None else push_patience / 1e9
-        return command(delivery=Delivery(endpoint, parse_labels(labels), patience), **rest)
+        return command(delivery=Delivery(endpoint, labels_to_send(labels), patience), **rest)
 
-    for option in reversed(_OPTIONS):
-        option(gathered)
-    return gathered
+    return _options(gathered)

@@ -31,12 +31,12 @@ async def _serve(folder: Path, listening: "Listening", limits: Limits) -> None:
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @listening_options
 @click.option(
-    "--max-upload", type=SIZE, default=Limits.upload_size, metavar="SIZE",
+    "--max-upload", "upload_size", type=SIZE, default=Limits.upload_size, metavar="SIZE",
     help=f"Refuse a larger trace. [default: {format_size(Limits.upload_size)}]",
 )  # fmt: skip
 @click.option(
-    "--upload-rate", type=Whole(1), default=Limits.uploads_a_minute, metavar="N", show_default=True,
-    help="Take this many uploads a minute from one address.",
+    "--upload-rate", "uploads_a_minute", type=Whole(1), default=Limits.uploads_a_minute, metavar="N",
+    show_default=True, help="Take this many uploads a minute from one address.",
 )  # fmt: skip
 @click.option(
     "--uploads-at-once", type=Whole(1), default=Limits.uploads_at_once, metavar="N",
@@ -46,14 +46,7 @@ async def _serve(folder: Path, listening: "Listening", limits: Limits) -> None:
     "--viewers", type=Whole(1), default=Limits.viewers, metavar="N", show_default=True,
     help="Keep this many viewers open.",
 )  # fmt: skip
-def command(
-    folder: Path,
-    listening: "Listening",
-    max_upload: int,
-    upload_rate: int,
-    uploads_at_once: int,
-    viewers: int,
-) -> None:
+def command(folder: Path, listening: "Listening", **limits: int) -> None:
     """Serve a team's runs: search, view and compare them, and take uploads.
 
     Runs are the .h5 files under DIR, which is created. The address, with its token, is the first line on
@@ -65,4 +58,4 @@ def command(
     """
     import asyncio
 
-    asyncio.run(_serve(folder, listening, Limits(max_upload, upload_rate, uploads_at_once, viewers)))
+    asyncio.run(_serve(folder, listening, Limits(**limits)))

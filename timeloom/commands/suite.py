@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from timeloom.commands import record
-from timeloom.commands.options import FOLDER, PATH, SHARE, rules_option
+from timeloom.commands.options import FOLDER, PATH, SHARE, parse_labels, rules_option
 from timeloom.commands.printing import print_lines, say
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import printable
@@ -32,14 +32,11 @@ def check_record_options(options: Sequence[str]) -> None:
 
 
 def _labels(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    labels = {}
-    for text in texts:
-        key, _, value = text.partition("=")
-        if not key or not value:
-            raise click.BadParameter(f"{text!r} is not a label. Write it as in version=1.4.")
-        if key == "workload":
-            raise click.BadParameter("`workload` is set to each workload's name. Choose another key.")
-        labels[printable(key)] = printable(value)
+    labels = parse_labels(map(printable, texts))
+    if not all(labels.values()):
+        raise click.BadParameter("a label has no value. Write it as in version=1.4.")
+    if "workload" in labels:
+        raise click.BadParameter("`workload` is set to each workload's name. Choose another key.")
     return labels
 
 

@@ -1,10 +1,15 @@
 """The check that every request of every server passes, and how a refusal is answered."""
 
+import asyncio
 import json
+import os
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tornado.httputil import HTTPServerRequest
+from tornado.iostream import StreamClosedError
 from tornado.web import Application, RequestHandler, stream_request_body
 
 from timeloom.formats.base.errors import TimeloomError
@@ -68,6 +73,16 @@ class Handler(RequestHandler):
         )
         self.set_header("Content-Length", len(body))
         self.write(body)
+
+    async def send_trace(self, path: Path) -> None:
+        with path.open("rb") as file, suppress(StreamClosedError):
+            self.set_header("Content-Type", "application/x-hdf5")
+            self.set_header("Content-Length", os.fstat(file.fileno()).st_size)
+            while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                self.write(chunk)
+                await self.flush()
+            return
+        self.detach().close()  # The client has gone, so the promised length cannot be kept.
 
     def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if not isinstance(error, TimeloomError):

@@ -8,13 +8,12 @@ import os
 import pwd
 import secrets
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from tenacity import RetryCallState
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from timeloom.services.agent.work import Agent
-from timeloom.services.push.retries import failure, retry_after, retrying
+from timeloom.services.push.retries import failure, pause, retry_after
 from timeloom.services.push.sending import Endpoint, PushError
 from timeloom.web.errors import Refused
 
@@ -65,12 +64,11 @@ def stay_linked(agent: Agent, endpoint: Endpoint, schedule: str) -> None:
         if not retry_after(state):
             answers.clear()  # They may be what the server refused.
 
-    persistently = retrying(
-        PushError,
-        _LONGEST_PAUSE_SECONDS,
-        partial(min, 10 * _LONGEST_PAUSE_SECONDS),
+    persistently = Retrying(
+        retry=retry_if_exception_type(PushError),
+        wait=lambda state: min(pause(state, _LONGEST_PAUSE_SECONDS), 10 * _LONGEST_PAUSE_SECONDS),
         before_sleep=failed,
-        sleep=agent.closing.wait,
+        sleep=agent.closing.wait,  # type: ignore[arg-type]  # Its result is not used.
     )
     while not agent.closing.is_set():
         questions = persistently(lambda: {} if agent.closing.is_set() else call())

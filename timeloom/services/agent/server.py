@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 
 from tornado.httputil import HTTPServerRequest
-from tornado.iostream import StreamClosedError
 from tornado.web import RequestHandler
 
 from timeloom.formats.base.units import format_time
@@ -21,7 +20,6 @@ from timeloom.web.routing import GuardedApplication, Handler, body_length, not_f
 
 LARGEST_REQUEST = 4096
 REQUESTS_A_SECOND, BURST = 10, 50
-_CHUNK = 1 << 18
 
 
 class _Route(Handler):
@@ -58,17 +56,10 @@ class _Sample(_Route):
 
 class _Trace(_Route):
     async def get(self, name: str) -> None:
-        sample = self.agent.sample(name)
         try:
-            with sample.trace.open("rb") as stream:
-                self.set_header("Content-Type", "application/x-hdf5")
-                while chunk := stream.read(_CHUNK):
-                    self.write(chunk)
-                    await self.flush()
+            await self.send_trace(self.agent.sample(name).trace)
         except FileNotFoundError:
             raise Refused(404, "the trace is not on this node. Look at the sample's state.") from None
-        except StreamClosedError:
-            pass
 
 
 ROUTES: list[tuple[str, type[RequestHandler]]] = [

@@ -31,7 +31,6 @@ class Which:
     labels: Mapping[str, str] = field(default_factory=dict)  # Each must be equal.
     search: str = ""  # Each word must occur in a label's value, the path or the command.
     ids: Sequence[int] | None = None
-    since: int | None = None
     until: int | None = None
     hash: str | None = None
 
@@ -61,8 +60,6 @@ class Which:
             )
         if self.ids is not None:
             terms.append(f"runs.id IN (SELECT value FROM json_each({given(json.dumps(list(self.ids)))}))")
-        if self.since is not None:
-            terms.append(f"runs.started >= {given(self.since)}")
         if self.until is not None:
             terms.append(f"runs.started < {given(self.until)}")
         if self.hash is not None:
@@ -130,11 +127,3 @@ def page(database: sqlite3.Connection, folder: Path, which: Which, limit: int | 
         parameters | {"limit": -1 if limit is None else bounded(max(0, limit)), "offset": bounded(offset)},
     ).fetchall()
     return Page([_run(database, folder, number) for (number,) in found], count)
-
-
-def label_values(database: sqlite3.Connection, name: str) -> dict[str, int]:
-    if name in MAIN_LABELS:
-        return dict(database.execute(f"SELECT {name}, count(*) FROM runs GROUP BY 1"))
-    return dict(
-        database.execute("SELECT value, count(*) FROM labels WHERE name = ? GROUP BY 1", [storable(name)])
-    )

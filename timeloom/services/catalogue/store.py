@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.services.catalogue.costs import History, Summed, function_names, history, summed, version_key
+from timeloom.services.catalogue.costs import History, Summed, function_names, history, summed
 from timeloom.services.catalogue.runs import (
     EVERY_RUN,
     MAIN_LABELS,
@@ -18,7 +18,6 @@ from timeloom.services.catalogue.runs import (
     Run,
     Which,
     bounded,
-    label_values,
     page,
 )
 from timeloom.services.catalogue.schema import ATTRIBUTION, prepare, storable, transaction
@@ -26,7 +25,7 @@ from timeloom.services.catalogue.schema import ATTRIBUTION, prepare, storable, t
 if TYPE_CHECKING:
     from timeloom.services.catalogue.entries import Entry
 
-__all__ = ["Catalogue", "History", "Page", "Run", "Summed", "Which"]
+__all__ = ["Catalogue", "Page", "Run", "Which"]
 
 
 def _insert_figures(database: sqlite3.Connection, run: int, entry: "Entry") -> None:
@@ -68,12 +67,6 @@ class Catalogue:
         self.path = Path(path).absolute()
         self.folder = self.path.resolve().parent
         prepare(self.path, create)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Nothing stays open between transactions."""
 
     def _stored_path(self, trace: Path) -> str | bytes:
         """Relative where it lies under the catalogue's folder, so that the two can move together."""
@@ -165,12 +158,6 @@ class Catalogue:
                 parameters,
             )
             return [name for (name,) in found]
-
-    def label_values(self, name: str) -> dict[str, int]:
-        """Each value of a label in natural order, with how many runs have it."""
-        with transaction(self.path) as database:
-            found = label_values(database, name)
-        return {value: found[value] for value in sorted(found, key=version_key)}
 
     def functions(self, text: str, limit: int = 50) -> list[str]:
         """The names that contain this text, in either case, the likeliest first."""

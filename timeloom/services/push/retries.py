@@ -5,19 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tenacity import (
-    RetryCallState,
-    Retrying,
-    retry_if_exception_type,
-    wait_exponential,
-    wait_random_exponential,
-)
+import tenacity
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10.0
 
 
 def failure(state: RetryCallState) -> BaseException | None:
-    return state.outcome and state.outcome.exception()
+    return state.outcome.exception() if state.outcome else None
 
 
 def retry_after(state: RetryCallState) -> float:
@@ -25,24 +20,17 @@ def retry_after(state: RetryCallState) -> float:
     return max(0.0, getattr(failure(state), "retry_after", 0.0))
 
 
-def retrying(
-    errors: type[Exception], longest: float, cut: Callable[[float], float], **options: Any
-) -> Retrying:
-    """Pauses double up to `longest` seconds, on top of `retry_after`, and `cut` may then shorten them.
+def pause(state: RetryCallState, longest: float = _LONGEST_PAUSE_SECONDS) -> float:
+    """It doubles up to `longest` seconds, on top of `retry_after`.
 
-    Half of each is random, as the ranks of a job end together and must not all come back together.
+    Half of it is random, as the ranks of a job end together and must not all come back together.
     """
     half = _FIRST_PAUSE_SECONDS / 2, longest / 2
-    backoff = wait_exponential(*half) + wait_random_exponential(*half)
-    return Retrying(
-        retry=retry_if_exception_type(errors),
-        wait=lambda state: cut(retry_after(state) + backoff(state)),
-        reraise=True,
-        **options,
-    )
+    backoff = tenacity.wait_exponential(*half) + tenacity.wait_random_exponential(*half)
+    return retry_after(state) + backoff(state)
 
 
-def patiently(
+def retrying(
     errors: type[Exception], patience: float, say: Callable[[str], None], sleep: Callable[[float], Any]
 ) -> Retrying:
     """For one task. No attempt begins later than `patience` seconds after the first failure."""
@@ -52,11 +40,11 @@ def patiently(
         if state.attempt_number == 1:
             say(f"{failure(state)} Trying again for {patience:g} s.")
 
-    return retrying(
-        errors,
-        _LONGEST_PAUSE_SECONDS,
-        lambda pause: max(0, min(pause, deadline() - time.monotonic())),
+    return Retrying(
+        sleep,
+        retry=retry_if_exception_type(errors),
+        wait=lambda state: max(0, min(pause(state), deadline() - time.monotonic())),
         stop=lambda state: deadline() - time.monotonic() <= retry_after(state),
         before_sleep=announce,
-        sleep=sleep,
+        reraise=True,
     )

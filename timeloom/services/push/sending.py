@@ -7,7 +7,7 @@ import re
 import ssl
 import stat
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -129,9 +129,8 @@ class Endpoint:
             with closing(connection):
                 connection.connect()
                 connection.sock.settimeout(silence)
-                with suppress(
-                    BrokenPipeError, ConnectionResetError, ssl.SSLEOFError
-                ):  # Its reason came first.
+                # A refusal was sent before the hang-up, and Linux keeps what came before a reset.
+                with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                     connection.request(method, parts.path + route, body, headers)
                 with connection.getresponse() as response:
                     return self._answer(response)
@@ -180,19 +179,6 @@ def _retry_after(header: str) -> float:
     return 0
 
 
-def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for pair in pairs:
-        name, equals, value = tokens.hidden(pair).partition("=")
-        if not name or not equals or not pair.isprintable():
-            raise TimeloomError(
-                f"the label {name!r} is not KEY=VALUE in plain text. Write it as version=1.4."
-            )
-        if labels.setdefault(name, value) != value:
-            raise TimeloomError(f"the label {name} is given two values. Drop one.")
-    return labels
-
-
 def _upload(stream: BinaryIO, route: str, endpoint: Endpoint) -> str:
     page = endpoint.request("PUT", route, stream, "application/x-hdf5").get("url")
     if not isinstance(page, str):
@@ -212,7 +198,7 @@ def push(
 
     No attempt begins later than `patience` seconds after the first failure.
     """
-    from timeloom.services.push.retries import patiently  # `record --push` starts the program without it.
+    from timeloom.services.push.retries import retrying  # `record --push` starts the program without it.
 
     try:
         if not stat.S_ISREG(path.stat().st_mode):
@@ -221,7 +207,7 @@ def push(
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
             query = [("name", printable(path.name)), *(("label", "=".join(pair)) for pair in labels.items())]
             route = f"/api/runs/{digest}?{urlencode(query)}"
-            return patiently(Unavailable, patience, say, sleep)(_upload, stream, route, endpoint)
+            return retrying(Unavailable, patience, say, sleep)(_upload, stream, route, endpoint)
     except OSError as error:
         name = tokens.hidden(str(path))
         raise Rejected(f"cannot read {name}: {error.strerror}. Check its name.") from None

@@ -1,11 +1,7 @@
 """The list of runs, and one run's page and file."""
 
 import asyncio
-import os
-from contextlib import suppress
 from dataclasses import asdict
-
-from tornado.iostream import StreamClosedError
 
 from timeloom.services.catalogue.store import Page, Run, Which
 from timeloom.services.team.folder import plain_stem
@@ -13,14 +9,14 @@ from timeloom.services.team.handler import PageHandler, chosen_by
 
 PAGE = 50
 _TOP = 25
-_PATIENCE = 3  # Seconds that the list waits for copied files to be read.
+_WAIT = 3  # Seconds that the list waits for copied files to be read.
 
 
 class RunList(PageHandler):
     async def found(self) -> tuple[Page, bool]:
         """One page, and whether the folder is still being searched."""
         which, offset = chosen_by(self.given("q")), (self.number("page", 1) - 1) * PAGE
-        done, searching = await asyncio.wait([asyncio.wrap_future(self.team.search())], timeout=_PATIENCE)
+        done, searching = await asyncio.wait([asyncio.wrap_future(self.team.search())], timeout=_WAIT)
         for search in done:
             search.result()
         return await self.team.read(lambda: self.team.catalogue.runs(which, PAGE, offset)), bool(searching)
@@ -70,12 +66,5 @@ class RunPage(PageHandler):
 class Download(PageHandler):
     async def get(self, number: str) -> None:
         path = await self.team.read(lambda: self.team.folder.trace_of(int(number)))
-        with path.open("rb") as file, suppress(StreamClosedError):
-            self.set_header("Content-Type", "application/x-hdf5")
-            self.set_header("Content-Disposition", f'attachment; filename="{plain_stem(path.name)}.h5"')
-            self.set_header("Content-Length", os.fstat(file.fileno()).st_size)
-            while chunk := await asyncio.to_thread(file.read, 1 << 20):
-                self.write(chunk)
-                await self.flush()
-            return
-        self.detach().close()  # The client has gone, so the promised length cannot be kept.
+        self.set_header("Content-Disposition", f'attachment; filename="{plain_stem(path.name)}.h5"')
+        await self.send_trace(path)

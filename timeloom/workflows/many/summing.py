@@ -1,11 +1,10 @@
-"""Many traces at once: their sum as one trace, or a function of each."""
+"""Many traces at once: their sum as one trace."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import counted, format_time
@@ -22,9 +21,8 @@ from timeloom.formats.readers import reading_as
 from timeloom.workflows.many.inputs import Input
 from timeloom.workflows.many.workers import Workers
 
-__all__ = ["Scope", "Workers", "map_files", "open_totals", "opened", "runs_of", "summed"]
+__all__ = ["Scope", "Workers", "open_totals", "opened", "runs_of", "summed"]
 
-_Result = TypeVar("_Result")
 _NOT_RUNS = (".spool", ".failed")
 _MEMBERSHIP = ("session", "rank", "ranks", "job")  # The settings that say which job a file is part of.
 
@@ -189,15 +187,3 @@ def open_totals(path: Path, watch: Watcher = nullcontext, workers: Workers | Non
     if is_session_folder(path):
         return summed([path], workers=workers, all_jobs=False)
     return open_any(path, watch)
-
-
-def _at_place(function: Callable[[Path], _Result], file: Input) -> _Result:
-    return function(file.place)
-
-
-def map_files(
-    function: Callable[[Path], _Result], paths: Sequence[Path], scheduler: str | None = None
-) -> list[_Result]:
-    """`function` of each absolute path, in their order. For a cluster, it and its results must pickle."""
-    with Workers(scheduler) as workers:
-        return workers.map(partial(_at_place, function), paths)

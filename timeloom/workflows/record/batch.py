@@ -24,7 +24,7 @@ from timeloom.workflows.record.recorder import run_recorder
 from timeloom.workflows.record.size_limit import left_over
 
 _CANNOT_EXEC = (126, 127)
-_PATIENCE_SECONDS = 20  # Less than the 30 that Slurm leaves between SIGTERM and SIGKILL.
+_WAIT_SECONDS = 20  # Less than the 30 that Slurm leaves between SIGTERM and SIGKILL.
 _POLL_SECONDS = 0.1
 _SPREAD_SECONDS = 0.2  # Slurm signals a step's processes one after another.
 
@@ -106,7 +106,7 @@ def _new_name(place: Place) -> str:
 
 def _wait_for_other_ranks(folder: Path, place: Place) -> None:
     """A launcher kills all ranks once one has failed, and the others may still be building their traces."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     with suppress(OSError):
         for spool in list(folder.glob(f"*-{_launch_mark(place)}{'?' * 10}.h5{SUFFIX}")):
             while spool.exists() and time.monotonic() < deadline:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from timeloom.formats.base.names import some
 from timeloom.formats.base.units import format_time
 from timeloom.formats.model import Notice
 from timeloom.formats.spool.folder import Spool
@@ -54,8 +55,6 @@ class Launch(Recorder):
                 self.program, self.released = program, True
                 self.follow(spool)
                 program.strangers |= self.helpers
-                if self.follower:
-                    program.strangers.add(self.follower.pid)
                 if options.duration and program.outlasts(options.duration / 1e9, options.wait_children):
                     text = f"The recording stopped after {format_time(options.duration)}; the program ran on."
                     self.notices.append((Notice("duration-reached", text), 1))
@@ -77,9 +76,7 @@ class Launch(Recorder):
         if not survivors:
             return
         names = [f"{name} ({pid})" for pid, name in sorted(survivors.items())]
-        if len(names) > _NAMED_SURVIVORS:
-            names[_NAMED_SURVIVORS:] = [f"{len(names) - _NAMED_SURVIVORS} more"]
-        text = f"The recording ended before these children did: {', '.join(names)}."
+        text = f"The recording ended before these children did: {some(names, _NAMED_SURVIVORS)}."
         if not self.options.wait_children:
             text += " Pass --wait-children to record them to their end."
         self.notices.append((Notice("children-left", text, missing=True), len(survivors)))

@@ -14,7 +14,7 @@ from timeloom.formats.spool.folder import Spool
 from timeloom.workflows.building import builder_environment
 
 _POLL_SECONDS = 0.02
-_LEAST_PATIENCE_SECONDS = 0.25
+_LEAST_WAIT_SECONDS = 0.25
 _QUIET_SECONDS = 3
 _STILL_SECONDS = 2
 
@@ -85,7 +85,7 @@ class Follower:
             return False
         worked = self._cpu_seconds()
         lost = time.monotonic() - self._hurried - (worked - self._cpu_when_hurried)
-        return lost > max(worked, _LEAST_PATIENCE_SECONDS)
+        return lost > max(worked, _LEAST_WAIT_SECONDS)
 
     def wait(self, say: Callable[[str], None]) -> None:
         """Until it ends, starves or stands still."""

@@ -65,15 +65,11 @@ def _choose_probes(options: RecordOptions, logs_calls: bool) -> "Choice":
     from timeloom.recorder.uprobes import definition
 
     definition.tracefs()
-    if options.command and not shutil.which(options.command[0]):
-        raise cannot_run(
-            options.command[0],
-            errno.EACCES
-            if os.access(options.command[0], os.F_OK) and "/" in options.command[0]
-            else errno.ENOENT,
-        )
+    name = options.command[0] if options.command else None
+    if name is not None and not shutil.which(name):
+        raise cannot_run(name, errno.EACCES if "/" in name and os.access(name, os.F_OK) else errno.ENOENT)
     try:
-        program = binaries.Program(options.command[0] if options.command else None, options.pid)
+        program = binaries.Program(name, options.pid)
         return choice.choose(options.probes, program, options.rules, logs_calls)
     except OSError as error:
         raise RecordError(f"cannot read the program for --probe: {error}. Check that it exists.") from None
@@ -140,9 +136,7 @@ class Recorder(ABC):
         if not drain or not self.options.rules:
             yield
             return
-        from timeloom.recorder.judge import (
-            Judge,  # It needs numpy, which a plain recording does not wait for.
-        )
+        from timeloom.recorder.judge import Judge  # A plain recording does not wait for its numpy.
 
         with Judge(drain, self.options.rules, self.command[0] if self.options.command else None) as judge:
             yield
@@ -176,16 +170,8 @@ class Recorder(ABC):
             if not (self.logs_calls or self._probes) or (self.target and self.options.command):
                 raise
             self._plan = None
-            self.notices.append(
-                (
-                    Notice(
-                        "not-sampled",
-                        f"Only calls were recorded, so samples are missing: {error}",
-                        missing=True,
-                    ),
-                    1,
-                )
-            )
+            text = f"Only calls were recorded, so samples are missing: {error}"
+            self.notices.append((Notice("not-sampled", text, missing=True), 1))
 
     def _header(self, use_tsc: bool, origin: int) -> Header:
         run = Run(
@@ -233,9 +219,8 @@ class Recorder(ABC):
             arena = drain.memory if drain else -1
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
-                    sampling.callback(
-                        (sampler := AttachedSampler(self._plan, self.target, spool.samples, arena)).stop
-                    )
+                    sampler = AttachedSampler(self._plan, self.target, spool.samples, arena)
+                    sampling.callback(sampler.stop)
                     origin = sampler.began
                 elif self._plan:
                     sampling.callback(Sampler(self._plan, pid, spool.samples, arena).stop)

@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -169,10 +168,7 @@ def _attempt(running: _SuiteRun, outcome: Outcome, place: str, say: Say) -> None
 
 
 def run_suite(
-    suite: Suite,
-    options: SuiteOptions,
-    open_history: Callable[[Path], AbstractContextManager[History]],
-    say: Say = lambda _: None,
+    suite: Suite, options: SuiteOptions, open_history: Callable[[Path], History], say: Say = lambda _: None
 ) -> list[Outcome]:
     """A workload's failure is in its outcome. Only what would spoil them all is raised, before any runs."""
     _check_base(options)
@@ -181,7 +177,8 @@ def run_suite(
     rules = load_rules(rules_file) if rules_file else None
     labels = {"version": printable(options.output.resolve().name), "host": socket.gethostname()}
     labels |= suite.labels | options.labels
-    with claimed(options.output), open_history(options.catalogue or options.output / CATALOGUE) as history:
+    with claimed(options.output):
+        history = open_history(options.catalogue or options.output / CATALOGUE)
         running = _SuiteRun(options, labels, rules, history)
         try:
             for number, outcome in enumerate(outcomes, 1):

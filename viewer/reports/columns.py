@@ -1,10 +1,12 @@
 """Plain tables whose columns line up."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.units import format_value
+from timeloom.formats.model import NONE
 
 UNKNOWN = "-"
 _GAP = "  "
@@ -26,6 +28,20 @@ def figures(values: Iterable[float | None], unit: str = "count") -> list[str]:
 
 def shares(values: Iterable[float | None], total: float) -> list[str]:
     return [UNKNOWN if value is None or not total else f"{100 * value / total:.1f}%" for value in values]
+
+
+def indented(parents: dict[int, int]) -> dict[int, str]:
+    """Depth first, each node's leading lines, two characters a level. Siblings keep their order."""
+    children, lines = defaultdict(list), {}
+    for node, parent in parents.items():
+        children[parent].append(node)
+    pending = [(node, "", "") for node in reversed(children[NONE])]
+    while pending:
+        node, lines[node], below = pending.pop()
+        for child in reversed(children[node]):
+            last = child == children[node][-1]
+            pending.append((child, below + ("└ " if last else "├ "), below + ("  " if last else "│ ")))
+    return lines
 
 
 def aligned(columns: Sequence[Column]) -> Iterator[str]:

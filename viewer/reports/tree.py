@@ -1,6 +1,5 @@
 """A profile as an indented call tree."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,28 +7,14 @@ import numpy as np
 
 from timeloom.analysis.branches import heaviest
 from timeloom.formats.base.names import printable
-from timeloom.formats.model import NONE, PROBE, PROBE_INDEX, UNLOGGED
+from timeloom.formats.model import PROBE, PROBE_INDEX, UNLOGGED
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.query.selection import regions_in_module
-from timeloom.viewer.reports.columns import Column, aligned, figures, shares
+from timeloom.viewer.reports.columns import Column, aligned, figures, indented, shares
 from timeloom.viewer.reports.request import THROTTLED, Request, left_out, throttling_note
 from timeloom.viewer.reports.table import told_apart
 
 _DEFAULT_ROWS = 100
-
-
-def _walk(parents: dict[int, int]) -> Iterator[tuple[int, str]]:
-    """Each node with the lines that lead to it, depth first. Siblings keep their order."""
-    children = defaultdict(list)
-    for node, parent in parents.items():
-        children[parent].append(node)
-    pending = [(node, "", "") for node in reversed(children[NONE])]
-    while pending:
-        node, own, below = pending.pop()
-        yield node, own
-        for child in reversed(children[node]):
-            last = child == children[node][-1]
-            pending.append((child, below + ("└ " if last else "├ "), below + ("  " if last else "│ ")))
 
 
 def tree(request: Request) -> Iterator[str]:
@@ -48,7 +33,7 @@ def tree(request: Request) -> Iterator[str]:
     if not shown.size:
         return
     yield ""
-    lines = dict(_walk({node: int(paths.parent[node]) for node in shown.tolist()}))
+    lines = indented({node: int(paths.parent[node]) for node in shown.tolist()})
     nodes = list(lines)
     columns = [
         Column("inclusive", figures(inclusive[nodes].tolist(), summary.unit)),

@@ -80,9 +80,8 @@ def _figures(rows: list[Row], by: str, metric: Metric, variances: Sequence[float
     for row in rows:
         if row.name == PROBE.name:
             continue
-        same = found.setdefault(
-            _key(row, by), Figures(calls=0, samples=0)
-        )  # Two versions of a library are one.
+        # Only modules can share a key here: two versions of a library are one.
+        same = found.setdefault(_key(row, by), Figures(calls=0, samples=0))
         same.value += row.exclusive
         same.waiting += row.waiting or 0
         same.calls, same.samples = _plus(same.calls, row.calls), _plus(same.samples, row.exclusive_samples)

@@ -108,11 +108,8 @@ def _totals(comparison: Comparison, diff: Diff) -> dict[str, Any]:
 def query(comparison: Comparison, question: dict[str, Any]) -> dict[str, Any]:
     """Options: `by`, `status`, `sort`, `ascending`, `filter` and `limit`, and those of the flame graph."""
     metric = comparable_metric(comparison.base, comparison.new, question.get("metric") or None)
-    selection, options = (
-        Selection(metric.name, unfold=bool(question.get("unfold"))),
-        question.get("options", {}),
-    )
-    summable = metric.form != "maxima"
+    selection = Selection(metric.name, unfold=bool(question.get("unfold")))
+    options, summable = question.get("options", {}), metric.form != "maxima"
     diff = comparison.diff(selection, "module" if summable and options.get("by") == "module" else "function")
     graph = flame(comparison, selection, options)
     if "boxes" in graph and max(diff.base_runs, diff.new_runs) > 2:

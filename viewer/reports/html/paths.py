@@ -1,6 +1,6 @@
 """The call tree and the flame graph: the heaviest call paths, as a table and as a picture."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from timeloom.formats.profiles.costs import Costs
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.flame_layout import NARROWEST, flame_layout
+from timeloom.viewer.reports.columns import indented
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Box, Chart, Heading, Note, Section, Table, figure, share
 from timeloom.viewer.reports.html.profiles import NO_COST, THROTTLING
@@ -51,17 +52,12 @@ def _tree_rows(paths: Paths) -> Iterator[tuple[int, int, int]]:
     passing = np.append(largest[:-1] >= _PASSED_ON * inclusive, False)
     inner = passing[:-1] & passing[tree.parent] & (inclusive == largest[tree.parent])
     hidden = inner & np.append(inner, False)[tree.parent]
-    wide, children = inclusive >= max(1, paths.total * NARROWEST), defaultdict(list)
+    wide, parents, skipped = inclusive >= max(1, paths.total * NARROWEST), {}, Counter[int]()
     for node in heaviest(tree, inclusive, wide & ~hidden)[:_MOST_ROWS].tolist():
-        parent, skipped = int(tree.parent[node]), 0
-        while parent != NONE and hidden[parent]:
-            parent, skipped = int(tree.parent[parent]), skipped + 1
-        children[parent].append((node, skipped))
-    pending = [(node, 0, skipped) for node, skipped in reversed(children[NONE])]
-    while pending:
-        node, indent, _ = row = pending.pop()
-        yield row
-        pending += [(child, indent + 1, skipped) for child, skipped in reversed(children[node])]
+        parents[node] = int(tree.parent[node])
+        while parents[node] != NONE and hidden[parents[node]]:
+            parents[node], skipped[node] = int(tree.parent[parents[node]]), skipped[node] + 1
+    return ((node, len(lines) // 2, skipped[node]) for node, lines in indented(parents).items())
 
 
 def _tree(regions: Sequence[Region], marked: Flags, metric: Metric, paths: Paths) -> list[blocks.Block]:

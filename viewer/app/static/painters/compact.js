@@ -1,4 +1,4 @@
-// Paints what analysis/rows/compact.py draws. The row has no levels: all of it is head.
+// Paints what timeline/rows/compact.py draws. The row has no levels: all of it is head.
 
 import {css} from "../theme.js"
 import {SAMPLED, describe as describeSlice, fitted, sliceInk} from "./flame.js"

@@ -1,4 +1,4 @@
-// Paints what analysis/rows/counters.py and rates.py draw: a value for each pixel, on a scale that fits them.
+// Paints what timeline/rows/counters.py and rates.py draw: a value for each pixel, on a scale that fits them.
 
 import {LEVEL} from "../layout.js"
 import {css, mix} from "../theme.js"

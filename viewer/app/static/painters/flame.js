@@ -1,4 +1,4 @@
-// Paints what analysis/rows/flame.py draws. Every painter exports HEAD, paint, find and describe.
+// Paints what timeline/rows/flame.py draws. Every painter exports HEAD, paint, find and describe.
 // A drawing also has the `window` and the levels [first, last) that it was asked for with.
 
 import {unfinishedRemark} from "../dom.js"

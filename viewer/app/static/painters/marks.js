@@ -1,4 +1,4 @@
-// Paints what analysis/rows/marks.py draws: a diamond for each mark, with its name where there is space.
+// Paints what timeline/rows/marks.py draws: a diamond for each mark, with its name where there is space.
 
 import {LEVEL} from "../layout.js"
 import {css} from "../theme.js"

@@ -1,4 +1,4 @@
-// Paints what analysis/rows/states.py draws, for the painters of threads. Each state has a shape of its own.
+// Paints what timeline/rows/states.py draws, for the painters of threads. Each state has a shape of its own.
 
 import {css} from "../theme.js"
 import {formatTime} from "../time.js"

@@ -1,7 +1,7 @@
 """The one way in which kernels are compiled: cached where possible, and announced when slow.
 
 numba has no public way to load a kernel without importing its compiler, or to make its cache safe for two
-writers or read-only. So pyproject.toml bounds its version, and tests/formats/test_jit.py names what is used.
+writers or read-only. So pyproject.toml bounds its version, and test_jit.py names what is used.
 """
 
 import hashlib

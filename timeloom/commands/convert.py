@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from timeloom.commands.options import PATH, filter_options, input_format_option, window_options
+from timeloom.commands.options import PATH, Part, filter_options, input_format_option, part_options
 from timeloom.commands.printing import say, warn_all
 from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import open_trace
@@ -79,7 +79,7 @@ def _write_trace(
 @click.option("--metric", metavar="NAME", help="The metric to export. `timeloom info` lists them.")
 @click.option("--module", metavar="NAME", help="Leave out the functions of all other modules.")
 @click.option("--job", metavar="NAME", help="Of a session folder's jobs, this one and not the newest.")
-@window_options
+@part_options
 @filter_options
 def command(
     files: tuple[Path, ...],
@@ -89,9 +89,7 @@ def command(
     metric: str | None,
     module: str | None,
     job: str | None,
-    start: int | None,
-    end: int | None,
-    tids: tuple[int, ...],
+    part: Part,
     filter_file: Path | None,
     exclude: tuple[str, ...],
     include: tuple[str, ...],
@@ -117,10 +115,10 @@ def command(
     rules = load_filter(filter_file, exclude, include)
 
     def choose(trace: "Trace") -> "Selection":
-        return within_module(trace, select(trace, metric, start, end, tids, rules), module)
+        return within_module(trace, select(trace, metric, part.start, part.end, part.tids, rules), module)
 
     if to == HDF5:
-        whole = not (tids or rules) and all(option is None for option in (metric, module, start, end))
+        whole = not rules and (metric, module, part) == (None, None, Part(None, None, ()))
         _write_trace(partial(_open, files, job), output, force, choose, whole)
         return
     with _open(files, job) as trace, working(f"writing {output.name}"):

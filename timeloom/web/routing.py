@@ -90,10 +90,9 @@ class Handler(RequestHandler):
 
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details.get("exc_info", [None, None])[1]
-        if isinstance(error, TimeloomError):
-            self.write_refusal(error if isinstance(error, Refused) else Refused(400, str(error)))
-        else:
-            self.write_refusal(Refused(status_code, f"{self._reason}."))
+        if not isinstance(error, TimeloomError):
+            error = Refused(status_code, f"{self._reason}.")
+        self.write_refusal(error if isinstance(error, Refused) else Refused(400, str(error)))
 
 
 @stream_request_body

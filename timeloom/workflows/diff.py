@@ -16,8 +16,9 @@ from timeloom.formats.opening import Watcher
 from timeloom.formats.profiles.rules import Rules, load_rules
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.workflows.many.inputs import ClusterError, Input
 from timeloom.workflows.many.summing import open_totals, opened, runs_of
-from timeloom.workflows.many.workers import ClusterError, Input, Workers
+from timeloom.workflows.many.workers import Workers
 
 
 def measure_run(trace: Trace, selection: Selection, by: str, rules: Rules | None) -> Measured:

@@ -19,8 +19,9 @@ from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.custom import UserTemplate
 from timeloom.viewer.reports.html.report import Options, report
 from timeloom.workflows.diff import first_readable, measure_sides
+from timeloom.workflows.many.inputs import Input
 from timeloom.workflows.many.summing import is_session_folder, opened, runs_of, summed
-from timeloom.workflows.many.workers import Input, Workers
+from timeloom.workflows.many.workers import Workers
 
 MERGED_FILES, MERGED_BYTES = 256, 500_000_000  # The largest session that is merged for its timeline.
 

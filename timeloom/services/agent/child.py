@@ -16,7 +16,7 @@ class Task:
     started: int
     owner: int | None
     seconds: float
-    output: str
+    output: Path
     max_size: int
     tokens: list[str]  # To hide, should the process have one on its command line.
 
@@ -36,7 +36,7 @@ def sample(task: Task, stop: int | None) -> None:
     check(None)
     duration = round(task.seconds * 1e9)
     options = RecordOptions(
-        output=Path(task.output),
+        output=task.output,
         shelters_spool=False,
         pid=task.pid,
         earlier_children=False,

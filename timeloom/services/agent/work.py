@@ -104,7 +104,7 @@ class Agent:
     def _record(self, sample: Sample, output: Path) -> None:
         process, hide = sample.process, sorted(known_tokens())
         task = Task(
-            process.pid, process.started, self.owner, sample.seconds, str(output), self.outbox.largest, hide
+            process.pid, process.started, self.owner, sample.seconds, output, self.outbox.largest, hide
         )
         # A wrapper that drops root can start us from a path that our own user cannot follow.
         python = sys.executable if os.access(sys.executable, os.X_OK) else "/proc/self/exe"

@@ -7,16 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from timeloom.formats.base.errors import TimeloomError
 from timeloom.services.catalogue.schema import storable
 
 MAIN_LABELS = ("workload", "version", "host")  # Every run has them, if only as empty text.
 
 Parameters = dict[str, str | int]
-
-
-class NoSuchRunError(TimeloomError):
-    """No run has the number."""
 
 
 def bounded(number: int) -> int:

@@ -10,17 +10,9 @@ from typing import TYPE_CHECKING
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.services.catalogue.costs import History, Summed, function_names, history, summed
-from timeloom.services.catalogue.runs import (
-    EVERY_RUN,
-    MAIN_LABELS,
-    NoSuchRunError,
-    Page,
-    Run,
-    Which,
-    bounded,
-    page,
-)
+from timeloom.services.catalogue.runs import EVERY_RUN, MAIN_LABELS, Page, Run, Which, bounded, page
 from timeloom.services.catalogue.schema import ATTRIBUTION, prepare, storable, transaction
+from timeloom.web.errors import Refused
 
 if TYPE_CHECKING:
     from timeloom.services.catalogue.entries import Entry
@@ -121,7 +113,7 @@ class Catalogue:
         return run, not known
 
     def _missing(self, run: int) -> TimeloomError:
-        return NoSuchRunError(f"the catalogue has no run {run}. See `timeloom catalogue list` for its runs.")
+        return Refused(404, f"the catalogue has no run {run}. See `timeloom catalogue list` for its runs.")
 
     def remove(self, *runs: int) -> None:
         """All of them or none. Their traces stay, and their numbers are never given again."""

@@ -7,7 +7,6 @@ from typing import Any
 from urllib.parse import urlencode
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.services.catalogue.runs import NoSuchRunError
 from timeloom.services.catalogue.store import Which
 from timeloom.services.team.state import Team
 from timeloom.viewer.reports.html.page import render
@@ -77,13 +76,8 @@ class PageHandler(Handler):
         shared = {"q": self.given("q"), "link": link, "label_search": label_search, "moment": moment}
         self.finish(render(template, **shared, here=self.request.path, **context))
 
-    def write_error(self, status_code: int, **details: Any) -> None:
-        error = details.get("exc_info", [None, None])[1]
-        if not isinstance(error, TimeloomError):
-            return super().write_error(status_code, **details)
-        if not isinstance(error, Refused):
-            error = Refused(404 if isinstance(error, NoSuchRunError) else 400, str(error))
+    def write_refusal(self, refused: Refused) -> None:
         if self.wants_json:
-            return self.write_refusal(error)
-        self.set_status(error.status)
-        self.show("team/problem.html", title=self.problem_title, problem=str(error))
+            return super().write_refusal(refused)
+        self.set_status(refused.status)
+        self.show("team/problem.html", title=self.problem_title, problem=str(refused))

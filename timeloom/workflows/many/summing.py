@@ -21,7 +21,7 @@ from timeloom.formats.readers import reading_as
 from timeloom.workflows.many.inputs import Input
 from timeloom.workflows.many.workers import Workers
 
-__all__ = ["Scope", "Workers", "open_totals", "opened", "runs_of", "summed"]
+__all__ = ["Scope", "open_totals", "opened", "runs_of", "summed"]
 
 _NOT_RUNS = (".spool", ".failed")
 _MEMBERSHIP = ("session", "rank", "ranks", "job")  # The settings that say which job a file is part of.

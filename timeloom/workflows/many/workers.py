@@ -19,8 +19,6 @@ from timeloom.workflows.many.inputs import ClusterError, Input, batches
 if TYPE_CHECKING:
     from timeloom.workflows.many.dask import Cluster
 
-__all__ = ["ClusterError", "Input", "Workers"]
-
 _Result = TypeVar("_Result")
 
 # What is in force during the work. It is given a text, and a function that says what share is done.

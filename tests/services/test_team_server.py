@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import h5py
+import pushing
 import pytest
 from support import require, run, timeloom
 from team import Server, eventually, route_of, write_run
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.query.trace import Trace
-from timeloom.services.push.sending import Endpoint, push
+from timeloom.services.push.sending import Endpoint, PushError, Rejected, push
 from timeloom.services.team.application import Application
 from timeloom.services.team.folder import Folder
 from timeloom.services.team.handler import chosen_by, label_search
@@ -25,8 +26,7 @@ from timeloom.services.team.limits import Limits
 from timeloom.services.team.state import Team
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.app.server import Viewer
-from timeloom.web.listening import Listening, exposure
-from timeloom.web.rates import RateLimit
+from timeloom.web.listening import Listening
 
 UPGRADE = {
     "Connection": "Upgrade",
@@ -70,7 +70,7 @@ def test_uploads_of_one_trace_at_once_make_one_run(server, trace):
     assert len({answer["id"] for _, answer in answers}) == 1
 
 
-def test_what_is_not_a_sound_trace_is_refused_and_leaves_nothing(server, trace):
+def test_what_is_not_a_whole_trace_is_refused_and_leaves_nothing(server, trace):
     body, files = trace.read_bytes(), server.files()
     with h5py.File(trace) as file:
         chunk = file["events/code"].id.get_chunk_info(0)
@@ -163,16 +163,21 @@ def test_an_upload_that_was_moved_in_just_before_a_kill_keeps_its_labels(tmp_pat
         assert (kept.labels["version"], folder.holds(kept)) == ("7", True)
 
 
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_push_that_is_cut_off_still_hears_the_reason(tmp_path, tls):
+    with (large := tmp_path / "large.h5").open("wb") as stream:
+        stream.truncate(100_000_000)
+    pem, key = pushing.certificate(tmp_path) if tls else (None, None)
+    with Server(tmp_path / "runs", "--max-upload", "1MB", *["--certificate", pem, "--key", key] * tls) as own:
+        with pytest.raises(Rejected, match=r"413: the trace has 100 MB, and the limit is 1\.00 MB"):
+            push(large, Endpoint.of(own.url, ca_file=pem), {}, patience=0)
+        with pytest.raises(PushError, match="refused the token"):
+            push(large, Endpoint.of(f"{own.root}/?token=wrong", ca_file=pem), {}, patience=0)
+
+
 def test_a_folder_has_one_server_at_a_time(server):
     with pytest.raises(TimeloomError, match="another server"):
         Folder(server.folder)
-
-
-def test_the_rate_allows_a_burst_and_then_an_even_flow_for_each_sender():
-    allowance = RateLimit(3, 60)
-    assert [allowance.wait("a", 0) for _ in range(4)] == [0, 0, 0, 20]
-    assert allowance.wait("b", 0) == 0
-    assert [allowance.wait("a", now) for now in (15, 20, 20)] == [5, 0, 20]
 
 
 def test_copied_files_are_found_and_followed(server, trace, tmp_path):
@@ -312,13 +317,6 @@ def test_with_tls_it_takes_a_push_and_limits_the_rate(tmp_path, trace):
         Listening(certificate=certificate).bind()
     with pytest.raises(TimeloomError, match="--certificate too"):
         Listening(key=key).bind()
-
-
-def test_only_plain_http_beyond_loopback_is_warned_of():
-    assert "without TLS" in exposure("0.0.0.0", tls=False)
-    assert [exposure(*each) for each in (("0.0.0.0", True), ("127.0.0.1", False), ("::1", False))] == [
-        None
-    ] * 3
 
 
 @pytest.mark.parametrize("verb", ["serve", "agent"])

@@ -157,7 +157,7 @@ def test_a_pid_that_names_another_process_is_refused(agent, tmp_path, monkeypatc
         # The pid changes hands between the child's first look and the opening of its events.
         shifts = iter([0, 1])
         monkeypatch.setattr(child, "checked", lambda p, s, o: checked(p, s + next(shifts), o))
-        task = child.Task(process.pid, process.started, None, 1, str(tmp_path / "a.h5"), 10**7, [])
+        task = child.Task(process.pid, process.started, None, 1, tmp_path / "a.h5", 10**7, [])
         with pytest.raises(SystemExit, match="now belongs to another"):
             child.sample(task, None)
     assert not (tmp_path / "a.h5").exists()

@@ -126,7 +126,7 @@ def test_what_is_suggested_depends_on_the_place_in_the_line(line, answer):
 def test_no_command_loads_an_array_library_to_complete():
     script = """if True:
         import sys
-        from timeloom import cli
+        from timeloom.commands import cli
         for verb in cli.VERBS:
             cli.timeloom.main(["completion", "zsh", "--suggest", "--", verb, "--h"], standalone_mode=False)
         print(*sys.modules, file=sys.stderr)

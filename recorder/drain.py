@@ -7,15 +7,17 @@ import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 from typing import Self
 
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.errors import RecordError
 from timeloom.formats.spool.definitions import Definition, definition_parser
 from timeloom.recorder.libraries import library
 
-_PATH_BYTES = 4096  # As in native/arena.h.
+_C = enums("arena.h")
+# EXCLUDE is neither logged nor counted, and KEEP is never throttled.
+Treatment = _C.enum("treatment", "TREATMENT_")
 
 _LONGEST_WAIT_MS = 20  # For a definition, since `stop` must wait until that is over.
 
@@ -29,12 +31,6 @@ class Policy:
     summarize: bool = False  # Without `log`: time every call by its path, exactly.
     judged: bool = False  # Each new function waits for `Drain.judge`.
     spool_limit: int | None = None  # The most bytes that the drain writes.
-
-
-class Treatment(IntEnum):
-    DEFAULT = 0
-    EXCLUDE = 1  # Neither logged nor counted.
-    KEEP = 2  # Never throttled.
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +48,7 @@ class Drained:
 
 
 class _Result(ctypes.Structure):
-    _fields_ = (("figures", ctypes.c_uint64 * 7), ("interpreter", ctypes.c_char * _PATH_BYTES))
+    _fields_ = (("figures", ctypes.c_uint64 * 7), ("interpreter", ctypes.c_char * _C.PATH_BYTES))
 
 
 _EVERYTHING_LOGGED = Policy()
@@ -77,12 +73,14 @@ class Drain:
         # /proc may belong to another pid namespace than ours, so ask it who we are.
         self.address = f"/proc/{os.readlink('/proc/self')}/fd/{self.memory} {name}"
 
-    def start(self) -> None:
+    def start(self, commands: int = -1) -> None:
+        """`commands` is the descriptor of a CommandLog."""
         policy = self.policy
-        flags = policy.throttle | policy.log << 1 | policy.summarize << 2 | policy.judged << 3
+        flags = policy.throttle * _C.POLICY_THROTTLE | policy.log * _C.POLICY_LOG
+        flags |= policy.summarize * _C.POLICY_SUMMARIZE | policy.judged * _C.POLICY_FILTER
         limit = 2**62 if policy.spool_limit is None else min(max(0, policy.spool_limit), 2**62)
         handle = self._native.drain_start(
-            self.memory, self._file.fileno(), self._use_tsc, flags, ctypes.c_uint64(limit)
+            self.memory, self._file.fileno(), commands, self._use_tsc, flags, ctypes.c_uint64(limit)
         )
         if not handle:
             raise RecordError(
@@ -94,7 +92,7 @@ class Drain:
     def next_definition(self, timeout: float) -> Definition | None:
         """The next one that needs a verdict, or None after `timeout` seconds. For one thread to call."""
         deadline = time.monotonic() + timeout
-        buffer = ctypes.create_string_buffer(2 * _PATH_BYTES)
+        buffer = ctypes.create_string_buffer(2 * _C.PATH_BYTES)
         while True:
             wait = max(0, min(_LONGEST_WAIT_MS, round((deadline - time.monotonic()) * 1000)))
             with self._in_use:
@@ -107,10 +105,10 @@ class Drain:
             if not handle:
                 time.sleep(wait / 1000)
 
-    def judge(self, id: int, treatment: Treatment) -> None:
+    def judge(self, id: int, treatment: int) -> None:
         with self._in_use:
             if self._handle:
-                self._native.drain_set_treatment(self._handle, id, treatment + 1)
+                self._native.drain_set_treatment(self._handle, id, treatment)
 
     def stop(self) -> Drained:
         """Drain the rest. Threads that still run stop logging."""

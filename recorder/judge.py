@@ -52,7 +52,7 @@ class Judge:
         self._stopping = True
         self._thread.join()
 
-    def _treatment(self, region: Region) -> Treatment:
+    def _treatment(self, region: Region) -> int:
         if self._rules.excludes(region):
             self.excluded += 1
             return Treatment.EXCLUDE

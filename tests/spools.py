@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 from support import PROGRAMS, ROOT, require, run
 
-from timeloom.formats.perf import seals
+from timeloom.formats.perf import checksums
 from timeloom.formats.perf.abi import MAGIC, PIPE_HEADER_SIZE
 from timeloom.formats.spool.blocks import HEADER
 from timeloom.formats.spool.checked_json import with_checksum
@@ -96,14 +96,18 @@ def batches_of(samples):
     """The records under each seal."""
     batches, at = [], PIPE_HEADER_SIZE
     while at < len(samples):
-        _, size, _ = seals.SEAL.unpack_from(samples, at)
-        at += seals.SEAL.size + size
+        _, size, _ = checksums.CHECKSUM.unpack_from(samples, at)
+        at += checksums.CHECKSUM.size + size
         batches.append(samples[at - size : at])
     return batches
 
 
 def sealed_samples(batches):
-    return MAGIC + PIPE_HEADER_SIZE.to_bytes(8, sys.byteorder) + seals.sealed(batches, PIPE_HEADER_SIZE)
+    return (
+        MAGIC
+        + PIPE_HEADER_SIZE.to_bytes(8, sys.byteorder)
+        + checksums.with_checksums(batches, PIPE_HEADER_SIZE)
+    )
 
 
 def rounds_of(uprobes):

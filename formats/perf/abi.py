@@ -4,6 +4,9 @@ import ctypes
 import struct
 from enum import IntEnum, IntFlag
 
+from timeloom.formats.base.c_enums import enums
+
+SAMPLER = enums("sampler/stream.h")
 MAGIC = b"PERFILE2"
 PIPE_HEADER_SIZE = 16
 
@@ -95,16 +98,16 @@ class Record(IntEnum):
     COMPRESSED = 81
     COMPRESSED2 = 83
     # Only in a spool.
-    UNWRITTEN = 0x7400
-    ROUND = 0x7401
-    END = 0x7402
-    TOTALS = 0x7403
-    SWITCHES = 0x7404
-    GAP = 0x7405
-    READING = 0x7406
-    IDS = 0x7407
-    BOOT = 0x7408
-    SEAL = 0x7409
+    UNWRITTEN = SAMPLER.RECORD_UNWRITTEN
+    ROUND = SAMPLER.RECORD_ROUND
+    END = SAMPLER.RECORD_END
+    TOTALS = SAMPLER.RECORD_TOTALS
+    SWITCHES = SAMPLER.RECORD_SWITCHES
+    GAP = SAMPLER.RECORD_GAP
+    READING = SAMPLER.RECORD_READING
+    IDS = SAMPLER.RECORD_IDS
+    BOOT = SAMPLER.RECORD_BOOT
+    CHECKSUM = SAMPLER.RECORD_CHECKSUM
 
 
 def pack_record(kind: Record, body: bytes, misc: int = 0) -> bytes:
@@ -124,7 +127,7 @@ MISC_BUILD_ID_SIZE = 1 << 15
 # Markers in a call chain, as signed numbers.
 CONTEXT_KERNEL = -128
 CONTEXT_USER = -512
-CONTEXT_TRUNCATED = -4000  # Only in a spool.
+CONTEXT_TRUNCATED = enums("unwind/unwind.h").TRUNCATED  # Only in a spool.
 CONTEXT_LOWEST = -4095
 
 _FLAGS = (

@@ -9,13 +9,13 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record
+from timeloom.formats.perf.checksums import CheckedFile
 from timeloom.formats.perf.counters import add_counters
 from timeloom.formats.perf.cpu_time import CpuTime
 from timeloom.formats.perf.decoder import Decoder
 from timeloom.formats.perf.layout import text_of
 from timeloom.formats.perf.multiplexing import Shares
 from timeloom.formats.perf.records import Ints, Records, damaged
-from timeloom.formats.perf.seals import SealedFile
 from timeloom.formats.perf.states import States
 from timeloom.formats.symbols.kernel import KernelSymbols
 from timeloom.formats.symbols.resolver import Symbols
@@ -31,7 +31,7 @@ UNWRITTEN = Notice(
 )
 UNWRITTEN_SWITCHES = Notice(
     "switches-unwritten",
-    "Thread switches dropped for lack of room, so that later thread states are unknown: {count}.",
+    "Thread switches dropped for lack of space, so that later thread states are unknown: {count}.",
     missing=True,
 )
 CUT_OFF = Notice("samples-cut-off", "Sampling was cut off, so the last samples may be missing.", missing=True)
@@ -55,7 +55,7 @@ class SampleFeed:
         self._shares = Shares()
         self._cpu_time: CpuTime | None = None  # Where cycles trigger the samples, and no clock is read.
         self._sampled_ns = 0
-        self._file = SealedFile(path)
+        self._file = CheckedFile(path)
         self._waiting = b""  # Taken from the file, and not yet added.
         self._ended = self._cut = False
         self._totals = b""  # A value and an id for each counter.

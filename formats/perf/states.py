@@ -5,14 +5,13 @@ import numpy as np
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Notice, State
-from timeloom.formats.perf.abi import Record
+from timeloom.formats.perf.abi import SAMPLER, Record
 from timeloom.formats.perf.records import Ints, Records, groups, spans
 from timeloom.formats.perf.tasks import BORN, ENDED, EXECED, SAMPLED, Tasks
 
 _RUNNING, _PREEMPTED = int(State.RUNNING), int(State.PREEMPTED)
 _GONE, _UNCHANGED = -2, -3
-_STATE_BITS = 2
-_ENDLESS = 1 << 62  # The end of a gap after which no switch was written.
+_ENDLESS = 1 << SAMPLER.ENDLESS_BITS  # The end of a gap after which no switch was written.
 _UNSAMPLED_WORTH_SAYING, _LEAST_UNSAMPLED_NS = 0.1, 20_000_000
 
 GAPS = Notice(
@@ -57,8 +56,8 @@ def _switches(records: Records) -> Ints:
     batches = records.of_type(Record.SWITCHES)
     at = spans(batches.offsets + 8, (batches.ends - batches.offsets) // 16, 16)
     stamps = batches.words_at(at + 8)
-    signs = np.minimum(stamps & (1 << _STATE_BITS) - 1, _PREEMPTED)
-    return np.array([batches.words_at(at), stamps >> _STATE_BITS, signs])
+    signs = np.minimum(stamps & (1 << SAMPLER.STATE_BITS) - 1, _PREEMPTED)
+    return np.array([batches.words_at(at), stamps >> SAMPLER.STATE_BITS, signs])
 
 
 class States:

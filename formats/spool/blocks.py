@@ -2,38 +2,25 @@
 
 import os
 import struct
-from enum import IntEnum
 from typing import BinaryIO
 
 import numpy as np
 
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.spool.kernels import checksum
 
 HEADER = struct.Struct("=QII")  # checksum, kind, size
 CLOCK = struct.Struct("=qqq")  # ticks, ns, settled
 BEGIN = struct.Struct("=qqII")  # stream, ticks, pid, tid
+BEGIN_IDS = struct.Struct("=qq")  # After that, from version 2: the thread's first stream, and its own tid
+PROCESS = struct.Struct("=qqIIIII4x")  # sequence, ticks, event, pid, parent, own pid, status
 EVENTS = struct.Struct("=qqq")  # stream, ticks, count
 END = struct.Struct("=qqq16s")  # stream, ticks, ending, name
 TREE = struct.Struct("=qqqqIII4x")  # stream, start, end, since, current, new nodes, rows
 STOPPED = struct.Struct("=q")  # ticks
 
-ENDED_IN_ORDER = 0
-
-_MOST_BODY_BYTES = 1 << 20
-
-
-class Kind(IntEnum):
-    CLOCK = 1
-    DEFINITIONS = 2
-    BEGIN = 3
-    EVENTS = 4
-    END = 5
-    COUNTS = 6
-    CLOSE = 7
-    TREE = 8
-    SPILLED = 9
-    STOPPED = 10
-    TRANSFERS = 11
+_C = enums("drain/blocks.h")
+Kind, Ending = _C.enum("block_kind", "BLOCK_"), _C.enum("ending")
 
 
 class BadBlock(Exception):
@@ -46,7 +33,7 @@ def read_block(file: BinaryIO, offset: int) -> tuple[int, memoryview] | None:
     if len(header) < HEADER.size:
         return None
     expected, kind, size = HEADER.unpack(header)
-    if size % 8 or size > _MOST_BODY_BYTES:
+    if size % 8 or size > _C.MOST_BODY_BYTES:
         raise BadBlock
     block = os.pread(file.fileno(), HEADER.size + size, offset)
     if len(block) < HEADER.size + size:

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.model import Region, RegionKind
 
 if TYPE_CHECKING:
     from timeloom.formats.symbols.resolver import Symbols
 
 HEAD = struct.Struct("=IIIIQ")  # id, size, kind, module, address
-MODULE, FUNCTION, PYTHON, MANUAL, LIBRARY, UNSEEN = range(1, 7)
+Defined = enums("arena.h").enum("definition_kind", "DEFINE_")
 
-_NAMED_KINDS = {PYTHON: RegionKind.PYTHON, MANUAL: RegionKind.MANUAL}
+_NAMED_KINDS = {Defined.PYTHON: RegionKind.PYTHON, Defined.MANUAL: RegionKind.MANUAL}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class Definition:
         name, module, file = self.texts[:3]
         if self.kind in _NAMED_KINDS:
             return Region(name, "", module, file, self.address, _NAMED_KINDS[self.kind])
-        if self.kind == FUNCTION:  # Code outside any module is a JIT's.
+        if self.kind == Defined.FUNCTION:  # Code outside any module is a JIT's.
             return (
                 symbols.function(*self.module, self.address) if self.module else Region(f"{self.address:#x}")
             )
@@ -50,7 +51,7 @@ def definition_parser(
     def parse(record: bytes) -> Definition | None:
         number, _, kind, module, address = HEAD.unpack_from(record)
         texts = (*map(os.fsdecode, record[HEAD.size :].split(b"\0")), "", "")
-        if kind != MODULE:
+        if kind != Defined.MODULE:
             return Definition(number, kind, texts, modules.get(module), address)
         modules[number] = texts[0], texts[1]
         return None

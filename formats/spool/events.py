@@ -10,11 +10,13 @@ from typing import BinaryIO
 
 import numpy as np
 
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, UNKNOWN, Location, Region
 from timeloom.formats.spool import blocks, definitions, notices
-from timeloom.formats.spool.blocks import BadBlock, Kind
+from timeloom.formats.spool.blocks import BadBlock, Ending, Kind
 from timeloom.formats.spool.clock import STEPPED, STOOD_STILL, Clock
+from timeloom.formats.spool.definitions import Defined
 from timeloom.formats.spool.folder import LONGEST_RUN
 from timeloom.formats.spool.instants import Instants
 from timeloom.formats.spool.kernels import DEPTH, SAW_INSTANTS, TIME, Integers, unpack
@@ -23,8 +25,7 @@ from timeloom.formats.spool.trees import Trees
 from timeloom.formats.symbols.module import Frames
 from timeloom.formats.symbols.resolver import Symbols
 
-_UNDEFINED = 0
-_MOST_DEFINITIONS = 1 << 20
+_C = enums("arena.h")
 _STEP_BYTES = 1 << 18
 
 
@@ -75,7 +76,7 @@ class EventFeed:
             Context(builder, self._clock.times_of, self._regions_of, self._frames_at, self._has_stopped)
         )
         self._regions = np.full(1024, NONE, np.int64)
-        self._define(_UNDEFINED, UNKNOWN)
+        self._define(_C.UNDEFINED, UNKNOWN)
         self._manual: dict[str, Region] = {}  # One row for each name, wherever it is used.
         self._names: dict[int, tuple[int, str]] = {}  # Region and name of each manual definition.
         self._threads: dict[int, _Thread] = {}
@@ -94,6 +95,7 @@ class EventFeed:
             Kind.TRANSFERS: partial(self._read_tree, read=self._trees.read_transfers),
             Kind.SPILLED: self._read_spilled,
             Kind.STOPPED: self._read_stopped,
+            Kind.PROCESSES: lambda _: None,
         }
 
     def advance(self) -> int | None:
@@ -135,7 +137,7 @@ class EventFeed:
             self._trees.finish()
         self._builder.note(STEPPED, self._clock.steps)
         self._builder.note(STOOD_STILL, self._clock.stood_still)
-        counts = dict(zip(notices.COUNTS, self._counts, strict=False))
+        counts = {notices.COUNTS.get(kind): count for kind, count in enumerate(self._counts)}
         if self._stopped_at is not None and not self._summary:
             self._builder.note(
                 notices.logging_stopped(self._stopped_at, bool(counts.get(notices.UNATTENDED)))
@@ -190,18 +192,18 @@ class EventFeed:
         log, start = self._log + body, 0
         while len(log) - start >= definitions.HEAD.size:
             number, size, kind, _, address = definitions.HEAD.unpack_from(log, start)
-            if size < definitions.HEAD.size or number >= _MOST_DEFINITIONS:
+            if size < definitions.HEAD.size or number >= _C.MAX_DEFINITIONS:
                 raise BadBlock
-            if not definitions.MODULE <= kind <= definitions.UNSEEN or address >= 1 << 63:
+            if not min(Defined) <= kind <= max(Defined) or address >= 1 << 63:
                 raise BadBlock
             if start + size > len(log):
                 break
             definition = self._parse(log[start : start + size])
-            if definition and kind == definitions.UNSEEN:
+            if definition and kind == Defined.UNSEEN:
                 self._note_unseen(address, definition.texts[0])
             elif definition:
                 region = definition.region(self._symbols)
-                if kind == definitions.MANUAL:
+                if kind == Defined.MANUAL:
                     region = self._manual.setdefault(region.name, region)
                     self._names[number] = self._builder.region(region), region.name
                 self._define(number, region)
@@ -211,7 +213,7 @@ class EventFeed:
     def _note_unseen(self, reason: int, name: str) -> None:
         try:
             self._builder.note(notices.unseen(reason, name))
-        except IndexError:
+        except KeyError:
             raise BadBlock from None
 
     def _define(self, number: int, region: Region) -> None:
@@ -223,7 +225,7 @@ class EventFeed:
         numbers = codes >> KIND_BITS
         if numbers.size and not 0 <= numbers.min() <= numbers.max() < len(self._regions):
             raise BadBlock
-        return np.where(numbers == _UNDEFINED, NONE, self._regions[numbers])
+        return np.where(numbers == _C.UNDEFINED, NONE, self._regions[numbers])
 
     def _frames_at(self, module: int, address: int) -> Frames:
         if module not in self._modules:
@@ -231,7 +233,7 @@ class EventFeed:
         return self._symbols.module(*self._modules[module]).frames_at(address)
 
     def _read_begin(self, body: memoryview) -> None:
-        number, ticks, pid, tid = blocks.BEGIN.unpack(body)
+        number, ticks, pid, tid = blocks.BEGIN.unpack_from(body)
         index = self._builder.thread(self._host, pid, tid)
         self._builder.saw(index, self._clock.time(ticks))
         if index not in self._threads:
@@ -270,7 +272,7 @@ class EventFeed:
         if number not in self._streams:
             raise BadBlock
         slow = self._trees.slow_calls(number, ticks)
-        self._trees.end(number, ticks, ending == blocks.ENDED_IN_ORDER)
+        self._trees.end(number, ticks, ending == Ending.ENDED_IN_ORDER)
         self._enqueue(0, partial(self._feed_end, *slow), self._streams.pop(number), body)
 
     def _feed_end(self, since: int, slow: list[int], thread: _Thread, body: memoryview) -> None:
@@ -282,7 +284,7 @@ class EventFeed:
         _, ticks, ending, name = blocks.END.unpack(body)
         named = self._builder.threads[thread.index]
         named.name = name.partition(b"\0")[0].decode(errors="replace") or named.name
-        self._end(thread, self._clock.time(ticks), LEAVE if ending == blocks.ENDED_IN_ORDER else UNFINISHED)
+        self._end(thread, self._clock.time(ticks), LEAVE if ending == Ending.ENDED_IN_ORDER else UNFINISHED)
 
     def _end(self, thread: _Thread, time: int, code: int) -> None:
         depth, time = int(thread.state[DEPTH]), max(time, int(thread.state[TIME]))

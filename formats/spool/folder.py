@@ -24,7 +24,7 @@ LONGEST_RUN = 1 << 58  # In ns, about nine years. A later time is damage, and su
 _FORMAT = "timeloom spool"
 _FIRST_HEADER = ".run.json.part"
 _RECOVERED = "user.timeloom.recovered"
-_HEADER_ROOM = 8192  # Kept spare, so that the end of a run can be written down on a full disk.
+_HEADER_SPACE = 8192  # Kept spare, so that the end of a run can be written down on a full disk.
 _PAUSES = (0.001, 0.01, 0.1)  # In seconds, before each new look at a header that seems damaged.
 
 
@@ -41,6 +41,7 @@ class Header:
     summarized: bool = False  # Whether calls were summed by path in place of being logged.
     probed: bool = False  # Whether uprobes were set.
     clock_offset: int = 0  # How far a time namespace put the recorder's clock ahead of the kernel's.
+    pid: int = 0  # Of the program that the recorder started, if any.
 
     @property
     def kernel_origin(self) -> int:
@@ -48,13 +49,13 @@ class Header:
         return self.origin - self.clock_offset
 
 
-def _is_sound(header: Header) -> bool:
+def _is_valid(header: Header) -> bool:
     """JSON can put a value of any type and size in any place."""
     run, notices = header.run, [notice for notice, _ in header.notices]
     texts = [run.host, run.system, *run.command, *run.settings.values()]
     texts += [text for notice in notices for text in (notice.name, notice.text)]
     flags = [header.instrumented, header.sampled, header.finished, header.summarized, header.probed]
-    counts = [header.origin, header.kernel_origin, *(count for _, count in header.notices)]
+    counts = [header.origin, header.kernel_origin, header.pid, *(count for _, count in header.notices)]
     counts += [abs(number) for number in (run.started, run.exit_status) if number is not None]
     return (
         isinstance(run.command, list)
@@ -70,7 +71,7 @@ class Spool:
     """The folder `FILE.spool`."""
 
     folder: Path
-    sheltered_for: Path | None = None  # Its trace, if it lies elsewhere than beside that. See places.py.
+    hidden_for: Path | None = None  # Its trace, if it lies elsewhere than beside that. See places.py.
 
     @classmethod
     def beside(cls, output: Path) -> "Spool":
@@ -79,12 +80,12 @@ class Spool:
     @property
     def output(self) -> Path:
         """The trace that it is to become."""
-        return self.sheltered_for or self.folder.with_suffix("")
+        return self.hidden_for or self.folder.with_suffix("")
 
     @property
     def name(self) -> Path:
         """What the user calls it."""
-        return self.beside(self.sheltered_for).folder if self.sheltered_for else self.folder
+        return self.beside(self.hidden_for).folder if self.hidden_for else self.folder
 
     def recover_command(self, *options: str) -> str:
         return shell_words(["timeloom", "recover", self.name, *options])
@@ -106,22 +107,31 @@ class Spool:
         return self.folder / "uprobes"
 
     @property
+    def commands(self) -> Path:
+        return self.folder / "commands"
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that a recorder writes. The header is first."""
+        return [self.header, self.events, self.samples, self.uprobes, self.commands]
+
+    @property
     def trace(self) -> Path:
         """Where `record` builds the trace, so that a killed builder leaves nothing outside the spool."""
         return self.folder / "trace.h5"
 
     def write_header(self, header: Header) -> None:
         text = with_checksum({"format": _FORMAT, "version": SPOOL_VERSION, **asdict(header)})
-        # The first one appears whole or not at all. Later ones go in its place, which needs no more room.
+        # The first one appears whole or not at all. Later ones go in its place, which needs no more space.
         path = self.header if self.header.exists() else self.folder / _FIRST_HEADER
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            file.write(text.ljust(os.fstat(file.fileno()).st_size or len(text) + _HEADER_ROOM))
+            file.write(text.ljust(os.fstat(file.fileno()).st_size or len(text) + _HEADER_SPACE))
         if path != self.header:
             path.rename(self.header)
 
     def is_bare(self) -> bool:
         """Whether it is what a recorder leaves before it writes the header, or after it removes it."""
-        own = {self.events.name, self.samples.name, self.uprobes.name, _FIRST_HEADER, copies.FOLDER}
+        own = {*(path.name for path in self.files[1:]), _FIRST_HEADER, copies.FOLDER}
         return self.folder.suffix == SUFFIX and self.folder.is_dir() and own >= set(os.listdir(self.folder))
 
     def read_header(self) -> Header:
@@ -153,7 +163,7 @@ class Spool:
             del fields["format"], fields["version"]
             fields["run"] = Run(**fields["run"])
             fields["notices"] = [(Notice(**notice), count) for notice, count in fields["notices"]]
-            if version < 1 or not _is_sound(header := Header(**fields)):
+            if version < 1 or not _is_valid(header := Header(**fields)):
                 raise ValueError
             return header
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
@@ -190,16 +200,16 @@ class Spool:
         """Delete the spool's own files, and the folder unless someone has put others in it."""
         self.remove_builds()
         # The header goes first, so that half a spool is never recovered over the whole trace.
-        for path in (self.header, self.events, self.samples, self.uprobes):
-            unlink_from_outside(path, self.folder.parent if self.sheltered_for else self.folder)
+        for path in self.files:
+            unlink_from_outside(path, self.folder.parent if self.hidden_for else self.folder)
             path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / copies.FOLDER, ignore_errors=True)
         with suppress(OSError):
             self.folder.rmdir()
-        self.remove_shelter()
+        self.remove_hidden_folder()
 
-    def remove_shelter(self) -> None:
+    def remove_hidden_folder(self) -> None:
         """Unless it holds another spool."""
-        if self.sheltered_for:
+        if self.hidden_for:
             with suppress(OSError):
                 self.folder.parent.rmdir()

@@ -3,14 +3,14 @@
 import numpy as np
 
 from timeloom.formats.base.arrays import Ints, no_rows
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, Counter
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.kernels import INSTANT
 from timeloom.formats.spool.notes import Notes
 
-_WORDS = 4
-_PIECE_BITS = 22
+_C = enums("arena.h")
 
 
 class Instants:
@@ -30,10 +30,12 @@ class Instants:
         words = np.concatenate([self._begun, [times[chosen], codes[chosen] >> KIND_BITS]], axis=1)
         plain, end = self._notes.take_from(self._thread, words[0], words[1])
         instants = words[:, :end][:, plain]
-        whole = instants.shape[1] // _WORDS * _WORDS
+        whole = instants.shape[1] // _C.INSTANT_WORDS * _C.INSTANT_WORDS
         self._begun = np.hstack([instants[:, whole:], words[:, end:]])
         if whole:
-            self._feed(instants[0, :whole:_WORDS], *instants[1, :whole].reshape(-1, _WORDS).T)
+            self._feed(
+                instants[0, : whole : _C.INSTANT_WORDS], *instants[1, :whole].reshape(-1, _C.INSTANT_WORDS).T
+            )
         return times[~chosen], codes[~chosen]
 
     def _feed(self, times: Ints, definitions: Ints, low: Ints, middle: Ints, high: Ints) -> None:
@@ -43,7 +45,7 @@ class Instants:
         builder.add_marks(
             self._thread, times[marks], [self._names[n][0] for n in definitions[marks].tolist()]
         )
-        values = (low | middle << _PIECE_BITS | high >> 1 << 2 * _PIECE_BITS).view(np.float64)
+        values = (low | middle << _C.PIECE_BITS | high >> 1 << 2 * _C.PIECE_BITS).view(np.float64)
         thread = builder.threads[self._thread]
         for number in set(definitions[~marks].tolist()):
             own = ~marks & (definitions == number)

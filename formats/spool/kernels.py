@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import KIND_BITS, LEAVE
 
@@ -13,7 +14,7 @@ DEPTH = 0
 TIME = 1
 SAW_INSTANTS = 2
 
-INSTANT = 3  # The kind of the words that make up a mark, a counter's value or a note.
+INSTANT = enums("arena.h").INSTANT  # The kind of the words that make up a mark, a counter's value or a note.
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The values that wrappers put among a thread's events, as recorder/native/wrapping.h says."""
+"""The values that wrappers put among a thread's events, as recorder/native/probe/wrapping.h says."""
 
 import importlib
 from collections.abc import Callable
@@ -8,19 +8,15 @@ from typing import Protocol
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import UNKNOWN, Location
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.symbols.module import Frames
 
-# Modules of formats/spool/libraries, each with a class Reader. Each has 32 kinds of note, in this order.
-_LIBRARIES = ("mpi", "openmp", "waits", "heap")
-_KINDS_EACH = 32
-_PIECE_BITS = 28
-_FLAG = 1 << _PIECE_BITS
-_KIND_BITS = 8
-_PIECES = 3
-_MOST_VALUES = 8
+_C, _WRAPPING = enums("arena.h"), enums("probe/wrapping.h")
+# By their first kind of note, the modules of formats/spool/libraries. Each has a class Reader.
+_LIBRARIES = {first: first.name.lower() for first in _WRAPPING.enum("first_note", "NOTES_OF_")}
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Notes:
         self._readers: dict[int, Reader] = {}
 
     def _reader(self, library: int) -> Reader:
-        if library >= len(_LIBRARIES):
+        if library not in _LIBRARIES:
             raise BadBlock
         if library not in self._readers:
             module = importlib.import_module(f"timeloom.formats.spool.libraries.{_LIBRARIES[library]}")
@@ -61,8 +57,8 @@ class Notes:
 
     def take_from(self, thread: int, times: Ints, words: Ints) -> tuple[Flags, int]:
         """Returns which words belong to no note, and where a note that is not yet whole begins."""
-        heads = np.flatnonzero(words >= _FLAG)
-        sizes = words[heads] >> _KIND_BITS + 2 * np.arange(_MOST_VALUES)[:, None] & 3
+        heads = np.flatnonzero(words >= _C.NOTE_FLAG)
+        sizes = words[heads] >> _C.NOTE_KIND_BITS + 2 * np.arange(_WRAPPING.MOST_NOTE_VALUES)[:, None] & 3
         ends = heads + (sizes.sum(axis=0) + 2 & -2)
         if (ends[:-1] > heads[1:]).any():
             raise BadBlock
@@ -71,11 +67,12 @@ class Notes:
             whole, heads, sizes, ends = int(heads[-1]), heads[:-1], sizes[:, :-1], ends[:-1]
         steps = np.bincount(heads, minlength=whole + 1) - np.bincount(ends, minlength=whole + 1)
         firsts = heads + 1 + np.cumsum(sizes, axis=0) - sizes
-        values = np.zeros((_MOST_VALUES, heads.size), np.int64)
-        for piece in range(_PIECES):
+        values = np.zeros((_WRAPPING.MOST_NOTE_VALUES, heads.size), np.int64)
+        for piece in range(_C.NOTE_PIECES):
             present = sizes > piece
-            values[present] |= words[firsts[present] + piece] << piece * _PIECE_BITS
-        libraries, kinds = np.divmod(words[heads] % (1 << _KIND_BITS), _KINDS_EACH)
+            values[present] |= words[firsts[present] + piece] << piece * _C.NOTE_PIECE_BITS
+        kinds = words[heads] % _WRAPPING.NOTES_EACH
+        libraries = words[heads] % (1 << _C.NOTE_KIND_BITS) - kinds
         for library in np.unique(libraries).tolist():
             own = libraries == library
             self._reader(library).add(thread, kinds[own], times[heads[own]], values[:, own])

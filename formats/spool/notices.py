@@ -1,5 +1,6 @@
 """What can go amiss between the probe and the trace."""
 
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.units import format_time
 from timeloom.formats.model import Notice
 
@@ -11,96 +12,115 @@ UNATTENDED = Notice(
     missing=True,
 )
 
-# In the order of `enum count` in recorder/native/arena.h. Processes and throttled functions are no caveat.
-COUNTS = (
-    None,
-    Notice(
+_C = enums("arena.h")
+
+# Processes and throttled functions are counted too, and are no caveat.
+COUNTS = {
+    _C.COUNT_STALLED_US: Notice(
         "stalled-us",
         "Threads waited {count} µs in all for the recorder to empty their rings or apply a filter. Profiles"
         " give that time to [timeloom], and single calls include it.",
     ),
-    Notice(
+    _C.COUNT_CLOSED_LATE: Notice(
         "closed-late",
         "Calls left by longjmp, an exception or a switch of stacks end late, at their thread's next event:"
         " {count}.",
     ),
-    Notice(
+    _C.COUNT_UNMATCHED: Notice(
         "stack-switching",
         "The program seems to switch stacks (coroutines, fibers), so call counts are exact but nesting and"
         " times are not. Returns that matched no open call: {count}.",
         missing=True,
     ),
-    Notice(
+    _C.COUNT_LOST_THREADS: Notice(
         "lost-threads", "Threads not logged to their end, for lack of memory or rings: {count}.", missing=True
     ),
-    Notice(
+    _C.COUNT_LOST_IN_HANDLERS: Notice(
         "lost-in-handlers",
         "Events lost in signal handlers that interrupted the probe: {count}.",
         missing=True,
     ),
-    Notice(
+    _C.COUNT_UNDEFINED: Notice(
         "unnamed-functions",
         "The table of functions filled up, so some are summed as [unknown].",
         missing=True,
     ),
-    Notice(
+    _C.COUNT_OVERWRITTEN: Notice(
         "overwritten-rings", "The program overwrote the probe's memory, so events are lost.", missing=True
     ),
-    Notice(
+    _C.COUNT_UNFOLLOWED: Notice(
         "unfollowed-programs",
         "Programs or libraries that the probe could not get into, so their calls are missing: {count}.",
         missing=True,
     ),
-    Notice("cut-regions", "Regions that were still open when their function returned end with it: {count}."),
-    Notice("stray-leaves", "Calls of timeloom_leave that named no open region were ignored: {count}."),
-    None,
-    Notice(
+    _C.COUNT_CUT_REGIONS: Notice(
+        "cut-regions", "Regions that were still open when their function returned end with it: {count}."
+    ),
+    _C.COUNT_STRAY_LEAVES: Notice(
+        "stray-leaves", "Calls of timeloom_leave that named no open region were ignored: {count}."
+    ),
+    _C.COUNT_DISPLACED: Notice(
         "another-profiler",
-        "Python 3.11 has room for one profiler, so calls are missing while the program ran its own. Python"
-        " 3.12 has room for both. Gaps: {count}.",
+        "Python 3.11 allows one profiler, so calls are missing while the program ran its own. Python"
+        " 3.12 allows both. Gaps: {count}.",
         missing=True,
     ),
-    Notice(
+    _C.COUNT_UNSUPPORTED_PYTHONS: Notice(
         "unsupported-python",
         "Logging Python's calls needs CPython 3.11 or later, with the GIL. Processes with another: {count}.",
         missing=True,
     ),
-    Notice(
+    _C.COUNT_UNLOGGED_PYTHONS: Notice(
         "unlogged-python",
         "Python interpreters whose calls are missing, as they are subinterpreters or other tools hold"
         " sys.monitoring's ids 3 and 4: {count}.",
         missing=True,
     ),
-    Notice("over-limit", "Events that did not fit within the size limit are lost: {count}.", missing=True),
-    UNATTENDED,
-    Notice(
+    _C.COUNT_OVER_LIMIT: Notice(
+        "over-limit", "Events that did not fit within the size limit are lost: {count}.", missing=True
+    ),
+    _C.COUNT_UNATTENDED: UNATTENDED,
+    _C.COUNT_FOLDED_NAMES: Notice(
         "too-many-names",
         "The table of names filled up. Later names that differ only in their numbers share a row such as"
         " `request-*`, and then all share [more names]. Uses of such names: {count}.",
         missing=True,
     ),
-    Notice("lost-at-start", "Calls that the loader made before libc was ready are missing: {count}.", True),
-)
+    _C.COUNT_LOST_AT_START: Notice(
+        "lost-at-start", "Calls that the loader made before libc was ready are missing: {count}.", True
+    ),
+    _C.COUNT_LOST_PROCESS_RECORDS: Notice(
+        "lost-process-records", "Starts and ends of processes that found no space: {count}."
+    ),
+}
 
-# In the order of `enum unseen` in recorder/native/arena.h.
-_UNSEEN = (
-    ("foreign-program", "is built for another architecture or libc"),
-    ("unreachable-program", "ran as another user or in a container, out of the recorder's reach"),
-    ("own-hooks", "defines __cyg_profile_func_enter itself"),
-    ("bypassed-probe", "was opened with dlmopen or RTLD_DEEPBIND, and reaches some functions past the probe"),
-    ("late-python", "was opened with dlopen, too late for the probe to follow its interpreter"),
-)
+_UNSEEN = {
+    _C.UNSEEN_FOREIGN: ("foreign-program", "is built for another architecture or libc"),
+    _C.UNSEEN_NO_ACCESS: (
+        "unreachable-program",
+        "ran as another user or in a container, out of the recorder's reach",
+    ),
+    _C.UNSEEN_OWN_HOOKS: ("own-hooks", "defines __cyg_profile_func_enter itself"),
+    _C.UNSEEN_APART: (
+        "bypassed-probe",
+        "was opened with dlmopen or RTLD_DEEPBIND, and reaches some functions past the probe",
+    ),
+    _C.UNSEEN_LATE_PYTHON: (
+        "late-python",
+        "was opened with dlopen, too late for the probe to follow its interpreter",
+    ),
+}
 
 
 def unseen(reason: int, name: str) -> Notice:
-    """Raises IndexError for a reason that no probe gives."""
+    """Raises KeyError for a reason that no probe gives."""
     code, cause = _UNSEEN[reason]
     return Notice(code, f"{name} {cause}, so calls of it are missing.", missing=True)
 
 
 SPILLED = Notice(
     "spilled-counts",
-    "There was no room for the paths and threads of some calls, so they are under [more paths] in the first"
+    "There was no space for the paths and threads of some calls, so they are under [more paths] in the first"
     " thread: {count}.",
 )
 FLAT_SUMMARY = Notice(

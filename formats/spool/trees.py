@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints, sum_by_key
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import (
@@ -21,11 +22,7 @@ from timeloom.formats.spool import blocks, notices
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.clock import Clock
 
-# As in recorder/native/arena.h.
-_ROOT = 1
-_KEY_LOGGED = 1
-_MORE_KEY = ((1 << 20) - 1) << 1
-_KEY_TRANSFER, _TRANSFER_BITS = 1 << 22, 2
+_C = enums("arena.h")
 
 
 def _varints(body: memoryview, count: int) -> Ints:
@@ -44,7 +41,7 @@ def _varints(body: memoryview, count: int) -> Ints:
 
 
 def _region(key: int, regions: Ints) -> int:
-    if key == _MORE_KEY:
+    if key == _C.MORE_KEY:
         return MORE_PATHS_INDEX
     if key >> 1 >= len(regions) or (region := int(regions[key >> 1])) == NONE:
         raise BadBlock
@@ -86,7 +83,7 @@ class _Tree:
     thread: int
     nodes: list[_Node] = field(default_factory=list)
     figures: Ints = field(default_factory=lambda: np.zeros((2, 0), np.int64))  # Calls and ticks, by node.
-    current: int = _ROOT  # The innermost counted call. It has been open since `since` at least.
+    current: int = _C.ROOT_NODE  # The innermost counted call. It has been open since `since` at least.
     since: int = 0
     seen: int = 0  # The ticks of the last snapshot.
     charged: tuple[int, int] = (0, 0)  # In a summary, the moment up to which its nodes have had their time.
@@ -153,7 +150,7 @@ class Trees:
             tree.charged = self._clock.moment(since)
         excess = self._clock.excess(before, tree.charged)
         tree.excess = _take_out(ticks, tree.excess + max(0, excess))
-        if excess < 0 and _ROOT < tree.current < len(tree.nodes):
+        if excess < 0 and _C.ROOT_NODE < tree.current < len(tree.nodes):
             lost = max(0, since - before[0] - excess - int(ticks.sum()))
             self._admit(0, lost)
             tree.figures[1, tree.current] += lost
@@ -185,21 +182,21 @@ class Trees:
 
     @staticmethod
     def _node(nodes: list[_Node], index: int, key: int, regions: Ints) -> _Node:
-        if len(nodes) <= _ROOT:
+        if len(nodes) <= _C.ROOT_NODE:
             return _Node(None, NONE, False, NONE, False, 0, path=NONE)
         if index >= len(nodes):
             raise BadBlock
         parent = nodes[index]
-        if key == _MORE_KEY:
+        if key == _C.MORE_KEY:
             return _Node(parent, MORE_PATHS_INDEX, False, parent.caller, True, parent.depth)
         if parent.source:
             raise BadBlock
-        if key >= _KEY_TRANSFER:
-            source, kind = divmod(key - _KEY_TRANSFER, 1 << _TRANSFER_BITS)
+        if key >= _C.KEY_TRANSFER:
+            source, kind = divmod(key - _C.KEY_TRANSFER, 1 << _C.TRANSFER_BITS)
             if source >= len(nodes):
                 raise BadBlock
             return _Node(parent, PROBE_INDEX, True, NONE, False, 1, source=nodes[source], kind=_kind(kind))
-        region, logged = _region(key, regions), bool(key & _KEY_LOGGED)
+        region, logged = _region(key, regions), bool(key & _C.KEY_LOGGED)
         return _Node(
             parent, region, logged, region if logged else parent.caller, parent.flat, parent.depth + 1
         )
@@ -244,7 +241,7 @@ class Trees:
         tree = self._trees.pop(stream, None)
         if not tree or not self._summary:
             return
-        if _ROOT < tree.current < len(tree.nodes):
+        if _C.ROOT_NODE < tree.current < len(tree.nodes):
             since = tree.charged if tree.charged[0] == tree.since else self._clock.moment(tree.since)
             owed = self._ticks_between(since, ticks)
             self._admit(0, owed)

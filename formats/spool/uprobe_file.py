@@ -20,7 +20,7 @@ SETTING, SEPARATOR = "probed functions", "; "  # Their names, in `Run.settings`.
 
 
 def round_checksum(offset: int, settled: int, hits: int, records: bytes) -> int:
-    """It covers the round's offset in the file too, so that a round is sound only in its own place."""
+    """It covers the round's offset in the file too, so that a round is valid only in its own place."""
     return zlib.crc32(records, zlib.crc32(ROUND.pack(offset, len(records), settled, hits)))
 
 
@@ -28,7 +28,7 @@ def pack_round(offset: int, settled: int, hits: int, records: bytes = b"") -> by
     return ROUND.pack(round_checksum(offset, settled, hits, records), len(records), settled, hits) + records
 
 
-def earliest(records: bytes, room: int) -> bytes:
+def earliest(records: bytes, space: int) -> bytes:
     """The first records that fit, by time across all CPUs, so that no thread's calls have a gap."""
     words = memoryview(records).cast("Q")
     places, at = [], 0
@@ -39,7 +39,7 @@ def earliest(records: bytes, room: int) -> bytes:
         at = end
     kept = bytearray()
     for _, at, end in sorted(places):
-        if len(kept) + 8 * (end - at) > room:
+        if len(kept) + 8 * (end - at) > space:
             break
         kept += words[at:end]
     return bytes(kept)
@@ -91,11 +91,11 @@ class Table:
             events = [[int(event) for event in own] for own in fields["events"]]
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             return None
-        sound = all(0 <= at < 1 << 63 for _, _, at in functions) and all(
+        valid = all(0 <= at < 1 << 63 for _, _, at in functions) and all(
             -1 <= site.enters < len(functions)
             and 0 <= site.exit < len(Exit)
             and 0 <= site.condition <= ALWAYS
             and max(abs(site.low), abs(site.high)) < 1 << 63
             for site in sites
         )
-        return cls(functions, sites, events) if sound else None
+        return cls(functions, sites, events) if valid else None

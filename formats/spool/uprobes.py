@@ -85,8 +85,8 @@ class UprobeFeed:
         body = os.pread(descriptor, size, self._offset + ROUND.size)
         intact = checksum == round_checksum(self._offset, settled, hits, body)
         self._offset += ROUND.size + size
-        sound = intact and hits >= MORE and settled - self._origin < LONGEST_RUN
-        if not (sound and self._read(np.frombuffer(body, np.int64, len(body) // 8).copy())):
+        valid = intact and hits >= MORE and settled - self._origin < LONGEST_RUN
+        if not (valid and self._read(np.frombuffer(body, np.int64, len(body) // 8).copy())):
             self._over = True
             return None
         if hits != MORE:

@@ -1,4 +1,5 @@
-/* The memory that the recorder shares with every recorded process. docs/probe.md explains it. */
+/* The memory that the recorder shares with every recorded process. docs/probe.md explains it.
+ * Python reads the enumerators of this and other headers, with formats/base/c_enums.py. */
 #pragma once
 
 #include <errno.h>
@@ -14,7 +15,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define ARENA_MAGIC 0x06616e6572616c74u /* "tlarena", then the version of this layout. */
+#include "processes.h"
+
+#define ARENA_MAGIC 0x07616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
@@ -58,7 +61,6 @@ enum definition_kind {
 };
 enum { UNDEFINED = 0 }; /* The id of a function that did not fit in the log. */
 
-/* In the order of UNSEEN in formats/spool/notices.py. */
 enum unseen { UNSEEN_FOREIGN, UNSEEN_NO_ACCESS, UNSEEN_OWN_HOOKS, UNSEEN_APART, UNSEEN_LATE_PYTHON };
 
 /* Each has a share of the log, so that names made at run time cannot crowd out the program's code. */
@@ -75,7 +77,6 @@ struct definition {
     uint64_t address; /* As in the module's symbol table; for those with a name, the line. */
 };
 
-/* In the order of COUNTS in formats/spool/notices.py. */
 enum count {
     COUNT_PROCESSES,
     COUNT_STALLED_US,
@@ -96,10 +97,10 @@ enum count {
     COUNT_UNATTENDED,
     COUNT_FOLDED_NAMES,
     COUNT_LOST_AT_START,
+    COUNT_LOST_PROCESS_RECORDS,
     COUNTS,
 };
 
-/* As in recorder/drain.py. */
 enum policy { POLICY_THROTTLE = 1, POLICY_LOG = 2, POLICY_SUMMARIZE = 4, POLICY_FILTER = 8 };
 enum treatment { TREATMENT_AWAITED, TREATMENT_DEFAULT, TREATMENT_EXCLUDE, TREATMENT_KEEP };
 
@@ -151,8 +152,10 @@ struct slot {
     _Alignas(64) _Atomic uint64_t tail;
     _Atomic uint32_t waiting; /* A futex: 1 while the thread waits for space. */
     _Alignas(64) _Atomic uint32_t live;
-    uint32_t pid, tid;
-    uint64_t stream; /* Tells apart the successive users of slots, in order. */
+    uint32_t pid, tid; /* In the recorder's pid namespace. */
+    uint32_t own_tid;
+    uint64_t stream;       /* Tells apart the successive users of slots, in order. */
+    uint64_t first_stream; /* Of this thread, which tells it from others that have had its id. */
     uint64_t started;
     _Atomic uint64_t finished; /* When the thread began to exit or exec in good order; else 0. */
     /* See probe/remote_leaves.c. `stream << 1 | 1` while it is awaited, then `end << 1`. */
@@ -201,8 +204,10 @@ struct arena {
     _Atomic uint32_t doorbell; /* A futex: 1 when the drain has been asked to run. */
     _Atomic uint32_t slots_used;
     _Atomic uint64_t streams;
+    uint64_t proc_device; /* Of /proc, or 0 if that is of another pid namespace than the recorder. */
     _Atomic uint64_t counts[COUNTS];
     pthread_mutex_t draining; /* Held by the drain for as long as it lives. */
+    struct process_log process_log;
 
     /* A process maps the rest only once it has something to log. */
     _Atomic bool has_interpreter;

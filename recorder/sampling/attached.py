@@ -37,10 +37,10 @@ def attached_attributes(plan: Plan, target: Target, cpu: int, stack_size: int) -
 class AttachedSampler(Sampler):
     """Samples a target from `began`, on CLOCK_MONOTONIC, until it is stopped."""
 
-    def __init__(self, plan: Plan, target: Target, output: Path, arena: int = -1) -> None:
+    def __init__(self, plan: Plan, target: Target, output: Path, arena: int = -1, commands: int = -1) -> None:
         self._target = target
         self.began = 0
-        super().__init__(plan, 0, output, arena)
+        super().__init__(plan, 0, output, arena, commands)
 
     def _refusal(self, error: OSError) -> SamplingUnavailable:
         return refusal(self._target, error)

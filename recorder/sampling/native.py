@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 
-from timeloom.formats.perf.abi import Attributes
+from timeloom.formats.perf.abi import SAMPLER, Attributes
 from timeloom.recorder.libraries import library
 from timeloom.recorder.machine import clock_offset
 
-EVENT_LIMIT = 64
+EVENT_LIMIT = SAMPLER.EVENT_LIMIT
 
 # A descriptor, the number of its event, and whether its enabled time counts.
 Watch = tuple[int, int, bool]
@@ -22,7 +22,7 @@ def _library() -> ctypes.CDLL:
     pointer, size, number = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     loaded.timeloom_open_event.argtypes = (pointer, number, number, number, number)
     loaded.timeloom_sampler_unwinds.restype = ctypes.c_bool
-    loaded.timeloom_sampler_map.argtypes = (number, ctypes.c_uint64, pointer, size, size, number)
+    loaded.timeloom_sampler_map.argtypes = (number, ctypes.c_uint64, pointer, size, size, number, number)
     loaded.timeloom_sampler_map.restype = pointer
     loaded.timeloom_sampler_start.argtypes = (
         pointer,
@@ -60,10 +60,12 @@ def open_event(attributes: Attributes, pid: int, cpu: int, leader: int = -1, fla
 class Drain:
     """The mapped rings, and the thread that empties them."""
 
-    def __init__(self, output: int, sample_type: int, rings: Sequence[int], size: int, arena: int) -> None:
+    def __init__(
+        self, output: int, sample_type: int, rings: Sequence[int], size: int, arena: int, commands: int
+    ) -> None:
         ring_array = (ctypes.c_int * len(rings))(*rings)
         self._handle = _library().timeloom_sampler_map(
-            output, sample_type, ring_array, len(rings), size, arena
+            output, sample_type, ring_array, len(rings), size, arena, commands
         )
         if not self._handle:
             raise _failure()

@@ -14,7 +14,7 @@ from pathlib import Path
 from timeloom.formats.base.errors import RecordError
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import pack_record
-from timeloom.formats.perf.seals import SEAL, sealed, unwritten_batch
+from timeloom.formats.perf.checksums import CHECKSUM, unwritten_batch, with_checksums
 from timeloom.formats.symbols.kernel import boot_id
 from timeloom.recorder.sampling import native
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, unavailable
@@ -64,10 +64,11 @@ class Sampler:
     """Samples `pid` and all that it starts, from its next exec. `output` must not exist.
 
     `arena` is the descriptor of the probe's memory, which does not count as the program's.
+    `commands` is that of a CommandLog.
     """
 
-    def __init__(self, plan: Plan, pid: int, output: Path, arena: int = -1) -> None:
-        self._plan, self._arena = plan, arena
+    def __init__(self, plan: Plan, pid: int, output: Path, arena: int = -1, commands: int = -1) -> None:
+        self._plan, self._arena, self._commands = plan, arena, commands
         self._pid = pid
         self._fds: list[int] = []
         self._leaders: list[int] = []
@@ -110,7 +111,7 @@ class Sampler:
         # A reading has a count and two times, then a value and an id for each event.
         readings = (os.read(leader, 4096)[24:] for leader in self._leaders)
         totals = (pack_record(abi.Record.TOTALS, reading) for reading in readings)
-        os.write(self._output, sealed(totals, offset))
+        os.write(self._output, with_checksums(totals, offset))
 
     def _start(self) -> None:
         cpus = online_cpus()
@@ -138,7 +139,7 @@ class Sampler:
         """None where the rings are too large to lock."""
         try:
             fields = self._plan.attributes(0, DUMMY).sample_type
-            self._drain = native.Drain(self._output, fields, rings, size, self._arena)
+            self._drain = native.Drain(self._output, fields, rings, size, self._arena, self._commands)
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.ENOMEM):
                 raise
@@ -179,7 +180,7 @@ class Sampler:
         """What the drain may write between the header and the totals, and how much of it for switches."""
         space = 2**63
         if self._plan.spool_limit is not None:
-            totals = len(self._leaders) * (SEAL.size + 8 + 16 * len(self._plan.events))
+            totals = len(self._leaders) * (CHECKSUM.size + 8 + 16 * len(self._plan.events))
             space = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
         return space, space // _SWITCH_SHARE if self._plan.needs_switches else 0
 
@@ -210,7 +211,7 @@ class Sampler:
                 *(pack_record(abi.Record.IDS, ids[at : at + step]) for at in range(step, len(ids), step)),
                 pack_record(abi.Record.EVENT_UPDATE, name),
             ]
-        header = start + sealed(parts, len(start))
+        header = start + with_checksums(parts, len(start))
         try:
             whole = os.write(self._output, header) == len(header)
         except OSError:

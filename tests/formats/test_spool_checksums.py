@@ -12,7 +12,7 @@ from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf import feed
 from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, Attributes, Field, Record, pack_record
-from timeloom.formats.perf.seals import SEAL
+from timeloom.formats.perf.checksums import CHECKSUM
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool import folder
 from timeloom.formats.symbols.resolver import Symbols
@@ -34,7 +34,7 @@ def sample_file(rounds=3, each=10, unwritten=0):
 
 
 def start_of(data, batch):
-    return PIPE_HEADER_SIZE + sum(SEAL.size + len(records) for records in batches_of(data)[:batch])
+    return PIPE_HEADER_SIZE + sum(CHECKSUM.size + len(records) for records in batches_of(data)[:batch])
 
 
 def flipped(data, at):
@@ -46,7 +46,9 @@ def decoded(tmp_path, data):
     return decode(tmp_path / "samples")
 
 
-@pytest.mark.parametrize("at", [0, 8, 10, 12, SEAL.size + 24], ids=["type", "size", "far", "crc", "period"])
+@pytest.mark.parametrize(
+    "at", [0, 8, 10, 12, CHECKSUM.size + 24], ids=["type", "size", "far", "crc", "period"]
+)
 def test_samples_end_before_a_damaged_batch(tmp_path, at):
     data = sample_file()
     start = start_of(data, 3)
@@ -64,7 +66,7 @@ def test_a_batch_that_is_gone_whole_is_missed(tmp_path):
 def test_a_damaged_count_of_dropped_samples_is_not_reported(tmp_path):
     data = sample_file(unwritten=40)
     assert "reached: 40." in " ".join(decoded(tmp_path, data).warnings)
-    trace = decoded(tmp_path, flipped(data, PIPE_HEADER_SIZE + SEAL.size + 8))
+    trace = decoded(tmp_path, flipped(data, PIPE_HEADER_SIZE + CHECKSUM.size + 8))
     warnings = " ".join(trace.warnings)
     assert "damaged" in warnings and "dropped" not in warnings
     assert (trace.samples, trace.complete) == (30, False)
@@ -72,7 +74,7 @@ def test_a_damaged_count_of_dropped_samples_is_not_reported(tmp_path):
 
 def test_a_batch_that_is_cut_short_gives_its_whole_samples(tmp_path):
     data = sample_file()
-    trace = decoded(tmp_path, data[: start_of(data, 3) + SEAL.size + 4 * SAMPLE_BYTES + 9])
+    trace = decoded(tmp_path, data[: start_of(data, 3) + CHECKSUM.size + 4 * SAMPLE_BYTES + 9])
     warnings = " ".join(trace.warnings)
     assert "cut off" in warnings and "damaged" not in warnings
     assert trace.samples == 14

@@ -21,7 +21,7 @@
 
 enum { NEAR = 40, FAR, LARGE = 1 << 22 };
 static char buffer[LARGE];
-static volatile size_t room = 100; /* Unknown to the compiler, so that a fortified build checks it. */
+static volatile size_t space = 100; /* Unknown to the compiler, so that a fortified build checks it. */
 
 /* Raw system calls keep the other side out of the log. */
 static void until_blocked(void) {
@@ -70,13 +70,13 @@ int main(void) {
     setvbuf(out, NULL, _IONBF, 0);
     struct iovec piece = {buffer, 100};
 
-    WITH(feed, 1, read(NEAR, buffer, room) == 1);
+    WITH(feed, 1, read(NEAR, buffer, space) == 1);
     WITH(feed, 2, readv(NEAR, &piece, 1) == 2);
-    WITH(feed, 3, recv(NEAR, buffer, room, 0) == 3);
-    WITH(feed, 4, recvfrom(NEAR, buffer, room, 0, NULL, NULL) == 4);
+    WITH(feed, 3, recv(NEAR, buffer, space, 0) == 3);
+    WITH(feed, 4, recvfrom(NEAR, buffer, space, 0, NULL, NULL) == 4);
     WITH(feed, 5, recvmsg(NEAR, &(struct msghdr){.msg_iov = &piece, .msg_iovlen = 1}, 0) == 5);
-    WITH(feed, 6, fread(buffer, 2, room - 97, in) == 3);
-    WITH(feed, 7, fgets(buffer, room, in));
+    WITH(feed, 6, fread(buffer, 2, space - 97, in) == 3);
+    WITH(feed, 7, fgets(buffer, space, in));
     WITH(swallow, LARGE, write(NEAR, buffer, LARGE) == LARGE);
     WITH(swallow, LARGE - 1, send(NEAR, buffer, LARGE - 1, 0) == LARGE - 1);
     WITH(swallow, LARGE - 2, fwrite(buffer, 2, LARGE / 2 - 1, out) == LARGE / 2 - 1);

@@ -27,7 +27,7 @@ REGION void *worker(void *unused) {
     return unused;
 }
 
-REGION void farewell(void *unused) { leaf(), (void)unused; }
+REGION void destructor(void *unused) { leaf(), (void)unused; }
 
 REGION void *quitter(void *unused) {
     pthread_setspecific(key, &key);
@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 20; i++) run_threads(worker, 100);
     if (MODE("many-threads"))
         for (int i = 0; i < 100; i++) run_threads(worker, 100);
-    if (MODE("thread-exit")) pthread_key_create(&key, farewell), run_threads(quitter, 1);
+    if (MODE("thread-exit")) pthread_key_create(&key, destructor), run_threads(quitter, 1);
     if (MODE("fork")) spawn(0), leaf();
     if (MODE("raw-fork")) spawn(1), leaf();
     if (MODE("exec")) replace("/no/such/program"), leaf(), replace(program);

@@ -36,8 +36,8 @@ REGION void unwind(int depth) {
 static inline __attribute__((always_inline)) void inlined(void) { leaf(); }
 
 REGION void varying(int size) {
-    volatile char *room = __builtin_alloca(size);
-    room[0] = 0;
+    volatile char *space = __builtin_alloca(size);
+    space[0] = 0;
     inlined();
 }
 

@@ -4,9 +4,9 @@
 static void fail(MPI_Comm *, int *, ...) { throw 1; }
 
 __attribute__((noinline)) static void barrier_from_deeper() {
-    volatile char room[4096] = {};
+    volatile char space[4096] = {};
     MPI_Barrier(MPI_COMM_WORLD);
-    room[1] = room[0];
+    space[1] = space[0];
 }
 
 int main() {

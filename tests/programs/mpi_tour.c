@@ -7,15 +7,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { ROOM = 1000, MANY = 40, THREADS = 3, ROUNDS = 20 };
+enum { BYTES = 1000, MANY = 40, THREADS = 3, ROUNDS = 20 };
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
 
-static char out[ROOM], in[MANY][ROOM], attached[10 * ROOM];
+static char out[BYTES], in[MANY][BYTES], attached[10 * BYTES];
 static int rank, next, previous;
 
 static void receive(int slot, int tag, MPI_Request *request) {
-    MPI_Irecv(in[slot], ROOM, MPI_BYTE, previous, tag, WORLD, request);
+    MPI_Irecv(in[slot], BYTES, MPI_BYTE, previous, tag, WORLD, request);
 }
 
 static void send(int tag) { MPI_Send(out, tag, MPI_BYTE, next, tag, WORLD); }
@@ -65,7 +65,7 @@ static void oddities(void) {
     MPI_Request requests[2];
     MPI_Status statuses[2];
     MPI_Message message;
-    MPI_Recv_init(in[0], ROOM, MPI_BYTE, previous, 20, WORLD, &requests[0]);
+    MPI_Recv_init(in[0], BYTES, MPI_BYTE, previous, 20, WORLD, &requests[0]);
     MPI_Send_init(out, 5, MPI_INT, next, 20, WORLD, &requests[1]);
     for (int n = 0; n < 3; n++) MPI_Startall(2, requests), MPI_Waitall(2, requests, statuses);
     MPI_Wait(&requests[0], IGNORE); /* It is inactive. */
@@ -76,13 +76,13 @@ static void oddities(void) {
     MPI_Sendrecv(out, 1, MPI_BYTE, MPI_PROC_NULL, 0, in, 1, MPI_BYTE, MPI_PROC_NULL, 0, WORLD, IGNORE);
     MPI_Irecv(in, 1, MPI_BYTE, MPI_PROC_NULL, 0, WORLD, requests), MPI_Wait(requests, IGNORE);
     MPI_Barrier(WORLD);
-    MPI_Irecv(in, ROOM, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, requests);
+    MPI_Irecv(in, BYTES, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, requests);
     send(21), MPI_Wait(requests, IGNORE);
 
     MPI_Isend(out, 22, MPI_BYTE, next, 22, WORLD, &requests[0]);
     MPI_Isend(out, 23, MPI_BYTE, next, 23, WORLD, &requests[1]);
-    MPI_Probe(MPI_ANY_SOURCE, 22, WORLD, IGNORE), MPI_Recv(in, ROOM, MPI_BYTE, previous, 22, WORLD, IGNORE);
-    MPI_Mprobe(previous, 23, WORLD, &message, IGNORE), MPI_Mrecv(in, ROOM, MPI_BYTE, &message, IGNORE);
+    MPI_Probe(MPI_ANY_SOURCE, 22, WORLD, IGNORE), MPI_Recv(in, BYTES, MPI_BYTE, previous, 22, WORLD, IGNORE);
+    MPI_Mprobe(previous, 23, WORLD, &message, IGNORE), MPI_Mrecv(in, BYTES, MPI_BYTE, &message, IGNORE);
     MPI_Waitall(2, requests, statuses);
 }
 
@@ -90,7 +90,7 @@ static void oddities(void) {
 static void shift(MPI_Comm comm, int tag) {
     int own, size;
     MPI_Comm_rank(comm, &own), MPI_Comm_size(comm, &size);
-    MPI_Sendrecv(out, tag, MPI_BYTE, (own + 1) % size, tag, in, ROOM, MPI_BYTE, MPI_ANY_SOURCE, tag, comm,
+    MPI_Sendrecv(out, tag, MPI_BYTE, (own + 1) % size, tag, in, BYTES, MPI_BYTE, MPI_ANY_SOURCE, tag, comm,
                  IGNORE);
     MPI_Barrier(comm);
 }

@@ -1,4 +1,4 @@
-"""A recorded program runs as it would have, however little room it leaves and whatever its libc is."""
+"""A recorded program runs as it would have, however little space it leaves and whatever its libc is."""
 
 import os
 import resource
@@ -33,9 +33,9 @@ def most_stack(program, environment):
 )
 def test_a_small_stack_is_left_to_the_program(tmp_path, build, flags, options):
     program, trace = build("small_stack.c", "-O1", *flags), tmp_path / "run.h5"
-    room = most_stack(program, os.environ) - 512
-    assert room > 8000
-    assert timeloom("record", "-o", trace, *options, "--", program, room).stdout == "ok\n"
+    space = most_stack(program, os.environ) - 512
+    assert space > 8000
+    assert timeloom("record", "-o", trace, *options, "--", program, space).stdout == "ok\n"
     if flags:
         assert rows_by_name(timeloom_json("profile", trace))["grab"]["calls"] == 1
     if options:

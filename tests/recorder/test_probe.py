@@ -36,7 +36,7 @@ FORKED |= {"main/spawn/quit": 1, "main/leaf": 1}
 REPLACED = {"main": 2, "main/work": 1, "main/work/leaf": 5}
 FAMILY = {
     "threads": WORKERS,
-    "thread-exit": {"main": 1, "quitter": 1, "farewell": 1, "farewell/leaf": 1},
+    "thread-exit": {"main": 1, "quitter": 1, "destructor": 1, "destructor/leaf": 1},
     "fork": FORKED,
     "raw-fork": FORKED,
     "vfork": REPLACED | {"main/leaf": 1},

@@ -211,7 +211,7 @@ def test_a_full_disk_stops_the_writing_and_counts_the_rest(program, tmp_path):
     assert not trace.complete
 
 
-def test_samples_stay_within_their_room_and_the_rest_are_counted(program, tmp_path):
+def test_samples_stay_within_their_limit_and_the_rest_are_counted(program, tmp_path):
     plan = plan_for("page-faults:u", period=100)
     plan = replace(plan, events=plan.events[:1], adds_clock=False, spool_limit=6000)
     trace = sample(tmp_path, program, "faults", plan=plan)

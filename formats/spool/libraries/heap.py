@@ -1,4 +1,4 @@
-"""The heap's metrics and counter, from the notes that recorder/native/heap/heap.h lists."""
+"""The heap's metrics and counter, from the notes that recorder/native/wrappers/heap/heap.h lists."""
 
 from dataclasses import dataclass, field
 
@@ -7,13 +7,11 @@ import numpy as np
 from timeloom.formats.base.arrays import FOREVER, Ints, distinct, joined
 from timeloom.formats.model import HEAP_METRICS, Counter, Metric, Notice
 from timeloom.formats.spool.blocks import BadBlock
-from timeloom.formats.spool.libraries.heap_blocks import ALLOCATED, KEPT, Blocks
+from timeloom.formats.spool.libraries.heap_blocks import ALLOCATED, HEAP, KEPT, Blocks
 from timeloom.formats.spool.libraries.heap_stacks import Stacks, flattened
 from timeloom.formats.spool.notes import Context
 
-_STARTED, _PLACE, _STACK, _UNSEEN = range(3, 7)
-_ID_BITS = 23
-_ID_MASK = (1 << _ID_BITS) - 1
+_ID_MASK = (1 << HEAP.ID_BITS) - 1
 _HIGH_SIZE_BITS = 16  # Above the 41 that lie beside the id. No address space holds a larger block.
 _READING_NS = 1_000_000
 _STACKS_AT_ONCE = 8192
@@ -51,7 +49,7 @@ class _Image:
     """A process from its fork or exec until its exit or next exec."""
 
     blocks: Blocks = field(default_factory=Blocks)
-    sites: dict[int, int] = field(default_factory=dict)  # By `thread << _ID_BITS | stack`.
+    sites: dict[int, int] = field(default_factory=dict)  # By `thread << HEAP.ID_BITS | stack`.
     places: dict[int, tuple[int, int]] = field(default_factory=dict)
     stacks: dict[int, tuple[int, int]] = field(default_factory=dict)
 
@@ -89,9 +87,9 @@ class Reader:
         self._rows: tuple[list[Ints], ...] = [], [], []
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
-        reasons = values[0, kinds == _UNSEEN].tolist()
+        reasons = values[0, kinds == HEAP.NOTE_UNSEEN].tolist()
         if (
-            kinds.max() > _UNSEEN
+            kinds.max() > HEAP.NOTE_UNSEEN
             or not values[0, kinds <= KEPT].all()
             or (values[2, kinds == ALLOCATED] >> _HIGH_SIZE_BITS).any()
             or set(reasons) - {*range(len(UNSEEN))}
@@ -115,29 +113,29 @@ class Reader:
             notes = joined([batch[:, :cut] for batch, cut in cuts if cut], _COLUMNS)
             if len(self._processes[pid].threads) > 1:
                 notes = notes[:, np.argsort(notes[0], kind="stable")]
-            for part in np.split(notes, np.flatnonzero(notes[1] == _STARTED), axis=1):
+            for part in np.split(notes, np.flatnonzero(notes[1] == HEAP.NOTE_STARTED), axis=1):
                 if part.size:
                     self._replay(self._processes[pid], part)
 
     def _replay(self, process: _Process, notes: Ints) -> None:
-        if notes[1, 0] == _STARTED:
+        if notes[1, 0] == HEAP.NOTE_STARTED:
             self._end_image(process, exited=bool(notes[3, 0]))  # After a fork, the id was another's.
             if process.latest:
                 self._draw(process, notes[0, :1], np.zeros(1, np.int64))
         image = process.image
         if (notes[1] > KEPT).any():
-            for kind, table in (_PLACE, image.places), (_STACK, image.stacks):
+            for kind, table in (HEAP.NOTE_PLACE, image.places), (HEAP.NOTE_STACK, image.stacks):
                 ids, first, second = notes[3:, notes[1] == kind].tolist()
                 table.update(zip(ids, zip(first, second, strict=True), strict=True))
             notes = notes[:, notes[1] <= KEPT]
         if notes.size:
             _, kinds, threads, _, packed, high = notes
             allocated = np.flatnonzero(kinds == ALLOCATED)
-            keys, positions = distinct(threads[allocated] << _ID_BITS | packed[allocated] & _ID_MASK)
+            keys, positions = distinct(threads[allocated] << HEAP.ID_BITS | packed[allocated] & _ID_MASK)
             sites = np.array(
                 [image.sites.setdefault(key, len(image.sites)) for key in keys.tolist()], np.int64
             )
-            notes[4] = packed >> _ID_BITS & (1 << 64 - _ID_BITS) - 1 | high << 64 - _ID_BITS
+            notes[4] = packed >> HEAP.ID_BITS & (1 << 64 - HEAP.ID_BITS) - 1 | high << 64 - HEAP.ID_BITS
             notes[5] = 0  # The table of sites grows to hold any number in this row.
             notes[5, allocated] = sites[positions]
             self._draw(process, notes[0], image.blocks.apply(notes[1:]))
@@ -154,7 +152,7 @@ class Reader:
         if image.sites:
             keys = np.array(list(image.sites))
             leaves = self._stacks.resolve((keys & _ID_MASK).tolist(), image.stacks, image.places)
-            sites = np.vstack([np.array(list(process.threads))[keys >> _ID_BITS], leaves])
+            sites = np.vstack([np.array(list(process.threads))[keys >> HEAP.ID_BITS], leaves])
             ever, live, at_peak = (np.vstack([sites, s])[:, s[0] > 0] for s in image.blocks.sums(keys.size))
             self._rows[0].append(ever)
             if exited:

@@ -3,9 +3,11 @@
 import numpy as np
 
 from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.jit import kernel
 
-ALLOCATED, FREED, KEPT = range(3)
+HEAP = enums("wrappers/heap/heap.h", NOTES_OF_HEAP=0)
+ALLOCATED, FREED, KEPT = HEAP.NOTE_ALLOCATED, HEAP.NOTE_FREED, HEAP.NOTE_KEPT
 
 # A site's columns. Each of the first three is a count of blocks, and has their bytes after it.
 _EVER, _LIVE, _AT_PEAK, _AS_OF = 0, 2, 4, 6

@@ -1,4 +1,4 @@
-"""Turns the places and stacks that recorder/native/heap describes into stacks of regions."""
+"""Turns the places and stacks that recorder/native/wrappers/heap describes into stacks of regions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,9 +18,8 @@ from timeloom.formats.model import (
     Region,
     Site,
 )
+from timeloom.formats.spool.libraries.heap_blocks import HEAP
 from timeloom.formats.symbols.module import Frames, user_site
-
-_ROOT, _TRUNCATED_ROOT, _NO_ROOM = range(3)
 
 # Code that allocates on its caller's behalf.
 _ALLOCATORS = ("operator new(", "operator new[](", "reallocarray", "__libc_reallocarray")
@@ -60,17 +59,17 @@ class Stacks:
         self, wanted: list[int], stacks: dict[int, tuple[int, int]], places: dict[int, tuple[int, int]]
     ) -> Ints:
         """The node and location of each of a process's stacks. A killed one may have described only some."""
-        roots = {_TRUNCATED_ROOT: TRUNCATED_INDEX, _NO_ROOM: MORE_PATHS_INDEX}
+        roots = {HEAP.TRUNCATED_ROOT: TRUNCATED_INDEX, HEAP.TABLE_FULL: MORE_PATHS_INDEX}
         # For each stack: the node that its callees hang from, the node and location of its own blocks, and
         # the line at which the user's function is.
         known: dict[int, tuple[int, int, int, Site | None]] = {
             number: (n := self._child(NONE, region), n, NONE, None) for number, region in roots.items()
         }
-        known[_ROOT] = NONE, self._child(NONE, UNKNOWN_INDEX), NONE, None
+        known[HEAP.ROOT] = NONE, self._child(NONE, UNKNOWN_INDEX), NONE, None
         for stack in wanted:
             chain = []
             while stack not in known:
-                known[stack] = known[_TRUNCATED_ROOT]  # Which also ends a loop in damaged notes.
+                known[stack] = known[HEAP.TRUNCATED_ROOT]  # Which also ends a loop in damaged notes.
                 if stack in stacks:
                     chain.append(stack)
                     stack = stacks[stack][0]

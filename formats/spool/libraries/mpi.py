@@ -1,10 +1,9 @@
-"""Reads the notes of recorder/native/mpi: which process is which rank, and what its calls meant."""
-
-from enum import IntEnum
+"""Reads the notes of recorder/native/wrappers/mpi: which process is which rank, and what its calls meant."""
 
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.combine.matching import Role
 from timeloom.formats.model import NONE, Counter, Notice
 from timeloom.formats.spool.blocks import BadBlock
@@ -28,20 +27,7 @@ COLLECTIVE_BYTES = Counter("MPI collective bytes", "bytes", cumulative=True)
 
 BATCH = 100_000  # Notes that are matched together.
 
-
-class Note(IntEnum):
-    """A pair is two 32-bit numbers in one value. `posted` and `waiting` are ticks, and -1 is no wait."""
-
-    JOINED = 0  # job, rank, size
-    SENT = 1  # communicator, (peer, tag), bytes, posted
-    POSTED = 2  # The same, for a receive that has begun. Peer and tag may be ANY.
-    RECEIVED = 3  # The same, then code, and waiting unless it equals posted.
-    COMPLETED = 4  # The same, for a receive that was POSTED.
-    WITHDRAWN = 5  # As POSTED: it was cancelled.
-    ABANDONED = 6  # As POSTED: it takes a message, at a time that is unknown.
-    TOOK_PART = 7  # communicator, (size, role), bytes, posted, (code, starting code), turn, waiting as above
-    UNKNOWN_MPI = 8
-    UNFOLLOWED = 9
+Note = enums("wrappers/mpi/mpi_wrappers.h", NOTES_OF_MPI=0).enum("note")
 
 
 def _pair(values: Ints) -> tuple[Ints, Ints]:

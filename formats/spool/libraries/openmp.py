@@ -1,8 +1,9 @@
-"""Waits at OpenMP's barriers, as links from the last thread to arrive. See recorder/native/openmp."""
+"""Waits at OpenMP's barriers, as links from the last thread to arrive. See native/wrappers/openmp."""
 
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.model import NONE, LinkKind, Notice
 from timeloom.formats.query.links import Links
 from timeloom.formats.spool.blocks import BadBlock
@@ -10,7 +11,7 @@ from timeloom.formats.spool.notes import Context
 
 # The first three tell of a stretch that a thread spent idle in a barrier. It ended as the thread left, or
 # paused to run a task; or the thread has only arrived, and will not report the end.
-_LEFT, _PAUSED, _ARRIVED, _OTHER_TOOL, _UNLOGGED = range(5)
+Note = enums("wrappers/openmp/openmp.h", NOTES_OF_OPENMP=0).enum("note", "NOTE_")
 _PID, _TEAM, _BARRIER, _THREAD, _SINCE, _END, _KIND, _SIZE, _REGION = range(9)
 
 _SHORTEST_PAUSE_NS = 10_000  # Less is the cost of fetching the next task.
@@ -49,19 +50,19 @@ class Reader:
         self._due = _BATCH
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
-        context, waits = self._context, kinds <= _ARRIVED
+        context, waits = self._context, kinds <= Note.ARRIVED
         team, barrier, size, code, ticks = values[:5, waits]
-        if (kinds > _UNLOGGED).any() or (size < 2).any():
+        if (kinds > Note.UNLOGGED).any() or (size < 2).any():
             raise BadBlock
-        context.builder.note(OTHER_TOOL, int(np.count_nonzero(kinds == _OTHER_TOOL)))
-        context.builder.note(UNLOGGED, int(np.count_nonzero(kinds == _UNLOGGED)))
+        context.builder.note(OTHER_TOOL, int(np.count_nonzero(kinds == Note.OTHER_TOOL)))
+        context.builder.note(UNLOGGED, int(np.count_nonzero(kinds == Note.UNLOGGED)))
         kind, end = kinds[waits], times[waits]
         since = np.minimum(context.times(ticks), end)
         pid = context.builder.threads[thread].pid
         columns = np.broadcast_arrays(
             pid, team, barrier, thread, since, end, kind, size, context.regions(code)
         )
-        kept = (kind != _PAUSED) | (end - since >= _SHORTEST_PAUSE_NS)
+        kept = (kind != Note.PAUSED) | (end - since >= _SHORTEST_PAUSE_NS)
         self._stretches.append(np.array(columns, np.int64)[:, kept])
         self._held += int(np.count_nonzero(kept))
 
@@ -82,20 +83,20 @@ class Reader:
         rows = np.hstack(self._stretches)
         rows = rows[:, np.lexsort(rows[_END::-1])]
         latest = np.roll(_starts(rows[:_SINCE]), -1)
-        kept = latest | (rows[_KIND] != _ARRIVED)
-        rows, arrivals = rows[:, kept], (latest & (rows[_KIND] != _PAUSED))[kept]
+        kept = latest | (rows[_KIND] != Note.ARRIVED)
+        rows, arrivals = rows[:, kept], (latest & (rows[_KIND] != Note.PAUSED))[kept]
 
         starts = _starts(rows[:_THREAD])
         first, group = np.flatnonzero(starts), np.cumsum(starts) - 1
         # Once any thread has left, no other can pause or arrive again.
-        released = np.minimum.reduceat(np.where(rows[_KIND] == _LEFT, rows[_END], _NEVER), first)
+        released = np.minimum.reduceat(np.where(rows[_KIND] == Note.LEFT, rows[_END], _NEVER), first)
         over = (released < settled) & (
             np.add.reduceat(arrivals.astype(np.int64), first) == rows[_SIZE, first]
         )
         last = np.lexsort((rows[_SINCE], group))[np.append(first[1:], group.size) - 1][group]
 
         source, start = rows[_THREAD, last], rows[_SINCE, last]
-        end = np.where(rows[_KIND] == _ARRIVED, released[group], rows[_END])
+        end = np.where(rows[_KIND] == Note.ARRIVED, released[group], rows[_END])
         columns = (LinkKind.COLLECTIVE, source, np.minimum(start, end), rows[_THREAD], end, rows[_SINCE])
         table = np.array(np.broadcast_arrays(*columns, rows[_REGION], NONE, NONE, NONE), np.int64)
         self._context.builder.add_links(Links(*table[:, over[group] & (source != rows[_THREAD])]))

@@ -1,11 +1,11 @@
-"""Turns the notes of recorder/native/waits into links: who held a lock, who signalled, and what blocked."""
+"""Turns the notes of native/wrappers/waits into links: who held a lock or signalled, what blocked."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
+from timeloom.formats.base.c_enums import enums
 from timeloom.formats.model import NONE, LinkKind, Notice
 from timeloom.formats.query.links import Links
 from timeloom.formats.spool.blocks import BadBlock
@@ -26,31 +26,8 @@ _MOST_ROWS = 1 << 16
 _MOST_NAMED = 8  # Waits that never ended.
 _COLUMNS = 8
 
-
-class Note(IntEnum):
-    """waits.h lists the values of each."""
-
-    WAIT = 0
-    WAITED = 1
-    RELEASE = 2
-    SIGNAL = 3
-    BLOCKED = 4
-    TAKEN = 5
-
-
-class Sort(IntEnum):
-    LOCK = 0
-    SHARED_MUTEX = 1  # Its holder may be in another process.
-    READING = 2
-    SIGNAL = 3
-    THREAD = 4
-
-
-class Outcome(IntEnum):
-    SUCCEEDED = 0
-    GAVE_UP = 1
-    REFUSED = 2
-
+_C = enums("wrappers/waits/waits.h", NOTES_OF_WAITS=0)
+Note, Sort, Outcome = _C.enum("note", "NOTE_"), _C.enum("sort", "FOR_"), _C.enum("outcome")
 
 _Act = tuple[int, int]  # A time and a thread.
 

@@ -19,6 +19,7 @@ enum block_kind {
     /* For a tree that did not fit, a tree_body whose rows are transfers: kind, the keys of the counted and of
      * the logged call, and ticks. */
     BLOCK_TRANSFERS,
+    BLOCK_PROCESSES, /* process_records, in no order and without their commands. */
 };
 
 enum ending { ENDED_IN_ORDER, ENDED_ABRUPTLY, STILL_RUNNING };
@@ -43,6 +44,7 @@ struct clock_body {
 struct begin_body {
     uint64_t stream, ticks;
     uint32_t pid, tid;
+    uint64_t first_stream, own_tid; /* Version 1 lacks these. */
 };
 
 /* Followed by two varints for each event: its code, and the ticks since the one before. */

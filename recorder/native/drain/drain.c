@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -68,8 +69,10 @@ static int start_threads(struct drain *drain) {
     return error;
 }
 
-/* Makes an arena of the empty memfd `memory`, and drains it to `file`. Returns NULL and sets errno if not. */
-EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t policy, uint64_t limit) {
+/* Makes an arena of the empty memfd `memory`, and drains it to `file`. Returns NULL and sets errno if not.
+ * `commands` is the file for send_command, or -1. */
+EXPORT struct drain *drain_start(int memory, int file, int commands, bool use_tsc, uint32_t policy,
+                                 uint64_t limit) {
     enum { FEW_SLOTS = 8, SHORT_LOG = 3 };
     uint32_t log_shift = affordable_slots(0) < FEW_SLOTS ? SHORT_LOG : 0, slots = affordable_slots(log_shift);
     if (ftruncate(memory, (off_t)ring_offset(log_shift, slots))) return NULL;
@@ -83,6 +86,8 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
     arena->clock_offset = namespace_offset();
     arena->stopped = arena->full = !(policy & POLICY_LOG);
     arena->timer.parked = 1;
+    struct stat proc;
+    if (pid_in_proc() == (uint32_t)getpid() && !stat("/proc", &proc)) arena->proc_device = proc.st_dev;
     robust_init(&arena->draining);
     robust_init(&arena->defining);
     arena->magic = ARENA_MAGIC;
@@ -92,6 +97,7 @@ EXPORT struct drain *drain_start(int memory, int file, bool use_tsc, uint32_t po
     if (drain) {
         drain->arena = arena;
         drain->memory = memory;
+        drain->commands = commands;
         drain->use_tsc = use_tsc;
         drain->backed_slots = slots;
         drain->log_shift = log_shift;

@@ -28,7 +28,7 @@ struct reader {
 
 struct drain {
     struct arena *arena;
-    int memory;
+    int memory, commands;
     bool use_tsc;
     uint32_t backed_slots, log_shift;
     pthread_t thread, timer_thread;
@@ -42,6 +42,7 @@ struct drain {
     uint64_t counts[COUNTS];
     uint64_t streams, listed_streams;
     struct reader readers[MAX_SLOTS], *live[MAX_SLOTS];
+    struct process_record process_records[CELL_ROWS * 64];
     struct writer writer;
 };
 

@@ -71,7 +71,7 @@ void drain_set_window(struct drain *drain, size_t live) {
     drain->window = window;
 }
 
-static void stop_logging(struct drain *drain) {
+static void begin_counting_only(struct drain *drain) {
     stop_all_logging(drain->arena);
     struct clock_body clock = read_clocks(drain->use_tsc);
     uint64_t since = drain->arena->stop_ticks;
@@ -90,6 +90,28 @@ static void write_definitions(struct drain *drain) {
         write_block(&drain->writer, BLOCK_DEFINITIONS, drain->arena->log + drain->log_size, piece);
         drain->log_size += piece;
     }
+}
+
+/* Only those up to `sequence`, so that none comes in a later block than one that it led to. */
+static void write_process_records(struct drain *drain, uint64_t sequence) {
+    struct process_log *log = &drain->arena->process_log;
+    struct process_record *records = drain->process_records, *next = records;
+    for (size_t row = 0; row < CELL_ROWS; row++)
+        for (uint64_t ready = log->ready[row]; ready; ready &= ready - 1) {
+            size_t at = (size_t)__builtin_ctzll(ready);
+            const struct process_record *record = (const void *)log->cells[row][at];
+            *next = *record;
+            if (next->sequence > sequence || next->command_size > MOST_COMMAND_BYTES) continue;
+            struct command_header command = {.sequence = next->sequence, .size = next->command_size};
+            if (command.size) send_command(drain->commands, command, record + 1);
+            log->ready[row] &= ~(UINT64_C(1) << at);
+            log->taken[row] &= ~(cells_for(next++->command_size) << at);
+        }
+    size_t count = (size_t)(next - records), size = count * sizeof *records;
+    if (count && writer_fits(&drain->writer, size, ceiling(drain, SNAPSHOTS)))
+        write_block(&drain->writer, BLOCK_PROCESSES, records, size);
+    else
+        drain->arena->counts[COUNT_LOST_PROCESS_RECORDS] += count;
 }
 
 static void write_counts(struct drain *drain, bool last) {
@@ -150,7 +172,8 @@ static void begin_stream(struct drain *drain, struct reader *reader) {
     reader->begun = true;
     reader->packer = (struct packer){slot->stream, 0, slot->started};
     drain->streams++;
-    struct begin_body body = {slot->stream, slot->started, slot->pid, slot->tid};
+    struct begin_body body = {slot->stream, slot->started, slot->pid, slot->tid,
+                              slot->first_stream, slot->own_tid};
     reader->snapshot.stream = slot->stream;
     reader->snapshot.ticks[PART_CALLS] = reader->snapshot.ticks[PART_TRANSFERS] = slot->started;
     reader->listed = writer_fits(&drain->writer, sizeof body + ENDING_BYTES, ceiling(drain, ENDINGS));
@@ -235,7 +258,8 @@ static int by_stream(const void *left, const void *right) {
 }
 
 /* The order of the steps gives the spool its guarantees: a stream ends before the next one of the same
- * thread begins, and an event follows both its definition and a clock reading that is later than it. */
+ * thread begins, a stream follows the record of its process's start, and an event follows both its
+ * definition and a clock reading that is later than it. */
 size_t drain_once(struct drain *drain, bool last) {
     uint64_t start = monotonic_ns();
     size_t live = 0, active = 0;
@@ -246,6 +270,8 @@ size_t drain_once(struct drain *drain, bool last) {
     bool quiet = drain->quiet_since, endings = last, unread = false;
     uint64_t quiet_ns = quiet ? (start - drain->quiet_since) / QUIET_SHARE : 0;
     bool news = start - drain->last_clock > (quiet_ns > IDLE_CLOCK_NS ? quiet_ns : IDLE_CLOCK_NS);
+    uint64_t sequence = drain->arena->process_log.sequence;
+    for (size_t row = 0; row < CELL_ROWS; row++) news |= drain->arena->process_log.ready[row] != 0;
     for (size_t index = 0; index < live; index++) {
         struct reader *reader = drain->live[index];
         reader->ended = !robust_held(&reader->slot->alive);
@@ -266,6 +292,7 @@ size_t drain_once(struct drain *drain, bool last) {
         if (endings || writer_fits(&drain->writer, sizeof clock, ceiling(drain, ENDINGS)))
             write_clock(drain, clock);
         write_definitions(drain);
+        write_process_records(drain, sequence);
         drain_set_window(drain, live); /* Before any new thread is let go on. */
         qsort(drain->live, active, sizeof *drain->live, by_stream);
         for (size_t index = 0; index < active; index++) {
@@ -279,7 +306,7 @@ size_t drain_once(struct drain *drain, bool last) {
         write_counts(drain, last);
     }
     bool full = !last && !writer_fits(&drain->writer, 0, ceiling(drain, NEW_CALLS));
-    if (!quiet && (full || drain->arena->stopped)) stop_logging(drain);
+    if (!quiet && (full || drain->arena->stopped)) begin_counting_only(drain);
     if (quiet && !writer_fits(&drain->writer, 0, ceiling(drain, RINGS))) drain->arena->full = true;
     drain_set_window(drain, live);
     writer_flush(&drain->writer);

@@ -114,7 +114,9 @@ static int start_program(struct start start, char *const given[]) {
     errno = error;
     /* Any thread but the first changes its id in an exec, and so the kernel would not release its slot. */
     if (start.way < SPAWN) thread_finish(syscall(SYS_gettid) != getpid());
+    if (start.way < SPAWN) identity_log(PROCESS_EXECUTING, 0, 0, NULL);
     int result = start_plainly(&start, plan.kind ? entries : given);
+    if (start.way < SPAWN) identity_log(PROCESS_EXEC_FAILED, 0, 0, NULL);
     if (start.way < SPAWN && self.slot && self.pid == (uint32_t)getpid()) self.slot->finished = 0;
     return result;
 }

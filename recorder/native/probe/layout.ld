@@ -6,6 +6,7 @@ SECTIONS {
         */mpi/*.c.o(.text .text.hot .text.unlikely)
         */openmp/*.c.o(.text .text.hot .text.unlikely)
         */children.c.o(.text .text.hot .text.unlikely)
+        */exits.c.o(.text .text.hot .text.unlikely)
         */loading.c.o(.text .text.hot .text.unlikely)
         HIDDEN(wrappers_end = .);
     }
@@ -16,5 +17,6 @@ SECTIONS {
     .start : {
         *crtbegin*.o(.bss) */linking.c.o(.bss) */loading.c.o(.bss) */python.c.o(.bss) */state.c.o(.bss)
         */process.c.o(.bss) */section.c.o(.bss) */startup.c.o(.bss) */environment.c.o(.bss)
+        */identity.c.o(.bss) */exits.c.o(.bss)
     }
 } INSERT BEFORE .bss;

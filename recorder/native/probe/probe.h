@@ -109,6 +109,7 @@ struct thread {
     bool stopped;           /* The arena's, as of the modes that this thread knows. */
     bool unattended;        /* Whether it counts its calls because the recorder does not answer. */
     bool in_section, muted;
+    uint64_t first_stream; /* In this process and recording, or 0. */
 };
 
 /* The kernel zeroes this in the child of any kind of fork. */
@@ -148,12 +149,20 @@ bool view_whole_arena(void);
 void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset);
 void view_release(void *view, size_t size);
 
+/* identity.c. The first gives the process's id in its own namespace. */
+uint32_t identity_begin(enum process_event event, bool attaching);
+void identity_of_thread(struct slot *slot);
+void identity_log(enum process_event event, pid_t child, int status, char *const arguments[]);
+
 /* process.c */
 void process_start(void);
 bool process_has_started(void);
 /* The two functions are run in the child of a fork, and as a thread that is watched ends. */
-bool process_attach(const char *address, void (*after_fork)(void), void (*after_thread)(void *));
+bool process_attach(const char *address, enum process_event event, void (*after_fork)(void),
+                    void (*after_thread)(void *));
 void process_notice_fork(void);
+/* For the forks that run no handlers. */
+void process_check_fork(void);
 void process_watch_thread(void);
 /* Whether a new program could still open the arena and load the probe. */
 bool process_can_pass_on(void);
@@ -247,7 +256,7 @@ struct section {
     uint64_t signals;
     int error;
 };
-bool section_attach(const char *address);
+bool section_attach(const char *address, enum process_event event);
 /* Attaches on the first call. Whether this process is being recorded. */
 bool section_ready(void);
 void section_hold(struct section *section, uintptr_t sp);

@@ -56,14 +56,18 @@ bool process_can_pass_on(void) {
            !access(linked_probe()->l_name, R_OK); /* By the rights that an exec leaves. */
 }
 
-void process_notice_fork(void) {
-    process->pid = (uint32_t)getpid();
-    if (arena && !arena->use_tsc) {
-        int error = errno;
-        clock_shift = arena->clock_offset - namespace_offset();
-        errno = error;
-    }
+static void begin(enum process_event event, bool attaching) {
+    int error = errno;
+    if (arena && !arena->use_tsc) clock_shift = arena->clock_offset - namespace_offset();
+    process->pid = recordings ? identity_begin(event, attaching) : (uint32_t)getpid();
     process_close_fast_paths();
+    errno = error;
+}
+
+void process_notice_fork(void) { begin(PROCESS_FORKED, false); }
+
+void process_check_fork(void) {
+    if (!process->pid) begin(PROCESS_FOUND, false);
 }
 
 static bool watch_process(void (*after_fork)(void), void (*after_thread)(void *)) {
@@ -72,12 +76,13 @@ static bool watch_process(void (*after_fork)(void), void (*after_thread)(void *)
     if (!wiped || pthread_key_create(&thread_key, after_thread)) return false;
     madvise(wiped, sizeof *wiped, MADV_WIPEONFORK); /* For the forks that run no handlers. */
     process = wiped;
-    pthread_atfork(NULL, NULL, after_fork);
+    pthread_atfork(process_check_fork, NULL, after_fork);
     return true;
 }
 
 /* An earlier arena stays mapped, since threads let go of their slots in it only at their next event. */
-bool process_attach(const char *address, void (*after_fork)(void), void (*after_thread)(void *)) {
+bool process_attach(const char *address, enum process_event event, void (*after_fork)(void),
+                    void (*after_thread)(void *)) {
     struct arena *shared = map_arena(address);
     if (shared) arena = shared;
     if (!shared || !watch_process(after_fork, after_thread)) {
@@ -87,7 +92,7 @@ bool process_attach(const char *address, void (*after_fork)(void), void (*after_
     }
     unloads++; /* The ids of functions and modules were the earlier arena's. */
     recordings++;
-    process_notice_fork();
+    begin(event, true);
     count(COUNT_PROCESSES, 1);
     switched_off = false;
     return true;

@@ -89,7 +89,10 @@ static void finish_abandoned_hook(void) {
 }
 
 static bool prepare_thread(bool abandoned) {
-    if (self.slot && (self.pid != process->pid || self.recording != recordings)) stream_close();
+    if (self.pid != process->pid || self.recording != recordings) {
+        if (self.slot) stream_close();
+        self.first_stream = 0;
+    }
     if (self.recording != recordings) self.top = self.calls; /* Their codes were another recording's. */
     self.recording = recordings;
     /* A child of vfork borrows its parent's thread, and must not give it a ring under its own id. */
@@ -129,18 +132,20 @@ static void after_thread(void *unused) {
     thread_retire();
 }
 
-bool section_attach(const char *address) { return process_attach(address, after_fork, after_thread); }
+bool section_attach(const char *address, enum process_event event) {
+    return process_attach(address, event, after_fork, after_thread);
+}
 
 static void attach(void) {
     environment_read();
-    section_attach(environment_setting(SET_ARENA));
+    section_attach(environment_setting(SET_ARENA), PROCESS_STARTED);
 }
 
 bool section_ready(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!process_has_started()) return false;
     pthread_once(&once, attach);
-    if (!process->pid) process_notice_fork();
+    process_check_fork();
     return !switched_off;
 }
 

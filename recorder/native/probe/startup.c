@@ -29,7 +29,7 @@ static void log_early_calls(void) {
 /* For a process that records itself. Returns 0, or EBUSY if it is being recorded already. */
 EXPORT int timeloom_probe_attach(const char *address) {
     if (section_ready() && !arena->closed && robust_held(&arena->draining)) return EBUSY;
-    return section_attach(address) ? 0 : EACCES;
+    return section_attach(address, PROCESS_FOUND) ? 0 : EACCES;
 }
 
 EXPORT void timeloom_probe_detach(void) {
@@ -37,9 +37,14 @@ EXPORT void timeloom_probe_detach(void) {
     process_switch_off();
 }
 
+static void log_exit(int status, void *unused) {
+    (void)unused;
+    identity_log(PROCESS_EXITING, 0, (uint8_t)status, NULL);
+}
+
 /* Attach before the program can drop its privileges or clear its environment. The constructor of an
  * instrumented library may run earlier still, and then its first hook has done so. */
-__attribute__((constructor(101))) static void at_start(void) {
+__attribute__((constructor(101))) static void at_start(int argument_count, char **arguments) {
     process_start();
     int error = errno;
     self.busy = busy_mark(STACK_POINTER());
@@ -47,6 +52,10 @@ __attribute__((constructor(101))) static void at_start(void) {
     bool ready = section_ready();
     self.in_section = false;
     self.busy = 0;
+#ifdef __GLIBC__ /* No other libc gives a constructor the arguments, or a handler the status. */
+    if (ready && argument_count) identity_log(PROCESS_COMMAND, 0, 0, arguments);
+    if (ready) on_exit(log_exit, NULL);
+#endif
     if (ready && early_count) log_early_calls();
     if (ready && linked_symbol(linked_of(_r_debug.r_map), "__cyg_profile_func_enter"))
         named_note_unseen(UNSEEN_OWN_HOOKS, program_invocation_name);

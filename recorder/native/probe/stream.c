@@ -70,9 +70,10 @@ bool stream_open(void) {
     slot->node_count = 0;
     slot->current = ROOT_NODE;
     slot->head = slot->tail = slot->finished = slot->remote_leave = self.delegated = 0;
-    slot->pid = self.pid = process->pid;
-    slot->tid = (uint32_t)syscall(SYS_gettid);
+    self.pid = process->pid;
+    identity_of_thread(slot);
     slot->stream = ++arena->streams;
+    slot->first_stream = self.first_stream = self.first_stream ? self.first_stream : slot->stream;
     slot->since = slot->started = read_ticks(self.use_tsc);
     prctl(PR_GET_NAME, slot->name);
     robust_init(&slot->alive);

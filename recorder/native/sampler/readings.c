@@ -7,21 +7,33 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../processes.h"
+
 enum { BUDGET_NS = 1000000, TEXT_SIZE = 4096, UNKNOWN = -1 };
 
-bool readings_possible(void) {
-    char own[16] = "";
-    return readlink("/proc/self", own, sizeof own - 1) > 0 && atoi(own) == getpid();
+bool readings_possible(void) { return pid_in_proc() == (uint32_t)getpid(); }
+
+static size_t read_file(uint32_t pid, const char *name, char *bytes, size_t space) {
+    snprintf(bytes, space, "/proc/%" PRIu32 "/%s", pid, name);
+    int fd = open(bytes, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return 0;
+    ssize_t size = read(fd, bytes, space);
+    close(fd);
+    return size > 0 ? (size_t)size : 0;
 }
 
 static bool read_text(uint32_t pid, const char *name, char text[TEXT_SIZE]) {
-    snprintf(text, TEXT_SIZE, "/proc/%" PRIu32 "/%s", pid, name);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return false;
-    ssize_t size = read(fd, text, TEXT_SIZE - 1);
-    close(fd);
-    text[size > 0 ? size : 0] = 0;
-    return size > 0;
+    size_t size = read_file(pid, name, text, TEXT_SIZE - 1);
+    text[size] = 0;
+    return size;
+}
+
+/* The file is empty in the middle of an exec, so it is tried again at the next reading. */
+static void read_command(struct stream *stream, struct process *process, uint32_t parent) {
+    char text[MOST_COMMAND_BYTES];
+    struct command_header header = {.time = kernel_now(stream), .pid = process->pid, .parent = parent};
+    header.size = read_file(process->pid, "cmdline", text, sizeof text);
+    process->command_known = header.size && send_command(stream->commands, header, text);
 }
 
 /* In bytes. */
@@ -51,8 +63,11 @@ static void read_process(struct stream *stream, struct process *process) {
         return;
     }
     const char *fields = strrchr(text, ')'); /* The name before it may hold anything. */
-    if (fields && sscanf(fields, ") %*c %*s %*s %*s %*s %*s %*s %" SCNd64 " %*s %" SCNd64, &one, &other) == 2)
+    unsigned parent = 0;
+    if (fields &&
+        sscanf(fields, ") %*c %u %*s %*s %*s %*s %*s %" SCNd64 " %*s %" SCNd64, &parent, &one, &other) == 3)
         reading.values[READING_FAULTS] = one + other;
+    if (!process->command_known && stream->commands >= 0) read_command(stream, process, parent);
     /* Once the main thread has gone, the file says nothing of memory. */
     if (read_text(process->pid, "status", text) && (one = kilobytes(text, "\nVmRSS:")) != UNKNOWN) {
         int64_t shared = kilobytes(text, "\nRssShmem:");

@@ -15,7 +15,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { MILLISECOND = 1000000, POLL_MS = 20, ROUND_NS = 100 * MILLISECOND, EVENT_LIMIT = 64 };
+enum { MILLISECOND = 1000000, POLL_MS = 20, ROUND_NS = 100 * MILLISECOND };
 
 /* The kernel stamps a record shortly before it publishes it. */
 enum { PUBLISH_DELAY_NS = 20 * MILLISECOND };
@@ -223,10 +223,12 @@ EXPORT bool timeloom_sampler_unwinds(void) {
 /* Maps the rings. The caller keeps every descriptor open until it has stopped the sampler.
  * On failure, returns NULL and sets errno. */
 EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, const int *rings,
-                                            size_t ring_count, size_t ring_size, int arena_file) {
+                                            size_t ring_count, size_t ring_size, int arena_file,
+                                            int commands) {
     struct sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler) return NULL;
     sampler->stream.fd = output;
+    sampler->stream.commands = commands;
     sampler->stream.sample_type = sample_type;
     if (arena_file >= 0 && (arena_file = fcntl(arena_file, F_DUPFD_CLOEXEC, 1)) > 0)
         sampler->stream.probe_memory.file = arena_file;

@@ -17,9 +17,7 @@ enum { UNCOUNTED_THREADS = UINT32_MAX / 2 };
 enum { MISC_BUILD_ID = 1 << 14, CHAIN_LIMIT = 4096, KERNEL_CHAIN_LIMIT = 127 };
 
 /* As State in formats/model.py. A switch is two words: the task, and the time above the state. */
-enum { RUNNING, BLOCKED, PREEMPTED, STATE_BITS = 2, SWITCH_SIZE = 16, MISC_PREEMPTED = 1 << 14 };
-
-#define ENDLESS (UINT64_C(1) << 62) /* As the end of a gap. formats/perf/states.py has it too. */
+enum { RUNNING, BLOCKED, PREEMPTED, SWITCH_SIZE = 16, MISC_PREEMPTED = 1 << 14 };
 
 /* It begins each write, and covers the rest of it. See formats/perf/checksums.py. */
 struct checksum {
@@ -118,7 +116,7 @@ uint64_t *stream_append(struct stream *stream, uint32_t type, size_t count) {
 void stream_end_switches(struct stream *stream, uint64_t time) {
     uint64_t *words = stream_append(stream, RECORD_GAP, 2);
     words[0] = time;
-    words[1] = ENDLESS;
+    words[1] = UINT64_C(1) << ENDLESS_BITS;
     stream->switches_ended = true;
 }
 

@@ -1,5 +1,5 @@
 /* Writes the kernel's records to the sample file, with call chains in place of stack copies.
- * docs/probe.md describes the file, and formats/perf/abi.py has the same numbers. */
+ * docs/probe.md describes the file. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -9,14 +9,19 @@
 #include "../unwind/unwind.h"
 
 enum {
-    RECORD_ROUND = 0x7401,
-    RECORD_END = 0x7402,
-    RECORD_SWITCHES = 0x7404,
-    RECORD_GAP = 0x7405,
-    RECORD_READING = 0x7406,
-    RECORD_CHECKSUM = 0x7409,
+    RECORD_UNWRITTEN = 0x7400,
+    RECORD_ROUND,
+    RECORD_END,
+    RECORD_TOTALS,
+    RECORD_SWITCHES,
+    RECORD_GAP,
+    RECORD_READING,
+    RECORD_IDS,
+    RECORD_BOOT,
+    RECORD_CHECKSUM,
 };
-enum { RECORD_LIMIT = 1 << 16, STREAM_BUFFER = 4 * RECORD_LIMIT };
+enum { STATE_BITS = 2, ENDLESS_BITS = 62 }; /* A gap that ends at `1 << ENDLESS_BITS` never does. */
+enum { EVENT_LIMIT = 64, RECORD_LIMIT = 1 << 16, STREAM_BUFFER = 4 * RECORD_LIMIT };
 
 struct task {
     uint32_t pid, tid;
@@ -33,7 +38,7 @@ struct unwritten {
 };
 
 struct stream {
-    int fd;
+    int fd, commands; /* The latter is the file for send_command, or -1. */
     uint64_t sample_type;
     uint64_t space;      /* The bytes that may yet be written. */
     uint64_t switch_space; /* Of those, the most for switches, which would else crowd out the samples. */

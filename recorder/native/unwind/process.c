@@ -57,6 +57,7 @@ void process_reset(struct process *process, const struct process *parent) {
     if (!process) return;
     process->count = 0;
     process->threads = 1;
+    process->command_known = parent && parent->command_known;
     for (size_t i = 0; parent && i < parent->count; i++) process_map(process, parent->mappings[i]);
 }
 

@@ -4,9 +4,9 @@
 #include "expression.h"
 #include "process.h"
 
-/* Ends a chain whose root was not reached. It is in the range that perf keeps for markers.
- * formats/perf/abi.py has the same number. */
-#define CONTEXT_TRUNCATED ((uint64_t)-4000)
+/* Ends a chain whose root was not reached. It is in the range that perf keeps for markers. */
+enum { TRUNCATED = -4000 };
+#define CONTEXT_TRUNCATED ((uint64_t)TRUNCATED)
 
 enum { RULE_CACHE_BITS = 13 };
 

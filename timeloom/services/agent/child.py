@@ -37,7 +37,7 @@ def sample(task: Task, stop: int | None) -> None:
     duration = round(task.seconds * 1e9)
     options = RecordOptions(
         output=task.output,
-        shelters_spool=False,
+        hides_spool=False,
         pid=task.pid,
         earlier_children=False,
         duration=duration,

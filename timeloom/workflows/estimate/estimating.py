@@ -70,7 +70,7 @@ def estimate_command(options: RecordOptions, question: Question, say: Callable[[
     """Runs the command once, with no filter, so that what a filter leaves out is counted too."""
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
-        options = replace(options, output=folder / "run.h5", shelters_spool=False)
+        options = replace(options, output=folder / "run.h5", hides_spool=False)
         if question.rules or question.targets or question.wants_filter:  # Times the filter's decisions.
             options = replace(options, rules=Filter([Rule("*", False, "name", "")]))
         if not options.probes and not options.heap:  # Neither can be counted without being logged.

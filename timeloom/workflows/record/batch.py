@@ -147,7 +147,7 @@ def _record(options: RecordOptions, folder: Path, place: Place, relay: Relay) ->
             return f"{folder} is read-only. Give --session-dir a folder that the job's user can write to."
         # The name is ours alone, so all that `force` can replace is what a hasty `recover` made of the spool.
         # Other hosts look for the spool in the shared folder.
-        own = replace(options, output=folder / _new_name(place), force=True, shelters_spool=False)
+        own = replace(options, output=folder / _new_name(place), force=True, hides_spool=False)
         rank = _Rank(own, place, relay)
         recording = run_recorder(rank, lambda _: None)
     except Exception as error:

@@ -53,7 +53,7 @@ def claim_spool(options: RecordOptions, program: str, say: Callable[[str], None]
             _make_way(earlier, say)
         try:
             in_the_way = _is_in_the_way(output.parent, options.command)
-            return make_spool(output, options.shelters_spool and in_the_way)
+            return make_spool(output, options.hides_spool and in_the_way)
         except FileExistsError:
             if dated:
                 output = _numbered(dated, 2)

@@ -18,7 +18,7 @@ class RecordOptions:
     command: Sequence[str] = ()
     output: Path | None = None  # By default a new name in the current folder.
     force: bool = False
-    shelters_spool: bool = True  # Whether the spool leaves the trace's folder if the program works there.
+    hides_spool: bool = True  # Whether the spool leaves the trace's folder if the program works there.
     sample: bool = True
     events: Sequence[str] = ()
     frequency: int | None = None

@@ -21,6 +21,7 @@ from timeloom.formats.spool import uprobe_file
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.places import brought_out
 from timeloom.recorder.calibration import call_costs
+from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.keeper import Keeper
 from timeloom.recorder.launch import cannot_run
@@ -216,26 +217,30 @@ class Recorder(ABC):
             if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
                 root = self.target.pid if isinstance(self.target, Process) else os.getpid()
                 sampling.enter_context(Keeper(spool.folder, root, self.helpers))
-            arena = drain.memory if drain else -1
+            commands = sampling.enter_context(CommandLog(spool.commands, self.limits.commands))
+            shared = drain.memory if drain else -1, commands.descriptor
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
-                    sampler = AttachedSampler(self._plan, self.target, spool.samples, arena)
+                    sampler = AttachedSampler(self._plan, self.target, spool.samples, *shared)
                     sampling.callback(sampler.stop)
                     origin = sampler.began
                 elif self._plan:
-                    sampling.callback(Sampler(self._plan, pid, spool.samples, arena).stop)
+                    sampling.callback(Sampler(self._plan, pid, spool.samples, *shared).stop)
             if drain:
-                drain.start()
+                drain.start(commands.descriptor)
+                sampling.callback(drain.stop)  # After a failure too, it must not outlive that descriptor.
             header = self._header(use_tsc, origin or time.monotonic_ns())
-            header.probed = bool(listener)
+            header.probed, header.pid = bool(listener), pid
             if listener and self.target:
                 listener.begin()
             spool.write_header(header)
-            for path in (spool.events, spool.samples, spool.uprobes, spool.header):
+            for path in reversed(spool.files):
                 self._kept.add(path)
             yield header
             self.drained = drain.stop() if drain else None
         return_to(self._folder)
+        if commands.unwritten:
+            self.notices.append((UNWRITTEN, commands.unwritten))
         if self.drained and self.drained.error:
             cause = os.strerror(self.drained.error)
             text = f"The spool could not be written ({cause}); {{count}} events were lost."

@@ -23,7 +23,7 @@ def recover_session(folder: Path, force: bool, say: Callable[[str], None]) -> No
             with spool.held():
                 build_trace(spool, spool.output, force)
                 spool.mark_recovered()
-                if (left := brought_out(spool)).sheltered_for:
+                if (left := brought_out(spool)).hidden_for:
                     say(f"{left.folder} can now be deleted")
         except (TimeloomError, OSError) as error:
             failed += 1

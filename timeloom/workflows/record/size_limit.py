@@ -10,6 +10,7 @@ from timeloom.formats.spool.folder import Spool
 
 SMALLEST = 1_000_000
 _SPARE = 50_000  # For the spool's header, its folder, and part-filled blocks of the file system.
+_COMMANDS_SHARE = 0.01
 _TRACE_SHARE = 0.4  # A trace is nearly always far smaller than its spool, but it has to hold all the names.
 
 
@@ -21,14 +22,15 @@ class FileLimits:
     samples: int | None = None
     trace: int | None = None
     uprobes: int | None = None
+    commands: int | None = None
 
 
 def share_out(max_size: int | None, logs_calls: bool, samples: bool, probes: bool = False) -> FileLimits:
     if max_size is None:
         return FileLimits()
-    trace = int(max_size * _TRACE_SHARE)
-    each = (max_size - trace - _SPARE) // max(1, logs_calls + samples + probes)
-    return FileLimits(each, each, trace, each)
+    trace, commands = int(max_size * _TRACE_SHARE), int(max_size * _COMMANDS_SHARE)
+    each = (max_size - trace - commands - _SPARE) // max(1, logs_calls + samples + probes)
+    return FileLimits(each, each, trace, each, commands)
 
 
 @contextmanager

@@ -9,16 +9,17 @@
 typedef uintptr_t word;
 enum { MOST_ARGUMENTS = 13 };
 
-/* formats/spool/libraries/mpi.py has the same numbers, and lists each one's values. */
+/* formats/spool/libraries/mpi.py reads these. A pair is two 32-bit numbers in one value. `posted` and
+ * `waiting` are ticks, and -1 is no wait. */
 enum note {
-    JOINED = NOTES_OF_MPI,
-    SENT,
-    POSTED,
-    RECEIVED,
-    COMPLETED,
-    WITHDRAWN,
-    ABANDONED,
-    TOOK_PART,
+    JOINED = NOTES_OF_MPI, /* job, rank, size */
+    SENT,      /* communicator, (peer, tag), bytes, posted */
+    POSTED,    /* The same, for a receive that has begun. Peer and tag may be any. */
+    RECEIVED,  /* The same, then code, and waiting unless it equals posted. */
+    COMPLETED, /* The same, for a receive that was POSTED. */
+    WITHDRAWN, /* As POSTED: it was cancelled. */
+    ABANDONED, /* As POSTED: it takes a message, at a time that is unknown. */
+    TOOK_PART, /* communicator, (size, role), bytes, posted, (code, starting code), turn, waiting as above */
     UNKNOWN_MPI,
     UNFOLLOWED,
 };

@@ -5,8 +5,8 @@
 
 #include "../../probe/wrapping.h"
 
-/* As in formats/spool/libraries/openmp.py. */
-enum { NOTE_LEFT = NOTES_OF_OPENMP, NOTE_PAUSED, NOTE_ARRIVED, NOTE_OTHER_TOOL, NOTE_UNLOGGED };
+/* formats/spool/libraries/openmp.py reads these. */
+enum note { NOTE_LEFT = NOTES_OF_OPENMP, NOTE_PAUSED, NOTE_ARRIVED, NOTE_OTHER_TOOL, NOTE_UNLOGGED };
 
 enum construct { PARALLEL, BARRIER, IMPLICIT_BARRIER, FOR, SECTIONS, TASK, TASKWAIT, TASKGROUP, CRITICAL };
 

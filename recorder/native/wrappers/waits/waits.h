@@ -14,8 +14,8 @@
     EXPORT type wrap_##name parameters __asm__(#name); \
     type wrap_##name parameters
 
-/* As in formats/spool/libraries/waits.py. */
-enum {
+/* formats/spool/libraries/waits.py reads these. */
+enum note {
     NOTE_WAIT = NOTES_OF_WAITS, /* address, sort, code, holder's tid */
     NOTE_WAITED,                /* address, outcome, holder's tid */
     NOTE_RELEASE,               /* address, whether a reader's */
@@ -23,6 +23,7 @@ enum {
     NOTE_BLOCKED,               /* code, ticks at entry, bytes, descriptor */
     NOTE_TAKEN,                 /* address */
 };
+/* The holder of a shared mutex may be in another process. */
 enum sort { FOR_LOCK, FOR_SHARED_MUTEX, FOR_READING, FOR_SIGNAL, FOR_THREAD };
 enum outcome { SUCCEEDED, GAVE_UP, REFUSED };
 

@@ -1,7 +1,7 @@
 """The checksums of a spool's sample file. Importing this loads no array library.
 
-After the pipe's header come batches of records. Each begins with a seal: a record with the size and CRC-32 of
-the rest. The CRC starts from the batch's offset, so that a batch is sound only in its own place. The first
+After the pipe's header come batches of records. Each begins with a record with the size and CRC-32 of
+the rest. The CRC starts from the batch's offset, so that a batch is valid only in its own place. The first
 batch holds the counts of what could not be written, and is the only one that is ever overwritten.
 """
 
@@ -11,32 +11,31 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, Record, pack_record
+from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, SAMPLER, Record, pack_record
 
-SEAL = struct.Struct("=8sII")  # The record's header, the size and the CRC.
-_MARK = pack_record(Record.SEAL, bytes(8))[:8]
-_LARGEST_BATCH = 1 << 18  # STREAM_BUFFER in recorder/native/sampler/stream.h.
+CHECKSUM = struct.Struct("=8sII")  # The record's header, the size and the CRC.
+_MARK = pack_record(Record.CHECKSUM, bytes(8))[:8]
 _COUNTS = struct.Struct("=QQ")
 
 
-def sealed(batches: Iterable[bytes], offset: int) -> bytes:
+def with_checksums(batches: Iterable[bytes], offset: int) -> bytes:
     """As they are to be written at `offset`."""
     data = bytearray()
     for batch in batches:
-        data += SEAL.pack(_MARK, len(batch), zlib.crc32(batch, (offset + len(data)) & 0xFFFFFFFF)) + batch
+        data += CHECKSUM.pack(_MARK, len(batch), zlib.crc32(batch, (offset + len(data)) & 0xFFFFFFFF)) + batch
     return bytes(data)
 
 
 def unwritten_batch(samples: int, switches: int) -> bytes:
     """Its place is at PIPE_HEADER_SIZE."""
-    return sealed([pack_record(Record.UNWRITTEN, _COUNTS.pack(samples, switches))], PIPE_HEADER_SIZE)
+    return with_checksums([pack_record(Record.UNWRITTEN, _COUNTS.pack(samples, switches))], PIPE_HEADER_SIZE)
 
 
 _AFTER_COUNTS = PIPE_HEADER_SIZE + len(unwritten_batch(0, 0))
 
 
-class SealedFile:
-    """Gives the records of a file that may be growing, as far as they are sound."""
+class CheckedFile:
+    """Gives the records of a file that may be growing, as far as they are intact."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -54,21 +53,21 @@ class SealedFile:
         """The next whole batches. They come to less than `wanted` bytes only if there are no more."""
         taken = bytearray()
         while len(taken) < wanted and not self._damaged:
-            data, at = memoryview(self.read(self._position, wanted - len(taken) + _LARGEST_BATCH)), 0
+            data, at = memoryview(self.read(self._position, wanted - len(taken) + SAMPLER.STREAM_BUFFER)), 0
             while (batch := self._batch(data[at:], self._position + at)) is not None:
                 taken += batch
-                at += SEAL.size + len(batch)
+                at += CHECKSUM.size + len(batch)
             if not at:
                 break
             self._position += at
         return bytes(taken)
 
     def _batch(self, data: memoryview, offset: int) -> memoryview | None:
-        if len(data) < SEAL.size:
+        if len(data) < CHECKSUM.size:
             return None
-        mark, size, crc = SEAL.unpack_from(data)
-        if mark == _MARK and SEAL.size + size <= _LARGEST_BATCH:
-            if len(batch := data[SEAL.size : SEAL.size + size]) < size:
+        mark, size, crc = CHECKSUM.unpack_from(data)
+        if mark == _MARK and CHECKSUM.size + size <= SAMPLER.STREAM_BUFFER:
+            if len(batch := data[CHECKSUM.size : CHECKSUM.size + size]) < size:
                 return None
             if zlib.crc32(batch, offset & 0xFFFFFFFF) == crc:
                 return batch
@@ -77,7 +76,7 @@ class SealedFile:
 
     def tail(self) -> bytes:
         """Once all is taken: the start of a batch that a kill or a full disk cut short. It is unchecked."""
-        data = self.read(self._position + SEAL.size, _LARGEST_BATCH)
+        data = self.read(self._position + CHECKSUM.size, SAMPLER.STREAM_BUFFER)
         self._damaged |= _MARK in data  # Nothing is written after a cut.
         return b"" if self._damaged else data
 

@@ -1,0 +1,67 @@
+/* What the probe and the sampler tell of processes. formats/spool/processes.py reads it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum process_event {
+    PROCESS_FORKED,
+    PROCESS_STARTED, /* A program has loaded the probe. */
+    PROCESS_FOUND,   /* It has been running for an unknown time. */
+    PROCESS_COMMAND,
+    PROCESS_EXECUTING,
+    PROCESS_EXEC_FAILED,
+    PROCESS_EXITING,
+    PROCESS_REAPED, /* It has waited for a child. */
+};
+
+/* A process that cannot learn its id in the recorder's namespace gets a serial number with this bit. */
+enum { SERIAL_PID = 1 << 30 };
+
+/* The arguments of a command follow its record, each ended by a zero. */
+struct process_record {
+    uint64_t sequence, ticks;
+    uint32_t event, pid;
+    uint32_t parent;  /* Only for the first three events. 0 if unknown. */
+    uint32_t own_pid; /* In the process's namespace. For PROCESS_REAPED, the child's in that namespace. */
+    uint32_t status;  /* As a shell gives it. */
+    uint32_t command_size;
+};
+
+enum { CELL_BYTES = 256, CELL_ROWS = 32, MOST_COMMAND_BYTES = 16000 };
+_Static_assert(sizeof(struct process_record) + MOST_COMMAND_BYTES <= 64 * CELL_BYTES, "");
+
+/* A record takes neighbouring cells of one row. No writer waits for another, so one may die at any point. */
+struct process_log {
+    _Atomic uint64_t sequence;
+    _Atomic uint64_t taken[CELL_ROWS], ready[CELL_ROWS]; /* A bit for each cell, and for a record's first. */
+    char cells[CELL_ROWS][64][CELL_BYTES];
+};
+
+/* The bits of the cells that a record needs, from bit 0. */
+static inline uint64_t cells_for(uint32_t command_size) {
+    return UINT64_MAX >> (63 - (sizeof(struct process_record) + command_size - 1) / CELL_BYTES);
+}
+
+/* This process's id in the pid namespace of /proc, or 0. */
+static inline uint32_t pid_in_proc(void) {
+    char text[16] = {0};
+    return readlink("/proc/self", text, sizeof text - 1) > 0 ? (uint32_t)strtoul(text, NULL, 10) : 0;
+}
+
+/* Command lines may hold secrets, so the drain and the sampler never write them to the spool. They append
+ * them to a file in memory, from which recorder/commands.py takes them to be masked. */
+struct command_header {
+    uint64_t sequence; /* Of the probe's record, or 0 for a command that was read from /proc. */
+    uint64_t time;     /* Only the latter has this and the ids. */
+    uint32_t pid, parent;
+    uint64_t size;
+};
+
+static inline bool send_command(int file, struct command_header header, const void *text) {
+    struct iovec parts[] = {{&header, sizeof header}, {(void *)text, header.size}};
+    return file >= 0 && writev(file, parts, 2) > 0;
+}

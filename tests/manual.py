@@ -47,21 +47,26 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in texts}
 
 
+def _steps(block):
+    return [tuple(step.split("\n", 1)) for step in re.split(r"(?m)^\$ ", block)[1:]]
+
+
 def transcript(page):
     """Each command of the `console` blocks, with the output that the page shows for it."""
-    steps = (step for block in blocks(page, "console") for step in re.split(r"(?m)^\$ ", block)[1:])
-    return [tuple(step.split("\n", 1)) for step in steps]
+    return [step for block in blocks(page, "console") for step in _steps(block)]
 
 
 def command_lines(page):
-    """The words after `timeloom` in each command of the page's shell blocks."""
-    scripts = blocks(page, "", "sh", "yaml") + [command for command, _ in transcript(page)]
+    """The words after `timeloom` in each command of the page's shell blocks, in the page's order."""
+    scripts = (
+        "\n".join(command for command, _ in _steps(block)) or block
+        for block in blocks(page, "", "sh", "console")
+    )
     lines = (line for script in scripts for line in script.replace("\\\n", " ").splitlines())
     for line in filter(re.compile(r"(^|[\s(])timeloom ").search, lines):
-        if not line.lstrip().startswith("- name:"):
-            lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-            lexer.whitespace_split = True
-            words = list(lexer)
-            for start in (index + 1 for index, word in enumerate(words) if word == "timeloom"):
-                ends = (end for end in range(start, len(words)) if re.fullmatch(r"[|&;<>()]+", words[end]))
-                yield words[start : next(ends, None)]
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        words = list(lexer)
+        for start in (index + 1 for index, word in enumerate(words) if word == "timeloom"):
+            ends = (end for end in range(start, len(words)) if re.fullmatch(r"[|&;<>()]+", words[end]))
+            yield words[start : next(ends, None)]

@@ -27,7 +27,7 @@ class Listener:
 
 def test_notes_arrive_whole_and_in_order_among_calls_and_marks(build, tmp_path, monkeypatch):
     listener = Listener()
-    monkeypatch.setattr(Notes, "_reader", lambda _, library: {1: listener}[library])
+    monkeypatch.setattr(Notes, "_reader", lambda _, library: {32: listener}[library])
     program = build("notes.c", "-O1", "-g", "-D_GNU_SOURCE", "-Wl,--no-as-needed", str(library("probe")))
     with spooling(tmp_path) as (spool, environment):
         run(program, COUNT, env=environment)

@@ -147,3 +147,8 @@ def test_every_name_gets_a_plain_folder_of_its_own():
 def test_a_user_among_a_workloads_options_is_refused_and_never_taken_on():
     with pytest.raises(TimeloomError, match="the suite decides what --user would"):
         check_record_options(["--user", "no such user"])
+
+
+def test_candles_are_found_in_any_namespace(read):
+    candle = "<candle><command>a</command><profiler>None</profiler><meta>m</meta></candle>"
+    assert [each.name for each in read(f'<list xmlns="urn:a">{candle}</list>').workloads] == ["m"]

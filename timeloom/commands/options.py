@@ -25,29 +25,22 @@ _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]
-    def __init__(self, name: str, parse: Callable[[str], int]) -> None:
-        self.name = name
-        self._parse = parse
+    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+        self.name, self._parse = name, parse
 
-    def convert(self, value: str | int, param: click.Parameter | None, ctx: click.Context | None) -> int:
+    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
         try:
-            return value if isinstance(value, int) else self._parse(value)
+            return self._parse(value) if isinstance(value, str) else value
         except TimeloomError as error:
             self.fail(str(error), param, ctx)
 
 
-class _Share(click.ParamType):  # type: ignore[type-arg]
+def _parse_share(text: str) -> float:
     """`10%` as 0.1. A bare number is refused: 0.1 could mean 10% or 0.1%."""
-
-    name = "percent"
-
-    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if not isinstance(value, str):
-            return value
-        match = re.fullmatch(r"\s*([0-9]{1,9}\.?[0-9]*|\.[0-9]+)\s*(%?)\s*", value)
-        if not match or (not match[2] and float(match[1])):
-            self.fail(f"{value!r} is not a percentage. Write it as in 10% or 2.5%.", param, ctx)
-        return float(match[1]) / 100
+    match = re.fullmatch(r"\s*([0-9]{1,9}\.?[0-9]*|\.[0-9]+)\s*(%?)\s*", text)
+    if not match or (not match[2] and float(match[1])):
+        raise TimeloomError(f"{text!r} is not a percentage. Write it as in 10% or 2.5%.")
+    return float(match[1]) / 100
 
 
 class Whole(click.ParamType):  # type: ignore[type-arg]
@@ -80,7 +73,7 @@ class _Program(click.ParamType):  # type: ignore[type-arg]
         return [CompletionItem(incomplete, "program")]
 
 
-SHARE = _Share()
+SHARE = _Quantity("percent", _parse_share)
 TIME = _Quantity("time", parse_time)
 SIZE = _Quantity("size", parse_size)
 PATH = click.Path(path_type=Path, readable=False)

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from xml.sax import ContentHandler, SAXParseException
+from xml.etree.ElementTree import Element, TreeBuilder
 
 from defusedxml import EntitiesForbidden
-from defusedxml.expatreader import DefusedExpatParser
+from defusedxml.ElementTree import DefusedXMLParser, ParseError
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.workflows.suite.workloads import MEASURES, Suite, Workload
@@ -56,60 +56,39 @@ def _from_lines(path: Path, text: str) -> Iterator[_Candle]:
         yield _Candle(number, command, profiler, label, reuse, rest[-1] if rest[reuse:] else "")
 
 
-class _Candles(ContentHandler):
-    def __init__(self, path: Path, parser: DefusedExpatParser) -> None:
-        super().__init__()
-        self.found: list[_Candle] = []
-        self._path, self._parser = path, parser
-        self._fields: dict[str, str] | None = None
-        self._text: list[str] = []
-        self._line = 0
+def _from_xml(path: Path, text: str) -> Iterator[_Candle]:
+    lines: dict[Element, int] = {}
 
-    def startElement(self, name: str, attrs: object) -> None:
-        line = self._parser.getLineNumber() or 1
-        self._text.clear()
-        if self._fields is None:
-            if name == "candle":
-                self._fields, self._line = {}, line
-        elif name not in _FIELDS:
-            raise TimeloomError(
-                f"{self._path}, line {line}: a candle has no `{name}`. Choose from: {', '.join(_FIELDS)}."
-            )
+    def element(tag: str, attributes: dict[str, str]) -> Element:
+        made = Element(tag.rpartition("}")[2])  # In whichever namespace.
+        lines[made] = parser.parser.CurrentLineNumber
+        return made
 
-    def characters(self, content: str) -> None:
-        self._text.append(content)
-
-    def endElement(self, name: str) -> None:
-        if self._fields is None:
-            return
-        if name != "candle":
-            self._fields[name] = "".join(self._text).strip()
-            return
-        for needed in _FIELDS[:3]:
-            if needed not in self._fields:
-                raise TimeloomError(f"{self._path}, line {self._line}: `{needed}` is missing. Add it.")
-        command, profiler, label, database_label, reuse = (self._fields.get(key, "") for key in _FIELDS)
-        self.found.append(_Candle(self._line, command, profiler, label, bool(reuse), database_label))
-        self._fields = None
-
-
-def _from_xml(path: Path, text: str) -> list[_Candle]:
-    # A DOCTYPE may name an outside DTD. SAX passes over it, as external entities are off by default.
-    parser = DefusedExpatParser(forbid_external=False)
-    candles = _Candles(path, parser)
-    parser.setContentHandler(candles)
+    # A DOCTYPE may name an outside DTD. It is passed over, as ElementTree fetches nothing.
+    parser = DefusedXMLParser(target=TreeBuilder(element), forbid_external=False)
     try:
         # The text is decoded already, whatever its declaration says.
         parser.feed(re.sub(r"\A(\s*)<\?xml\s[^>]*>", r"\1", text))
-        parser.close()
+        root = parser.close()
     except EntitiesForbidden:
         raise TimeloomError(f"{path} declares XML entities, which are never expanded. Remove them.") from None
-    except SAXParseException as error:
+    except ParseError as error:
         raise TimeloomError(
-            f"{path}, line {error.getLineNumber()}: this is not XML ({error.getMessage()}). "
+            f"{path}, line {error.position[0]}: this is not XML ({str(error).rpartition(': line')[0]}). "
             "Correct it; `&` and `<` in a command are written `&amp;` and `&lt;`."
         ) from None
-    return candles.found
+    for candle in root.iter("candle"):
+        fields = {}
+        for field in candle.iterfind(".//*"):
+            if field.tag not in _FIELDS:
+                advice = f"Choose from: {', '.join(_FIELDS)}."
+                raise TimeloomError(f"{path}, line {lines[field]}: a candle has no `{field.tag}`. {advice}")
+            fields[field.tag] = (field.text or "").strip()
+        for needed in _FIELDS[:3]:
+            if needed not in fields:
+                raise TimeloomError(f"{path}, line {lines[candle]}: `{needed}` is missing. Add it.")
+        command, profiler, label, database_label, reuse = (fields.get(key, "") for key in _FIELDS)
+        yield _Candle(lines[candle], command, profiler, label, bool(reuse), database_label)
 
 
 def _workload(path: Path, candle: _Candle, name: str) -> Workload:
@@ -151,7 +130,7 @@ def _chain(first: Workload, others: list[Workload]) -> list[Workload]:
 
 
 def read_candle_list(path: Path, text: str, xml: bool) -> Suite:
-    candles = _from_xml(path, text) if xml else list(_from_lines(path, text))
+    candles = list((_from_xml if xml else _from_lines)(path, text))
     if not candles:
         raise TimeloomError(f"{path} lists no candle. Add one, with its command, profiler and label.")
     chains: list[list[Workload]] = []

@@ -151,4 +151,4 @@ def test_a_user_among_a_workloads_options_is_refused_and_never_taken_on():
 
 def test_candles_are_found_in_any_namespace(read):
     candle = "<candle><command>a</command><profiler>None</profiler><meta>m</meta></candle>"
-    assert [each.name for each in read(f'<list xmlns="urn:a">{candle}</list>').workloads] == ["m"]
+    assert [each.name for each in read(f'<list xmlns="urn:a">{candle}</list>')] == ["m"]

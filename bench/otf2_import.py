@@ -10,9 +10,9 @@ from bench.measure import Bench, Result, medians
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, LinkKind, Region
-from timeloom.formats.query.links import Links
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 
 _RANKS = 4
 _STEP = ("step", "compute", None, "compute", None, "MPI_Sendrecv", None, None)
@@ -26,12 +26,14 @@ def _archive(bench: Bench, name: str, records: int) -> Path:
         codes = [builder.region(Region(call)) << KIND_BITS if call else LEAVE for call in _STEP]
         times = np.cumsum(np.random.default_rng(0).integers(10, 2000, steps * len(_STEP)))
         for rank in range(_RANKS):
-            builder.threads[builder.thread("host", rank, rank)].rank = rank
+            builder.threads[builder.thread("host", rank, rank)].process.rank = rank
             builder.add_events(rank, times, np.tile(codes, steps))
         sent, received = times[5 :: len(_STEP)], times[6 :: len(_STEP)]
         for rank in range(_RANKS):
             ends = rank, sent, (rank + 1) % _RANKS, received
-            builder.add_links(Links(*np.broadcast_arrays(LinkKind.MESSAGE, *ends, sent, NONE, 8, 0, 0)))
+            builder.add_links(
+                Links(np.array(np.broadcast_arrays(LinkKind.MESSAGE, *ends, sent, NONE, 8, 0, 0)))
+            )
     with Trace(bench.folder / f"{name}.h5") as trace:
         export(trace, Selection(), bench.folder / f"{name}.otf2")
     return bench.folder / f"{name}.otf2"

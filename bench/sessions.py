@@ -11,11 +11,11 @@ import numpy as np
 from bench.measure import Bench, Result
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.combine.loose_ends import Table
-from timeloom.formats.combine.matching import SKEWED, Role
+from timeloom.formats.combine.matching import SKEWED
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, LinkKind, Region, Run
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Loose, Members, Receives, Role, Sends
 
 _STEPS = 200
 _RANKS_A_HOST = 10
@@ -33,21 +33,20 @@ def _session(folder: Path, ranks: int) -> Path:
         host = f"node{rank // _RANKS_A_HOST}"
         times = 10**6 * turn[:, None] + _WITHIN_STEP + random.integers(0, _JITTER, (_STEPS, len(_STEP)))
         sent, received, _, _, arrived, left = times.T
-        settings = {"session": "yes", "job": "1", "rank": str(rank), "ranks": str(ranks)}
-        settings |= {"boot id": host, "monotonic origin": "0"}
         with Builder(folder / f"{host}-rank{rank}-0.h5") as builder:
             started = 18 * 10**17 + wrong[rank // _RANKS_A_HOST]
-            builder.run = Run(["ring"], host, started=started, settings=settings)
-            builder.threads[builder.thread(host, rank + 1, rank + 1)].rank = rank
+            builder.run = Run(["ring"], host, started=started, in_session=True, job="1", boot=host, origin=0)
+            builder.run.rank, builder.run.ranks = rank, ranks
+            builder.threads[builder.thread(host, rank + 1, rank + 1)].process.rank = rank
             codes = [builder.region(Region(call)) << KIND_BITS if call else LEAVE for call in _STEP]
             builder.add_events(0, times.ravel(), np.tile(codes, _STEPS))
-            ends: dict[Table, tuple[object, ...]] = {
-                "sends": (0, rank, (rank + 1) % ranks, 0, turn, 0, sent, NONE, NONE, 8),
-                "receives": (0, (rank - 1) % ranks, rank, 0, turn, 0, received, sent, NONE, 8),
-                "members": (0, rank, ranks, turn, Role.NEEDS_ALL, 0, arrived, arrived, left, NONE),
+            ends: dict[type[Loose], tuple[object, ...]] = {
+                Sends: (0, rank, (rank + 1) % ranks, 0, turn, 0, sent, NONE, NONE, 8),
+                Receives: (0, (rank - 1) % ranks, rank, 0, turn, 0, received, sent, NONE, 8),
+                Members: (0, rank, ranks, turn, Role.NEEDS_ALL, 0, arrived, arrived, left, NONE),
             }
             for table, columns in ends.items():
-                builder.add_loose_ends(table, np.array(np.broadcast_arrays(*map(np.asarray, columns))))
+                builder.add_loose_ends(table(np.array(np.broadcast_arrays(*map(np.asarray, columns)))))
     return folder
 
 

@@ -1,10 +1,13 @@
 """The things a trace is made of. Importing this loads no array library."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from timeloom.formats.base.command_lines import subject
 
 FORMAT_VERSION = 2
 
@@ -95,6 +98,14 @@ class LinkKind(IntEnum):
     BLOCKED = 5  # From a thread to itself, across a call of I/O or a sleep.
 
 
+class LaneKind(IntEnum):
+    """What a lane holds."""
+
+    ASYNC = 0  # Slices that belong to no thread's stack, such as tasks and requests.
+    OVERLAP = 1  # Slices of a thread that overlap others without nesting in them.
+    STREAM = 2  # The work of a GPU's stream or queue.
+
+
 class State(IntEnum):
     """What the scheduler was doing with a thread."""
 
@@ -165,17 +176,72 @@ class Location:
     user: Site | None = None  # For a function that folds into its caller: the line that led to it.
 
 
-@dataclass(slots=True)
-class Thread:
-    """One thread of one process. `start` and `end` bound all that was seen of it."""
+@dataclass(slots=True, eq=False)
+class Process:
+    """One process. Others may have the same pid: later, or in another namespace. None means unknown."""
 
     host: str
     pid: int
-    tid: int
     name: str = ""
+    parent: "Process | None" = field(default=None, repr=False)  # If it is in the trace.
+    ppid: int | None = None
+    command: list[str] = field(default_factory=list)  # The last that it executed.
     rank: int | None = None
-    start: int = NONE
+    start: int = NONE  # These two bound all that was seen of it.
     end: int = NONE
+    exit_status: int | None = None  # As a shell gives it.
+
+    @property
+    def label(self) -> str:
+        """Its name and what it works on, such as `cc1 lapi.c`."""
+        return f"{self.name} {subject(self.command)}".strip()
+
+
+class Lane(NamedTuple):
+    """Marks a Thread that is only a row for slices."""
+
+    kind: LaneKind
+    owner: int | None = None  # The thread that ran them, if it was one.
+
+
+@dataclass(slots=True, eq=False)
+class Thread:
+    """A thread of a process, or a lane, which has no `tid`. Others may have the same `tid`."""
+
+    process: Process
+    tid: int | None
+    name: str = ""
+    start: int = NONE  # These two bound all that was seen of it.
+    end: int = NONE
+    lane: Lane | None = None
+
+    @property
+    def host(self) -> str:
+        return self.process.host
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
+    def rank(self) -> int | None:
+        return self.process.rank
+
+
+def main_threads(threads: Iterable[Thread]) -> dict[Process, int]:
+    """For each process that has threads, the index of the one with its own id, or else of its first."""
+    order = sorted(enumerate(threads), key=lambda each: (each[1].tid != each[1].pid, bool(each[1].lane)))
+    return {thread.process: index for index, thread in reversed(order)}
+
+
+def complete_processes(threads: list[Thread]) -> None:
+    """A process lives as long as its threads, and if it has no name, it takes its main thread's."""
+    for thread in threads:
+        if (process := thread.process).start == NONE or NONE < thread.start < process.start:
+            process.start = thread.start
+        process.end = max(process.end, thread.end)
+    for process, index in main_threads(threads).items():
+        process.name = process.name or threads[index].name * (not threads[index].lane)
 
 
 @dataclass(slots=True)
@@ -245,9 +311,51 @@ class Run:
     started: int | None = None  # The wall clock at time 0, in ns since 1970.
     exit_status: int | None = None
     build_ids: dict[str, str] = field(default_factory=dict)  # By module path, in hexadecimal.
-    settings: dict[str, str] = field(default_factory=dict)  # How it was measured, such as the sampling rate.
+    settings: dict[str, str] = field(default_factory=dict)  # How it was measured. Only people read these.
     # The ns that recording adds to a call, as recorder/calibration.py names them.
     call_costs: dict[str, float] = field(default_factory=dict)
+
+    imported: str = ""  # The format that it was read from.
+    logged: bool = False  # Whether timeloom's probe logged its calls.
+    probed: list[str] = field(default_factory=list)  # The functions that uprobes logged.
+    filtered_live: bool = False  # Whether a filter was applied while it was recorded,
+    filtered_later: bool = False  # or to a copy of the trace.
+    sampled_apart: bool = False  # Whether each sampled event has samples of its own.
+    clock_apart: bool = False  # Whether only a clock has.
+    summed_timelines: int = 0  # Of a sum, how many of its terms had a timeline.
+
+    in_session: bool = False  # Whether it is one of the traces in a --session-dir.
+    job: str = ""  # Names the launch.
+    rank: int | None = None  # These two are as the launcher gave them.
+    ranks: int | None = None
+    boot: str = ""  # The kernel's boot id. Traces that share it share a clock,
+    origin: int | None = None  # on which this is their time 0.
+
+    clocks: int | None = None  # Of a merged trace: how many clocks it had,
+    clock_alignment: str = ""  # how they were aligned,
+    clock_error: int | None = None  # and the ns by which they may differ,
+    clock_remark: str = ""  # or else why that is unknown.
+
+    def described(self) -> dict[str, str]:
+        """The settings, and the facts above as people read them."""
+        facts = {
+            "session": "yes" * self.in_session,
+            **{name: getattr(self, fact) for name, fact in FACT_NAMES.items()},
+            "probed functions": "; ".join(self.probed),
+            "sampled events": "independent" if self.sampled_apart else _WITH_A_CLOCK * self.clock_apart,
+            "clock error": self.clock_remark if self.clock_error is None else f"{self.clock_error} ns",
+            "summed timelines": self.summed_timelines or None,
+        }
+        known = {name: str(value) for name, value in facts.items() if value not in (None, "")}
+        return known | self.settings
+
+
+_WITH_A_CLOCK = "read together, and a clock"
+# What people know a Run's plain facts as.
+FACT_NAMES = {
+    "imported from": "imported", "rank": "rank", "ranks": "ranks", "job": "job", "boot id": "boot",
+    "monotonic origin": "origin", "clocks": "clocks", "clock alignment": "clock_alignment",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)

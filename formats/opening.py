@@ -40,10 +40,10 @@ def reader_of(source: Source) -> ModuleType:
 def _import(source: Source, target: Path) -> None:
     try:
         reader = reader_of(source)
-        from timeloom.formats.foreign.reading.checked import CheckedBuilder
+        from timeloom.formats.build.builder import Builder
 
-        with CheckedBuilder(target) as builder:
-            builder.run.settings["imported from"] = reader.NAME
+        with Builder(target) as builder:
+            builder.run.imported = reader.NAME
             reader.read(source, builder)
             if named_format() and builder.is_empty and not reader.recognises(source):
                 raise UnknownFormatError(

@@ -5,7 +5,7 @@ from synthetic import add_events, add_samples
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Metric, Region
-from timeloom.formats.query.links import Links
+from timeloom.formats.store.schema import Links
 
 
 def link(kind, source, start, target, end, waiting, region=NONE, size=NONE):
@@ -15,8 +15,8 @@ def link(kind, source, start, target, end, waiting, region=NONE, size=NONE):
 def write_links(path, rows, threads=4, ranks=True):
     with Builder(path) as builder:
         for n in range(threads):
-            builder.threads[builder.thread("host", 100 + n, 100 + n)].rank = n if ranks else None
-        builder.add_links(Links.of(rows))
+            builder.threads[builder.thread("host", 100 + n, 100 + n)].process.rank = n if ranks else None
+        builder.add_links(Links.of_rows(rows))
     return path
 
 
@@ -28,7 +28,7 @@ def write_ranks(path, ranks=4):
         reduce = builder.region(Region("MPI_Allreduce"))
         for rank in range(ranks):
             thread, done = builder.thread("host", 100 + rank, 100 + rank), 10 * (rank + 1) * MS
-            builder.threads[thread].rank = rank
+            builder.threads[thread].process.rank = rank
             calls = [(0, "main"), (0, HOSTILE), (done, None), (done, "MPI_Allreduce"), (meet + MS, None)]
             add_events(builder, thread, [*calls, (meet + 3 * MS, None)])
             times = range(MS // 2, meet, MS)
@@ -37,5 +37,5 @@ def write_ranks(path, ranks=4):
                 rows.append(link(LinkKind.COLLECTIVE, ranks - 1, meet, rank, meet + MS, done, reduce))
             to, size = (rank + 1) % ranks, 1000 * (rank + 1)
             rows.append(link(LinkKind.MESSAGE, rank, meet + MS, to, meet + 2 * MS, NONE, size=size))
-        builder.add_links(Links.of(rows))
+        builder.add_links(Links.of_rows(rows))
     return path

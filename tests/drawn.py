@@ -66,7 +66,7 @@ def write_cluster(path):
         for rank in range(4):
             pid = 100 * (rank + 1)
             thread = builder.thread(f"node-{'ab'[rank // 2]}", pid, pid)
-            builder.threads[thread].name, builder.threads[thread].rank = "solver", rank
+            builder.threads[thread].name, builder.threads[thread].process.rank = "solver", rank
             add_calls(builder, thread, [("main", 0, 100 * MS, [(f"step-{rank}", 20 * MS, 60 * MS, [])])])
         main, sleeper, sampled = 0, builder.thread("node-a", 100, 101), builder.thread("node-a", 100, 102)
         builder.threads[sleeper].name, builder.threads[sampled].name = HOSTILE, "sampled"

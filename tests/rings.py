@@ -1,10 +1,11 @@
 """Session folders whose true times are known: ranks in a ring, on hosts whose clocks are wrong."""
 
 import numpy as np
+from tables import table_of
 
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.combine.matching import Role
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Region, RegionKind, Run
+from timeloom.formats.store.schema import Members, Receives, Role, Sends
 
 EPOCH = 1_800_000_000 * 10**9
 STEP = 10_000_000
@@ -30,23 +31,23 @@ def write_rank(
     ranks, steps = times.shape[1:]
     lead = 1000 * rank  # Ranks start one after another.
     sent, received, arrived, left = own = clock(times[:, rank]) - lead
-    settings = {"session": "yes", "rank": str(rank), "ranks": str(ranks), "boot id": f"boot of {host}"}
-    settings |= {"monotonic origin": str(10**12 + began + lead)} | ({"job": job} if job else {})
+    facts = {"in_session": True, "rank": rank, "ranks": ranks, "job": job or ""}
+    facts |= {"boot": f"boot of {host}", "origin": 10**12 + began + lead}
     path = folder / f"{host}-rank{rank}-{name}.h5"
     with Builder(path) as builder:
-        builder.run = Run(["ring"], host, "", EPOCH + began + wrong + lead, 0, settings=settings)
+        builder.run = Run(["ring"], host, "", EPOCH + began + wrong + lead, 0, **facts)
         thread = builder.thread(host, pid or 100 + rank, pid or 100 + rank)
-        builder.threads[thread].rank = rank
+        builder.threads[thread].process.rank = rank
         swap, wait = (builder.region(Region(call, kind=RegionKind.LIBRARY)) for call in ("swap", "barrier"))
         codes = np.tile([swap << KIND_BITS, LEAVE, wait << KIND_BITS, LEAVE], steps)
         builder.add_events(thread, own.T.ravel(), codes)
         turn, before, after = np.arange(steps), (rank - 1) % ranks, (rank + 1) % ranks
         for table, columns in {
-            "sends": (5, rank, after, 0, turn, thread, sent, NONE, NONE, 8 + turn),
-            "receives": (5, before, rank, 0, turn, thread, received, sent, swap, 8 + turn),
-            "members": (5, rank, ranks, turn, Role.NEEDS_ALL, thread, arrived, arrived, left, wait),
+            Sends: (5, rank, after, 0, turn, thread, sent, NONE, NONE, 8 + turn),
+            Receives: (5, before, rank, 0, turn, thread, received, sent, swap, 8 + turn),
+            Members: (5, rank, ranks, turn, Role.NEEDS_ALL, thread, arrived, arrived, left, wait),
         }.items():
-            builder.add_loose_ends(table, np.array(np.broadcast_arrays(*columns)))
+            builder.add_loose_ends(table_of(table, *columns))
         if note:
             builder.note(*note)
     return path

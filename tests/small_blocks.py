@@ -23,7 +23,7 @@ from timeloom.formats.model import (
     Region,
     State,
 )
-from timeloom.formats.query.links import Links
+from timeloom.formats.store.schema import Links
 
 NAMES = ["a", "b", "c", "d"]
 STEPS = (0, 0, 1, 1, 7, 40, 700)
@@ -94,7 +94,7 @@ def add_life(builder, number, life):
         return builder.region(Region(name, module="/lib/m.so"))
 
     thread = builder.thread("host", 10 + number, 10 + number)
-    builder.threads[thread].rank = number
+    builder.threads[thread].process.rank = number
     builder.saw(thread, life.end)
     logged = [event for event in life.events if event[1] != UNFINISHED]
     codes = [region(name) << KIND_BITS | kind if name else kind for _, kind, name in logged]
@@ -114,7 +114,7 @@ def building(path, lives, rows):
         builder.settle(0)
         for number, life in enumerate(lives):
             add_life(builder, number, life)
-        builder.add_links(Links.of([row for life in lives for row in life.waits]))
+        builder.add_links(Links.of_rows([row for life in lives for row in life.waits]))
         yield builder
 
 

@@ -19,7 +19,7 @@ Link = namedtuple("Link", "kind source start target end waiting region bytes tag
 def links_in(path):
     """With threads as objects, and regions by name."""
     with Trace(path) as trace:
-        rows = [Link(*row) for batch in link_batches(trace, (0, FOREVER)) for row in batch.table().T.tolist()]
+        rows = [Link(*row) for batch in link_batches(trace, (0, FOREVER)) for row in batch.matrix.T.tolist()]
         return [
             row._replace(
                 kind=LinkKind(row.kind),

@@ -41,26 +41,6 @@ def sum_by_key(table: Ints, keys: int = 1, maxima: int = 0) -> Ints:
     return merged
 
 
-def count_summaries(paths: Ints, regions: Ints, callers: Ints, calls: Ints) -> dict[str, Ints]:
-    """The summaries of calls that were only counted, and so have no time."""
-    no_time = np.zeros_like(calls)
-    return {
-        "regions": sum_by_key(np.array([regions, calls, no_time, no_time, no_time, no_time])),
-        "paths": sum_by_key(np.array([paths, calls, no_time])),
-        "unlogged": sum_by_key(np.array([regions, callers, calls]), keys=2),
-    }
-
-
-def levels_by_bucket(levels: Ints, shift: int) -> Ints:
-    """Merge a counter's rows of time, last, low and high, which are in time order, into one per bucket."""
-    buckets = levels[0] >> shift
-    firsts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    merged = np.ascontiguousarray(levels[:, np.flatnonzero(np.diff(buckets, append=-1))])
-    merged[2] = np.minimum.reduceat(levels[2].view(np.float64), firsts).view(np.int64)
-    merged[3] = np.maximum.reduceat(levels[3].view(np.float64), firsts).view(np.int64)
-    return merged
-
-
 def first_of_each(keys: Ints) -> Ints:
     """The positions at which a key occurs for the first time, in order."""
     return np.sort(np.unique(keys, return_index=True)[1])

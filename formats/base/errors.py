@@ -19,6 +19,11 @@ class DamagedError(TimeloomError):
     """A file is cut short, or contradicts itself."""
 
 
+class SumOverflowError(DamagedError, OverflowError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message or "a figure or a sum does not fit in 64 bits. Check the file.")
+
+
 class RecordError(TimeloomError):
     """Recording could not start or finish."""
 

@@ -1,36 +1,47 @@
-"""The one way in which a trace is made, whether it is recorded or imported."""
+"""Making a trace from events, samples or totals, whether they are recorded or imported."""
 
-from contextlib import ExitStack
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from types import TracebackType
-from typing import Literal, Self, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from timeloom.formats.base.arrays import FOREVER, Ints, sum_by_key
-from timeloom.formats.build.counts import CountTrack, TotalsTrack, TransferTrack
-from timeloom.formats.build.definitions import Definitions
+from timeloom.formats.base.errors import SumOverflowError
+from timeloom.formats.build.counts import CountTrack, SpanTrack, TotalsTrack
 from timeloom.formats.build.links import LinkTable
 from timeloom.formats.build.series import CounterTrack, MarkTrack, StateTrack
 from timeloom.formats.build.threads import ThreadTracks
 from timeloom.formats.build.tracks import REORDERED, EventTrack, SampleTrack, Shared
-from timeloom.formats.base.errors import DamagedError
-from timeloom.formats.query.links import Links
+from timeloom.formats.build.writing import LARGEST_SUM, TraceWriter
 from timeloom.formats.model import (
     KIND_BITS,
     MORE_PATHS_INDEX,
     NONE,
-    LinkKind,
     Notice,
     State,
+    Track,
     TrackKind,
     logged_time,
 )
-from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.query.replay import PathTable
-from timeloom.formats.store.schema import TABLES
+from timeloom.formats.query.summaries import sample_sums
+from timeloom.formats.store.schema import (
+    Amounts,
+    ArcSums,
+    Counts,
+    FunctionSums,
+    Links,
+    Loose,
+    PathSums,
+    PlaceSums,
+    Readings,
+    Samples,
+    Transfers,
+)
+from timeloom.formats.store.table import INSTANTS, Table
 from timeloom.formats.store.writer import StoreWriter
 
 NOT_FINITE = Notice("bad_readings", "Counter values that are not finite numbers were left out: {count}.")
@@ -43,8 +54,9 @@ PATHS_CAPPED = Notice(
     "Flat profiles and timelines are exact all the same.",
 )
 
-_AnyTrack = EventTrack | SampleTrack | CounterTrack | CountTrack | TransferTrack | TotalsTrack
+_AnyTrack = EventTrack | SampleTrack | CounterTrack | SpanTrack | TotalsTrack
 _Track = TypeVar("_Track", bound=_AnyTrack)
+_Table = TypeVar("_Table", bound=Table)
 
 _MOST_WAITING = 4_000_000  # Rows, over all threads. Beyond it short blocks are written.
 
@@ -54,24 +66,19 @@ def _column(values: ArrayLike, low: int = -FOREVER, high: int = FOREVER) -> Ints
     try:
         column = np.ascontiguousarray(values, np.int64)
     except OverflowError as error:
-        raise DamagedError("a figure does not fit in 64 bits, which is the limit. Check the file.") from error
+        raise SumOverflowError from error
     if (low, high) != (-FOREVER, FOREVER) and column.size and not low <= column.min() <= column.max() < high:
         raise ValueError(f"an index given to the builder lies outside [{low}, {high})")
     return column if column.flags.writeable else column.copy()  # Else every kernel is compiled twice.
 
 
-def _figures(regions: Ints, *columns: ArrayLike | None) -> Ints:
-    """A table in which a column that is None is unknown."""
-    return np.array([regions, *(np.full(regions.size, NONE) if c is None else _column(c) for c in columns)])
+def _same_length(*columns: Ints) -> None:
+    if any(column.shape != columns[0].shape for column in columns):
+        raise ValueError("the columns given to the builder differ in length")
 
 
-class Builder(Definitions):
-    """Writes a trace in bounded memory. The file appears when the `with` block ends without an error.
-
-    Times are ns since the start of the trace. The builder keeps the arrays that it is given.
-    `scratch` is a folder on the same file system for the file while it is incomplete. A file that would
-    exceed `limit` bytes fails with EFBIG. Given a `store`, it writes to that and makes no file.
-    """
+class Builder(TraceWriter):
+    """Writes a trace in bounded memory. Times are ns since its start. It keeps the arrays that it is given."""
 
     def __init__(
         self,
@@ -81,36 +88,20 @@ class Builder(Definitions):
         limit: int | None = None,
         store: StoreWriter | None = None,
     ) -> None:
-        with ExitStack() as cleanup:
-            self._store = store or StoreWriter(
-                cleanup.enter_context(whole_file(path, force, scratch)), path, limit
-            )
-            cleanup.callback(self._store.close)
-            self._cleanup = cleanup.pop_all()
-        super().__init__(Shared(self._store))
+        super().__init__(path, force, scratch, limit, store)
+        self._shared = Shared(self)
         self._unwound = PathTable()
-        self._links = LinkTable(self._store)
+        self._links = LinkTable(self.store)
         self._tracks: dict[tuple[int, TrackKind, int], _AnyTrack] = {}  # By thread, kind and metric.
         self._open: dict[int, ThreadTracks] = {}
+        self._sums = defaultdict[tuple[int, str], float](float)  # By metric and column.
         self._settled = FOREVER
         self._due: set[int] = set()
         self._added = 0  # Rows since the backlogs were last counted.
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if kind:
-            self._cleanup.__exit__(kind, error, trace)
-        else:
-            with self._cleanup:
-                self._finish()
-
-    def drop_timeline(self) -> None:
-        """Store totals alone, with no states, marks or counters. This comes before anything is added."""
-        self._shared.timeline = False
+    @property
+    def is_empty(self) -> bool:
+        return not self._tracks
 
     def _track(self, make: type[_Track], thread: int, kind: TrackKind, metric: int = NONE) -> _Track:
         key = thread, kind, metric
@@ -118,7 +109,7 @@ class Builder(Definitions):
             self._tracks[key] = track = make(self._shared, len(self._tracks))
             if not isinstance(track, TotalsTrack):
                 if thread not in self._open:
-                    off_cpu = partial(self._track, TransferTrack, thread, TrackKind.OFF_CPU)
+                    off_cpu = partial(self._track, SpanTrack, thread, TrackKind.OFF_CPU)
                     self._open[thread] = ThreadTracks(self._shared, self._unwound, off_cpu)
                 self._open[thread].adopt(kind, track)
         if type(self._tracks[key]) is not make:
@@ -128,24 +119,72 @@ class Builder(Definitions):
     def _time(self, metric: int | None = None) -> int:
         return self.metric(logged_time()) if metric is None else metric
 
-    def _regions(self, regions: ArrayLike) -> Ints:
-        return _column(regions, 0, len(self._shared.regions))
+    def _size_of(self, table: str) -> int:
+        owner = self._shared if table in ("paths", "stacks") else self
+        return FOREVER if table == INSTANTS else len(getattr(owner, table))
 
-    def _places(self, locations: ArrayLike) -> Ints:
-        return _column(locations, NONE, len(self._locations))
+    def _checked(self, rows: _Table) -> _Table:
+        for column in rows.strays(self._size_of, totals=True):
+            if column.of or column.meaning:
+                raise ValueError(f"a value of {rows.group}/{column.name} given to the builder is out of range")
+        return rows
+
+    def _rows(self, table: type[_Table], **columns: ArrayLike | None) -> _Table:
+        try:
+            return self._checked(table.of(**columns))
+        except OverflowError as error:
+            raise SumOverflowError from error
+
+    def _mind_sum(self, metric: int, name: str, figures: Ints, owners: Ints | None = None) -> None:
+        """Each figure may fit where their sum would wrap. Those of two `owners` overlap, so are never added."""
+        sizes = np.abs(figures.astype(np.float64))
+        self._sums[metric, name] += sizes.sum() if owners is None else np.bincount(owners, sizes).max()
+        if self._sums[metric, name] > LARGEST_SUM:
+            raise SumOverflowError
+
+    def _totals(self, thread: int, kind: TrackKind, metric: int, rows: Table) -> TotalsTrack:
+        """The track for these rows, once their sums are known to fit."""
+        for column in rows.numbers[rows.keys :]:
+            overlap = column.name == "inclusive" or isinstance(rows, ArcSums)
+            owners = getattr(rows, rows.numbers[0].name) if overlap else None
+            self._mind_sum(metric, f"{rows.group}/{column.name}", getattr(rows, column.name), owners)
+        return self._track(TotalsTrack, thread, kind, metric)
+
+    def _regions(self, regions: ArrayLike) -> Ints:
+        return _column(regions, 0, len(self.regions))
+
+    def _arguments(self, strings: ArrayLike | None) -> Ints | None:
+        return None if strings is None else _column(strings, NONE, self.string_count)
+
+    def path(self, parent: int, region: int) -> int:
+        """The call path that extends `parent` (NONE for a root), or past the limits one for [more paths]."""
+        if not (NONE <= parent < len(self._shared.paths) and 0 <= region < len(self.regions)):
+            raise ValueError("a path given to the builder has no such parent or region")
+        return self._shared.paths.capped_child(parent, region)
 
     def stacks(self, regions: ArrayLike, offsets: ArrayLike) -> Ints:
         """An index for each unwound stack `regions[offsets[i]:offsets[i + 1]]`, which is root first."""
         frames = self._regions(regions)
         return self._unwound.intern(frames, _column(offsets, 0, frames.size + 1))
 
-    def add_events(self, thread: int, times: ArrayLike, codes: ArrayLike, metric: int | None = None) -> None:
-        """Enters and leaves, in the order in which they happened. A thread has those of one metric only."""
-        columns = _column(times), _column(codes, 0, len(self._shared.regions) << KIND_BITS)
-        if columns[0].size:
-            self._add(
-                thread, self._track(EventTrack, thread, TrackKind.REGIONS, self._time(metric)), *columns
-            )
+    def add_events(
+        self,
+        thread: int,
+        times: ArrayLike,
+        codes: ArrayLike,
+        metric: int | None = None,
+        arguments: ArrayLike | None = None,
+    ) -> None:
+        """Enters and leaves, in the order in which they happened. A thread has those of one metric only.
+
+        `arguments` has for each event a JSON object's index from `strings`, or NONE.
+        """
+        times, codes = _column(times), _column(codes, 0, len(self.regions) << KIND_BITS)
+        if times.size:
+            _same_length(times, codes)
+            track = self._track(EventTrack, thread, TrackKind.REGIONS, self._time(metric))
+            track.add(times, codes, self._arguments(arguments))
+            self._after_adding(thread, track, times)
 
     def add_samples(
         self,
@@ -157,10 +196,13 @@ class Builder(Definitions):
         locations: ArrayLike,
     ) -> None:
         """Samples in time order, with indices from `stacks` and `location`, or NONE."""
-        columns = _column(times), _column(values), _column(stacks, NONE, len(self._unwound))
-        if columns[0].size:
+        times, values, stacks = _column(times), _column(values), _column(stacks, NONE, len(self._unwound))
+        if times.size:
+            _same_length(times, values, stacks, places := _column(locations, NONE, len(self.locations)))
+            self._mind_sum(metric, "stacks/value", values)
             track = self._track(SampleTrack, thread, TrackKind.SAMPLES, metric)
-            self._add(thread, track, *columns, self._places(locations))
+            self.note(REORDERED, track.backlog.add(times, values, stacks, places))
+            self._after_adding(thread, track, times)
 
     def add_counts(
         self,
@@ -175,12 +217,11 @@ class Builder(Definitions):
 
         Each row has its index from `path`, its region, and the region of the nearest logged caller, or NONE.
         """
-        paths, (start, end) = _column(paths, 0, len(self._shared.paths)), span
-        if paths.size:
-            callers = _column(callers, NONE, len(self._shared.regions))
-            times = np.full(paths.size, max(0, end)), np.full(paths.size, max(0, end - max(0, start)))
-            track = self._track(CountTrack, thread, TrackKind.COUNTS, self._time())
-            track.add(*times, paths, self._regions(regions), callers, _column(calls))
+        start, end = max(0, span[0]), max(0, span[1])
+        if rows := self._rows(
+            Counts, path=paths, region=regions, caller=callers, calls=calls, time=end, span=max(0, end - start)
+        ):
+            self._track(CountTrack, thread, TrackKind.COUNTS, self._time()).add(rows)
             self.saw(thread, start)
             self.saw(thread, end)
 
@@ -188,10 +229,9 @@ class Builder(Definitions):
         self, thread: int, end: int, spans: ArrayLike, transfers: ArrayLike, times: ArrayLike
     ) -> None:
         """The time of indices from `transfer`, each within so many ns before `end`. Ends come in order."""
-        transfers, end = _column(transfers, 0, len(self._shared.transfers)), max(0, end)
-        if transfers.size:
-            track = self._track(TransferTrack, thread, TrackKind.TRANSFERS)
-            track.add(np.full(transfers.size, end), _column(spans).clip(0, end), transfers, _column(times, 0))
+        spans = _column(spans).clip(0, end := max(0, end))
+        if rows := self._rows(Amounts, transfer=transfers, amount=_column(times, 0), time=end, span=spans):
+            self._track(SpanTrack, thread, TrackKind.TRANSFERS).add(rows)
             self.saw(thread, end)
 
     def add_call_totals(
@@ -204,10 +244,9 @@ class Builder(Definitions):
         metric: int | None = None,
     ) -> None:
         """A summary with no timeline: for indices from `path`, the region, its calls and their own time."""
-        paths = _column(paths, 0, len(self._shared.paths))
-        if paths.size:
-            track = self._track(TotalsTrack, thread, TrackKind.REGIONS, self._time(metric))
-            track.add_calls(paths, self._regions(regions), _column(calls), _column(exclusive))
+        if rows := self._rows(PathSums, path=paths, calls=calls, exclusive=exclusive):
+            track = self._totals(thread, TrackKind.REGIONS, self._time(metric), rows)
+            track.add_calls(rows, self._regions(regions))
 
     def add_stack_totals(
         self,
@@ -219,14 +258,13 @@ class Builder(Definitions):
         locations: ArrayLike | None = None,
     ) -> None:
         """A profile with no timeline. `stacks` are regions and offsets as for `stacks`, and none is empty."""
-        frames = self._regions(stacks[0])
-        found = _column(self._shared.stacks.intern(frames, _column(stacks[1], 0, frames.size + 1)), 0)
-        if found.size:
-            places = np.full(found.size, NONE) if locations is None else self._places(locations)
-            track = self._track(TotalsTrack, thread, TrackKind.SAMPLES, metric)
-            track.add_stacks(found, places, _column(samples), _column(values))
-            if self.metrics[metric].whole_run:
-                track.count = 0  # There are no samples to draw or to count.
+        frames, counts = self._regions(stacks[0]), _column(samples)
+        found = self._shared.stacks.intern(frames, _column(stacks[1], 0, frames.size + 1))
+        if rows := self._rows(Samples, stack=found, value=values, location=locations, time=0):
+            for sums in sample_sums(rows, self._shared.stacks.regions, counts):
+                (track := self._totals(thread, TrackKind.SAMPLES, metric, sums)).add(sums.summed())
+            if not self.metrics[metric].whole_run:  # That has no samples to draw or to count.
+                track.count += int(counts.sum())
 
     def add_function_totals(
         self,
@@ -239,9 +277,11 @@ class Builder(Definitions):
         samples: ArrayLike | None = None,
     ) -> None:
         """A profile with no stacks. A column that is None, or a NONE among calls or inclusive, is unknown."""
-        rows = _figures(self._regions(regions), exclusive, inclusive, calls, samples)
-        if rows.size:
-            self._track(TotalsTrack, thread, TrackKind.FUNCTIONS, metric).add_functions(rows)
+        if rows := self._rows(
+            FunctionSums, region=regions, exclusive=exclusive, inclusive=inclusive, calls=calls, samples=samples
+        ):
+            (track := self._totals(thread, TrackKind.FUNCTIONS, metric, rows)).add(rows)
+            track.count += int(rows.samples.clip(0).sum())
 
     def add_arcs(
         self,
@@ -254,10 +294,10 @@ class Builder(Definitions):
         inclusive: ArrayLike | None = None,
     ) -> None:
         """For a profile with no stacks: each callee's figures when called by that caller (NONE for none)."""
-        callers = _column(callers, NONE, len(self._shared.regions))
-        rows = _figures(self._regions(callees), callers, exclusive, inclusive, calls)
-        if rows.size:
-            self._track(TotalsTrack, thread, TrackKind.FUNCTIONS, metric).add_arcs(rows)
+        if rows := self._rows(
+            ArcSums, callee=callees, caller=callers, exclusive=exclusive, inclusive=inclusive, calls=calls
+        ):
+            self._totals(thread, TrackKind.FUNCTIONS, metric, rows).add(rows)
 
     def add_place_totals(
         self,
@@ -269,20 +309,14 @@ class Builder(Definitions):
         samples: ArrayLike | None = None,
     ) -> None:
         """For totals that came with no locations: where their exclusive figures fell."""
-        rows = _figures(self._regions(regions), self._places(locations), samples, values)
-        if rows.size:
-            rows[2] = rows[2].clip(0)
+        if rows := self._rows(PlaceSums, region=regions, location=locations, samples=samples, value=values):
+            rows.samples[:] = rows.samples.clip(0)
             kind = TrackKind.SAMPLES if self.metrics[metric].has_stacks else TrackKind.FUNCTIONS
-            self._track(TotalsTrack, thread, kind, metric).add_places(rows)
+            self._totals(thread, kind, metric, rows).add(rows.summed())
 
     def add_links(self, links: Links) -> None:
         """Messages, flows and the like, in any order."""
-        links = Links(*links.table())
-        _column(links.kind, 0, len(LinkKind))
-        _column(np.append(links.source, links.target), 0, len(self.threads))
-        _column(np.append(links.start, links.end), 0)
-        _column(links.region, NONE, len(self._shared.regions))
-        if len(links) and self._shared.timeline:
+        if self._checked(links) and self.timeline:
             self._links.add(links)
             threads, times = np.append(links.source, links.target), np.append(links.start, links.end)
             spans = sum_by_key(np.array([threads, times, FOREVER - times]), maxima=2)
@@ -290,50 +324,44 @@ class Builder(Definitions):
                 self.saw(thread, last)
                 self.saw(thread, FOREVER - before_forever)
 
-    def add_loose_ends(self, table: Literal["sends", "receives", "members"], rows: Ints) -> None:
-        """MPI operations whose other ranks are in another trace, with the columns of Ends or Members."""
-        name = f"loose/{table}"
-        columns = dict(zip(TABLES[name].numbers, rows, strict=True))
-        _column(columns["thread"], 0, len(self.threads))
-        _column(columns["region"], NONE, len(self._shared.regions))
-        if rows.size and self._shared.timeline:
-            self._store.append(name, _column(rows))
+    def add_loose_ends(self, rows: Loose) -> None:
+        """Sends, Receives or Members whose other ranks are in another trace."""
+        if self._checked(rows) and self.timeline:
+            self.store.append(rows)
 
     def add_states(self, thread: int, times: ArrayLike, states: ArrayLike) -> None:
         """From each time on, in time order, the thread was in this State; or NONE where that is unknown."""
-        self._add_series(
-            StateTrack, thread, TrackKind.STATES, _column(times), _column(states, NONE, len(State))
-        )
+        times, states = _column(times), _column(states, NONE, len(State))
+        if times.size and self.timeline:
+            (track := self._track(StateTrack, thread, TrackKind.STATES)).add_states(times, states)
+            self._after_series(thread, track, times)
 
-    def add_marks(self, thread: int, times: ArrayLike, regions: ArrayLike) -> None:
-        """Instants in time order, each named by a region."""
-        self._add_series(MarkTrack, thread, TrackKind.MARKS, _column(times), self._regions(regions))
+    def add_marks(
+        self, thread: int, times: ArrayLike, regions: ArrayLike, arguments: ArrayLike | None = None
+    ) -> None:
+        """Instants in time order, each named by a region. `arguments` are as for `add_events`."""
+        times, regions = _column(times), self._regions(regions)
+        if times.size and self.timeline:
+            track = self._track(MarkTrack, thread, TrackKind.MARKS)
+            track.add_marks(times, regions, self._arguments(arguments))
+            self._after_series(thread, track, times)
 
     def add_readings(self, thread: int, counter: int, times: ArrayLike, values: ArrayLike) -> None:
         """Values of a counter of the process whose main thread this is. Until settled, any order will do."""
-        when, readings = _column(times), np.asarray(values, np.float64)
-        finite = np.isfinite(readings)
+        rows = Readings.of(time=_column(times), reading=values)
+        finite = np.isfinite(rows.reading)
         self.note(NOT_FINITE, int(np.count_nonzero(~finite)))
-        when, readings = when[finite], readings[finite]
-        if when.size and self._shared.timeline:
-            self._track(CounterTrack, thread, TrackKind.COUNTER, counter).add(when, readings, self._settled)
-            self.saw(thread, when.min())
-            self.saw(thread, when.max())
+        if (rows := rows.where(finite)) and self.timeline:
+            self._track(CounterTrack, thread, TrackKind.COUNTER, counter).add(rows, self._settled)
+            self.saw(thread, rows.time.min())
+            self.saw(thread, rows.time.max())
 
-    def _add_series(
-        self, make: type[StateTrack | MarkTrack], thread: int, kind: TrackKind, times: Ints, values: Ints
-    ) -> None:
-        if times.size and self._shared.timeline:
-            track = self._track(make, thread, kind)
-            track.add(times, values)
-            self.saw(thread, times[0])
-            self.saw(thread, max(times[-1], track.backlog.latest))
-            self._added += 2 * times.size
+    def _after_series(self, thread: int, track: EventTrack, times: Ints) -> None:
+        self.saw(thread, times[0])
+        self.saw(thread, max(times[-1], track.backlog.latest))
+        self._added += 2 * times.size
 
-    def _add(self, thread: int, track: EventTrack | SampleTrack, times: Ints, *others: Ints) -> None:
-        if any(column.shape != times.shape for column in others):
-            raise ValueError("the columns given to the builder differ in length")
-        self.note(REORDERED, track.backlog.add(times, *others))
+    def _after_adding(self, thread: int, track: EventTrack | SampleTrack, times: Ints) -> None:
         self.saw(thread, times[0])
         self.saw(thread, track.backlog.latest)
         self._added += times.size
@@ -374,11 +402,8 @@ class Builder(Definitions):
         for thread in list(self._open):
             self.end_thread(thread)
         self._links.finish()
-        store, paths = self._store, self._shared.paths.rows()
-        self.note(PATHS_CAPPED, int(np.count_nonzero(paths[1] == MORE_PATHS_INDEX)))
-        store.append("paths", paths)
-        store.write("transfers", self._shared.transfers)
-        store.append("stacks", self._shared.stacks.rows())
-        store.write("tracks", [(*key, track.count, track.depth) for key, track in self._tracks.items()])
-        self._write_definitions()
-        store.finish()
+        self._checked(Transfers.of_rows(list(self.transfers)))
+        self.path_tree, self.stack_tree = self._shared.paths.tree(), self._shared.stacks.tree()
+        self.note(PATHS_CAPPED, int(np.count_nonzero(self.path_tree.region == MORE_PATHS_INDEX)))
+        self.tracks = [Track(*key, track.count, track.depth) for key, track in self._tracks.items()]
+        super()._finish()

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from timeloom.formats.query.links import Links
-from timeloom.formats.store.schema import LINK_BLOCK
+from timeloom.formats.store.schema import LINK_BLOCK, LinkBlocks, Links
 from timeloom.formats.store.writer import StoreWriter
 
 _SORTED_TOGETHER = 16 * LINK_BLOCK
@@ -28,9 +27,9 @@ class LinkTable:
         order = np.argsort(links.end, kind="stable")
         for first in range(0, count, LINK_BLOCK):
             block = links.where(order[first : first + LINK_BLOCK])
-            self._store.append("links", block.table())
-            span = [[len(block)], [block.earliest.min()], [block.latest.max()]]
-            self._store.append("link_blocks", np.array(span, np.int64))
+            self._store.append(block)
+            span = LinkBlocks.of(count=len(block), earliest=block.earliest.min(), latest=block.latest.max())
+            self._store.append(span)
         self._waiting = [links.where(order[count:])]
         self._count -= count
 

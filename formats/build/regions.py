@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from timeloom.formats.build import weave
+from timeloom.formats.build import roles
 from timeloom.formats.model import FIXED_REGIONS, WRAPPER, Region, RegionKind
 
 # Compilers add suffixes to the first. A build that dispatches by tail calls has one of the second per opcode.
@@ -17,7 +17,7 @@ class RegionTable:
         self.regions: list[Region] = []
         self._indices: dict[Region, int] = {}
         self._interpreters: set[str] = set()
-        self._roles: weave.Roles = np.empty(0, np.int8)
+        self._roles: roles.Roles = np.empty(0, np.int8)
         for region in FIXED_REGIONS:
             self.index(region)
 
@@ -35,18 +35,18 @@ class RegionTable:
 
     def _role(self, region: Region) -> int:
         if region.kind == RegionKind.PYTHON:
-            return weave.INTERPRETED
+            return roles.INTERPRETED
         if region.kind == RegionKind.LIBRARY:
-            return weave.WRAPPED
+            return roles.WRAPPED
         if region == WRAPPER or region.name == _OPENMP_BODY:
-            return weave.WRAPPER
+            return roles.WRAPPER
         if region.kind == RegionKind.MANUAL:
-            return weave.NAMED
+            return roles.NAMED
         if region.module in self._interpreters and region.module:
-            return weave.EVALUATOR if region.name.startswith(_EVALUATORS) else weave.INTERPRETER
-        return weave.NATIVE
+            return roles.EVALUATOR if region.name.startswith(_EVALUATORS) else roles.INTERPRETER
+        return roles.NATIVE
 
-    def roles(self) -> weave.Roles:
+    def all_roles(self) -> roles.Roles:
         if self._roles.size < len(self.regions):
             new = np.array([self._role(region) for region in self.regions[self._roles.size :]], np.int8)
             self._roles = np.concatenate([self._roles, new])

@@ -9,13 +9,13 @@ import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.build.backlog import Backlog
-from timeloom.formats.build.counts import CountTrack, TransferTrack
+from timeloom.formats.build.counts import SpanTrack
 from timeloom.formats.build.series import CounterTrack, StateTrack
 from timeloom.formats.build.tracks import EventTrack, SampleTrack, Shared
 from timeloom.formats.build.weave import weave
 from timeloom.formats.model import NONE, SLOW_CALL, Notice, State, TrackKind, Transfer, TransferKind
 from timeloom.formats.query.replay import PathTable
-from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK
+from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK, Amounts, Samples
 
 LATE = Notice("late_samples", "Samples that came too late to be placed under their open regions: {count}.")
 
@@ -25,7 +25,7 @@ _NOTHING = np.empty(0, np.int64)
 class ThreadTracks:
     """A block of events is written only after the samples within it have been woven."""
 
-    def __init__(self, shared: Shared, unwound: PathTable, off_cpu: Callable[[], TransferTrack]) -> None:
+    def __init__(self, shared: Shared, unwound: PathTable, off_cpu: Callable[[], SpanTrack]) -> None:
         self._shared = shared
         self._unwound = unwound
         self._off_cpu = off_cpu
@@ -33,11 +33,9 @@ class ThreadTracks:
         self.events: EventTrack | None = None
         self.samples: list[SampleTrack] = []
         self._series: list[EventTrack] = []  # States and marks.
-        self._others: list[CounterTrack | CountTrack | TransferTrack] = []
+        self._others: list[CounterTrack | SpanTrack] = []
 
-    def adopt(
-        self, kind: TrackKind, track: EventTrack | SampleTrack | CounterTrack | CountTrack | TransferTrack
-    ) -> None:
+    def adopt(self, kind: TrackKind, track: EventTrack | SampleTrack | CounterTrack | SpanTrack) -> None:
         if isinstance(track, SampleTrack):
             self.samples.append(track)
         elif not isinstance(track, EventTrack):
@@ -62,8 +60,8 @@ class ThreadTracks:
         paths, regions = calls[:, inside]
         _, firsts, places = np.unique((paths << 32 | regions) << 3 | kinds, True, True)
         distinct = zip(*(column[firsts].tolist() for column in (kinds, paths, regions)), strict=True)
-        transfers = np.array([self._shared.transfer(Transfer(*each)) for each in distinct])
-        self._off_cpu().add(ends, ends - starts, transfers[places], ends - starts)
+        transfers = np.array([self._shared.writer.transfer(Transfer(*each)) for each in distinct])
+        self._off_cpu().add(Amounts.of(time=ends, span=ends - starts, transfer=transfers[places], amount=ends - starts))
 
     @property
     def waiting(self) -> int:
@@ -84,16 +82,17 @@ class ThreadTracks:
             if events:
                 logged = events.backlog.peek(events.backlog.before(int(times[-1]) + 1))
             opened = events.opened if events else _NOTHING
-            roles = self._shared.regions.roles()
+            roles = self._shared.writer.regions.all_roles()
             regions, offsets, depths, below = weave(logged, opened, times, stacks, self._unwound, roles)
+            woven = self._shared.stacks.intern(regions, offsets)
             track.add_woven(
-                times, self._shared.stacks.intern(regions, offsets), values, depths, below, locations
+                Samples.of(time=times, stack=woven, value=values, depth=depths, below=below, location=locations)
             )
 
     def _weave_before(self, time: int) -> None:
         for track in self.samples:
             if self.events and (late := track.backlog.before(self.events.end)):
-                self._shared.notices[LATE] += late
+                self._shared.writer.note(LATE, late)
                 self._weave(track, late, None)
             self._weave(track, track.backlog.before(time), self.events)
 

@@ -1,19 +1,17 @@
 """Cutting one track into blocks, and summarising each."""
 
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Ints, first_of_each, sum_by_key
+from timeloom.formats.base.arrays import Ints, first_of_each
 from timeloom.formats.build.backlog import Backlog
 from timeloom.formats.build.pyramid import Node, Pyramid, node_shift
-from timeloom.formats.build.regions import RegionTable
-from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice, Transfer
+from timeloom.formats.build.writing import TraceWriter
+from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice
 from timeloom.formats.query.replay import FRAME, PATH, REGION, START, PathTable, Replayer
-from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK
-from timeloom.formats.store.writer import StoreWriter
+from timeloom.formats.query.summaries import sample_sums
+from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK, Arguments, Events, Frames, Picks, Samples, Timed
 
 UNMATCHED = Notice("unmatched_leaves", "Leaves with no call open were left out: {count}.")
 REORDERED = Notice("reordered", "Events and samples whose clock ran backwards were moved later: {count}.")
@@ -21,30 +19,32 @@ REORDERED = Notice("reordered", "Events and samples whose clock ran backwards we
 SMALL_SHARE = 8  # A block with less than this share of a full one gets no summaries of its own.
 
 
-@dataclass
 class Shared:
     """What all the tracks of a trace have in common."""
 
-    store: StoreWriter
-    timeline: bool = True
-    regions: RegionTable = field(default_factory=RegionTable)
-    paths: PathTable = field(default_factory=PathTable)
-    stacks: PathTable = field(default_factory=PathTable)
-    notices: Counter[Notice] = field(default_factory=Counter)
-    transfers: dict[Transfer, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(self, writer: TraceWriter) -> None:
+        self.writer = writer
+        self.paths, self.stacks = PathTable(), PathTable()
         self.replayer = Replayer(self.paths, grow=True)
 
-    def log(self, table: str, rows: Ints) -> int:
-        """Append rows that only a timeline needs."""
-        return self.store.append(table, rows) if self.timeline else NONE
 
-    def transfer(self, transfer: Transfer) -> int:
-        return self.transfers.setdefault(transfer, len(self.transfers))
+class BlockTrack:
+    """A track with a time axis. `count` and `depth` are those of its row among the tracks."""
 
-    def pyramid(self, track: int) -> Pyramid:
-        return Pyramid(self.store, track, self.timeline)
+    count = depth = 0
+
+    def __init__(self, shared: Shared, index: int) -> None:
+        self._shared, self._writer = shared, shared.writer
+        self._pyramid = Pyramid(shared.writer, index)
+
+    def _add_block(self, rows: Timed, node: Node, full: int) -> None:
+        """The rows' times become deltas. `full` is the size of a full block."""
+        if self._writer.timeline:
+            rows.time[1:] = np.diff(rows.time)
+            rows.time[:1] -= node.start
+            node.first = self._writer.store.append(rows)
+        node.count = len(rows)
+        self._pyramid.add(node, raw=len(rows) < full // SMALL_SHARE)
 
 
 def _depths(depth: int, codes: Ints) -> Ints:
@@ -53,65 +53,73 @@ def _depths(depth: int, codes: Ints) -> Ints:
     return depths
 
 
-class EventTrack:
+class EventTrack(BlockTrack):
     """A thread's enters and leaves."""
 
     def __init__(self, shared: Shared, index: int) -> None:
-        self._shared = shared
-        self._pyramid = shared.pyramid(index)
+        super().__init__(shared, index)
         self._stack: Ints = np.empty((0, 4), np.int64)
         self.backlog = Backlog(2)
+        self._arguments = Backlog(2)  # An event's place among all of the track, and its string.
+        self._taken = 0  # Events that have left the backlog.
         self.end = NONE  # Of the last block.
         # Rows that begin with a moment, and who is told of them with the path and region that were open then.
         self.moments = Backlog(4)
         self.found: Callable[[tuple[Ints, ...], Ints], None] = lambda *_: None
-        self.count = 0
-        self.depth = 0
 
     @property
     def opened(self) -> Ints:
         """The regions that are open where the backlog begins."""
         return self._stack[:, REGION]
 
+    def add(self, times: Ints, codes: Ints, strings: Ints | None = None) -> None:
+        """`strings` has each event's arguments, or NONE."""
+        if strings is not None and (having := np.flatnonzero(strings != NONE)).size:
+            self._arguments.add(self._taken + self.backlog.size + having, strings[having])
+        self._writer.note(REORDERED, self.backlog.add(times, codes))
+
     def _checkpoint(self) -> int:
         """Give each open call a row among the frames, and return the innermost."""
-        stack, store = self._stack, self._shared.store
+        stack, store = self._stack, self._writer.store
         known = int(np.count_nonzero(stack[:, FRAME] != NONE))
-        if known < len(stack) and self._shared.timeline:
-            stack[known:, FRAME] = store.size("frames") + np.arange(len(stack) - known)
+        if known < len(stack) and self._writer.timeline:
+            stack[known:, FRAME] = store.size(Frames) + np.arange(len(stack) - known)
             parents = np.append(NONE, stack[:, FRAME])[known:-1]
-            store.append("frames", np.vstack([parents, stack[known:, [REGION, PATH, START]].T]))
+            new = stack[known:].T
+            store.append(Frames.of(parent=parents, region=new[REGION], path=new[PATH], start=new[START]))
         return int(stack[-1, FRAME]) if len(stack) else NONE
 
     def write_block(self, count: int) -> None:
-        shared = self._shared
+        writer = self._writer
         times, codes = self.backlog.take(count)
+        places, strings = self._arguments.take(self._arguments.before(self._taken + count))
+        arguments = Arguments.of(event=places - self._taken, string=strings)
+        self._taken += count
         start, end = int(times[0]) if self.end == NONE else self.end, int(times[-1])
         frame = self._checkpoint()
         self.moments.take(self.moments.before(self.end))
         asked = self.moments.take(self.moments.before(end))
-        block = shared.replayer.replay(
-            times, codes, self._stack, len(shared.regions), (start, end),
+        block = self._shared.replayer.replay(
+            times, codes, self._stack, len(writer.regions), (start, end),
             shift=node_shift(start, end), moments=asked[0],
         )  # fmt: skip
         self.found(asked, block.found)
-        if block.closed.size:
-            shared.log("returns", block.closed.copy())
+        if len(block.closed) and writer.timeline:
+            writer.store.append(block.closed)
         if block.unmatched:
-            shared.notices[UNMATCHED] += block.unmatched
+            writer.note(UNMATCHED, block.unmatched)
             floor = np.minimum.accumulate(np.minimum(_depths(len(self._stack), codes), 0))
             matched = np.diff(floor, prepend=0) == 0
             times, codes = times[matched], codes[matched]
+            arguments = arguments.where(matched[arguments.event])
+            arguments.event[:] = np.cumsum(matched)[arguments.event] - 1
 
-        rows = np.empty((2, times.size), np.int64)
-        rows[0, :1] = times[:1] - start
-        np.subtract(times[1:], times[:-1], out=rows[0, 1:])
-        rows[1] = codes
-        tables = {"calls": block.calls, "regions": block.regions, "paths": block.paths}
-        node = Node(start, end, times.size, tables, shared.log("events", rows), frame)
-        self._pyramid.add(node, raw=count < EVENT_BLOCK // SMALL_SHARE)
+        node = Node(start, end, [block.calls, block.regions, block.paths], frame=frame)
+        if len(arguments) and writer.timeline:
+            node.first_argument, node.arguments = writer.store.append(arguments), len(arguments)
+        self._add_block(Events(np.array([times, codes])), node, EVENT_BLOCK)
         self._stack, self.end = block.stack, end
-        self.count += (times.size - block.unlogged) * shared.timeline
+        self.count += (times.size - block.unlogged) * writer.timeline
         self.depth = max(self.depth, block.deepest)
 
     def answer_before(self, time: int) -> None:
@@ -137,39 +145,27 @@ class EventTrack:
         return still_open
 
 
-class SampleTrack:
+class SampleTrack(BlockTrack):
     """A thread's samples of one metric."""
 
     def __init__(self, shared: Shared, index: int) -> None:
-        self._shared = shared
-        self._pyramid = shared.pyramid(index)
-        self._woven = Backlog(6)
+        super().__init__(shared, index)
+        self._woven = Backlog(len(Samples.numbers))
         self.backlog = Backlog(4)  # Time, value, unwound stack and location.
-        self.count = 0
-        self.depth = 0
 
-    def add_woven(self, *columns: Ints) -> None:
-        """The columns of the table of samples, with times in place of deltas."""
-        self._woven.add(*columns)
+    def add_woven(self, rows: Samples) -> None:
+        self._woven.add(*rows.matrix)
         while self._woven.size >= SAMPLE_BLOCK:
             self._write_block(SAMPLE_BLOCK)
 
     def _write_block(self, count: int) -> None:
-        rows = np.array(self._woven.take(count))
-        times, stacks, values, depths, below, locations = rows
-        start, end = int(times[0]), int(times[-1])
-        ones = np.ones(count, np.int64)
-        leaves = self._shared.stacks.columns()[1][stacks]
-        tables = {
-            "picks": rows[:5, first_of_each(times >> node_shift(start, end))],
-            "stacks": sum_by_key(np.array([stacks, ones, values])),
-            "places": sum_by_key(np.array([leaves, locations, ones, values]), keys=2),
-        }
+        rows = Samples(np.array(self._woven.take(count)))
+        start, end = int(rows.time[0]), int(rows.time[-1])
+        sums = [table.summed() for table in sample_sums(rows, self._shared.stacks.regions)]
+        picks = rows.where(first_of_each(rows.time >> node_shift(start, end))).cut_to(Picks)
         self.count += count
-        self.depth = max(self.depth, int((depths + below).max()))
-        rows[0] = np.diff(times, prepend=start)
-        node = Node(start, end, count, tables, self._shared.log("samples", rows))
-        self._pyramid.add(node, raw=count < SAMPLE_BLOCK // SMALL_SHARE)
+        self.depth = max(self.depth, int((rows.depth + rows.below).max()))
+        self._add_block(rows, Node(start, end, [picks, *sums]), SAMPLE_BLOCK)
 
     def finish(self) -> None:
         if self._woven.size:

@@ -1,10 +1,10 @@
 """Weaving a sample's unwound stack together with the regions that were open, so each call appears once."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.base.jit import kernel
+from timeloom.formats.build.roles import EVALUATOR, INTERPRETED, INTERPRETER, NAMED, NATIVE, WRAPPED, WRAPPER, Roles
 from timeloom.formats.model import (
     KIND_BITS,
     LEAVE,
@@ -16,16 +16,6 @@ from timeloom.formats.model import (
 )
 from timeloom.formats.query.replay import PATH_DEPTH, PathTable, Small
 
-# What a region is to the weave.
-NATIVE = 0  # Has a frame on the machine's stack.
-NAMED = 1  # Has none: it hangs from whatever was open.
-INTERPRETED = 2  # Has none, and hides the interpreter's frames.
-WRAPPED = 3  # Takes the place of a WRAPPER frame, or else hangs like a NAMED one.
-INTERPRETER = 4
-EVALUATOR = 5  # The interpreter's function that runs bytecode.
-WRAPPER = 6  # Is never shown.
-
-Roles = NDArray[np.int8]
 
 
 @kernel

@@ -4,16 +4,14 @@ import heapq
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.base.units import format_time
 from timeloom.formats.build.builder import NEVER_RETURNED, PATHS_CAPPED, Builder
-from timeloom.formats.combine.loose_ends import LOOSE_TABLES, Table, loose_rows, named, times_of
-from timeloom.formats.combine.matching import Members
-from timeloom.formats.combine.sessions import ORIGIN, whole_number
 from timeloom.formats.model import (
     FILTERED_INDEX,
     KIND_BITS,
@@ -22,8 +20,10 @@ from timeloom.formats.model import (
     NONE,
     STATE_REGIONS,
     UNFINISHED,
+    Lane,
     Metric,
     Notice,
+    Process,
     Track,
     TrackKind,
     Transfer,
@@ -32,16 +32,30 @@ from timeloom.formats.model import (
 from timeloom.formats.profiles.arcs import arcs
 from timeloom.formats.profiles.costs import kept_regions, path_costs
 from timeloom.formats.profiles.functions import function_rows
-from timeloom.formats.profiles.totals import part_within, totals
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.profiles.totals import spans_within, totals
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import blocks_in, event_batches, sample_batches
+from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.query.trees import Tree
+from timeloom.formats.query.trees import graft
+from timeloom.formats.store.schema import (
+    LOOSE,
+    Amounts,
+    Counts,
+    Links,
+    Loose,
+    Members,
+    PlaceSums,
+    Readings,
+    Samples,
+    StackSums,
+)
 
 HEAP_LEFT_OUT = Notice(
     "heap-left-out", "The heap's metrics hold for the whole run, so this window lacks them."
 )
+
+_Spans = TypeVar("_Spans", Counts, Amounts)
 
 # When a batch begins in the new trace, and what adds it there.
 _Batch = tuple[int, Callable[[], None]]
@@ -77,6 +91,7 @@ class Copy:
             [STATE_REGIONS.index(r) if r in STATE_REGIONS else NONE for r in trace.regions]
         )
         self.threads = np.full(len(trace.threads), NONE)
+        self._processes: dict[Process, Process] = {}
         self._stacks_seen: dict[int, int] = {}
         self._transfers: dict[int, int] = {}
         self._paths: dict[int, int] = {NONE: NONE}
@@ -120,43 +135,49 @@ class Copy:
         kept = self._kept_paths[nodes[: 1 + int(np.argmax(self._trace.paths.region[nodes] == caller))]]
         return int(kept[kept != NONE][-1])
 
+    def _strings(self, strings: Ints | None) -> Ints | None:
+        if strings is None:
+            return None
+        used = np.unique(strings[strings != NONE])
+        new = self._builder.strings(list(map(self._trace.store.string, used.tolist())))
+        return np.where(strings == NONE, NONE, np.array([*new, NONE])[np.searchsorted(used, strings)])
+
     def _events(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
         builder, dropped = self._builder, self._dropped if track.kind == TrackKind.REGIONS else None
-        for times, codes in event_batches(self._trace, index, self._window, dropped):
+        for times, codes, strings in event_batches(self._trace, index, self._window, dropped):
             if not times.size:
                 continue
             times, regions, kinds = self._when(times), codes >> KIND_BITS, codes & KIND_MASK
-            enters = kinds & LEAVE == 0
+            enters, strings = kinds & LEAVE == 0, self._strings(strings)
             if track.kind == TrackKind.STATES:
                 add = partial(
                     builder.add_states, thread, times, np.where(enters, self._states[regions], NONE)
                 )
             elif track.kind == TrackKind.MARKS:
-                add = partial(builder.add_marks, thread, times[enters], self.regions[regions[enters]])
+                strings = None if strings is None else strings[enters]
+                add = partial(
+                    builder.add_marks, thread, times[enters], self.regions[regions[enters]], strings
+                )
             else:
                 builder.note(NEVER_RETURNED, int(np.count_nonzero(kinds == UNFINISHED)))
                 codes = self.regions[regions] * enters << KIND_BITS | kinds
-                add = partial(builder.add_events, thread, times, codes, self._metrics[track.metric])
+                add = partial(builder.add_events, thread, times, codes, self._metrics[track.metric], strings)
             yield int(times[0]), add
 
     def _samples(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
-        for times, stacks, values, _, _, locations in sample_batches(self._trace, index, self._window):
-            if times.size:
-                places = self._locations[np.where(self._kept_stacks[stacks] == NONE, NONE, locations)]
-                columns = self._when(times), values, list(map(self._stack, stacks.tolist())), places
-                add = partial(self._builder.add_samples, thread, self._metrics[track.metric], *columns)
-                yield int(columns[0][0]), add
+        for rows in batches(self._trace, Samples, index, self._window):
+            places = self._locations[np.where(self._kept_stacks[rows.stack] == NONE, NONE, rows.location)]
+            columns = self._when(rows.time), rows.value, list(map(self._stack, rows.stack.tolist())), places
+            add = partial(self._builder.add_samples, thread, self._metrics[track.metric], *columns)
+            yield int(columns[0][0]), add
 
     def _counts(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
-        start, end = self._window
-        for block in blocks_in(self._trace, index, self._window):
-            rows = self._trace.index.counts(block)
-            rows[5] = part_within(rows, start, end) * ~self._dropped[rows[3]]
-            for (until, span), group in groupby(rows[:, rows[5] > 0].T.tolist(), lambda row: row[:2]):
-                _, _, paths, regions, callers, calls = zip(*group, strict=True)
-                times = self._span(until - span, until)
-                heirs = self.regions[list(map(self._heir, paths, callers))]
-                columns = list(map(self._path, paths)), self.regions[list(regions)], heirs, calls
+        for block in self._trace.index.blocks(index, self._window):
+            rows = spans_within(self._trace, Counts, block, self._window)
+            for part in _runs(rows.where((rows.calls > 0) & ~self._dropped[rows.region]), "time", "span"):
+                times, paths = self._span(part.time[0] - part.span[0], part.time[0]), part.path.tolist()
+                heirs = self.regions[list(map(self._heir, paths, part.caller.tolist()))]
+                columns = list(map(self._path, paths)), self.regions[part.region], heirs, part.calls
                 yield times[0], partial(self._builder.add_counts, thread, times, *columns)
 
     def _end_of(self, path: int, region: int) -> tuple[int, int]:
@@ -168,52 +189,54 @@ class Copy:
 
     def _transfer(self, index: int) -> int:
         if index not in self._transfers:
-            kind, *ends = self._trace.transfers[:, index].tolist()
+            kind, *ends = self._trace.transfers.matrix[:, index].tolist()
             transfer = Transfer(TransferKind(kind), *self._end_of(*ends[:2]), *self._end_of(*ends[2:]))
             self._transfers[index] = self._builder.transfer(transfer)
         return self._transfers[index]
 
     def _amounts(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
-        for block in blocks_in(self._trace, index, self._window):
-            rows = self._trace.index.amounts(block)
-            rows[3] = part_within(rows, *self._window)
-            for until, group in groupby(rows[:, rows[3] > 0].T.tolist(), lambda row: row[0]):
-                _, spans, transfers, times = zip(*group, strict=True)
-                starts, ends = np.array([self._span(until - span, until) for span in spans]).T
-                columns = ends - starts, list(map(self._transfer, transfers)), times
+        for block in self._trace.index.blocks(index, self._window):
+            rows = spans_within(self._trace, Amounts, block, self._window)
+            for part in _runs(rows.where(rows.amount > 0), "time"):
+                starts, ends = (
+                    self._when(times.clip(*self._window)) for times in (part.time - part.span, part.time)
+                )
+                columns = ends - starts, list(map(self._transfer, part.transfer.tolist())), part.amount
                 yield int(starts.min()), partial(self._builder.add_transfers, thread, int(ends[0]), *columns)
 
     def _readings(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
         counter = self._builder.counter(self._trace.counters[track.metric])
-        for block in blocks_in(self._trace, index, self._window):
-            times, values = self._trace.index.readings(block)[:2]
-            inside = slice(*np.searchsorted(times, self._window))
-            if times[inside].size:
-                columns = self._when(times[inside]), values[inside].view(np.float64)
-                yield int(columns[0][0]), partial(self._builder.add_readings, thread, counter, *columns)
+        for rows in batches(self._trace, Readings, index, self._window):
+            times = self._when(rows.time)
+            yield int(times[0]), partial(self._builder.add_readings, thread, counter, times, rows.reading)
 
     def _functions(self, selection: Selection, metric: int, thread: int) -> None:
-        regions, exclusive, inclusive, calls, samples = function_rows(self._trace, selection)
+        rows = function_rows(self._trace, selection)
         self._builder.add_function_totals(
-            thread, metric, self.regions[regions], exclusive, calls, inclusive, samples
+            thread,
+            metric,
+            self.regions[rows.region],
+            rows.exclusive,
+            rows.calls,
+            rows.inclusive,
+            rows.samples,
         )
         if graph := arcs(self._trace, selection):
             ends = self.regions[graph.caller], self.regions[graph.callee]
             self._builder.add_arcs(thread, metric, *ends, graph.calls, graph.exclusive, graph.inclusive)
 
     def _stacks(self, index: int, metric: int, thread: int) -> None:
-        nodes, counts, costs = totals(self._trace, "stacks", np.array([index]), 0, FOREVER)
-        if nodes.size:
-            frames = list(map(self._frames, nodes.tolist()))
+        if sums := totals(self._trace, StackSums, np.array([index]), 0, FOREVER):
+            frames = list(map(self._frames, sums.stack.tolist()))
             stacks = np.concatenate(frames), np.cumsum([0, *map(len, frames)])
-            self._builder.add_stack_totals(thread, metric, stacks, counts, costs)
+            self._builder.add_stack_totals(thread, metric, stacks, sums.samples, sums.value)
 
     def _totals(self, index: int, track: Track, thread: int) -> None:
         name, metric = self._trace.metrics[track.metric].name, self._metrics[track.metric]
         selection = Selection(name, threads=[track.thread], dropped=self._dropped, as_logged=True)
         if track.kind == TrackKind.REGIONS:
             tree, own = path_costs(self._trace, selection)
-            paths = _grafted(self._builder, tree, self.regions)
+            paths = graft(tree.edges(), self.regions, self._builder.path)[:-1]
             assert own.calls is not None
             self._builder.add_call_totals(
                 thread, paths, self.regions[tree.region], own.calls, own.exclusive, metric
@@ -223,34 +246,38 @@ class Copy:
             self._functions(selection, metric, thread)
         else:
             self._stacks(index, metric, thread)
-        places = totals(self._trace, "places", np.array([index]), 0, FOREVER)
-        regions, locations, counts, costs = places[:, ~self._dropped[places[0]] & (places[1] != NONE)]
+        places = totals(self._trace, PlaceSums, np.array([index]), 0, FOREVER)
+        places = places.where(~self._dropped[places.region] & (places.location != NONE))
         self._builder.add_place_totals(
-            thread, metric, self.regions[regions], self._locations[locations], costs, counts
+            thread,
+            metric,
+            self.regions[places.region],
+            self._locations[places.location],
+            places.value,
+            places.samples,
         )
 
     def links(self) -> Iterator[Links]:
         for links in link_batches(self._trace, self._window, self._selection.threads):
             ends = {"source": self.threads[links.source], "target": self.threads[links.target]}
             times = {name: self._if_known(getattr(links, name)) for name in ("start", "end", "waiting")}
-            yield replace(links, region=self.regions[links.region], **ends, **times)
+            yield links.changed(region=self.regions[links.region], **ends, **times)
 
-    def loose(self, table: Table) -> Ints:
+    def loose(self, table: type[Loose]) -> Loose:
         """Messages are paired by their turn, so an earlier end that is left out stays, with no time."""
-        rows, (start, end) = loose_rows(self._trace, table), self._window
-        columns = named(table, rows)
-        threads = self.threads[columns.thread]
-        if isinstance(columns, Members):
-            kept = inside = (threads != NONE) & (columns.arrival >= start) & (columns.end < end)
+        rows, (start, end) = self._trace.store.read(table), self._window
+        threads = self.threads[rows.thread]
+        if isinstance(rows, Members):
+            kept = inside = (threads != NONE) & (rows.arrival >= start) & (rows.end < end)
         else:
-            inside = (threads != NONE) & (columns.time >= start) & (columns.time < end)
-            last = columns.posted[inside].max(initial=-FOREVER)
-            kept = columns.posted <= (FOREVER if self._selection.is_whole(self._trace) else last)
-        for times in times_of(columns):
+            inside = (threads != NONE) & (rows.time >= start) & (rows.time < end)
+            last = rows.posted[inside].max(initial=-FOREVER)
+            kept = rows.posted <= (FOREVER if self._selection.is_whole(self._trace) else last)
+        for times in rows.times:
             times[:] = np.where(inside, self._if_known(times), NONE)
-        columns.thread[:] = np.where(threads == NONE, self.threads.max(initial=NONE), threads)
-        columns.region[:] = self.regions[columns.region]
-        return rows[:, kept & (columns.thread != NONE)]
+        rows.thread[:] = np.where(threads == NONE, self.threads.max(initial=NONE), threads)
+        rows.region[:] = self.regions[rows.region]
+        return rows.where(kept & (rows.thread != NONE))
 
     def all_threads(self) -> None:
         tracks: dict[int, list[int]] = {}
@@ -259,14 +286,31 @@ class Copy:
         chosen = self._selection.threads
         for thread in range(len(self._trace.threads)) if chosen is None else chosen:
             self._thread(thread, tracks.get(thread, []))
+        for process in self._trace.processes if chosen is None else ():  # Some have no threads.
+            if process.end >= self._window[0] and process.start < self._window[1]:
+                self._process(process)
+        for process, new in self._processes.items():
+            new.parent = process.parent and self._processes.get(process.parent)
+        for old, thread in zip(self._trace.threads, self.threads.tolist(), strict=True):
+            if old.lane and thread != NONE:
+                owner = NONE if old.lane.owner is None else int(self.threads[old.lane.owner])
+                self._builder.threads[thread].lane = Lane(old.lane.kind, None if owner == NONE else owner)
+
+    def _process(self, old: Process) -> Process:
+        if old not in self._processes:
+            new = self._processes[old] = self._builder.new_process(
+                self._hosts.get(old.host, old.host), old.pid
+            )
+            new.name, new.command, new.ppid, new.rank = old.name, old.command, old.ppid, old.rank
+            new.exit_status, (new.start, new.end) = old.exit_status, self._span(old.start, old.end)
+        return self._processes[old]
 
     def _thread(self, index: int, tracks: list[int]) -> None:
         builder, old, (start, end) = self._builder, self._trace.threads[index], self._window
         if old.end < start or old.start >= end:
             return
-        thread = builder.thread(self._hosts.get(old.host, old.host), old.pid, old.tid)
-        self.threads[index] = thread
-        builder.threads[thread].name, builder.threads[thread].rank = old.name, old.rank
+        self.threads[index] = thread = builder.new_thread(self._process(old.process), old.tid)
+        builder.threads[thread].name = old.name
         for time in self._span(old.start, old.end):
             builder.saw(thread, time)
         readers = {
@@ -293,11 +337,11 @@ class Copy:
         builder.end_thread(thread)
 
 
-def _grafted(builder: Builder, tree: Tree, regions: Ints) -> list[int]:
-    paths: list[int] = []
-    for parent, region in zip(tree.parent.tolist(), regions[tree.region].tolist(), strict=True):
-        paths.append(builder.path(NONE if parent == NONE else paths[parent], region))
-    return paths
+def _runs(rows: _Spans, *columns: str) -> Iterator[_Spans]:
+    """The runs of rows that agree in these columns."""
+    keys: Ints = np.array([getattr(rows, column) for column in columns])
+    firsts: list[int] = np.flatnonzero(np.diff(keys, prepend=NONE).any(axis=0)).tolist()
+    return (rows.where(slice(*ends)) for ends in pairwise([*firsts, len(rows)]))
 
 
 def inherited_notices(trace: Trace) -> dict[Notice, int]:
@@ -319,8 +363,8 @@ def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
         )
     if selection.dropped is not None and selection.dropped.any():
         run.settings["filtered"] = f"{selection.dropped.sum():,} functions' cost is in their callers"
-    if (origin := whole_number(run, ORIGIN)) is not None:
-        run.settings[ORIGIN] = str(origin + start)
+        run.filtered_later = True
+    run.origin = None if run.origin is None else run.origin + start
     for notice, count in inherited_notices(trace).items():
         builder.note(notice, count)
 
@@ -328,5 +372,5 @@ def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
     copy.all_threads()
     for links in copy.links():
         builder.add_links(links)
-    for table in LOOSE_TABLES:
-        builder.add_loose_ends(table, copy.loose(table))
+    for table in LOOSE:
+        builder.add_loose_ends(copy.loose(table))

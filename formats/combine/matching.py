@@ -1,17 +1,13 @@
 """Pairing sends with receives, and the members of collective operations, by MPI's rules of order.
 
-Every column is int64. A process is any number that is the same for all threads of one rank. Rows with
-equal times must come in the order in which they happened.
+Rows with equal times must come in the order in which they happened.
 """
-
-from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, LinkKind, Notice
-from timeloom.formats.query.links import Links
+from timeloom.formats.store.schema import Ends, Links, Members, Role
 
 UNRECEIVED = Notice("unmatched_sends", "Sends with no matching receive are not drawn: {count}.")
 UNSENT = Notice("unmatched_receives", "Receives with no matching send are not drawn: {count}.")
@@ -23,47 +19,6 @@ SKEWED = Notice(
     "The ranks' clocks disagree, so times cannot be compared between them. "
     "Messages and collective operations that seem to end before they begin: {count}.",
 )
-
-
-@dataclass(frozen=True)
-class Ends:
-    """The sending ends of messages, or the receiving ends."""
-
-    communicator: Ints
-    sender: Ints  # A process.
-    receiver: Ints
-    tag: Ints
-    posted: Ints  # When the operation was started. That, not its completion, decides what it matches.
-    thread: Ints
-    time: Ints  # Of sending, or of arrival. NONE for a receive that takes a message unseen.
-    waiting: Ints  # Since when a receiver waited, or NONE.
-    region: Ints  # The call in which a receive completed.
-    bytes: Ints
-
-
-class Role(IntEnum):
-    """Whom a member of a collective operation waits for."""
-
-    NEEDS_ALL = 0  # It cannot finish before all have arrived, as in a barrier.
-    MAY_WAIT = 1  # It may wait for any of the others, as in a scan.
-    GIVES = 2  # It waits for nobody, as one that is not the root of a reduction.
-    ROOT = 3  # The root of a broadcast: the others wait for it alone.
-
-
-@dataclass(frozen=True)
-class Members:
-    """One row for each process's part in a collective operation."""
-
-    communicator: Ints
-    process: Ints
-    size: Ints  # Of the communicator.
-    operation: Ints  # Any number on which the members must agree.
-    role: Ints
-    thread: Ints
-    arrival: Ints
-    waiting: Ints  # The arrival, or for a non-blocking operation the start of the wait (or NONE).
-    end: Ints
-    region: Ints
 
 
 def row_hash(*columns: Ints) -> Ints:
@@ -109,8 +64,8 @@ def pair_ends(sends: Ends, receives: Ends) -> tuple[Ints, Ints]:
 
 
 def message_links(sends: Ends, receives: Ends, sent: Ints, got: Ints) -> Links:
-    return Links(
-        kind=np.full(sent.size, LinkKind.MESSAGE, np.int64),
+    return Links.of(
+        kind=LinkKind.MESSAGE,
         source=sends.thread[sent],
         start=sends.time[sent],
         target=receives.thread[got],
@@ -156,16 +111,14 @@ def match_collectives(members: Members) -> tuple[Links, dict[Notice, int]]:
 
     waited = others & ~early & (waiting != NONE) & (waiting < start)
     source, target = awaited[waited], order[waited]
-    links = Links(
-        kind=np.full(target.size, LinkKind.COLLECTIVE, np.int64),
+    links = Links.of(
+        kind=LinkKind.COLLECTIVE,
         source=members.thread[source],
         start=members.arrival[source],
         target=members.thread[target],
         end=members.end[target],
         waiting=members.waiting[target],
         region=members.region[target],
-        bytes=np.full(target.size, NONE),
-        tag=np.full(target.size, NONE),
         communicator=members.communicator[target],
     )
     return links, {INCOMPLETE: int(broken.sum()), SKEWED: skewed.size}

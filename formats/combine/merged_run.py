@@ -12,25 +12,11 @@ from timeloom.formats.base.names import some
 from timeloom.formats.base.units import counted, format_time
 from timeloom.formats.combine.clocks import Alignment, Clocks
 from timeloom.formats.combine.copying import inherited_notices
-from timeloom.formats.combine.sessions import (
-    ALIGNMENT,
-    BOOT,
-    CLOCK_ERROR,
-    CLOCKS,
-    MISSING_RANKS,
-    ORIGIN,
-    SHIFTS,
-    called,
-    clock_error,
-    failed_programs,
-    naming,
-    whole_number,
-)
+from timeloom.formats.combine.sessions import MISSING_RANKS, called, failed_programs, naming
 from timeloom.formats.model import Metric, Notice, Run, logged_time
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.spool import uprobe_file
 
-_OF_ONE_PART = {"session", "rank", "merged", BOOT, ORIGIN, CLOCKS, ALIGNMENT, CLOCK_ERROR, SHIFTS}
+_OF_ONE_PART = "merged", "clock shifts"
 _MOST_WORDINGS = 3
 _SAME_WALL = 1_000_000  # ns
 
@@ -54,17 +40,17 @@ class Part:
     @classmethod
     def of(cls, name: Path, stored: Path) -> "Part":
         with Trace(stored) as trace:
-            run, threads = trace.run, trace.threads
-            ranks = {thread.rank for thread in threads if thread.rank is not None}
-            if len(ranks) == 1:
-                run.settings.setdefault("rank", str(min(ranks)))
-            processes = {(thread.host, thread.pid) for thread in threads}
+            run = trace.run
+            ranks = {process.rank for process in trace.processes if process.rank is not None}
+            if len(ranks) == 1 and run.rank is None:
+                run.rank = min(ranks)
+            processes = {(process.host, process.pid) for process in trace.processes}
             notices = inherited_notices(trace)
             return cls(name, stored, run, trace.has_timeline, trace.metrics, notices, ranks, processes)
 
     @property
     def label(self) -> str:
-        return called(self.name, whole_number(self.run, "rank"))
+        return called(self.name, self.run.rank)
 
 
 def assign_clocks(parts: Sequence[Part]) -> tuple[Clocks, list[str]]:
@@ -75,10 +61,8 @@ def assign_clocks(parts: Sequence[Part]) -> tuple[Clocks, list[str]]:
     groups: list[list[tuple[int, Part]]] = []
     boots: dict[str, list[list[tuple[int, Part]]]] = {}
     for part in parts:
-        run, origin = part.run, whole_number(part.run, ORIGIN)
-        known = (
-            boots.setdefault(run.settings[BOOT], []) if origin is not None and BOOT in run.settings else []
-        )
+        run, origin = part.run, part.run.origin
+        known = boots.setdefault(run.boot, []) if origin is not None and run.boot else []
         for group in known:
             since, first = group[0]
             apart = (run.started or 0) - (origin or 0) - (first.run.started or 0) + since
@@ -104,19 +88,19 @@ def assign_clocks(parts: Sequence[Part]) -> tuple[Clocks, list[str]]:
 
 
 def describe_clocks(
-    parts: Sequence[Part], wall: Clocks, alignment: Alignment, names: Sequence[str]
-) -> tuple[dict[str, str], dict[Notice, int]]:
-    """Settings and notices. A part that is itself a merger brings its own error."""
+    merged: Run, parts: Sequence[Part], wall: Clocks, alignment: Alignment, names: Sequence[str]
+) -> dict[Notice, int]:
+    """In `merged`, and as notices. A part that is itself a merger brings its own error."""
     clocks, errors = alignment.clocks, alignment.errors
     shifts = clocks.offsets - wall.offsets
-    nested = {part.name: part.run for part in parts if (whole_number(part.run, CLOCKS) or 1) > 1}
-    inner = [clock_error(run) for run in nested.values()]
-    count = len(names) + sum((whole_number(run, CLOCKS) or 1) - 1 for run in nested.values())
+    nested = {part.name: part.run for part in parts if (part.run.clocks or 1) > 1}
+    inner = [run.clock_error for run in nested.values()]
+    count = len(names) + sum((run.clocks or 1) - 1 for run in nested.values())
     how = "offset and drift" if clocks.drifts.any() else "offset" if shifts.any() else ""
     how = f"wall clock, then {how} from messages" if how else "wall clock" if count > 1 else "one clock"
-    settings, notices = {CLOCKS: str(count), ALIGNMENT: how}, {}
+    merged.clocks, merged.clock_alignment, notices = count, how, {}
     if moved := np.flatnonzero((shifts != 0) | (clocks.drifts != 0)).tolist():
-        settings[SHIFTS] = some(
+        merged.settings["clock shifts"] = some(
             [
                 f"{names[k]} {'-' if shifts[k] < 0 else '+'}{format_time(abs(int(shifts[k])))}"
                 + (f" and {clocks.drifts[k] * 1e6:+.3g} ppm" if clocks.drifts[k] else "")
@@ -126,7 +110,7 @@ def describe_clocks(
         )
     if alignment.earliest:
         early = format_time(alignment.earliest)
-        settings[CLOCK_ERROR] = f"unknown: no steady clocks fit all messages, and one arrives {early} early"
+        merged.clock_remark = f"unknown: no steady clocks fit all messages, and one arrives {early} early"
         text = (
             "No offset and drift put every arrival after its sending, so a clock was not steady. "
             f"The clocks were chosen to make the worst case least, which is {early}."
@@ -135,13 +119,13 @@ def describe_clocks(
     elif None in errors or None in inner:
         loose = [name for name, error in zip(names, errors, strict=True) if error is None]
         loose = loose or [name.name for name, error in zip(nested, inner, strict=True) if error is None]
-        settings[CLOCK_ERROR] = f"unknown: no messages in both directions bound it for {some(loose, 4)}"
+        merged.clock_remark = f"unknown: no messages in both directions bound it for {some(loose, 4)}"
     else:
         own = sum(sorted(filter(None, inner))[-2:])
-        settings[CLOCK_ERROR] = f"{max(filter(None, errors), default=0) + 2 * own} ns"
+        merged.clock_error = max(filter(None, errors), default=0) + 2 * own
     undated = [part.label for part in parts if part.timeline and not part.run.started]
     text = "These do not say when they began, so their place in time is unknown: {}."
-    return settings, notices | naming("undated_inputs", text, undated if len(parts) > 1 else [], False)
+    return notices | naming("undated_inputs", text, undated if len(parts) > 1 else [], False)
 
 
 def merged_metrics(parts: Sequence[Part]) -> tuple[list[list[Metric]], dict[Notice, int]]:
@@ -212,18 +196,22 @@ def merged_run(parts: Sequence[Part]) -> Run:
         exit_status=max(statuses, key=bool, default=None),
         build_ids={path: build for run in runs[::-1] for path, build in run.build_ids.items()},
         settings={"merged": counted(len(runs), "trace")},
+        job=some(_distinct(run.job for run in runs), 3),
+        ranks=runs[0].ranks if len({run.ranks for run in runs}) == 1 else None,
     )
+    merged.imported = some(_distinct(run.imported for run in runs), 3)
+    merged.probed = _distinct(name for run in runs for name in run.probed)
+    for fact in ("logged", "filtered_live", "filtered_later", "sampled_apart", "clock_apart"):
+        setattr(merged, fact, any(getattr(run, fact) for run in runs))
+    merged.sampled_apart &= not merged.clock_apart
     values: dict[str, list[str]] = {}
     for run in runs:
         for key, value in run.settings.items():
             values.setdefault(key, []).append(value)
     for key, found in values.items():
-        if key == uprobe_file.SETTING:
-            separator = uprobe_file.SEPARATOR
-            merged.settings[key] = separator.join(_distinct(separator.join(found).split(separator)))
-        elif key not in _OF_ONE_PART and not (key.startswith("process ") and len(set(found)) > 1):
+        if key not in _OF_ONE_PART:
             merged.settings[key] = some(_distinct(found), 3)
-    if not any("filtered" in run.settings for run in runs):
+    if not merged.filtered_later:
         for name in _distinct(name for run in runs for name in run.call_costs):
             costs = [run.call_costs[name] for run in runs if name in run.call_costs]
             merged.call_costs[name] = statistics.median(costs)

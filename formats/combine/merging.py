@@ -14,7 +14,6 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine import sessions
 from timeloom.formats.combine.clocks import Alignment, Clocks, align
 from timeloom.formats.combine.copying import Copy, Placement
-from timeloom.formats.combine.loose_ends import LOOSE_TABLES, loose_rows, named, times_of
 from timeloom.formats.combine.merged_run import (
     Part,
     assign_clocks,
@@ -28,6 +27,7 @@ from timeloom.formats.combine.sessions import Job, naming
 from timeloom.formats.model import NONE, Notice
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import LOOSE
 
 
 class _PartsDamaged(Exception):
@@ -35,7 +35,7 @@ class _PartsDamaged(Exception):
 
 
 class _Hosts:
-    """A process is known by its host and pid, so a part that would share one with another gets `HOST #2`."""
+    """People know a process by host and pid, so a part that shares these with another gets `HOST #2`."""
 
     def __init__(self) -> None:
         self._taken: set[tuple[str, int]] = set()
@@ -127,7 +127,7 @@ class Merger:
         jobs = sessions.jobs_of({name: part.run for name, part in self._parts.items()})
         for job in list(jobs):
             for name, run in list(job.duplicates.items()):
-                if not sessions.in_session(run):
+                if not run.in_session:
                     jobs.append(Job(name.name, None, {name: job.duplicates.pop(name)}))
         return jobs
 
@@ -147,12 +147,12 @@ class Merger:
         pairing = Pairing(scratch)
         for part in parts if wall.offsets.size > 1 else ():
             with self._guarded(part.name), Trace(part.stored) as trace:
-                for table in LOOSE_TABLES:
-                    rows = loose_rows(trace, table)
-                    named(table, rows).thread[:] = part.clock
-                    for times in times_of(named(table, rows)):
+                for table in LOOSE:
+                    rows = trace.store.read(table)
+                    rows.thread[:] = part.clock
+                    for times in rows.times:
                         times[times != NONE] += part.lead
-                    pairing.add(table, rows, part.job)
+                    pairing.add(rows, part.job)
         return align(wall, Precedences(pairing, scratch))
 
     def _describe(self, builder: Builder, jobs: Sequence[Job], parts: Sequence[Part]) -> None:
@@ -186,16 +186,12 @@ class Merger:
             run.started = min(dates) + zero
         metrics, notices = merged_metrics(parts)
         if all(part.timeline for part in parts):
-            settings, remarks = describe_clocks(parts, wall, alignment, names)
-            run.settings |= settings
-            notices |= remarks
+            notices |= describe_clocks(run, parts, wall, alignment, names)
         else:
             builder.drop_timeline()
         first = parts[0]
-        origin = sessions.whole_number(first.run, sessions.ORIGIN)
-        if len(names) == 1 and origin is not None and sessions.BOOT in first.run.settings:
-            run.settings[sessions.BOOT] = first.run.settings[sessions.BOOT]
-            run.settings[sessions.ORIGIN] = str(origin - first.lead)
+        if len(names) == 1 and first.run.origin is not None and first.run.boot:
+            run.boot, run.origin = first.run.boot, first.run.origin - first.lead
 
         pairing, linker, hosts = Pairing(scratch), Linker(builder, scratch), _Hosts()
         for index, part in enumerate(parts):
@@ -206,8 +202,8 @@ class Merger:
                 copy.all_threads()
                 for links in copy.links():
                     linker.add(links, index)
-                for table in LOOSE_TABLES:
-                    pairing.add(table, copy.loose(table), part.job)
+                for table in LOOSE:
+                    pairing.add(copy.loose(table), part.job)
         if any(part.name in self._damaged for part in parts):
             raise _PartsDamaged
         linker.join(pairing, ranks, sizes)

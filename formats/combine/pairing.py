@@ -1,8 +1,8 @@
 """Bringing together the loose ends of many traces, a part at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,23 +11,34 @@ from timeloom.formats.base.spill import BATCH, Spill
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine import matching
 from timeloom.formats.combine.clocks import Clocks
-from timeloom.formats.combine.loose_ends import COLUMNS, LOOSE_TABLES, Table
-from timeloom.formats.combine.matching import Ends, Members, Role, row_hash
-from timeloom.formats.model import NONE, Notice
-from timeloom.formats.query.links import Links
-from timeloom.formats.store.schema import TABLES
+from timeloom.formats.combine.matching import row_hash
+from timeloom.formats.model import NONE
+from timeloom.formats.store.schema import LOOSE, Ends, Links, Loose, Members, Receives, Role, Sends
 
-_JOB = COLUMNS  # Spilled rows have one more column.
+_Loose = TypeVar("_Loose", Ends, Members)
+
+_JOB = -1  # Spilled rows have one more column.
 _PART = 2 * BATCH  # Rows that are matched together.
 
 
-def _ends(rows: Ints) -> Ends:
+def _apart(table: type[_Loose], rows: Ints) -> _Loose:
     """With communicators that differ between jobs."""
-    return Ends(row_hash(rows[0], rows[_JOB]), *rows[1:_JOB])
+    ends = table(rows[:_JOB])
+    return ends.changed(communicator=row_hash(ends.communicator, rows[_JOB]))
 
 
-def _members(rows: Ints) -> Members:
-    return Members(row_hash(rows[0], rows[_JOB]), *rows[1:_JOB])
+def _channel(ends: Ends) -> tuple[Ints, ...]:
+    return ends.communicator, ends.sender, ends.receiver, ends.tag
+
+
+def _partners(table: type[Loose], rows: Ints) -> Ints:
+    """A number that the rows of one message, or of one operation, have in common."""
+    ends = table(rows[:_JOB])
+    return (
+        row_hash(*_channel(ends), ends.posted)
+        if isinstance(ends, Ends)
+        else row_hash(ends.communicator, ends.operation)
+    )
 
 
 def _operations(members: Members) -> tuple[Ints, Ints]:
@@ -41,21 +52,21 @@ class Pairing:
     """Rows are dealt into parts by their channel and turn, or their operation, so that partners meet."""
 
     def __init__(self, scratch: Path) -> None:
-        self._tables = {table: Spill(scratch, COLUMNS + 1) for table in LOOSE_TABLES}
+        self._tables = {table: Spill(scratch, len(table.numbers) + 1) for table in LOOSE}
 
-    def add(self, table: Table, rows: Ints, job: int) -> None:
+    def add(self, rows: Loose, job: int) -> None:
         """All of one trace's table at once. `posted` becomes the turn, which no change of order upsets."""
-        if table != "members" and rows.size:
-            ends = Ends(*rows)
-            ends.posted[:] = matching.turns_of(ends.posted, *rows[:4])
-        for first in range(0, rows.shape[1], BATCH):
-            batch = rows[:, first : first + BATCH]
-            self._tables[table].add(np.vstack([batch, np.full(batch.shape[1], job)]))
+        if isinstance(rows, Ends) and rows:
+            rows.posted[:] = matching.turns_of(rows.posted, *_channel(rows))
+        for first in range(0, len(rows), BATCH):
+            batch = rows.where(slice(first, first + BATCH))
+            self._tables[type(rows)].add(np.vstack([batch.matrix, np.full(len(batch), job)]))
 
-    def _parts(self, tables: tuple[Table, ...], keys: list[int]) -> Iterator[list[Ints]]:
+    def _parts(self, *tables: type[Loose]) -> Iterator[list[Ints]]:
         count = 1 + sum(self._tables[table].size for table in tables) // _PART
         dealt = [
-            self._tables[table].dealt(count, lambda rows: row_hash(*rows[keys]) % count) for table in tables
+            self._tables[table].dealt(count, lambda rows: _partners(tables[0], rows) % count)
+            for table in tables
         ]
         for parts in zip(*dealt, strict=True):
             yield [part.whole() for part in parts]
@@ -64,8 +75,8 @@ class Pairing:
 
     def messages(self) -> Iterator[tuple[Links, int, Ints, Ints]]:
         """Links, the sends whose receive was unseen, and the sends and receives that found no partner."""
-        for send_rows, receive_rows in self._parts(("sends", "receives"), [0, 1, 2, 3, 4]):
-            sends, receives = _ends(send_rows), _ends(receive_rows)
+        for send_rows, receive_rows in self._parts(Sends, Receives):
+            sends, receives = _apart(Ends, send_rows), _apart(Ends, receive_rows)
             sent, got = matching.pair_ends(sends, receives)
             timed = sends.time[sent] != NONE
             seen = timed & (receives.time[got] != NONE)
@@ -74,7 +85,7 @@ class Pairing:
             yield links, unseen, np.delete(send_rows, sent, axis=1), np.delete(receive_rows, got, axis=1)
 
     def collectives(self) -> Iterator[Ints]:
-        for (rows,) in self._parts(("members",), [0, 3]):
+        for (rows,) in self._parts(Members):
             if rows.size:
                 yield rows
 
@@ -89,7 +100,7 @@ class Precedences:
             rows = np.array([links.source, links.start, links.target, links.end])
             self._messages.add(rows[:, links.source != links.target])
         for rows in pairing.collectives():
-            members = _members(rows)
+            members = _apart(Members, rows)
             operation, _ = _operations(members)
             waits = members.role == Role.NEEDS_ALL
             self._collectives.append(Spill(scratch, 5))
@@ -127,7 +138,7 @@ class Linker:
 
     def __init__(self, builder: Builder, scratch: Path) -> None:
         self._builder = builder
-        self._links = Spill(scratch, len(TABLES["links"].numbers))
+        self._links = Spill(scratch, len(Links.numbers))
         self._communicators: dict[tuple[int, int], int] = {}
 
     def add(self, links: Links, trace: int = NONE) -> None:
@@ -137,7 +148,7 @@ class Linker:
         small = [
             NONE if each == NONE else known.setdefault((trace, each), len(known)) for each in ids.tolist()
         ]
-        self._links.add(replace(links, communicator=np.array(small, np.int64)[where]).table())
+        self._links.add(links.changed(communicator=np.array(small, np.int64)[where]).matrix)
 
     def _join_messages(self, pairing: Pairing, present: Ints) -> None:
         builder = self._builder
@@ -145,19 +156,19 @@ class Linker:
             self.add(links)
             builder.note(matching.SKEWED, int(np.count_nonzero(links.end < links.start)))
             builder.note(matching.UNRECEIVED, unseen)
-            sides: tuple[tuple[Table, Ints, Ints, Notice], ...] = (
-                ("sends", sends, _ends(sends).receiver, matching.UNRECEIVED),
-                ("receives", receives, _ends(receives).sender, matching.UNSENT),
-            )
-            for table, rows, peers, notice in sides:
+            for table, rows, peers, notice in (
+                (Sends, sends, Ends(sends).receiver, matching.UNRECEIVED),
+                (Receives, receives, Ends(receives).sender, matching.UNSENT),
+            ):
                 here = np.isin(rows[_JOB] << 32 | peers, present)
-                builder.note(notice, int(np.count_nonzero(here & (_ends(rows).time != NONE))))
+                builder.note(notice, int(np.count_nonzero(here & (Ends(rows).time != NONE))))
                 self._keep(table, rows[:, ~here])
 
-    def _keep(self, table: Table, rows: Ints) -> None:
+    def _keep(self, table: type[Loose], rows: Ints) -> None:
         """The ids of the first job stay as they are, so that its other ranks can be merged in later."""
-        rows[0] ^= rows[_JOB] << 32
-        self._builder.add_loose_ends(table, rows[:_JOB])
+        ends = table(rows[:_JOB])
+        ends.communicator[:] ^= rows[_JOB] << 32
+        self._builder.add_loose_ends(ends)
 
     def join(self, pairing: Pairing, ranks: Sequence[set[int]], sizes: Sequence[int | None]) -> None:
         """For each job, the ranks that are here and its size. Ends that involve other ranks stay loose."""
@@ -165,20 +176,20 @@ class Linker:
         self._join_messages(pairing, np.array(present, np.int64))
         entire = np.array([len(here) == size for here, size in zip(ranks, sizes, strict=True)])
         for rows in pairing.collectives():
-            members = _members(rows)
+            members = _apart(Members, rows)
             operation, count = _operations(members)
             whole = count >= members.size
-            links, notices = matching.match_collectives(_members(rows[:, whole]))
+            links, notices = matching.match_collectives(_apart(Members, rows[:, whole]))
             self.add(links)
             lost = ~whole & entire[rows[_JOB]]
             notices[matching.INCOMPLETE] += np.unique(operation[lost]).size
             for notice, times in notices.items():
                 self._builder.note(notice, times)
-            self._keep("members", rows[:, ~whole & ~lost])
+            self._keep(Members, rows[:, ~whole & ~lost])
 
     def finish(self) -> None:
         count = 1 + self._links.size // BATCH
         width = 1 + max([0, *(thread.end for thread in self._builder.threads)]) // count
-        for part in self._links.dealt(count, lambda rows: (Links(*rows).end // width).clip(0, count - 1)):
+        for part in self._links.dealt(count, lambda rows: (Links(rows).end // width).clip(0, count - 1)):
             for rows in part.batches():
-                self._builder.add_links(Links(*rows))
+                self._builder.add_links(Links(rows))

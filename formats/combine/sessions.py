@@ -16,10 +16,6 @@ from timeloom.formats.query.trace import Trace
 
 MISSING_RANKS = "missing_ranks"
 
-# Keys of `Run.settings`.
-BOOT, ORIGIN = "boot id", "monotonic origin"
-CLOCKS, ALIGNMENT, CLOCK_ERROR, SHIFTS = "clocks", "clock alignment", "clock error", "clock shifts"
-
 _RANK_IN_NAME = re.compile(r"-rank(\d{1,10})-[^-]*\.h5")
 _MOST_LOOKED_AT = 4
 
@@ -33,7 +29,7 @@ def _members(folder: Path, suffix: str) -> list[Path]:
 
 
 def trace_files(folder: Path) -> list[Path]:
-    """Its `.h5` files, sound or not."""
+    """Its `.h5` files, damaged or not."""
     return [path for path in _members(folder, ".h5") if not path.is_dir()]
 
 
@@ -47,21 +43,6 @@ def rank_in_name(path: Path) -> int | None:
     return int(found[1]) if found else None
 
 
-def whole_number(run: Run, setting: str) -> int | None:
-    text = run.settings.get(setting, "")
-    return int(text) if re.fullmatch(r"-?[0-9]{1,19}", text) else None
-
-
-def clock_error(run: Run) -> int | None:
-    """The ns by which a merged trace's clocks may differ from its first, if that is known."""
-    found = re.fullmatch(r"([0-9]{1,19}) ns", run.settings.get(CLOCK_ERROR, ""))
-    return int(found[1]) if found else None
-
-
-def in_session(run: Run) -> bool:
-    return run.settings.get("session") == "yes"
-
-
 def is_session(folder: Path) -> bool:
     """It opens only a few files. Where none can be read, their names decide."""
     if not folder.is_dir():
@@ -71,7 +52,7 @@ def is_session(folder: Path) -> bool:
     for path in files:
         try:
             with Trace(path) as trace:
-                if in_session(trace.run):
+                if trace.run.in_session:
                     return True
         except TimeloomError:
             continue
@@ -109,7 +90,7 @@ class Job:
 
     @property
     def ranks(self) -> set[int]:
-        return {rank for run in self.runs.values() if (rank := whole_number(run, "rank")) is not None}
+        return {run.rank for run in self.runs.values() if run.rank is not None}
 
 
 _Member = tuple[int, int | None, Path]  # Start, rank and file.
@@ -153,8 +134,8 @@ def jobs_of(runs: Mapping[Path, Run]) -> list[Job]:
     originals: dict[object, Path] = {}
     copies: dict[Path, list[Path]] = {}
     for path, run in runs.items():
-        rank, key = whole_number(run, "rank"), (run.settings.get("job", ""), whole_number(run, "ranks"))
-        identity = (key, rank, run.host, run.started) if in_session(run) and run.started else path
+        rank, key = run.rank, (run.job, run.ranks)
+        identity = (key, rank, run.host, run.started) if run.in_session and run.started else path
         if originals.setdefault(identity, path) == path:
             groups.setdefault(key, []).append((run.started or 0, rank, path))
         else:
@@ -216,23 +197,19 @@ def losses(
     ):
         # If no rank is lacking, these are what another job left behind.
         notices |= naming(name, text, list(map(called, paths)), missing=not whole)
-    twice = [called(path, whole_number(run, "rank")) for job in jobs for path, run in job.duplicates.items()]
+    twice = [called(path, run.rank) for job in jobs for path, run in job.duplicates.items()]
     return notices | naming("duplicated_ranks", "Duplicated, and only one trace is used; not: {}.", twice)
 
 
 def strangers(runs: Mapping[Path, Run]) -> tuple[list[Path], dict[Notice, int]]:
     """The files in a session's folder that are not of one, such as its own merger, and a notice of them."""
-    paths = [path for path, run in runs.items() if not in_session(run)]
+    paths = [path for path, run in runs.items() if not run.in_session]
     text = "These are not of a session, and are left out: {}."
     return paths, naming("other_traces", text, [path.name for path in paths], False)
 
 
 def failed_programs(runs: Iterable[tuple[Path, Run]]) -> dict[Notice, int]:
-    failed = [
-        f"{called(path, whole_number(run, 'rank'))} with {run.exit_status}"
-        for path, run in runs
-        if run.exit_status
-    ]
+    failed = [f"{called(path, run.rank)} with {run.exit_status}" for path, run in runs if run.exit_status]
     return naming("failed_ranks", "Ended with a status other than 0: {}.", failed, False)
 
 
@@ -251,7 +228,7 @@ def surplus(folder: Path, runs: Mapping[Path, Run | None], all_jobs: bool) -> tu
     """
     read = {path: run for path, run in runs.items() if run}
     notices = list(strangers(read)[1])
-    jobs = jobs_of({path: run for path, run in read.items() if in_session(run)})
+    jobs = jobs_of({path: run for path, run in read.items() if run.in_session})
     if len(jobs) > 1 and not all_jobs:
         notices.append(only_newest(jobs))
         jobs = jobs[-1:]

@@ -3,38 +3,53 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Ints, no_rows
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import some
 from timeloom.formats.base.scratch import scratch_folder
 from timeloom.formats.base.units import counted
+from timeloom.formats.build.writing import TraceWriter
 from timeloom.formats.combine.sums import (
     TABLES,
     Nodes,
     Owner,
+    OwningProcess,
     Quantity,
     Series,
     Sum,
+    Waiting,
     interned,
     merged,
     renumbered,
 )
-from timeloom.formats.model import FIXED_REGIONS, NONE, Notice, Region, Run, TrackKind, Transfer, TransferKind
+from timeloom.formats.model import (
+    FIXED_REGIONS,
+    NONE,
+    Lane,
+    LaneKind,
+    Metric,
+    Notice,
+    Process,
+    Region,
+    Run,
+    Track,
+    TrackKind,
+    Transfer,
+    TransferKind,
+)
 from timeloom.formats.query.selection import Selection, module_name
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.query.trees import Tree, repeats
-from timeloom.formats.store.records import location_record
-from timeloom.formats.store.writer import StoreWriter
+from timeloom.formats.query.trees import Tree
+from timeloom.formats.store.schema import AmountSums, ArcSums, CountSums, FunctionSums
+from timeloom.formats.store.table import Table
 
 SUMMED = "summed"  # The setting that says what a trace is the sum of.
-TIMELINES = "summed timelines"  # The setting that says how many of those had one.
 
 _MOST_NAMED = 10
 _MOST_ALIKE = 3
@@ -71,22 +86,14 @@ def _regions(total: Sum) -> tuple[list[Region], Ints, dict[str, str]]:
     return ordered, interned({region: index for index, region in enumerate(ordered)}, moved), sure
 
 
-def _tree(nodes: Nodes, regions: Ints) -> tuple[Ints, Ints]:
-    """The stored table, and the nodes' new numbers."""
+def _tree(nodes: Nodes, regions: Ints) -> tuple[Tree, Ints]:
+    """In an order of its own, and the nodes' new numbers."""
     depths: list[int] = []
     for parent, _ in nodes:
         depths.append(0 if parent == NONE else depths[parent] + 1)
     parents, leaves = np.array(list(nodes), np.int64).reshape(-1, 2).T
-    depth, numbers = np.array(depths, np.int64), np.full(len(nodes) + 1, NONE)
-    levels, size = [no_rows(3)], 0
-    for number, level in enumerate(Tree(parents, leaves, depth, depth).levels()):
-        keys = (numbers[parents[level]] + 1) << 32 | regions[leaves[level]]
-        keys, places = np.unique(keys, return_inverse=True)
-        numbers[level] = size + places
-        size += keys.size
-        levels.append(np.array([(keys >> 32) - 1, keys & 0xFFFFFFFF, np.full(keys.size, number)]))
-    table = np.hstack(levels)
-    return np.vstack([table, repeats(table[0], table[1])]), numbers
+    tree, places = Tree(parents, leaves, *np.array([depths, depths], np.int64)).regrouped(regions[leaves])
+    return tree, np.append(places, NONE)
 
 
 @dataclass
@@ -156,123 +163,129 @@ def _caveats(total: Sum, metrics: list[_Metric]) -> Iterator[Notice]:
         )
 
 
-def _notices(total: Sum, metrics: list[_Metric]) -> Iterator[tuple[int, bool, str, str]]:
+def _notices(total: Sum, metrics: list[_Metric]) -> Iterator[tuple[Notice, int]]:
     """A notice whose wording differs from file to file is given a few times only."""
     for notice in _caveats(total, metrics):
-        yield 1, notice.missing, notice.name, notice.text
+        yield notice, 1
     ordered = sorted(total.notices, key=lambda notice: (notice.name, notice.missing, notice.text))
     for (name, missing), group in groupby(ordered, lambda notice: (notice.name, notice.missing)):
         alike = list(group)
         most = _MOST_NAMED if missing else _MOST_ALIKE
-        yield from ((total.notices[notice], missing, name, notice.text) for notice in alike[:most])
+        yield from ((notice, total.notices[notice]) for notice in alike[:most])
         if more := len(alike[most:]):
-            yield more, missing, name, "More notices like the last, which `timeloom info` gives: {count}."
+            yield (
+                Notice(name, "More notices like the last, which `timeloom info` gives: {count}.", missing),
+                more,
+            )
 
 
-def _threads(owners: list[Owner]) -> Iterator[tuple[int | str, ...]]:
-    """A process is known by host and pid, which ranks in containers may share. A sum has no lifetimes."""
-    ranks = Counter(process[:2] for process in {(owner.host, owner.pid, owner.rank) for owner in owners})
-    for host, rank, pid, tid, name in owners:
-        shared = ranks[host, pid] > 1 and rank != NONE
-        yield pid, tid, rank, 0, 0, f"{host} (rank {rank})".lstrip() if shared else host, name
+def _threads(writer: TraceWriter, owners: set[Owner]) -> dict[Owner, int]:
+    """A sum has no lifetimes."""
+    processes: dict[OwningProcess, Process] = {}
+    threads = {}
+    for owner in sorted(owners):
+        if (own := owner.process) not in processes:
+            process = processes[own] = writer.new_process(own.host, own.pid)
+            numbers = (None if number == NONE else number for number in (own.rank, own.ppid, own.exit_status))
+            process.rank, process.ppid, process.exit_status = numbers
+            process.name, process.command = own.name, list(own.command)
+        lane = None if owner.lane == NONE else Lane(LaneKind(owner.lane))
+        threads[owner] = writer.new_thread(processes[own], owner.tid, lane)
+        writer.threads[-1].name = owner.name
+    return threads
 
 
-def _table(total: Sum, name: str, group: list[Series], scale: int, numbers: dict[str, Ints]) -> Ints | None:
-    parts = []
-    for series in group:
-        if name in total.tables[series]:
-            parts.append(rows := renumbered(name, total.tables[series][name], numbers))
-            for column in TABLES[name].costs:
-                may_lack = name == "arcs" or (name, column) in (("functions", 2), ("regions", 5))
-                rows[column, (rows[column] != NONE) | (not may_lack)] *= scale // series.quantity.scale
-    return merged(name, np.hstack(parts), group[0].quantity.form) if parts else None
-
-
-def _write_waiting(store: StoreWriter, waits: list[tuple[int, Ints]], tracks: list[tuple[int, ...]]) -> None:
-    """Adds tracks of transfers, which move nothing: they say what was waiting, and what is an estimate."""
-    transfers: dict[Transfer, int] = {}
-    for thread, rows in waits:
-        moved = []
-        for region, waiting, estimated in rows.T.tolist():
-            for kind, time in [(TransferKind.OFF_CPU, waiting)] + [(TransferKind.PROBE, 0)] * bool(estimated):
-                moved.append(
-                    (len(tracks), transfers.setdefault(Transfer(kind, NONE, region), len(transfers)), time)
+def _tables(total: Sum, group: list[Series], scale: int, numbers: dict[str, Ints]) -> Iterator[Table]:
+    for table, (costs, _) in TABLES.items():
+        parts = []
+        for series in (each for each in group if table in total.tables[each]):
+            parts.append(rows := renumbered(total.tables[series][table], numbers))
+            for name in costs:
+                may_lack = (
+                    table is ArcSums or name == "longest" or (table, name) == (FunctionSums, "inclusive")
                 )
-        store.write("totals/moved", moved)
-        tracks.append((thread, TrackKind.TRANSFERS, NONE, len(moved), 0))
-    store.write("transfers", transfers)
+                figures = getattr(rows, name)
+                figures[(figures != NONE) | (not may_lack)] *= scale // series.quantity.scale
+        if parts:
+            yield merged(table.joined(parts), group[0].quantity.form)
 
 
-def _write_tracks(store: StoreWriter, total: Sum, metrics: list[_Metric], numbers: dict[str, Ints]) -> None:
+def _add_waiting(writer: TraceWriter, thread: int, rows: Waiting) -> None:
+    """As a track of transfers, which move nothing: they say what was waiting, and what is an estimate."""
+    regions, waits, guesses = rows.region.tolist(), rows.waiting.tolist(), rows.estimated.tolist()
+    moved = [
+        (writer.transfer(Transfer(kind, NONE, region)), time)
+        for region, waiting, estimated in zip(regions, waits, guesses, strict=True)
+        for kind, time in [(TransferKind.OFF_CPU, waiting)] + [(TransferKind.PROBE, 0)] * bool(estimated)
+    ]
+    writer.add_totals(len(writer.tracks), AmountSums.of_rows(moved))
+    writer.tracks.append(Track(thread, TrackKind.TRANSFERS, NONE, len(moved), 0))
+
+
+def _add_tracks(writer: TraceWriter, total: Sum, metrics: list[_Metric], numbers: dict[str, Ints]) -> None:
     metric_of = {member: index for index, metric in enumerate(metrics) for member in metric.members}
-    owners = {owner: index for index, owner in enumerate(sorted({series.owner for series in total.tables}))}
-    groups, uncounted = defaultdict(list), set()
+    threads = _threads(writer, {series.owner for series in total.tables})
+    groups, uncounted, waits = defaultdict(list), set(), []
     for series, tables in total.tables.items():
-        groups[owners[series.owner], series.kind, metric_of[series.quantity]].append(series)
-        if "functions" in tables and NONE in tables["functions"][4]:
+        groups[threads[series.owner], series.kind, metric_of[series.quantity]].append(series)
+        if isinstance(functions := tables.get(FunctionSums), FunctionSums) and NONE in functions.samples:
             uncounted.add(metric_of[series.quantity])
-    tracks: list[tuple[int, ...]] = []
-    waits = []
-    for track, (key, group) in enumerate(sorted(groups.items())):
-        tracks.append((*key, sum(total.counts[series] for series in group), 0))
-        metric = metrics[key[2]]
-        for name in TABLES:
-            rows = _table(total, name, group, metric.scale, numbers)
-            if rows is not None and name == "waiting":
-                waits.append((key[0], rows))
-            elif rows is not None and (name != "arcs" or _has_all_arcs(total, metric)):
-                if name == "functions" and key[2] in uncounted:
-                    rows[4] = NONE  # Samples are known for all functions or for none.
-                store.append(f"totals/{name}", np.vstack([np.full(rows.shape[1], track), rows]))
+    for track, ((thread, kind, metric), group) in enumerate(sorted(groups.items())):
+        writer.tracks.append(Track(thread, kind, metric, sum(total.counts[series] for series in group), 0))
+        for rows in _tables(total, group, metrics[metric].scale, numbers):
+            if isinstance(rows, FunctionSums) and metric in uncounted:
+                rows.samples[:] = NONE  # They are known for all functions or for none.
+            if isinstance(rows, Waiting):
+                waits.append((thread, rows))
+            elif not isinstance(rows, ArcSums) or _has_all_arcs(total, metrics[metric]):
+                writer.add_totals(track, rows)
     # A function is marked as throttled even where the scope holds none of its counted calls.
-    if tracks and total.throttled:
+    if writer.tracks and total.throttled:
         marked = np.unique(numbers["regions"][[total.regions[region] for region in total.throttled]])
-        track = next((n for n, row in enumerate(tracks) if row[1] == TrackKind.COUNTS), 0)
-        store.append("totals/unlogged", np.array([0 * marked + track, marked, 0 * marked + NONE, 0 * marked]))
-    _write_waiting(store, waits, tracks)
-    store.write("tracks", tracks)
-    store.write("threads", _threads(list(owners)))
+        track = next((n for n, each in enumerate(writer.tracks) if each.kind == TrackKind.COUNTS), 0)
+        writer.add_totals(track, CountSums.of(region=marked, calls=0))
+    for thread, rows in waits:
+        _add_waiting(writer, thread, rows)
 
 
-def _write(store: StoreWriter, total: Sum) -> None:
-    run, metrics = total.run or Run(), _metrics(total)
-    regions, renumbering, builds = _regions(total)
-    places = sorted(
-        total.locations, key=lambda place: (place.file, place.line, place.address, repr(place.user))
-    )
-    numbers = {
-        "regions": renumbering,
-        "locations": interned({place: index for index, place in enumerate(places)}, total.locations),
+def _write(writer: TraceWriter, total: Sum) -> None:
+    metrics, (regions, renumbering, builds) = _metrics(total), _regions(total)
+    for region in regions:
+        writer.region(region)
+    moved = dict(zip(total.regions, (regions[index] for index in renumbering), strict=False))
+    places = {
+        place: replace(place, user=place.user._replace(region=moved[place.user.region]))
+        if place.user
+        else place
+        for place in total.locations
     }
-    for name, nodes in (("paths", total.paths), ("stacks", total.stacks)):
-        table, numbers[name] = _tree(nodes, renumbering)
-        store.append(name, table)
-    _write_tracks(store, total, metrics, numbers)
+    for place in sorted(places.values(), key=lambda p: (p.file, p.line, p.address, repr(p.user))):
+        writer.location(place)
+    numbers = {"regions": renumbering, "locations": interned(writer.locations, places.values())}
+    writer.path_tree, numbers["paths"] = _tree(total.paths, renumbering)
+    writer.stack_tree, numbers["stacks"] = _tree(total.stacks, renumbering)
+    _add_tracks(writer, total, metrics, numbers)
 
-    store.describe({key: getattr(run, key) for key in ("host", "system", "started", "exit_status")})
-    store.describe({"duration": total.duration, "timeline": 0})
-    store.write("command", [(word,) for word in run.command])
-    terms = f"{counted(total.files, 'file')} with {counted(total.threads, 'thread')}"
-    store.write("settings", sorted((run.settings | {SUMMED: terms, TIMELINES: str(total.timelines)}).items()))
-    store.write("modules", builds.items())
-    store.write("notices", _notices(total, metrics))
-    store.write("metrics", [(metric.scale, metric.name, *metric.members[0][1:4]) for metric in metrics])
-    store.write("regions", [(r.line, r.kind, r.name, r.symbol, r.module, r.file) for r in regions])
-    store.write(
-        "locations",
-        [location_record(place, lambda user: renumbering[total.regions[user]]) for place in places],
+    writer.drop_timeline()
+    writer.duration, run = total.duration, total.run or Run()
+    terms = {SUMMED: f"{counted(total.files, 'file')} with {counted(total.threads, 'thread')}"}
+    settings = dict(sorted((run.settings | terms).items()))
+    writer.run = replace(
+        run, build_ids=builds, settings=settings, call_costs={}, summed_timelines=total.timelines
     )
-    store.finish()
+    writer.metrics = [Metric(metric.name, *metric.members[0][1:4], metric.scale) for metric in metrics]
+    for notice, count in _notices(total, metrics):
+        writer.notices[notice] += count
 
 
 def as_trace(total: Sum, name: Path) -> Trace:
     """A trace that goes when it is closed. Unlike a builder's, its call paths have no limit."""
     with scratch_folder() as folder:
-        with closing(StoreWriter(path := folder / "sum.h5", path)) as store:
-            try:
-                _write(store, total)
-            except OverflowError as error:
-                raise TimeloomError(
-                    "a count in the sum does not fit in 64 bits. Sum fewer files at once."
-                ) from error
-        return Trace(path, name=name)
+        try:
+            with TraceWriter(folder / "sum.h5") as writer:
+                _write(writer, total)
+        except OverflowError as error:
+            raise TimeloomError(
+                "a count in the sum does not fit in 64 bits. Sum fewer files at once."
+            ) from error
+        return Trace(folder / "sum.h5", name=name)

@@ -1,13 +1,14 @@
 """The totals of a trace as an object that can be pickled, and added to others in any order."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from timeloom.formats.base.arrays import FOREVER, Ints, no_rows, sum_by_key
+from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import (
     METRIC_KINDS,
@@ -23,35 +24,48 @@ from timeloom.formats.model import (
     TrackKind,
     logged_time,
 )
-from timeloom.formats.profiles.functions import sum_known
+from timeloom.formats.profiles.functions import known_sums
 from timeloom.formats.profiles.net_time import call_times
 from timeloom.formats.profiles.python_samples import with_counted_python
 from timeloom.formats.profiles.totals import totals_by_track
-from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.selection import Selection, threads_numbered
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.query.trees import Tree
+from timeloom.formats.query.trees import Tree, graft
+from timeloom.formats.store.schema import (
+    ATTRIBUTES,
+    ArcSums,
+    CountSums,
+    FunctionSums,
+    PathSums,
+    PlaceSums,
+    RegionSums,
+    StackSums,
+)
+from timeloom.formats.store.table import Column, Table, row_of
 
 _Key = TypeVar("_Key", bound=Hashable)
 Nodes = dict[tuple[int, int], int]  # A tree: each node's index, by its parent and its region.
 
 
-class Table(NamedTuple):
-    keys: tuple[str, ...]  # What its leading columns are indices of.
-    costs: tuple[int, ...]  # The columns that are in the metric's unit.
-    kinds: tuple[TrackKind, ...]  # The tracks that have it.
+class Waiting(Table):
+    keys = 1
+    region = row_of("regions")
+    waiting = Column()
+    estimated = Column()  # Not 0 if the region's times are estimates.
 
 
-TABLES = {
-    "regions": Table(("regions",), (2, 3, 5), (TrackKind.REGIONS, TrackKind.COUNTS)),
-    "paths": Table(("paths",), (2,), (TrackKind.REGIONS, TrackKind.COUNTS)),
-    "unlogged": Table(("regions", "regions"), (), (TrackKind.COUNTS,)),
-    # Its columns are the time, and whether it is estimated.
-    "waiting": Table(("regions",), (), (TrackKind.REGIONS,)),
-    "stacks": Table(("stacks",), (2,), (TrackKind.SAMPLES,)),
-    "places": Table(("regions", "locations"), (3,), (TrackKind.SAMPLES, TrackKind.FUNCTIONS)),
-    "functions": Table(("regions",), (1, 2), (TrackKind.FUNCTIONS,)),
-    "arcs": Table(("regions", "regions"), (2, 3), (TrackKind.FUNCTIONS,)),
+# Each table's columns that are in the metric's unit, and the kinds of tracks that have it.
+TABLES: dict[type[Table], tuple[tuple[str, ...], tuple[TrackKind, ...]]] = {
+    RegionSums: (("exclusive", "inclusive", "longest"), (TrackKind.REGIONS, TrackKind.COUNTS)),
+    PathSums: (("exclusive",), (TrackKind.REGIONS, TrackKind.COUNTS)),
+    CountSums: ((), (TrackKind.COUNTS,)),
+    Waiting: ((), ()),
+    StackSums: (("value",), (TrackKind.SAMPLES,)),
+    PlaceSums: (("value",), (TrackKind.SAMPLES, TrackKind.FUNCTIONS)),
+    FunctionSums: (("exclusive", "inclusive"), (TrackKind.FUNCTIONS,)),
+    ArcSums: (("exclusive", "inclusive"), (TrackKind.FUNCTIONS,)),
 }
+_Tables = dict[type[Table], tuple[Ints, Any]]  # Each row's track, and the rows.
 
 
 class Quantity(NamedTuple):
@@ -64,17 +78,54 @@ class Quantity(NamedTuple):
     scale: int
 
 
+class OwningProcess(NamedTuple):
+    """Those of different files are added up if all of this agrees. What is unknown is NONE."""
+
+    host: str = ""
+    rank: int = NONE
+    pid: int = 0
+    turn: int = 0  # So many before it in its file have that host and pid.
+    name: str = ""
+    command: tuple[str, ...] = ()
+    ppid: int = NONE
+    exit_status: int = NONE
+
+
 class Owner(NamedTuple):
-    """A thread. `rank` is NONE where it has none."""
+    """A thread, or a lane of that LaneKind."""
 
-    host: str
-    rank: int
-    pid: int
-    tid: int
-    name: str
+    process: OwningProcess
+    lane: int = NONE
+    tid: int = 0
+    turn: int = 0
+    name: str = ""
 
 
-EVERYONE = Owner("", NONE, 0, 0, "all threads")
+EVERYONE = Owner(OwningProcess(), name="all threads")
+
+
+def _owners(trace: Trace) -> list[Owner]:
+    def known(number: int | None) -> int:
+        return NONE if number is None else number
+
+    turns = defaultdict[object, Iterator[int]](count)
+    processes = {
+        p: OwningProcess(
+            p.host, known(p.rank), p.pid, next(turns[p.host, p.pid]), p.name, tuple(p.command),
+            known(p.ppid), known(p.exit_status),
+        )
+        for p in trace.processes
+    }  # fmt: skip
+    return [
+        Owner(
+            processes[t.process],
+            t.lane.kind if t.lane else NONE,
+            known(t.tid),
+            next(turns[t.process, t.tid]),
+            t.name,
+        )
+        for t in trace.threads
+    ]
 
 
 class Series(NamedTuple):
@@ -98,56 +149,40 @@ class Scope:
         return self.start is not None or self.end is not None
 
 
-def merged(name: str, rows: Ints, form: Form) -> Ints:
+def merged(rows: Table, form: Form) -> Table:
     """One row for each key. A sum with an unknown term is unknown."""
-    keys = len(TABLES[name].keys)
-    if name == "functions" and form == "maxima":
-        rows = sum_by_key(np.vstack([rows[0], rows[1:] - NONE]), maxima=4)  # Its maxima begin at 0.
-        rows[1:] += NONE
-        return rows
-    if name in ("functions", "arcs"):
-        sums = sum_known(rows, keys)
-        if name == "functions":  # An exclusive cost is always known, even one of -1.
-            sums[1] = sum_by_key(rows[:2])[1]
-        return sums
-    return sum_by_key(rows, keys, maxima=name == "regions")
+    if not isinstance(rows, FunctionSums | ArcSums):
+        return rows.summed()
+    if isinstance(rows, ArcSums) or form == "maxima":
+        return known_sums(rows, isinstance(rows, FunctionSums))
+    return known_sums(rows).changed(exclusive=rows.summed().exclusive)  # That is known, even if it is -1.
 
 
-def renumbered(name: str, rows: Ints, numbers: dict[str, Ints]) -> Ints:
-    """Each array in `numbers` ends in NONE, so that NONE stays NONE."""
-    rows = rows.copy()
-    for column, kind in enumerate(TABLES[name].keys):
-        rows[column] = numbers[kind][rows[column]]
-    return rows
+def renumbered(rows: Table, numbers: dict[str, Ints]) -> Table:
+    """`numbers` are by table. Each ends in NONE, so that NONE stays NONE."""
+    keys = rows.numbers[: rows.keys]
+    return rows.changed(**{key.name: numbers[key.of][getattr(rows, key.name)] for key in keys})
 
 
 def interned(known: dict[_Key, int], keys: Iterable[_Key]) -> Ints:
     return np.array([*(known.setdefault(key, len(known)) for key in keys), NONE], np.int64)
 
 
-def _grafted(known: Nodes, nodes: Iterable[tuple[int, int]], regions: Ints) -> Ints:
-    found: list[int] = []
-    new = regions.tolist()
-    for parent, region in nodes:
-        found.append(known.setdefault((NONE if parent == NONE else found[parent], new[region]), len(known)))
-    return np.array([*found, NONE], np.int64)
-
-
-def _nodes(tree: Tree) -> Iterable[tuple[int, int]]:
-    return zip(tree.parent.tolist(), tree.region.tolist(), strict=True)
+def _grafted(known: Nodes, edges: Iterable[tuple[int, int]], regions: Ints) -> Ints:
+    return graft(edges, regions, lambda parent, region: known.setdefault((parent, region), len(known)))
 
 
 def _common(one: Run, other: Run) -> Run:
     starts = [run.started for run in (one, other) if run.started is not None]
-    # This setting says that a profile may hold estimates, so it stays where the ways of logging differ.
-    calls = {"calls": "logged in several ways"} if "calls" in one.settings | other.settings else {}
+    alike: dict[str, Any] = {
+        name: value for name in ATTRIBUTES if (value := getattr(one, name)) == getattr(other, name)
+    }
+    alike.update(started=min(starts, default=None), logged=one.logged or other.logged)
     return Run(
+        **alike,
         command=one.command if one.command == other.command else [],
-        host=one.host * (one.host == other.host),
-        system=one.system * (one.system == other.system),
-        started=min(starts, default=None),
-        exit_status=one.exit_status if one.exit_status == other.exit_status else None,
-        settings=calls | dict(one.settings.items() & other.settings.items()),
+        probed=one.probed if one.probed == other.probed else [],
+        settings=dict(one.settings.items() & other.settings.items()),
     )
 
 
@@ -159,7 +194,7 @@ class Sum:
     locations: dict[Location, int] = field(default_factory=dict)
     paths: Nodes = field(default_factory=dict)
     stacks: Nodes = field(default_factory=dict)
-    tables: dict[Series, dict[str, Ints]] = field(default_factory=dict)
+    tables: dict[Series, dict[type[Table], Table]] = field(default_factory=dict)
     counts: Counter[Series] = field(default_factory=Counter)  # Events, samples or counted calls.
     sizes: Counter[Quantity] = field(default_factory=Counter)  # Of all exclusive costs, which cannot wrap.
     having: Counter[Quantity] = field(default_factory=Counter)  # Files.
@@ -178,10 +213,11 @@ class Sum:
     timelines: int = 0
     duration: int = 0
 
-    def _put(self, series: Series, name: str, rows: Ints) -> None:
-        tables = self.tables.setdefault(series, {})
-        rows = np.hstack([tables[name], rows]) if name in tables else rows
-        tables[name] = merged(name, rows, series.quantity.form)
+    def _put(self, series: Series, rows: Table) -> None:
+        tables, kind = self.tables.setdefault(series, {}), type(rows)
+        tables[kind] = merged(
+            kind.joined([tables[kind], rows]) if kind in tables else rows, series.quantity.form
+        )
 
     def add(self, other: "Sum") -> None:
         """`other` stays as it is."""
@@ -194,8 +230,8 @@ class Sum:
         }
         for series, tables in other.tables.items():
             self.tables.setdefault(series, {})
-            for name, rows in tables.items():
-                self._put(series, name, renumbered(name, rows, numbers))
+            for rows in tables.values():
+                self._put(series, renumbered(rows, numbers))
         for name, theirs in vars(other).items():
             if isinstance(theirs, Counter | set):
                 getattr(self, name).update(theirs)
@@ -209,29 +245,27 @@ class Sum:
         self.duration = max(self.duration, other.duration)
 
 
-def _rows(trace: Trace, name: str, tracks: Ints, window: tuple[int, int]) -> Ints:
-    """Led by their track."""
-    if name == "waiting":
-        return no_rows(4)
-    if name not in ("functions", "arcs"):
-        rows = totals_by_track(trace, name, tracks, *window)
-        figures = rows[1 + len(TABLES[name].keys) : 5]  # A longest call alone does not make a row.
-        return rows[:, figures.any(axis=0)]
-    rows = trace.totals(name)
-    return rows[:, np.isin(rows[0], tracks)]
+def _rows(trace: Trace, table: type[Table], tracks: Ints, window: tuple[int, int]) -> tuple[Ints, Table]:
+    if table in (FunctionSums, ArcSums):
+        owners, rows = trace.totals(table)
+        kept = np.isin(owners, tracks)
+    else:
+        owners, rows = totals_by_track(trace, table, tracks, *window)
+        kept = rows.filled
+    return owners[kept], rows.where(kept)
 
 
 def _tree_numbers(known: Nodes, tree: Tree, used: Ints, regions: Ints, callers: bool) -> Ints:
     numbers = np.full(len(tree) + 1, NONE)
     if callers:
         part, places = tree.part(used)
-        numbers[used] = _grafted(known, _nodes(part), regions)[places]
+        numbers[used] = _grafted(known, part.edges(), regions)[places]
     else:
         numbers[used] = _grafted(known, ((NONE, leaf) for leaf in tree.region[used].tolist()), regions)[:-1]
     return numbers
 
 
-def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: dict[str, Ints]) -> Tree:
+def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: _Tables) -> Tree:
     """Puts the times that a profile gives in place of those that were logged, and returns their tree.
 
     Each file has its own threads and its own calibration, so this cannot wait until they are added.
@@ -241,32 +275,35 @@ def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: di
         key=lambda track: -series[track].kind,
     )
     leaders = np.full(len(trace.threads), NONE)
-    leaders[trace.track_rows[0, chosen]] = chosen
+    leaders[trace.track_rows.thread[chosen]] = chosen
     threads = np.flatnonzero(leaders != NONE).tolist()
     for track in leaders[threads].tolist():  # A thread may have counted all its calls.
         series[track] = series[track]._replace(kind=TrackKind.REGIONS)
-    tables.pop("unlogged", None)
+    tables.pop(CountSums, None)
     times = call_times(trace, Selection(TIME, scope.start, scope.end, threads))
     owners, regions, calls, exclusive, waiting, estimated, inclusive = times.regions
-    tables["regions"] = np.array(
-        [leaders[owners], regions, calls, exclusive, inclusive, 0 * calls, 0 * calls]
+    sums = RegionSums.of(
+        region=regions, calls=calls, exclusive=exclusive, inclusive=inclusive, callees=0, longest=0
     )
-    tables["waiting"] = np.array([leaders[owners], regions, waiting, estimated])
+    tables[RegionSums] = leaders[owners], sums
+    tables[Waiting] = leaders[owners], Waiting.of(region=regions, waiting=waiting, estimated=estimated)
     if scope.callers:
-        tables["paths"] = np.vstack([leaders[times.paths[0]], times.paths[1:4]])
+        owners, paths, calls, exclusive, *_ = times.paths
+        tables[PathSums] = leaders[owners], PathSums.of(path=paths, calls=calls, exclusive=exclusive)
     return times.tree
 
 
-def _python_samples(trace: Trace, series: dict[int, Series], scope: Scope, tables: dict[str, Ints]) -> Tree:
+def _python_samples(trace: Trace, series: dict[int, Series], scope: Scope, tables: _Tables) -> Tree:
     """The same for the samples of throttled Python functions."""
-    tree, parts, rows = trace.stacks, [no_rows(4)], tables["stacks"]
+    tree, (tracks, rows) = trace.stacks, tables[StackSums]
     if RegionKind.PYTHON not in trace.kinds[trace.throttled]:
         return tree
-    for track in np.unique(rows[0]).tolist():
+    parts, distinct = [], np.unique(tracks)
+    for track in distinct.tolist():
         chosen = Selection(series[track].quantity.name, scope.start, scope.end, [trace.tracks[track].thread])
-        tree, own = with_counted_python(trace, chosen, tree, rows[1:, rows[0] == track])
-        parts.append(np.vstack([np.full(own.shape[1], track), own[:3]]))
-    tables["stacks"] = np.hstack(parts)
+        tree, own = with_counted_python(trace, chosen, tree, rows.where(tracks == track).matrix)
+        parts.append(StackSums(own[:3]))
+    tables[StackSums] = distinct.repeat(np.array(list(map(len, parts)), np.int64)), StackSums.joined(parts)
     return tree
 
 
@@ -279,17 +316,14 @@ def _series(total: Sum, trace: Trace, scope: Scope) -> dict[int, Series]:
     }
     total.having.update(quantities.values())
     total.places = {quantity: index for index, quantity in quantities.items()}
-    owners = {
-        index: Owner(t.host, NONE if t.rank is None else t.rank, t.pid, t.tid, t.name)
-        for index, t in enumerate(trace.threads)
-        if t.tid in scope.tids or not scope.tids
-    }
-    total.threads, total.tids = len(owners), {owner.tid for owner in owners.values()} & set(scope.tids)
+    chosen = threads_numbered(trace, scope.tids) if scope.tids else range(len(trace.threads))
+    everyone = _owners(trace) if scope.threads else [EVERYONE] * len(trace.threads)
+    owners = {index: everyone[index] for index in chosen}
+    total.threads, total.tids = len(owners), set(scope.tids) & {thread.tid for thread in trace.threads}
     found = {}
     for index, track in enumerate(trace.tracks):
         if track.kind in METRIC_KINDS and track.metric in quantities and track.thread in owners:
-            owner = owners[track.thread] if scope.threads else EVERYONE
-            found[index] = series = Series(owner, track.kind, quantities[track.metric])
+            found[index] = series = Series(owners[track.thread], track.kind, quantities[track.metric])
             total.counts[series] += track.count
             total.tables[series] = {}
     return found
@@ -301,36 +335,32 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
         raise TimeloomError(
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."
         )
-    run = (
-        replace(trace.run, settings={"calls": "logged"} | trace.run.settings)
-        if trace.is_recording
-        else trace.run
-    )
+    run = replace(trace.run, logged=trace.is_recording)
     total = Sum(run=run, files=1, timelines=int(trace.has_timeline), duration=trace.duration)
     total.notices.update(trace.notices)
     total.builds = {(module, build) for module, build in trace.run.build_ids.items() if build}
-    total.twins = {build for build, count in Counter(trace.run.build_ids.values()).items() if count > 1}
+    total.twins = {build for build, paths in Counter(trace.run.build_ids.values()).items() if paths > 1}
     series, window = _series(total, trace, scope), Selection(start=scope.start, end=scope.end).window
-    tables = {}
-    for name, table in TABLES.items():
-        tracks = [track for track, each in series.items() if each.kind in table.kinds]
-        if tracks and (scope.callers or name not in ("paths", "arcs")):
-            tables[name] = _rows(trace, name, np.array(tracks), window if scope.windowed else (0, FOREVER))
+    tables: _Tables = {}
+    for table, (_, kinds) in TABLES.items():
+        tracks = [track for track, each in series.items() if each.kind in kinds]
+        if tracks and (scope.callers or table not in (PathSums, ArcSums)):
+            tables[table] = _rows(trace, table, np.array(tracks), window if scope.windowed else (0, FOREVER))
     total.throttled = {trace.regions[index] for index in np.flatnonzero(trace.throttled).tolist()}
     trees = {"paths": trace.paths, "stacks": trace.stacks}
     if trace.is_recording and logged_time() in trace.metrics:
         trees["paths"] = _net_times(trace, series, scope, tables)
         total.tables |= {each: {} for each in series.values()}
-    if "stacks" in tables and trace.counted_calls:
+    if StackSums in tables and trace.counted_calls:
         trees["stacks"] = _python_samples(trace, series, scope, tables)
 
     numbers = {"regions": interned(total.regions, trace.regions)}
-    if "places" in tables:
-        used = np.setdiff1d(tables["places"][2], [NONE])
+    if PlaceSums in tables:
+        used = np.setdiff1d(tables[PlaceSums][1].location, [NONE])
         numbers["locations"] = np.full(len(trace.locations) + 1, NONE)
         numbers["locations"][used] = interned(total.locations, (trace.locations[i] for i in used))[:-1]
-    for name in tables.keys() & {"paths", "stacks"}:
-        used = np.unique(tables[name][1])
+    for table in tables.keys() & {PathSums, StackSums}:
+        name, used = table.numbers[0].of, np.unique(tables[table][1].matrix[0])
         numbers[name] = _tree_numbers(
             getattr(total, name), trees[name], used, numbers["regions"], scope.callers
         )
@@ -338,14 +368,16 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
     distinct: dict[Series, int] = {}
     labels = np.zeros(len(trace.tracks), np.int64)
     labels[list(series)] = interned(distinct, series.values())[:-1]
-    for name, rows in tables.items():
-        rows = rows[:, np.argsort(labels[rows[0]], kind="stable")]
-        parts = np.split(rows[1:], np.searchsorted(labels[rows[0]], range(1, len(distinct))), axis=1)
-        for each, part in zip(distinct, parts, strict=bool(distinct)):
-            if part.size:
-                total._put(each, name, renumbered(name, part, numbers))
-                if name in ("regions", "stacks", "functions"):
-                    total.sizes[each.quantity] += int(np.abs(part[TABLES[name].costs[0]]).sum(dtype=float))
-                if name == "arcs":
+    for table, (owners, rows) in tables.items():
+        order = np.argsort(labels[owners], kind="stable")
+        parts = np.split(order, np.searchsorted(labels[owners[order]], range(1, len(distinct))))
+        for each, places in zip(distinct, parts, strict=bool(distinct)):
+            if part := rows.where(places):
+                total._put(each, renumbered(part, numbers))
+                if table in (RegionSums, StackSums, FunctionSums):
+                    total.sizes[each.quantity] += int(
+                        np.abs(getattr(part, TABLES[table][0][0])).sum(dtype=float)
+                    )
+                if table is ArcSums:
                     total.with_arcs[each.quantity] = 1
     return total

@@ -107,7 +107,7 @@ def _note_limits(builder: Builder, sampled: list[Layout]) -> None:
     builder.note(NOT_UNWOUND, copied)
     builder.note(NO_TIMES, not all(layout.has(Field.TIME) for layout in sampled))
     if not any(layout.has(Field.READ) for layout in sampled):
-        builder.run.settings["sampled events"] = "independent"
+        builder.run.sampled_apart = True
 
 
 def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:

@@ -11,10 +11,12 @@ from timeloom.formats.model import NONE, PROBE_INDEX, UNLOGGED, State, TrackKind
 from timeloom.formats.profiles.corrections import READ_AHEAD_NS, corrections
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio
 from timeloom.formats.profiles.sampled_time import time_in_state
-from timeloom.formats.profiles.transfers import by_thread, call_costs, times_counted_calls, transfers
+from timeloom.formats.profiles.totals import by_thread
+from timeloom.formats.profiles.transfers import call_costs, times_counted_calls, transfers
 from timeloom.formats.profiles.waiting import openmp_workers
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import CountSums, PathSums, RegionSums
 
 NEGLIGIBLE = 0.01  # A smaller share of a time is left in it, and the time is called exact.
 
@@ -29,21 +31,25 @@ class Accounts:
         self.costs = call_costs(trace)
         self.outside = trace.regions.index(UNLOGGED)
         self.moves = moves = transfers(trace, selection, self.outside)
-        self.threads = np.flatnonzero(np.bincount(trace.track_rows[0, selection.tracks(trace)]))  # That log.
+        self.threads = np.flatnonzero(
+            np.bincount(trace.track_rows.thread[selection.tracks(trace)])
+        )  # That log.
         self._sources = np.array([moves.thread, moves.source_region])
-        self.targets = np.array(
-            [moves.thread, np.where(moves.region == NONE, PROBE_INDEX, moves.region)]
-        )  # For each move.
-        logged = by_thread(trace, "regions", selection, TrackKind.REGIONS)
-        counted = by_thread(trace, "unlogged", selection, TrackKind.COUNTS)
+        takers = np.where(moves.region == NONE, PROBE_INDEX, moves.region)
+        self.targets = np.array([moves.thread, takers])  # For each move.
+        loggers, logged = by_thread(trace, RegionSums, selection, TrackKind.REGIONS)
+        counters, counted = by_thread(trace, CountSums, selection, TrackKind.COUNTS)
+        pairs = np.array([loggers, logged.region]), np.array([counters, counted.region])
         ours = self.of_threads(PROBE_INDEX), self.of_threads(self.outside)
-        self.ledger = ledger = Ledger(logged[:2], counted[:2], self._sources, self.targets, *ours)
+        self.ledger = ledger = Ledger(*pairs, self._sources, self.targets, *ours)
         calls, self.gross, self.inclusive, callees = (
-            ledger.counts(logged[:2], column) for column in logged[2:6]
+            ledger.counts(pairs[0], column)
+            for column in (logged.calls, logged.exclusive, logged.inclusive, logged.callees)
         )
-        self.counted_calls = ledger.counts(counted[:2], counted[3])
+        self.counted_calls = ledger.counts(pairs[1], counted.calls)
         self.calls = calls + self.counted_calls
-        self.counted_paths = by_thread(trace, "paths", selection, TrackKind.COUNTS)[:3]
+        threads, paths = by_thread(trace, PathSums, selection, TrackKind.COUNTS)
+        self.counted_paths = np.array([threads, paths.path, paths.calls])
 
         start, end = trace.lifetimes[:, self.threads].clip(*selection.window)
         self.unlogged = (end - start - self._by_thread(self.gross)).clip(0)  # For each of `threads`.
@@ -52,20 +58,19 @@ class Accounts:
 
         # Half of what a call costs falls in the function, and half in its caller.
         hooks = (calls + callees) * self.costs.logged[ledger.keys] / 2
-        callers = np.array([counted[0], np.where(counted[2] == NONE, self.outside, counted[2])])
+        callers = np.array([counters, np.where(counted.caller == NONE, self.outside, counted.caller)])
         self.estimated: Flags = (
-            (self.counted_calls + ledger.counts(callers, counted[3]) > 0)
+            (self.counted_calls + ledger.counts(callers, counted.calls) > 0)
             | (ledger.sums(self._sources, np.isin(moves.kind, _TIMED).astype(float)) > 0)
             | (hooks > NEGLIGIBLE * self.gross) & (self.gross > 0)
             | (ledger.keys == PROBE_INDEX)
         )
         self._stalled = np.minimum(self._moved(TransferKind.STALL), self.gross)
-        self.logged_share = (
-            np.minimum(1, ratio(self.gross - self._stalled, hooks)) * self.estimated
-        )  # Of `hooks`.
+        # The share of `hooks` that it can give up.
+        self.logged_share = np.minimum(1, ratio(self.gross - self._stalled, hooks)) * self.estimated
         self._held = (self.gross - self._stalled - hooks * self.logged_share).clip(0)
         excluded = (moves.kind == TransferKind.PROBE) & (moves.region != NONE)
-        self.granted, self._kept = self._grant(ledger.sums(callers, counted[3]), excluded)
+        self.granted, self._kept = self._grant(ledger.sums(callers, counted.calls), excluded)
         self.gained = self.granted * (moves.kind == TransferKind.COUNTED)  # For each move, as is `granted`.
         self.unseen = self.granted * excluded * self.costs.excluded  # Likewise.
         self.net, self.counted_share = self._net()

@@ -7,10 +7,11 @@ import numpy as np
 from timeloom.formats.base.arrays import Ints, sum_by_key
 from timeloom.formats.model import FILTERED_INDEX, NONE
 from timeloom.formats.profiles.costs import Costs, path_costs
-from timeloom.formats.profiles.functions import known, sole_keepers, stored_arcs, sum_known
+from timeloom.formats.profiles.functions import known, known_sums, share_rows, sole_keepers, stored_rows
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.store.schema import ArcSums
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,14 @@ def arcs(trace: Trace, selection: Selection) -> Arcs | None:
     """None where the callers are unknown."""
     if selection.chosen_metric(trace).has_stacks:
         return path_arcs(*path_costs(trace, selection))
-    rows = stored_arcs(trace, selection)
-    if not rows.size:
+    rows = stored_rows(trace, ArcSums, selection)
+    if not rows:
         return None
     keys = callers = selection.row_keys(trace)
     if (dropped := selection.dropped) is not None:
         folds = selection.folds
         callers = sole_keepers(rows, dropped, keys) if folds else np.where(dropped, FILTERED_INDEX, keys)
-        rows = rows[:, ~dropped[rows[0]]]
-    members = np.bincount(keys[np.unique(rows[0])], minlength=keys.size)
-    rows[0], rows[1] = keys[rows[0]], np.append(callers, NONE)[rows[1]]
-    rows[3, members[rows[0]] > 1] = NONE  # One function of a shared row may have called another.
-    callee, caller, *figures = sum_known(rows, keys=2)
-    return Arcs(caller, callee, *map(known, figures))
+        rows = rows.where(~dropped[rows.callee])
+    share_rows(rows.callee, rows.inclusive, keys)
+    rows = known_sums(rows.changed(caller=np.append(callers, NONE)[rows.caller]))
+    return Arcs(rows.caller, rows.callee, known(rows.exclusive), known(rows.inclusive), known(rows.calls))

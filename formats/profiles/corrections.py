@@ -1,6 +1,6 @@
-"""Where native calls are dense, samples say better than the beat whose time it was.
+"""Where native calls are dense, samples say better than the timer whose time it was.
 
-A CPU runs ahead while it waits for memory, so a hook can read the beat, or the clock, before the work in
+A CPU runs ahead while it waits for memory, so a hook can read the timer, or the clock, before the work in
 front of it is done. An interrupt lands where the CPU waits, and tells what hooks cost this very program.
 """
 
@@ -10,9 +10,10 @@ from timeloom.formats.base.arrays import Flags
 from timeloom.formats.model import NONE, PROBE_INDEX, RegionKind
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio
 from timeloom.formats.profiles.sampled_time import cpu_samples, innermost
-from timeloom.formats.profiles.transfers import by_thread
+from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import StackSums
 
 READ_AHEAD_NS = 100  # About one access to main memory.
 _NO_CHANCE = 5  # So many samples are not all missing by chance.
@@ -29,10 +30,11 @@ def corrections(trace: Trace, selection: Selection, ledger: Ledger, work: Reals,
     """
     if not doubt.any() or not (sampled := cpu_samples(trace, selection)):
         return 0 * work
-    threads, stacks, samples, values = by_thread(trace, "stacks", sampled[0])
+    threads, sums = by_thread(trace, StackSums, sampled[0])
+    samples, values = sums.samples, sums.value
     if not samples.any():
         return 0 * work
-    tree, nodes = trace.stacks.part(stacks)
+    tree, nodes = trace.stacks.part(sums.stack)
     owning = trace.logged[tree.region] | (tree.region == PROBE_INDEX)
     owners = np.append(tree.region, NONE)[innermost(tree, owning)][nodes]
     seen = ledger.sums(np.array([threads, owners])[:, owners != NONE], values[owners != NONE] * sampled[1])

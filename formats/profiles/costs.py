@@ -16,6 +16,7 @@ from timeloom.formats.profiles.waiting import waiting_regions, waits_in
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree, repeats
+from timeloom.formats.store.schema import StackSums
 
 
 def is_logged(metric: Metric) -> bool:
@@ -92,9 +93,9 @@ def _own_costs(trace: Trace, selection: Selection, logged: bool) -> tuple[Tree, 
         rows = summed(times.paths)
         tree, places = times.tree.part(rows[0])
     else:
-        rows = totals(trace, "stacks", selection.tracks(trace), *selection.window)
-        tree, places = trace.stacks.part(rows[0])
-        tree, rows = with_counted_python(trace, selection, tree, np.vstack([places, rows[1:]]))
+        sums = totals(trace, StackSums, selection.tracks(trace), *selection.window)
+        tree, places = trace.stacks.part(sums.stack)
+        tree, rows = with_counted_python(trace, selection, tree, sums.changed(stack=places).matrix)
         places, rows = rows[0], np.insert(rows, 3, 0, axis=0)
     if metric.follows_time:
         waits = waiting_regions(trace)[tree.region] if logged else waits_in(trace, tree) != NONE
@@ -197,10 +198,11 @@ def function_costs(trace: Trace, selection: Selection) -> Costs:
     """Keyed by region."""
     metric = selection.chosen_metric(trace)
     if not metric.has_stacks:
-        regions, exclusive, *others = function_rows(trace, selection)
+        rows = function_rows(trace, selection)
         waits = metric.follows_time and metric.form != "maxima"
-        waiting = exclusive * waiting_regions(trace)[regions] if waits else None
-        return replace(Costs(regions, exclusive, *map(known, others)), waiting=waiting)
+        waiting = rows.exclusive * waiting_regions(trace)[rows.region] if waits else None
+        figures = known(rows.inclusive), known(rows.calls), known(rows.samples)
+        return Costs(rows.region, rows.exclusive, *figures, waiting=waiting)
     if is_logged(metric):
         return _logged_costs(trace, selection)
     tree, costs = path_costs(trace, selection)

@@ -12,6 +12,7 @@ from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.store.schema import PlaceSums
 
 
 def _in_headers(trace: Trace) -> Flags:
@@ -42,23 +43,23 @@ def folded_nodes(trace: Trace, selection: Selection, tree: Tree) -> Flags:
 
 def folded_places(
     trace: Trace, selection: Selection, regions: Ints, costs: Ints
-) -> tuple[Ints, list[Location]]:
-    """Rows of region, location, samples and value, with folded code at the user's lines; and the locations.
+) -> tuple[PlaceSums, list[Location]]:
+    """The sums with folded code at the user's lines; and the locations.
 
     `costs` are those of `regions` once folded. A function's lines never get more: a manual region
     may lie between it and the folded function, a trace of format 1 does not know the user's line, and a
     Python function hands samples to its throttled callees.
     """
-    rows = totals(trace, "places", selection.tracks(trace), *selection.window)
-    python = trace.kinds[rows[0]] == RegionKind.PYTHON
-    folded = foldable(trace, selection)[rows[0]]
+    rows = totals(trace, PlaceSums, selection.tracks(trace), *selection.window)
+    python = trace.kinds[rows.region] == RegionKind.PYTHON
+    folded = foldable(trace, selection)[rows.region]
     if not (folded | python).any():
         return rows, trace.locations
     locations, indices = list(trace.locations), {region: index for index, region in enumerate(trace.regions)}
-    for row in np.flatnonzero(folded & (rows[1] != NONE)).tolist():
-        if user := (place := locations[rows[1, row]]).user:
-            rows[:2, row] = indices[user.region], len(locations)
+    for row in np.flatnonzero(folded & (rows.location != NONE)).tolist():
+        if user := (place := locations[rows.location[row]]).user:
+            rows.region[row], rows.location[row] = indices[user.region], len(locations)
             locations.append(Location(place.address, user.file, user.line))
-    keys, size = selection.row_keys(trace)[rows[0]], len(trace.regions)
-    fits = np.bincount(keys, rows[3], size) <= np.bincount(regions, costs, size)
-    return rows[:, ~(folded | python) | fits[keys]], locations
+    keys, size = selection.row_keys(trace)[rows.region], len(trace.regions)
+    fits = np.bincount(keys, rows.value, size) <= np.bincount(regions, costs, size)
+    return rows.where(~(folded | python) | fits[keys]), locations

@@ -1,14 +1,19 @@
 """Profiles that come with no stacks: figures by function, and perhaps by caller."""
 
 from collections import defaultdict
+from typing import TypeVar
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Flags, Ints, no_rows, sum_by_key
+from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import FILTERED_INDEX, NONE, Metric
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import ArcSums, FunctionSums
+from timeloom.formats.store.table import Table
+
+_Sums = TypeVar("_Sums", bound=Table)
 
 
 def no_stacks(trace: Trace, metric: Metric) -> TimeloomError:
@@ -30,38 +35,33 @@ def known(column: Ints) -> Ints | None:
     return None if column.size and (column == NONE).all() else column
 
 
-def stored_rows(trace: Trace, name: str, selection: Selection) -> Ints:
-    rows = trace.totals(name)
-    rows = rows[1:, np.isin(rows[0], selection.tracks(trace))]
-    return rows
+def known_sums(rows: _Sums, maxima: bool = False) -> _Sums:
+    """One row for each key of a profile with no stacks."""
+    if not maxima:
+        return type(rows)(sum_known(rows.matrix, rows.keys))
+    shifted = np.vstack([rows.matrix[0], rows.matrix[1:] - NONE])  # Its maxima begin at 0.
+    merged = sum_by_key(shifted, maxima=len(shifted) - 1)
+    merged[1:] += NONE
+    return type(rows)(merged)
 
 
-def _filtered(rows: Ints, dropped: Flags) -> Ints:
-    """Only stacks could say which callers a dropped function's cost belongs to."""
-    lost = dropped[rows[0]]
-    rows[0, lost] = FILTERED_INDEX
-    rows[2:4, lost] = NONE
-    return rows
+def stored_rows(trace: Trace, summary: type[_Sums], selection: Selection) -> _Sums:
+    tracks, rows = trace.totals(summary)
+    return rows.where(np.isin(tracks, selection.tracks(trace)))
 
 
-def stored_arcs(trace: Trace, selection: Selection) -> Ints:
-    """Rows of callee, caller, exclusive, inclusive and calls."""
-    rows = stored_rows(trace, "arcs", selection)
-    return rows
-
-
-def sole_keepers(arcs: Ints, dropped: Flags, keys: Ints) -> Ints:
+def sole_keepers(arcs: ArcSums, dropped: Flags, keys: Ints) -> Ints:
     """For each region, the row that gets its cost: its own if it is kept, else that of its one kept caller.
 
     Dropped callers are looked through. With several kept callers or none, it is FILTERED_INDEX.
     """
     keepers = np.where(dropped, NONE, keys)
     orphans = dropped.copy()
-    orphans[arcs[0, arcs[0] != arcs[1]]] = False
-    orphans[arcs[0, (arcs[1] == NONE) & dropped[arcs[0]]]] = True
+    orphans[arcs.callee[arcs.callee != arcs.caller]] = False
+    orphans[arcs.callee[(arcs.caller == NONE) & dropped[arcs.callee]]] = True
     keepers[orphans] = FILTERED_INDEX
-    callees = defaultdict(list)
-    for callee, caller in arcs[:2, dropped[arcs[0]] & (arcs[1] != NONE)].T.tolist():
+    callees, arcs = defaultdict(list), arcs.where(dropped[arcs.callee] & (arcs.caller != NONE))
+    for callee, caller in zip(arcs.callee.tolist(), arcs.caller.tolist(), strict=True):
         callees[caller].append(callee)
     pending = [caller for caller in callees if keepers[caller] != NONE]
     while pending:  # A keeper changes at most twice, so this ends in spite of cycles.
@@ -73,47 +73,43 @@ def sole_keepers(arcs: Ints, dropped: Flags, keys: Ints) -> Ints:
     return np.where(keepers == NONE, FILTERED_INDEX, keepers)
 
 
-def _folded(rows: Ints, arcs: Ints, dropped: Flags, keys: Ints) -> Ints:
+def _folded(rows: FunctionSums, arcs: ArcSums, dropped: Flags, keys: Ints) -> FunctionSums:
     """Hand dropped functions' cost to their callers where the call graph says exactly who gets what."""
-    keepers, arcs = sole_keepers(arcs, dropped, keys), sum_known(arcs, keys=2)
-    present = set(keys[rows[0]].tolist()) - {FILTERED_INDEX}
-    heirs, result = np.append(keepers, FILTERED_INDEX), []
-    for region, exclusive, _, _, samples in rows[:, dropped[rows[0]]].T.tolist():
+    keepers, arcs = sole_keepers(arcs, dropped, keys), known_sums(arcs)
+    present = set(keys[rows.region].tolist()) - {FILTERED_INDEX}
+    heirs, result, lost = np.append(keepers, FILTERED_INDEX), [], rows.where(dropped[rows.region])
+    for region, exclusive, samples in np.array([lost.region, lost.exclusive, lost.samples]).T.tolist():
         parts = [(keepers[region], exclusive)]
         if keepers[region] == FILTERED_INDEX and samples == NONE:
-            _, callers, *figures = arcs[:4, slice(*np.searchsorted(arcs[0], [region, region + 1]))]
-            for shares in figures:  # A function that calls nothing has the same inclusive and exclusive cost.
+            own = arcs.where(slice(*np.searchsorted(arcs.callee, [region, region + 1])))
+            for shares in (own.exclusive, own.inclusive):  # They are the same if it calls nothing.
                 if shares.size and NONE not in shares and shares.sum() == exclusive:
-                    parts = list(zip(heirs[callers], shares, strict=True))
+                    parts = list(zip(heirs[own.caller], shares, strict=True))
                     break
-        result += [
-            (heir, cost, 0, 0, samples) if heir in present else (FILTERED_INDEX, cost, NONE, NONE, samples)
-            for heir, cost in parts
-        ]
-    return np.array(result, np.int64).reshape(-1, 5).T
+        for heir, cost in parts:
+            result.append(
+                (heir, cost, 0, samples) if heir in present else (FILTERED_INDEX, cost, NONE, samples)
+            )
+    heirs, costs, others, counts = np.array(result, np.int64).reshape(-1, 4).T
+    return FunctionSums.of(region=heirs, exclusive=costs, inclusive=others, calls=others, samples=counts)
 
 
-def _renamed(rows: Ints, keys: Ints) -> Ints:
-    """With no stacks, it is unknown how far the inclusive costs of functions that share a row overlap."""
-    members = np.bincount(keys[np.unique(rows[0])], minlength=keys.size)
-    rows[0] = keys[rows[0]]
-    rows[2, members[rows[0]] > 1] = NONE
-    return rows
+def share_rows(regions: Ints, inclusive: Ints, keys: Ints) -> None:
+    """Rename in place. With no stacks, it is unknown how far the inclusive costs in a shared row overlap."""
+    members = np.bincount(keys[np.unique(regions)], minlength=keys.size)
+    regions[:] = keys[regions]
+    inclusive[members[regions] > 1] = NONE
 
 
-def function_rows(trace: Trace, selection: Selection) -> Ints:
-    """Rows of region, exclusive, inclusive, calls and samples, with NONE for what is unknown."""
-    rows = stored_rows(trace, "functions", selection)
+def function_rows(trace: Trace, selection: Selection) -> FunctionSums:
+    rows, gains = stored_rows(trace, FunctionSums, selection), []
     maxima, dropped = selection.chosen_metric(trace).form == "maxima", selection.dropped
-    keys, gains = selection.row_keys(trace), no_rows(5)
+    keys = selection.row_keys(trace)
     if dropped is not None and selection.folds and not maxima:
-        gains = _folded(sum_known(rows), stored_arcs(trace, selection), dropped, keys)
-        rows = rows[:, ~dropped[rows[0]]]
-    elif dropped is not None:
-        rows = _filtered(rows, dropped)
-    rows = np.hstack([_renamed(rows, keys), gains])
-    if maxima:
-        rows = sum_by_key(np.vstack([rows[0], rows[1:] - NONE]), maxima=4)  # Its maxima begin at 0.
-        rows[1:] += NONE
-        return rows
-    return sum_known(rows)
+        gains.append(_folded(known_sums(rows), stored_rows(trace, ArcSums, selection), dropped, keys))
+        rows = rows.where(~dropped[rows.region])
+    elif dropped is not None:  # Only stacks could say which callers a dropped function's cost belongs to.
+        lost = dropped[rows.region]
+        rows.region[lost], rows.inclusive[lost], rows.calls[lost] = FILTERED_INDEX, NONE, NONE
+    share_rows(rows.region, rows.inclusive, keys)
+    return known_sums(FunctionSums.joined([rows, *gains]), maxima)

@@ -1,5 +1,6 @@
 """The ways to sum a selection into rows: by function, path, line, module, thread and so on."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import (
     FIXED_REGIONS,
@@ -15,21 +16,23 @@ from timeloom.formats.model import (
     NONE,
     UNLOGGED,
     Basis,
+    Process,
 )
 from timeloom.formats.profiles.costs import Costs, function_costs, is_logged, path_costs
 from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.profiles.functions import known
 from timeloom.formats.profiles.net_time import call_times
-from timeloom.formats.profiles.totals import totals_by_track
+from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.profiles.waiting import waiting_regions, waits_in
 from timeloom.formats.query.selection import Selection, module_name
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import repeats
+from timeloom.formats.store.schema import PlaceSums, StackSums
 
 
 @dataclass(slots=True)
 class Row:
-    """None means unknown, or that the field does not apply to the grouping."""
+    """One row of a profile. None means unknown, or that the field does not apply to the grouping."""
 
     name: str
     symbol: str | None = None
@@ -50,6 +53,11 @@ class Row:
     pid: int | None = None
     tid: int | None = None
     rank: int | None = None
+    command: list[str] | None = None  # These five are a process's.
+    ppid: int | None = None
+    start: int | None = None
+    end: int | None = None
+    exit_status: int | None = None
     region: int = NONE  # Among the trace's regions.
     key: int = NONE  # Equal for the same row in another metric, except by path.
 
@@ -142,21 +150,23 @@ def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool
     whole = function_costs(trace, selection)
     rows, places = folded_places(trace, selection, whole.keys, whole.exclusive)
     if selection.dropped is not None:
-        rows = rows[:, ~selection.dropped[rows[0]]]
+        rows = rows.where(~selection.dropped[rows.region])
     rows, region_row = (
-        np.vstack([selection.row_keys(trace)[rows[0]], rows[1:]]),
+        rows.changed(region=selection.row_keys(trace)[rows.region]),
         _region_rows(trace, selection),
     )
     # What is left has no place: the cost of dropped callees, or that of a file which names no lines.
-    counts = 0 * whole.keys if whole.exclusive_samples is None else whole.exclusive_samples
-    nowhere = np.array([whole.keys, np.full(whole.keys.size, NONE), counts, whole.exclusive])
-    placed = [rows[0], np.full(rows.shape[1], NONE), -rows[2], -rows[3]]
-    rows = sum_by_key(np.hstack([rows, nowhere, placed]), keys=2)
-    rows = rows[:, rows[3 if whole.exclusive_samples is None else 2 :].any(axis=0)]
-    regions, locations, samples, values = rows[:, wanted[rows[0]]]
+    counted = whole.exclusive_samples is not None
+    nowhere = PlaceSums.of(
+        region=whole.keys, samples=whole.exclusive_samples if counted else 0, value=whole.exclusive
+    )
+    placed = PlaceSums.of(region=rows.region, samples=-rows.samples, value=-rows.value)
+    rows = PlaceSums.joined([rows, nowhere, placed]).summed()
+    rows = rows.where(wanted[rows.region] & ((rows.value != 0) | (rows.samples != 0) & counted))
+    locations = rows.location
     if not addresses:
         locations = np.append(_labels((place.file, place.line) for place in places), NONE)[locations]
-    keys = regions << 32 | locations + 1
+    keys = rows.region << 32 | locations + 1
 
     def describe(key: int) -> Row:
         row, location = region_row(key >> 32), (key & 0xFFFFFFFF) - 1
@@ -165,7 +175,7 @@ def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool
         row.address = place.address if place and addresses else None
         return row
 
-    costs = Costs(keys, values, exclusive_samples=None if whole.exclusive_samples is None else samples)
+    costs = Costs(keys, rows.value, exclusive_samples=rows.samples if counted else None)
     costs = costs.grouped(keys)
     return Grouped(costs, describe, costs.keys >> 32)
 
@@ -180,21 +190,30 @@ def _thread_sums(trace: Trace, selection: Selection, wanted: Flags) -> Ints:
             :, wanted[regions]
         ]
     if selection.dropped is None and form == "samples":
-        tracks, stacks, samples, own = totals_by_track(trace, "stacks", tracks, *selection.window)
-        tree, nodes = trace.stacks.part(stacks)
+        threads, stacks = by_thread(trace, StackSums, selection)
+        (tree, nodes), own = trace.stacks.part(stacks.stack), stacks.value
         waiting = own * (waits_in(trace, tree) != NONE)[nodes]
-        rows = np.array(
-            [trace.track_rows[0, tracks], own, np.full(own.size, NONE), samples, waiting, 0 * own]
-        )
+        rows = np.array([threads, own, np.full(own.size, NONE), stacks.samples, waiting, 0 * own])
         return rows[:, wanted[tree.region[nodes]]]
     sums = []
-    for thread in set(trace.track_rows[0, tracks].tolist()):
+    for thread in set(trace.track_rows.thread[tracks].tolist()):
         costs = _by_function(trace, replace(selection, threads=[thread]), wanted).costs
         columns = costs.calls, costs.exclusive_samples
         counts = [NONE if column is None or NONE in column else column.sum() for column in columns]
         parts = [0 if column is None else column.sum() for column in (costs.waiting, costs.estimated)]
         sums.append((thread, costs.exclusive.sum(), *counts, *parts))
     return np.array(sums, np.int64).reshape(-1, 6).T
+
+
+def process_names(trace: Trace) -> dict[Process, str]:
+    """Namesakes that work on different things go by their labels."""
+    labels = defaultdict(set)
+    for process in trace.processes:
+        labels[process.name].add(process.label)
+    return {
+        each: (each.label if len(labels[each.name]) > 1 else each.name) or f"process {each.pid}"
+        for each in trace.processes
+    }
 
 
 def _by_owner(trace: Trace, selection: Selection, wanted: Flags, processes: bool) -> Grouped:
@@ -204,11 +223,7 @@ def _by_owner(trace: Trace, selection: Selection, wanted: Flags, processes: bool
     ]
     timed = selection.chosen_metric(trace).follows_time
     if processes:
-        leaders: dict[tuple[str, int], int] = {}
-        for index, thread in enumerate(trace.threads):
-            if thread.tid == thread.pid or (thread.host, thread.pid) not in leaders:
-                leaders[thread.host, thread.pid] = index
-        threads = np.array([leaders[thread.host, thread.pid] for thread in trace.threads], np.int64)[threads]
+        threads = np.array([trace.main_threads[each.process] for each in trace.threads], np.int64)[threads]
     costs = Costs(
         threads,
         values,
@@ -220,12 +235,18 @@ def _by_owner(trace: Trace, selection: Selection, wanted: Flags, processes: bool
         estimated,
     )
 
+    names = process_names(trace) if processes else {}
+
     def describe(index: int) -> Row:
         thread = trace.threads[index]
-        name = thread.name or (f"process {thread.pid}" if processes else f"thread {thread.tid}")
-        return Row(
-            name, host=thread.host, pid=thread.pid, tid=None if processes else thread.tid, rank=thread.rank
-        )
+        row = Row(thread.name or f"thread {thread.tid}", host=thread.host, pid=thread.pid, rank=thread.rank)
+        if not processes:
+            return replace(row, tid=thread.tid)
+        process = thread.process
+        row.name, row.command, row.ppid = names[process], process.command or None, process.ppid
+        row.start, row.end = (process.start, process.end) if process.end else (None, None)
+        row.exit_status = process.exit_status
+        return row
 
     return Grouped(
         costs.grouped(threads, np.ones(threads.size, np.bool_) if wanted.all() else None), describe, None

@@ -8,10 +8,11 @@ from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.model import MORE_PATHS_INDEX, NONE, PROBE_INDEX, TrackKind, TransferKind, logged_time
 from timeloom.formats.profiles.accounts import NEGLIGIBLE, Accounts
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio, shared_out
-from timeloom.formats.profiles.transfers import by_thread
+from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree, inclusive_sums
+from timeloom.formats.store.schema import PathSums, RegionSums
 
 
 class LoggedTime:
@@ -27,14 +28,15 @@ class LoggedTime:
     @cached_property
     def regions(self) -> Ints:
         """Rows of thread, region, calls, exclusive, waiting, estimated (0 if it is exact) and inclusive."""
-        rows = by_thread(self._trace, "regions", self._selection)
-        return np.vstack([rows[:4], np.zeros_like(rows[:2]), rows[4]])
+        threads, sums = by_thread(self._trace, RegionSums, self._selection)
+        zero = np.zeros_like(threads)
+        return np.array([threads, sums.region, sums.calls, sums.exclusive, zero, zero, sums.inclusive])
 
     @cached_property
     def paths(self) -> Ints:
         """The same for nodes of `tree`, without inclusive."""
-        rows = by_thread(self._trace, "paths", self._selection)
-        return np.vstack([rows, np.zeros_like(rows[:2])])
+        threads, sums = by_thread(self._trace, PathSums, self._selection)
+        return np.array([threads, sums.path, sums.calls, sums.exclusive, 0 * threads, 0 * threads])
 
 
 def _root(tree: Tree, region: int) -> Ints:
@@ -129,7 +131,8 @@ class NetTime(LoggedTime):
 
     @cached_property
     def _paths(self) -> _PathAccounts:
-        logged = by_thread(self._trace, "paths", self._selection, TrackKind.REGIONS)
+        threads, sums = by_thread(self._trace, PathSums, self._selection, TrackKind.REGIONS)
+        logged = np.array([threads, sums.path, sums.calls, sums.exclusive])
         return _PathAccounts(self._accounts, self.tree, logged, len(self._trace.threads))
 
     @cached_property

@@ -1,8 +1,8 @@
 """Profiles: a selection's costs as named rows, the most work first."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from timeloom.formats.profiles.ranking import Part, Ranking, by_work, rank
 from timeloom.formats.query.selection import Selection, regions_in_module
 from timeloom.formats.query.trace import Trace
 
+if TYPE_CHECKING:
+    import pandas
+
 __all__ = ["GROUPINGS", "Line", "Profile", "Ranked", "Row", "Selection", "profile", "ranked"]
 
 ORDERS = ("work", "exclusive", "inclusive", "calls")
@@ -31,11 +34,22 @@ _LATER_COLUMNS = ("basis", "waiting")
 _COLUMNS = ("name", "symbol", "module", "file", "line", *_FIGURES, "throttled")
 _WHO = ("host", "pid", "tid", "rank")
 _MORE_COLUMNS = {"path": ("path",), "address": ("address",), "thread": _WHO, "process": _WHO}
+_LAST_COLUMNS = {"process": ("command", "ppid", "start", "end", "exit_status")}
+_WHOLE = "line", "calls", "exclusive_samples", "inclusive_samples", *_WHO[1:], *_LAST_COLUMNS["process"][1:]
+    "line",
+    "calls",
+    "exclusive_samples",
+    "inclusive_samples",
+    "pid",
+    "tid",
+    "rank",
+    *_LAST_COLUMNS["process"][1:],
+)
 
 
 @dataclass
 class Profile:
-    """`total` is the sum of `exclusive` over all rows, also those that `top` left out."""
+    """Costs, the most work first. `total` is the sum of `exclusive` over all rows, also those that `top` left out."""
 
     metric: str
     unit: str
@@ -43,19 +57,36 @@ class Profile:
     by: str
     total: float
     total_samples: int | None
-    rows: list[Row]
+    rows: list[Row] = field(repr=False)  # There may be millions, and a notebook prints what a cell returns.
     row_count: int  # Before `top`.
     warnings: list[str] = field(default_factory=list)
     overhead: int | None = None  # The exclusive time of [timeloom].
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return _COLUMNS + _MORE_COLUMNS.get(self.by, ()) + _LATER_COLUMNS
+        return _COLUMNS + _MORE_COLUMNS.get(self.by, ()) + _LATER_COLUMNS + _LAST_COLUMNS.get(self.by, ())
 
-    def records(self) -> Iterable[dict[str, Any]]:
-        """The rows as scripts see them."""
+    def records(self) -> list[dict[str, Any]]:
+        """The rows as dicts, with the keys that apply to the grouping."""
+        return list(self.each_record())
+
+    def each_record(self) -> Iterator[dict[str, Any]]:
         columns = self.columns
         return ({column: getattr(row, column) for column in columns} for row in self.rows)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The rows as a data frame, whose `attrs` hold the profile's other attributes."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise TimeloomError("to_pandas needs pandas. Install `timeloom[pandas]`.") from error
+        frame = pandas.DataFrame(self.records(), columns=list(self.columns), dtype=object)
+        cost = "Float64" if isinstance(self.total, float) else "Int64"
+        types = dict.fromkeys(_WHOLE, "Int64") | {"address": "UInt64", "throttled": "bool"}
+        types |= dict.fromkeys(("exclusive", "inclusive", "waiting"), cost)
+        frame = frame.astype({column: types[column] for column in self.columns if column in types})
+        frame.attrs.update(self.facts().items())
+        return frame
 
     def facts(self) -> dict[str, Any]:
         """All that scripts see but the rows."""

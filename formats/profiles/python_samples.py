@@ -1,6 +1,6 @@
 """Samples of throttled Python functions. Only logged calls are in a stack, so those land in a caller.
 
-The beat has timed such calls. So the caller hands each as many of its own samples as that time is worth.
+The timer has timed such calls. So the caller hands each as many of its own samples as that time is worth.
 """
 
 import numpy as np

@@ -74,7 +74,8 @@ def _unlogged_code(trace: Trace, selection: Selection) -> tuple[Ints, int]:
     named = trace.kinds[regions] != RegionKind.ARTIFICIAL
     own = np.rint(costs.work * ns).astype(np.int64) * (named & ~logged[regions])
     rows = sum_by_key(np.array([regions, logged_callers(trace, tree), own])[:, own > 0], keys=2)
-    threads = np.setdiff1d(*(trace.track_rows[0, each.tracks(trace)] for each in (samples, selection)))
+    sampling, logging = (trace.track_rows.thread[each.tracks(trace)] for each in (samples, selection))
+    threads = np.setdiff1d(sampling, logging)
     beside = (
         path_costs(trace, replace(samples, threads=threads.tolist()))[1].exclusive.sum()
         if threads.size

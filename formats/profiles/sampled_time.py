@@ -6,10 +6,11 @@ import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import NONE, STATE_REGIONS, Metric, State, TrackKind
-from timeloom.formats.profiles.totals import totals, totals_by_track
+from timeloom.formats.profiles.totals import by_thread, totals
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.store.schema import RegionSums, StackSums
 
 _SURVEYED = 16  # Threads.
 _UNPAUSED = 0.1  # At least this share of the gaps between samples is taken to hold no pause.
@@ -17,27 +18,30 @@ _UNPAUSED = 0.1  # At least this share of the gaps between samples is taken to h
 
 def time_in_state(trace: Trace, selection: Selection, *states: State) -> Ints:
     """For each thread. It is 0 where the states are unknown."""
-    rows = totals_by_track(trace, "regions", selection.tracks(trace, TrackKind.STATES), *selection.window)
+    threads, sums = by_thread(trace, RegionSums, selection, TrackKind.STATES)
     wanted = {STATE_REGIONS[state] for state in states}
-    regions = [region for region in np.flatnonzero(np.bincount(rows[1])) if trace.regions[region] in wanted]
-    chosen = np.isin(rows[1], regions)
+    regions = [
+        region for region in np.flatnonzero(np.bincount(sums.region)) if trace.regions[region] in wanted
+    ]
+    chosen = np.isin(sums.region, regions)
     times = np.zeros(len(trace.threads), np.int64)
-    np.add.at(times, trace.track_rows[0, rows[0, chosen]], rows[3, chosen])
+    np.add.at(times, threads[chosen], sums.exclusive[chosen])
     return times
 
 
 def _ns_per_unit(trace: Trace, metric: Metric) -> float:
     whole = Selection(metric.name)
     tracks = whole.tracks(trace)
-    counted = totals(trace, "stacks", tracks, 0, FOREVER)[2].sum()
+    counted = totals(trace, StackSums, tracks, 0, FOREVER).value.sum()
     if counted and (ran := time_in_state(trace, whole, State.RUNNING).sum()):
         return float(ran / counted)
     # With no states, the gaps between samples say it, but only where their thread did not pause.
     paces = [np.empty(0)]
-    for track in tracks[np.argsort(-trace.track_rows[3, tracks])[:_SURVEYED]].tolist():
+    for track in tracks[np.argsort(-trace.track_rows.count[tracks])[:_SURVEYED]].tolist():
         for blocks in trace.index.tiers(track)[:1] if trace.has_timeline else ():
-            times, _, values = trace.index.samples(int(blocks[blocks.size // 2]))[:3]
-            paces.append(np.diff(times)[values[1:] > 0] / values[1:][values[1:] > 0])
+            samples = trace.index.samples(int(blocks[blocks.size // 2]))
+            values = samples.value[1:]
+            paces.append(np.diff(samples.time)[values > 0] / values[values > 0])
     found = np.concatenate(paces)
     return float(np.quantile(found, _UNPAUSED)) if found.size else 0
 

@@ -7,9 +7,10 @@ import numpy as np
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE, RegionKind, TrackKind, TransferKind
 from timeloom.formats.profiles.ledger import Reals, ratio
-from timeloom.formats.profiles.totals import totals_by_track
+from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import AmountSums, CountSums, RegionSums
 
 
 class Transfers(NamedTuple):
@@ -24,25 +25,18 @@ class Transfers(NamedTuple):
     time: Ints
 
 
-def by_thread(trace: Trace, name: str, selection: Selection, *kinds: TrackKind) -> Ints:
-    """Rows of a summary, each led by its thread. With no `kinds`, those of the selection's metric."""
-    tracks = np.concatenate([selection.tracks(trace, kind) for kind in kinds or [None]])
-    rows = totals_by_track(trace, name, tracks, *selection.window)
-    return np.vstack([trace.track_rows[0, rows[0]], rows[1:]])
-
-
 def recorded_transfers(trace: Trace, selection: Selection) -> Transfers:
-    threads, transfers, times = by_thread(trace, "moved", selection, TrackKind.TRANSFERS, TrackKind.OFF_CPU)
-    return Transfers(threads, *trace.transfers[:, transfers], times)  # type: ignore[call-arg]
+    threads, sums = by_thread(trace, AmountSums, selection, TrackKind.TRANSFERS, TrackKind.OFF_CPU)
+    return Transfers(threads, *trace.transfers.where(sums.transfer).matrix, sums.amount)  # type: ignore[call-arg]
 
 
 def times_counted_calls(trace: Trace) -> bool:
-    """Format 1 does not, and nor does a run whose counted calls were over before the first beat."""
-    return bool(np.isin(trace.transfers[0], (TransferKind.COUNTED, TransferKind.PROBE)).any())
+    """Format 1 does not, and nor does a run whose counted calls were over before the first tick."""
+    return bool(np.isin(trace.transfers.kind, (TransferKind.COUNTED, TransferKind.PROBE)).any())
 
 
 class CallCosts(NamedTuple):
-    """What recording costs beyond its transfers. Beats see a native hook, but not the way into it and out."""
+    """What recording costs beyond its transfers. Ticks see a native hook, but not the way into it and out."""
 
     logged: Reals  # For each region, the ns of a logged call.
     counted: Reals  # The same for a counted one.
@@ -67,12 +61,11 @@ def call_costs(trace: Trace) -> CallCosts:
 def _implied_transfers(trace: Trace, selection: Selection) -> Transfers:
     """For counted calls that were not timed: as if they were like the logged ones."""
     costs = call_costs(trace)
-    threads, regions, callers, calls = by_thread(trace, "unlogged", selection, TrackKind.COUNTS)
-    _, logged, logged_calls, exclusive, _, callees, _ = by_thread(
-        trace, "regions", Selection(), TrackKind.REGIONS
-    )
-    own = (exclusive - (logged_calls + callees) * costs.logged[logged] / 2).clip(0)
-    own, taken = (np.bincount(logged, column, len(trace.regions)) for column in (own, logged_calls))
+    threads, counted = by_thread(trace, CountSums, selection, TrackKind.COUNTS)
+    regions, callers, calls = counted.region, counted.caller, counted.calls
+    _, logged = by_thread(trace, RegionSums, Selection(), TrackKind.REGIONS)
+    own = (logged.exclusive - (logged.calls + logged.callees) * costs.logged[logged.region] / 2).clip(0)
+    own, taken = (np.bincount(logged.region, column, len(trace.regions)) for column in (own, logged.calls))
     moves = recorded_transfers(trace, Selection())
     stalls = (moves.kind == TransferKind.STALL) & (moves.source_region != NONE)
     each = ratio(

@@ -10,6 +10,7 @@ from timeloom.formats.profiles.sampled_time import innermost
 from timeloom.formats.query.selection import module_name
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.store.schema import RegionSums
 
 # Imported traces and plain samples mark no region as a library's, so names decide.
 _WAITING = re.compile(
@@ -43,16 +44,18 @@ def waiting_regions(trace: Trace) -> Flags:
 
 def _openmp_workers(trace: Trace) -> Flags:
     teams = [index for index, region in enumerate(trace.regions) if region.name.startswith("!$omp parallel")]
-    rows = trace.totals("regions")
-    rows = rows[:, trace.track_rows[1, rows[0]] == TrackKind.REGIONS]
+    tracks, sums = trace.totals(RegionSums)
+    logs = trace.track_rows.kind[tracks] == TrackKind.REGIONS
     inside, logged = (
-        np.bincount(trace.track_rows[0, rows[0]], times, len(trace.threads))
-        for times in (rows[4] * np.isin(rows[1], teams), rows[3])
+        np.bincount(trace.track_rows.thread[tracks], times * logs, len(trace.threads))
+        for times in (sums.inclusive * np.isin(sums.region, teams), sums.exclusive)
     )
-    forkers = {(each.host, each.tid) for each, time in zip(trace.threads, inside, strict=True) if time}
-    helps = np.array(
-        [each.tid != each.pid and (each.host, each.pid) in forkers for each in trace.threads], np.bool_
-    )
+    forkers = {
+        each.process
+        for each, time in zip(trace.threads, inside, strict=True)
+        if time and each.tid == each.pid
+    }
+    helps = np.array([each.tid != each.pid and each.process in forkers for each in trace.threads], np.bool_)
     workers: Flags = helps & (inside >= logged)
     return workers
 

@@ -4,13 +4,32 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Flags, Ints, joined
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, TrackKind
 from timeloom.formats.store.reader import StoreReader
-from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT, MOST_TIERS, RAW, SUMMARIES, tier_table
+from timeloom.formats.store.schema import (
+    EVENT_BLOCK,
+    FANOUT,
+    MOST_TIERS,
+    RAW,
+    Events,
+    Extents,
+    Frames,
+    Nodes,
+    Returns,
+    Samples,
+    Timed,
+    Tracks,
+    tier_group,
+)
+from timeloom.formats.store.table import Table
+
+_Table = TypeVar("_Table", bound=Table)
+_Timed = TypeVar("_Timed", bound=Timed)
 
 _OF_EVENTS = (TrackKind.REGIONS, TrackKind.STATES, TrackKind.MARKS)
 _OF_SPANS = (TrackKind.COUNTS, TrackKind.TRANSFERS, TrackKind.OFF_CPU)
@@ -27,12 +46,14 @@ class Cover:
 class Index:
     """The table of nodes, which is small enough to hold whole: one row for about 57,000 events."""
 
-    def __init__(self, store: StoreReader, track_rows: Ints) -> None:
+    def __init__(self, store: StoreReader, tracks: Tracks) -> None:
         self._store = store
-        _, kinds, _, counts, self._depths = track_rows
-        nodes, self._extents = store.rows("nodes"), store.rows("extents")
-        self.track, self.tier, self.start, self.end, self.shift, self.first, self.count, self.frame = nodes
-        store.check(self._extents.shape[1] == nodes.shape[1], "its nodes and extents differ in number")
+        kinds, counts, self._depths = tracks.kind, tracks.count, tracks.depth
+        self.nodes = nodes = store.read(Nodes)
+        self._extents = store.read(Extents)
+        self.track, self.tier, self.start, self.end = nodes.track, nodes.tier, nodes.start, nodes.end
+        self.shift, self.count = nodes.shift, nodes.count
+        store.check(len(self._extents) == len(nodes), "its nodes and extents differ in number")
         keys = self.track * MOST_TIERS + self.tier
         self._order = np.argsort(keys, kind="stable")
         sizes = np.bincount(keys, minlength=kinds.size * MOST_TIERS)
@@ -90,79 +111,72 @@ class Index:
             places, nodes = places[touching & ~enough], nodes[touching & ~enough]
         return Cover(np.concatenate(chosen), nodes)
 
-    def summaries(self, name: str, nodes: Ints) -> Ints:
-        """One of the nodes' tables, joined."""
-        column = 2 * list(SUMMARIES).index(name)
-        tiers, tables = self.tier[nodes], []
-        for tier in sorted(set(tiers.tolist())):
-            extents = self._extents[column : column + 2, nodes[tiers == tier]]
-            tables.append(self._store.take(tier_table(tier, name), list(zip(*extents.tolist(), strict=True))))
-        return joined(tables, len(SUMMARIES[name].numbers))
+    def within(self, start: int, end: int, nodes: Ints) -> Flags:
+        return (start <= self.start[nodes]) & (self.end[nodes] < end)
 
-    def owned_summaries(self, name: str, nodes: Ints) -> tuple[Ints, Ints]:
+    def blocks(self, track: int, window: tuple[int, int]) -> list[int]:
+        """Those that touch the window, in time order."""
+        blocks: list[int] = self.cover(track, *window, lambda nodes: nodes < 0).blocks.tolist()
+        return blocks
+
+    def _extent(self, summary: type[Table]) -> tuple[Ints, Ints]:
+        return getattr(self._extents, f"{summary.group}_first"), getattr(
+            self._extents, f"{summary.group}_count"
+        )
+
+    def summaries(self, summary: type[_Table], nodes: Ints) -> _Table:
+        """One of the nodes' tables, joined."""
+        (firsts, counts), tiers, tables = self._extent(summary), self.tier[nodes], []
+        for tier in sorted(set(tiers.tolist())):
+            own = nodes[tiers == tier]
+            extents = list(zip(firsts[own].tolist(), counts[own].tolist(), strict=True))
+            tables.append(self._store.take(summary, extents, tier_group(tier, summary)))
+        return summary.joined(tables)
+
+    def owned_summaries(self, summary: type[_Table], nodes: Ints) -> tuple[Ints, _Table]:
         """The node to which each row of one of the nodes' tables belongs, and those rows."""
         nodes = nodes[np.argsort(self.tier[nodes], kind="stable")]
-        rows = self.summaries(name, nodes)
-        return nodes.repeat(self._extents[2 * list(SUMMARIES).index(name) + 1, nodes]), rows
+        rows = self.summaries(summary, nodes)  # First, as it checks the extents.
+        return nodes.repeat(self._extent(summary)[1][nodes]), rows
 
-    def summary_keys(self, name: str, nodes: Ints) -> tuple[Ints, Ints]:
-        """As `owned_summaries`, with the first column alone."""
-        owners, rows = self.owned_summaries(name, nodes)
-        return owners, rows[0]
-
-    def _block(self, table: str, block: int) -> Ints:
-        rows = self._store.take(table, [(int(self.first[block]), int(self.count[block]))])
-        rows[0, :1] += self.start[block]
-        np.cumsum(rows[0], out=rows[0])
+    def block(self, table: type[_Timed], block: int) -> _Timed:
+        """A block's rows, with their true times."""
+        rows = self._store.take(table, [(int(self.nodes.first[block]), int(self.count[block]))])
+        rows.time[:1] += self.start[block]
+        np.cumsum(rows.time, out=rows.time)
         # No delta reaches FOREVER, so a sum passes the block's end before it can wrap round.
-        self._store.check(rows[0].max(initial=0) <= self.end[block], "a time lies beyond its block")
+        self._store.check(rows.time.max(initial=0) <= self.end[block], "a time lies beyond its block")
+        if isinstance(rows, Samples):
+            self._store.check_range(
+                rows.depth + rows.below, 0, int(self._depths[self.track[block]]) + 1, "depth"
+            )
         return rows
 
-    def events(self, block: int) -> Ints:
-        """A block's times and codes."""
-        return self._block("events", block)
+    def events(self, block: int) -> Events:
+        return self.block(Events, block)
 
-    def samples(self, block: int) -> Ints:
-        """A block's rows of the table of samples, with times in place of deltas."""
-        rows = self._block("samples", block)
-        self._store.check_range(rows[3] + rows[4], 0, int(self._depths[self.track[block]]) + 1, "depth")
-        return rows
-
-    def counts(self, block: int) -> Ints:
-        """A block's rows of the table of counts, with end times in place of deltas."""
-        return self._block("counts", block)
-
-    def amounts(self, block: int) -> Ints:
-        """The same for the table of amounts."""
-        return self._block("amounts", block)
-
-    def readings(self, block: int) -> Ints:
-        """A block of a counter, as levels: time, last, low and high."""
-        return self._block("readings", block)[[0, 1, 1, 1]]
+    def samples(self, block: int) -> Samples:
+        return self.block(Samples, block)
 
     @cached_property
-    def frames(self) -> Ints:
-        """Each frame's parent, region, path, start, end and unfinished."""
-        frames, returns = self._store.rows("frames"), self._store.rows("returns")
-        returns = returns[:, np.argsort(returns[0])]
-        self._store.check(np.array_equal(returns[0], np.arange(frames.shape[1])), "a frame has no end")
-        rows = np.vstack([frames, returns[1:]])
-        parent = rows[0]
-        self._store.check((parent < np.arange(parent.size)).all(), "a frame has no parent")
-        self._store.check((rows[3] <= rows[4]).all(), "a call ends before it starts")
-        return rows
+    def frames(self) -> tuple[Frames, Returns]:
+        """The calls that are open where some block begins, and row by row how they ended."""
+        frames, returns, check = self._store.read(Frames), self._store.read(Returns), self._store.check
+        returns = returns.where(np.argsort(returns.frame))
+        check(np.array_equal(returns.frame, np.arange(len(frames))), "a frame has no end")
+        check((frames.parent < returns.frame).all(), "a frame has no parent")
+        check((frames.start <= returns.end).all(), "a call ends before it starts")
+        return frames, returns
 
     def open_frames(self, block: int) -> Ints:
         """The frames of the calls that are open where a block begins, root first."""
-        chain = []
-        frame = int(self.frame[block])
+        chain, frame = [], int(self.nodes.frame[block])
         while frame != NONE:
-            parent = self.frames[0].item(frame)
             chain.append(frame)
-            frame = parent
+            frame = self.frames[0].parent.item(frame)
         frames = np.array(chain[::-1], np.int64)
         if chain:
-            starts, ends = self.frames[3:5, frames]
+            starts, ends = self.frames[0].start[frames], self.frames[1].end[frames]
             self._store.check(starts.max() <= self.start[block] <= ends.min(), "a frame is not open")
         return frames
 
@@ -175,4 +189,5 @@ class Index:
     def stack(self, block: int) -> Ints:
         """Those calls, as a replay takes them."""
         frames = self.open_frames(block)
-        return np.vstack([self.frames[1:4, frames], frames]).T
+        calls = self.frames[0].where(frames)
+        return np.column_stack([calls.region, calls.path, calls.start, frames])

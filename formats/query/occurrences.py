@@ -9,7 +9,7 @@ from timeloom.formats.base.arrays import Flags, Ints, joined, no_rows
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, SLOW_CALL, UNFINISHED
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import FANOUT, RAW
+from timeloom.formats.store.schema import FANOUT, RAW, RegionSums
 
 # The columns of a list of calls.
 START, END, DEPTH, CALLED, CUT_SHORT, TRACK = range(6)
@@ -48,32 +48,31 @@ def block_calls(trace: Trace, block: int, wanted: Flags, window: tuple[int, int]
     A throttled call that was logged late has its true start only if it was slow.
     """
     index = trace.index
-    times, codes = index.events(block)
+    events = index.events(block)
     depth = index.open_frames(block).size
-    calls = np.empty((6, times.size), np.int64)
-    rows = np.full(depth + times.size, NONE)
-    calls = calls[:, : _list_calls(times, codes, depth, wanted, trace.throttled, rows, calls)]
+    calls = np.empty((6, len(events)), np.int64)
+    rows = np.full(depth + len(events), NONE)
+    calls = calls[:, : _list_calls(events.time, events.code, depth, wanted, trace.throttled, rows, calls)]
     late, calls[TRACK] = calls[TRACK] != 0, index.track[block]
     outlasting = np.flatnonzero(calls[END] == NONE)
     if outlasting.size:
         following = index.following(block)
         frames = index.open_frames(following) if following != NONE else outlasting[:0]
         trace.store.check_range(calls[DEPTH, outlasting], 0, frames.size, "depth")
-        calls[END, outlasting], calls[CUT_SHORT, outlasting] = index.frames[
-            4:, frames[calls[DEPTH, outlasting]]
-        ]
+        returns = index.frames[1].where(frames[calls[DEPTH, outlasting]])
+        calls[END, outlasting], calls[CUT_SHORT, outlasting] = returns.end, returns.unfinished
     whole = ~late | (calls[END] - calls[START] >= SLOW_CALL)
     return calls[:, whole & (window[0] <= calls[START]) & (calls[START] < window[1])]
 
 
-def _regions_of(trace: Trace, node: int, wanted: Flags) -> Ints:
-    rows = trace.index.summaries("regions", np.array([node]))
-    return rows[:, wanted[rows[0]]]
+def _regions_of(trace: Trace, node: int, wanted: Flags) -> RegionSums:
+    rows = trace.index.summaries(RegionSums, np.array([node]))
+    return rows.where(wanted[rows.region])
 
 
-def _may_begin(trace: Trace, rows: Ints) -> Flags:
-    """For rows of a summary of regions. A slow call that was logged late is counted elsewhere."""
-    found: Flags = (rows[1] > 0) | trace.throttled[rows[0]] & (rows[3] > 0)
+def _may_begin(trace: Trace, rows: RegionSums) -> Flags:
+    """A slow call that was logged late is counted elsewhere."""
+    found: Flags = (rows.calls > 0) | trace.throttled[rows.region] & (rows.inclusive > 0)
     return found
 
 
@@ -85,8 +84,8 @@ def _roots(tiers: list[Ints]) -> list[tuple[int, int]]:
 
 def tracks_with(trace: Trace, tracks: Ints, wanted: Flags) -> Ints:
     """Those of the tracks that call a wanted region at all."""
-    totals = trace.totals("regions")
-    return np.intersect1d(tracks, totals[0, wanted[totals[1]] & _may_begin(trace, totals[1:])])
+    owners, sums = trace.totals(RegionSums)
+    return np.intersect1d(tracks, owners[wanted[sums.region] & _may_begin(trace, sums)])
 
 
 def blocks_with(
@@ -120,12 +119,12 @@ def slowest_calls(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, 
     """The longest calls that begin in the window. Nodes are opened best first, so few blocks are read."""
     index, best = trace.index, no_rows(6)
     tracks = tracks_with(trace, tracks, wanted)
-    _, region, _, starts, ends, _ = index.frames
+    region, starts, ends = index.frames[0].region, index.frames[0].start, index.frames[1].end
     spanning = np.flatnonzero(wanted[region] & (window[0] <= starts) & (starts < window[1]))
     spanning = spanning[np.argsort(starts[spanning])]
-    totals = trace.totals("regions")
+    owners, sums = trace.totals(RegionSums)
     bounds = np.zeros(len(trace.tracks), np.int64)
-    np.maximum.at(bounds, totals[0], totals[-1] * wanted[totals[1]])
+    np.maximum.at(bounds, owners, sums.longest * wanted[sums.region])
     pending = [(-int(bounds[track]), track, NONE, 0) for track in tracks.tolist()]
     heapq.heapify(pending)
     while pending and count:
@@ -148,7 +147,7 @@ def slowest_calls(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, 
                     first, last = np.searchsorted(starts[spanning], [index.start[node], index.end[node] + 1])
                     outlasting = (ends[spanning[first:last]] - starts[spanning[first:last]]).max(initial=0)
                     longest = min(
-                        longest, max(outlasting, _regions_of(trace, node, wanted)[-1].max(initial=0))
+                        longest, max(outlasting, _regions_of(trace, node, wanted).longest.max(initial=0))
                     )
                 heapq.heappush(pending, (-int(longest), track, below, at))
     return best

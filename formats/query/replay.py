@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.base.arrays import FOREVER, Ints, no_rows
+from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, MORE_PATHS_INDEX, NONE, UNFINISHED
 from timeloom.formats.query.trees import Tree, repeats
-from timeloom.formats.store.schema import DRAWN_DEPTH
+from timeloom.formats.store.schema import DRAWN_DEPTH, DrawnCalls, PathSums, RegionSums, Returns
 
 Small = NDArray[np.int32]
 
@@ -118,10 +118,18 @@ class PathTable:
         """Views of parent, region and depth."""
         return self.nodes[:, _PARENT], self.nodes[:, _REGION], self.nodes[:, _DEPTH]
 
-    def rows(self) -> Ints:
-        """The table as it is stored."""
+    @property
+    def regions(self) -> Small:
+        return self.nodes[:, _REGION]
+
+    def part(self, nodes: Ints) -> tuple[Tree, Ints]:
+        """As `Tree.part`, with no copy of the whole. Its `recursive` means nothing."""
+        parent, region, depth = (column[: len(self)] for column in self.columns())
+        return Tree(parent, region, depth, depth).part(nodes)  # type: ignore[arg-type]
+
+    def tree(self) -> Tree:
         parent, region, depth = (column[: len(self)].astype(np.int64) for column in self.columns())
-        return np.array([parent, region, depth, repeats(parent, region)], np.int64)
+        return Tree(parent, region, depth, repeats(parent, region).astype(np.int64))
 
 
 @kernel
@@ -246,13 +254,13 @@ def _replay(
 
 @dataclass(frozen=True)
 class Replayed:
-    """What a block of events adds up to. The tables have the columns of the summaries of these names."""
+    """What a block of events adds up to."""
 
-    regions: Ints
-    paths: Ints
-    calls: Ints
+    regions: RegionSums
+    paths: PathSums
+    calls: DrawnCalls
     stack: Ints  # The calls still open, one to a row, root first.
-    closed: Ints  # Frame, end and unfinished, for each call of the first stack that ended.
+    closed: Returns  # Each call of the first stack that ended.
     deepest: int
     unmatched: int  # Leaves with no call open.
     unlogged: int  # Events of the kinds INHERIT and UNFINISHED.
@@ -306,11 +314,11 @@ class Replayer:
             self._regions, self._paths, seen, calls, closed, np.full(DRAWN_DEPTH, NONE), asked,
         )  # fmt: skip
         return Replayed(
-            regions=_collect(self._regions, seen[0, :regions], self._REGION_COLUMNS),
-            paths=_collect(self._paths, seen[1, :paths], self._PATH_COLUMNS) if paths else no_rows(3),
-            calls=calls[:, :drawn].copy(),
+            regions=RegionSums(_collect(self._regions, seen[0, :regions], self._REGION_COLUMNS)),
+            paths=PathSums(_collect(self._paths, seen[1, :paths], self._PATH_COLUMNS)),
+            calls=DrawnCalls(calls[:, :drawn].copy()),
             stack=room[:depth].copy(),
-            closed=closed[:, :frames],
+            closed=Returns(closed[:, :frames].copy()),
             deepest=deepest,
             unmatched=unmatched,
             unlogged=unlogged,

@@ -9,7 +9,7 @@ from timeloom.formats.model import TrackKind
 from timeloom.formats.query.occurrences import CALLED, DEPTH, END, START, block_calls, blocks_with
 from timeloom.formats.query.slices import call_slices, sample_picks
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import RAW
+from timeloom.formats.store.schema import RAW, RegionSums, StackSums
 
 _UNREAD_PIXELS = 2  # A node this narrow is marked whole if it has a match anywhere.
 
@@ -33,16 +33,20 @@ def stacks_with(trace: Trace, wanted: Flags) -> Ints:
     return found[:-1]
 
 
-def _holding(trace: Trace, name: str, nodes: Ints, wanted: Flags) -> Flags:
+def _holding(trace: Trace, sampled: bool, nodes: Ints, wanted: Flags) -> Flags:
     """Which nodes may hold one of the wanted keys. A raw block has no summary to rule it out."""
-    owners, keys = trace.index.summary_keys(name, nodes)
+    if sampled:
+        owners, stacks = trace.index.owned_summaries(StackSums, nodes)
+    else:
+        owners, regions = trace.index.owned_summaries(RegionSums, nodes)
+    keys = stacks.stack if sampled else regions.region
     holding: Flags = np.isin(nodes, owners[wanted[keys]]) | (trace.index.shift[nodes] == RAW)
     return holding
 
 
 def _sampled_times(trace: Trace, block: int, wanted: Flags) -> Ints:
-    times, stacks = trace.index.samples(block)[:2]
-    found: Ints = times[wanted[stacks]]
+    samples = trace.index.samples(block)
+    found: Ints = samples.time[wanted[samples.stack]]
     return found
 
 
@@ -53,7 +57,6 @@ def matching_pixels(trace: Trace, track: int, wanted: Flags, start: int, end: in
     """
     index, pixel = trace.index, (end - start) / width
     sampled = trace.tracks[track].kind == TrackKind.SAMPLES
-    name = "stacks" if sampled else "regions"
     edges = np.zeros(width + 1, np.int64)
 
     def pixels(times: Ints) -> Ints:
@@ -72,7 +75,7 @@ def matching_pixels(trace: Trace, track: int, wanted: Flags, start: int, end: in
 
     def will_do(nodes: Ints) -> Flags:
         worth = (index.end[nodes] >= start) & (index.start[nodes] < end) & unmarked(nodes)
-        worth[worth] = _holding(trace, name, nodes[worth], wanted)
+        worth[worth] = _holding(trace, sampled, nodes[worth], wanted)
         narrow = (
             worth
             & (index.end[nodes] - index.start[nodes] <= _UNREAD_PIXELS * pixel)
@@ -109,9 +112,10 @@ def _matches(
             if (calls := block_calls(trace, block, wanted, window)).size:
                 return np.vstack([np.full(calls.shape[1], track), calls[[START, END, DEPTH, CALLED]]])
         return joined([], 5)
-    blocks = index.cover(track, *window, lambda nodes: ~_holding(trace, "stacks", nodes, stacks >= 0)).blocks
+    blocks = index.cover(track, *window, lambda nodes: ~_holding(trace, True, nodes, stacks >= 0)).blocks
     for block in blocks.tolist()[:: -1 if backwards else 1]:
-        times, found, _, depths, _, _ = index.samples(block)
+        samples = index.samples(block)
+        times, found, depths = samples.time, samples.stack, samples.depth
         chosen = (stacks[found] >= 0) & (window[0] <= times) & (times < window[1])
         if chosen.any():
             return np.array([np.full(times.size, track), times, times, depths, stacks[found]])[:, chosen]

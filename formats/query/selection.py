@@ -83,7 +83,7 @@ class Selection:
 
     def tracks(self, trace: Trace, kind: TrackKind | None = None) -> Ints:
         """The tracks of the chosen threads: those of a kind, or else those that hold the metric."""
-        thread, kinds, metric, _, _ = trace.track_rows
+        thread, kinds, metric = trace.track_rows.thread, trace.track_rows.kind, trace.track_rows.metric
         if kind is None:
             chosen = self.chosen_metric(trace)
             name = chosen.name
@@ -100,6 +100,14 @@ class Selection:
         return np.flatnonzero(wanted)
 
 
+def threads_numbered(trace: Trace, tids: Sequence[int]) -> list[int]:
+    """All that have one of these ids, and the lanes of their overlapping slices."""
+    own = {index for index, thread in enumerate(trace.threads) if thread.tid in tids}
+    return [
+        n for n, thread in enumerate(trace.threads) if n in own or (thread.lane and thread.lane.owner in own)
+    ]
+
+
 def select(
     trace: Trace,
     metric: str | None,
@@ -110,10 +118,10 @@ def select(
     unfold: bool = False,
 ) -> Selection:
     """What a user asked for. A mistake is refused, as an empty table would hide it."""
-    known = sorted({thread.tid for thread in trace.threads})
+    known = sorted({thread.tid for thread in trace.threads if thread.tid is not None})
     for tid in set(tids).difference(known):
         raise TimeloomError(f"{trace.path} has no thread {tid}. Its threads are: {some(known) or 'none'}.")
-    threads = [index for index, thread in enumerate(trace.threads) if thread.tid in tids]
+    threads = threads_numbered(trace, tids)
     if (start is not None or end is not None) and not trace.has_timeline:
         raise TimeloomError(
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."

@@ -1,19 +1,26 @@
 """A track's contents in time order and in batches, cut to a window and filtered."""
 
 from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import FILTERED_INDEX, INHERIT, KIND_BITS, KIND_MASK, LEAVE, NONE
+from timeloom.formats.query.arguments import block_arguments, call_strings
 from timeloom.formats.query.replay import REGION
+from timeloom.formats.query.slices import call_slices
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Timed
+
+_Timed = TypeVar("_Timed", bound=Timed)
 
 
-def blocks_in(trace: Trace, track: int, window: tuple[int, int]) -> list[int]:
-    blocks: list[int] = trace.index.cover(track, *window, lambda nodes: nodes < 0).blocks.tolist()
-    return blocks
+class EventBatch(NamedTuple):
+    times: Ints
+    codes: Ints
+    arguments: Ints | None = None  # For each event a row of the strings, or NONE. None if none has any.
 
 
 @kernel
@@ -48,31 +55,53 @@ class _OpenCalls:
         ]
         return kept
 
-    def as_events(self, time: int, kind: int) -> tuple[Ints, Ints]:
-        regions = self._stack[self._stack != NONE][:: -1 if kind & LEAVE else 1]
-        return np.full(regions.size, time), regions << KIND_BITS | kind
+    def as_events(self, time: int, kind: int, strings: dict[int, int]) -> EventBatch:
+        """`strings` are by depth."""
+        depths = np.flatnonzero(self._stack != NONE)[:: -1 if kind & LEAVE else 1]
+        arguments = np.array([strings.get(depth, NONE) for depth in depths.tolist()], np.int64)
+        return EventBatch(
+            np.full(depths.size, time),
+            self._stack[depths] << KIND_BITS | kind,
+            arguments if strings else None,
+        )
+
+
+def _cut_arguments(trace: Trace, track: int, time: int, leaving: int) -> dict[int, int]:
+    """By depth, the string of the enter or of the leave of each call that a window's edge cuts."""
+    nodes = trace.index.nodes
+    if not 0 < time <= trace.duration or not any(
+        nodes.arguments[blocks].any() for blocks in trace.index.tiers(track)[:1]
+    ):
+        return {}
+    calls = np.array(call_slices(trace, track, time, time + 1, 1)[:4]).T.tolist()
+    found = {call[2]: call_strings(trace, track, *call) for call in calls if call[0] < time}
+    return {depth: strings[leaving] for depth, strings in found.items() if strings[leaving:]}
 
 
 def event_batches(
     trace: Trace, track: int, window: tuple[int, int], dropped: Flags | None = None
-) -> Iterator[tuple[Ints, Ints]]:
-    """Balanced times and codes. Leaves name their region here. Calls are cut at the window's edges."""
+) -> Iterator[EventBatch]:
+    """Balanced events. Leaves name their region here. Calls are cut at the window's edges."""
     calls = _OpenCalls(np.zeros(len(trace.regions), np.bool_) if dropped is None else dropped)
-    for place, block in enumerate(blocks_in(trace, track, window)):
-        times, codes = trace.index.events(block)
-        first, last = np.searchsorted(times, window)
+    index = trace.index
+    for place, block in enumerate(index.blocks(track, window)):
+        events = index.events(block)
+        first, last = np.searchsorted(events.time, window)
         if not place:
-            calls.follow(np.append(trace.index.stack(block)[:, REGION] << KIND_BITS, codes[:first]))
-            yield calls.as_events(window[0], INHERIT)
-        kept = calls.follow(codes[first:last])
-        yield times[first:last][kept != NONE], kept[kept != NONE]
-    times, codes = calls.as_events(window[1], LEAVE)
-    trace.store.check(not times.size or window[1] <= trace.duration, "a call never ends")
-    yield times, codes
+            calls.follow(np.append(index.stack(block)[:, REGION] << KIND_BITS, events.code[:first]))
+            yield calls.as_events(window[0], INHERIT, _cut_arguments(trace, track, window[0], 0))
+        codes = calls.follow(events.code[first:last])
+        kept = codes != NONE
+        strings = block_arguments(trace, block)[first:last][kept] if index.nodes.arguments[block] else None
+        yield EventBatch(events.time[first:last][kept], codes[kept], strings)
+    leaves = calls.as_events(window[1], LEAVE, _cut_arguments(trace, track, window[1], LEAVE))
+    trace.store.check(not leaves.times.size or window[1] <= trace.duration, "a call never ends")
+    yield leaves
 
 
-def sample_batches(trace: Trace, track: int, window: tuple[int, int]) -> Iterator[Ints]:
-    """Rows of time, stack, value, depth, below and location."""
-    for block in blocks_in(trace, track, window):
-        rows = trace.index.samples(block)
-        yield rows[:, slice(*np.searchsorted(rows[0], window))]
+def batches(trace: Trace, table: type[_Timed], track: int, window: tuple[int, int]) -> Iterator[_Timed]:
+    """The Samples or Readings in the window. No batch is empty."""
+    for block in trace.index.blocks(track, window):
+        rows = trace.index.block(table, block)
+        if rows := rows.where(slice(*np.searchsorted(rows.time, window))):
+            yield rows

@@ -1,7 +1,6 @@
 """An open trace: what it defines, with each table read when it is first needed."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast, get_args
@@ -20,26 +19,31 @@ from timeloom.formats.model import (
     Basis,
     Counter,
     Form,
+    Lane,
     Location,
     Metric,
     Notice,
+    Process,
     Region,
     RegionKind,
     Run,
+    Site,
     Thread,
     Track,
     TrackKind,
     TransferKind,
+    main_threads,
 )
 from timeloom.formats.query.index import Index
 from timeloom.formats.query.trees import Tree
-from timeloom.formats.spool import uprobe_file
+from timeloom.formats.store import schema, version1
 from timeloom.formats.store.layers import LayeredFile
 from timeloom.formats.store.reader import StoreReader
-from timeloom.formats.store.records import stored_location
-from timeloom.formats.store.schema import SIGNATURE
+from timeloom.formats.store.schema import SIGNATURE, CountSums, RegionSums
+from timeloom.formats.store.table import Table
 
 _Value = TypeVar("_Value")
+_Table = TypeVar("_Table", bound=Table)
 
 _FORMS = {
     TrackKind.REGIONS: ("calls",),
@@ -47,13 +51,13 @@ _FORMS = {
     TrackKind.SAMPLES: ("samples", "weights"),
     TrackKind.FUNCTIONS: ("functions", "maxima"),
 }
-_TOTALLED = {
-    "regions": (TrackKind.REGIONS, TrackKind.COUNTS, TrackKind.STATES, TrackKind.MARKS),
-    "paths": (TrackKind.REGIONS, TrackKind.COUNTS),
-    "unlogged": (TrackKind.COUNTS,),
-    "moved": (TrackKind.TRANSFERS, TrackKind.OFF_CPU),
-    "stacks": (TrackKind.SAMPLES,),
-    "places": (TrackKind.SAMPLES,),
+_TOTALLED: dict[type[Table], tuple[TrackKind, ...]] = {
+    RegionSums: (TrackKind.REGIONS, TrackKind.COUNTS, TrackKind.STATES, TrackKind.MARKS),
+    schema.PathSums: (TrackKind.REGIONS, TrackKind.COUNTS),
+    CountSums: (TrackKind.COUNTS,),
+    schema.AmountSums: (TrackKind.TRANSFERS, TrackKind.OFF_CPU),
+    schema.StackSums: (TrackKind.SAMPLES,),
+    schema.PlaceSums: (TrackKind.SAMPLES,),
 }
 
 
@@ -62,12 +66,6 @@ _RARELY_TRUNCATED = 0.05  # Of the samples.
 
 def _losses_first(notices: Iterable[Notice]) -> list[Notice]:
     return sorted(notices, key=lambda notice: not notice.missing)
-
-
-def _with_inlining(region: Region) -> Region:
-    """Format 1 has no kind for an inlined function, but gives only those a file and no line."""
-    inlined = region.kind == RegionKind.NATIVE and region.symbol and "/" in region.file and not region.line
-    return replace(region, kind=RegionKind.INLINED) if inlined else region
 
 
 def is_trace(path: Path) -> bool:
@@ -93,7 +91,7 @@ class Trace:
         self.store = StoreReader(Path(path), file)
         self.duration = self.store.duration
         self.has_timeline = self.store.has_timeline
-        self._totals: dict[str, Ints] = {}
+        self._totals: dict[type[Table], tuple[Ints, Any]] = {}
         self._remembered: dict[str, tuple[object, Any]] = {}
 
     def remembered(self, topic: str, key: object, make: Callable[[], _Value]) -> _Value:
@@ -113,28 +111,31 @@ class Trace:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _pairs(self, table: type[Table], key: str, value: str) -> dict[str, Any]:
+        columns = self.store.columns(table)
+        return dict(zip(columns[key], columns[value], strict=True))
+
     @cached_property
     def run(self) -> Run:
         store = self.store
-        return Run(
-            command=masked_command([word for (word,) in store.records("command")]),
-            host=store.text("host"),
-            system=store.text("system"),
-            started=store.number("started"),
-            exit_status=store.number("exit_status"),
-            build_ids=dict(store.records("modules")),
-            settings=dict(store.records("settings")),
-            call_costs={name: picoseconds / 1000 for picoseconds, name in store.records("call_costs")},
+        run = Run(
+            command=masked_command(store.columns(schema.Command)["word"]),
+            build_ids=self._pairs(schema.Modules, "path", "build_id"),
+            settings=self._pairs(schema.Settings, "name", "value"),
+            call_costs={
+                name: ps / 1000 for name, ps in self._pairs(schema.CallCosts, "name", "picoseconds").items()
+            },
+            probed=store.columns(schema.Probed)["name"],
+            **store.attributes(),
         )
+        return version1.upgraded_run(run) if store.version == 1 else run
 
     @cached_property
     def regions(self) -> list[Region]:
-        records = self.store.records("regions")
-        kinds = {kind.value: kind for kind in RegionKind}
-        regions = [Region(*texts, line=line, kind=kinds[kind]) for line, kind, *texts in records]  # type: ignore[misc]
+        regions = self.store.objects(schema.Regions, Region)
         self.store.check(tuple(regions[: len(FIXED_REGIONS)]) == FIXED_REGIONS, "regions are missing")
         if self.store.version == 1:
-            regions = list(map(_with_inlining, regions))
+            regions = list(map(version1.upgraded_region, regions))
         return regions + [UNLOGGED] * (self.is_recording and UNLOGGED not in regions)
 
     @cached_property
@@ -145,25 +146,58 @@ class Trace:
     @property
     def is_recording(self) -> bool:
         """Whether timeloom logged its calls, and so knows its threads' whole time."""
-        settings = self.run.settings
-        logs = "calls" in settings or uprobe_file.SETTING in settings or bool(self.run.call_costs)
-        return logs and "imported from" not in settings
+        run = self.run
+        return bool(run.logged or run.probed or run.call_costs) and not run.imported
 
     @cached_property
     def locations(self) -> list[Location]:
-        return [stored_location(record, self.regions) for record in self.store.records("locations")]
+        def location(
+            address: int, file: str, line: int, user: int, user_file: str, user_line: int
+        ) -> Location:
+            site = None if user == NONE else Site(self.regions[user], user_file, user_line)
+            return Location(address % 2**64, file, line, site)
+
+        return self.store.objects(schema.Locations, location)
+
+    @cached_property
+    def processes(self) -> list[Process]:
+        if self.store.version == 1:
+            return list(dict.fromkeys(thread.process for thread in self.threads))
+        columns, words = self.store.columns(schema.Processes), self.store.columns(schema.ProcessCommands)
+        parents = columns.pop("parent")
+        processes = [
+            Process(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
+        ]
+        for row, word in zip(words["process"], words["word"], strict=True):
+            processes[row].command.append(word)
+        for row, (process, parent) in enumerate(zip(processes, parents, strict=True)):
+            self.store.check(parent < row and process.start <= process.end, "a process cannot have been so")
+            process.parent = None if parent == NONE else processes[parent]
+        return processes
 
     @cached_property
     def threads(self) -> list[Thread]:
-        threads = [
-            Thread(host, pid, tid, name, None if rank == NONE else rank, start, end)
-            for pid, tid, rank, start, end, host, name in self.store.records("threads")
-        ]
-        self.store.check(all(each.start <= each.end for each in threads), "a thread ends before it starts")
-        if self.has_timeline:  # In a sum, threads with one id may differ in name.
-            ids = {(each.host, each.pid, each.tid) for each in threads}
-            self.store.check(len(ids) == len(threads), "two threads have one id")
+        """And lanes."""
+        store = self.store
+        if store.version == 1:
+            settings = self._pairs(schema.Settings, "name", "value")
+            threads = version1.upgraded_threads(store.columns(schema.Threads), self.run, settings)
+        else:
+            store.check(NONE not in store.read(schema.Threads).process, "a thread has no process")
+            threads = store.objects(
+                schema.Threads,
+                lambda process, tid, name, start, end: Thread(self.processes[process], tid, name, start, end),
+            )
+            for thread, lane in store.objects(
+                schema.Lanes, lambda thread, kind, owner: (thread, Lane(kind, owner))
+            ):
+                threads[thread].tid, threads[thread].lane = None, lane
+        store.check(all(each.start <= each.end for each in threads), "a thread ends before it starts")
         return threads
+
+    @cached_property
+    def main_threads(self) -> dict[Process, int]:
+        return main_threads(self.threads)
 
     @cached_property
     def lifetimes(self) -> Ints:
@@ -172,7 +206,7 @@ class Trace:
 
     @cached_property
     def metrics(self) -> list[Metric]:
-        metrics = [Metric(*texts, scale=scale) for scale, *texts in self.store.records("metrics")]  # type: ignore[misc]
+        metrics = self.store.objects(schema.Metrics, Metric)
         self.store.check(all(m.basis in get_args(Basis) for m in metrics), "a metric has no known basis")
         self.store.check(
             all(m.form in get_args(Form) and m.scale > 0 for m in metrics), "a metric has no known form"
@@ -182,7 +216,7 @@ class Trace:
 
     @cached_property
     def counters(self) -> list[Counter]:
-        return [Counter(name, unit, bool(grows)) for grows, name, unit in self.store.records("counters")]
+        return self.store.objects(schema.Counters, Counter)
 
     @cached_property
     def default_metric(self) -> Metric | None:
@@ -202,10 +236,10 @@ class Trace:
         return min(steady, key=lambda metric: metric.unit != "ns", default=None)
 
     @cached_property
-    def track_rows(self) -> Ints:
+    def track_rows(self) -> schema.Tracks:
         """The table of tracks, for choosing among thousands at once."""
-        rows = self.store.rows("tracks")
-        _, kinds, metrics, counts, _ = rows
+        rows = self.store.read(schema.Tracks)
+        kinds, metrics, counts = rows.kind, rows.metric, rows.count
         for kind, forms in _FORMS.items():
             fitting = [index for index, metric in enumerate(self.metrics) if metric.form in forms]
             self.store.check(np.isin(metrics[kinds == kind], fitting).all(), "a track has a wrong metric")
@@ -220,45 +254,47 @@ class Trace:
 
     @cached_property
     def tracks(self) -> list[Track]:
-        return [Track(thread, TrackKind(kind), *rest) for thread, kind, *rest in self.track_rows.T.tolist()]
+        return self.store.objects(schema.Tracks, Track) if self.track_rows else []
 
     @property
     def events(self) -> int:
         """The enters and leaves that were logged."""
-        _, kind, _, count, _ = self.track_rows
-        return int(count[kind == TrackKind.REGIONS].sum())
+        return int(self.track_rows.count[self.track_rows.kind == TrackKind.REGIONS].sum())
 
     @property
     def counted_calls(self) -> int:
         """The calls that were counted and not logged."""
-        _, kind, _, count, _ = self.track_rows
-        return int(count[kind == TrackKind.COUNTS].sum())
+        return int(self.track_rows.count[self.track_rows.kind == TrackKind.COUNTS].sum())
 
     @property
     def samples(self) -> int:
         """Events that are read together share their samples, so those count once."""
-        _, kind, metric, count, _ = self.track_rows
+        kind, metric, count = self.track_rows.kind, self.track_rows.metric, self.track_rows.count
         counting = [index for index, each in enumerate(self.metrics) if each.form != "weights"]
         sampled = np.isin(kind, (TrackKind.SAMPLES, TrackKind.FUNCTIONS)) & np.isin(metric, counting)
         counts = np.bincount(metric[sampled], count[sampled])
-        if (how := self.run.settings.get("sampled events")) == "independent":
+        if self.run.sampled_apart:
             return int(counts.sum())
-        clock = np.array([bool(how) and each.unit == "ns" for each in self.metrics], np.bool_)[: counts.size]
+        clock = np.array([self.run.clock_apart and each.unit == "ns" for each in self.metrics], np.bool_)[
+            : counts.size
+        ]
         return int(counts[clock].sum() + counts[~clock].max(initial=0))
 
     @property
     def links(self) -> int:
-        return int(self.link_index[0].sum())
+        return int(self.link_index.count.sum())
 
     @cached_property
-    def link_index(self) -> Ints:
-        """For each block of links, their number, and the earliest and the latest of their times."""
-        return self.store.rows("link_blocks")
+    def link_index(self) -> schema.LinkBlocks:
+        return self.store.read(schema.LinkBlocks)
 
     @cached_property
     def notices(self) -> dict[Notice, int]:
-        records = self.store.records("notices")
-        return {Notice(name, text, bool(missing)): count for count, missing, name, text in records}
+        return dict(
+            self.store.objects(
+                schema.Notices, lambda name, text, missing, count: (Notice(name, text, missing), count)
+            )
+        )
 
     @property
     def remarks(self) -> list[str]:
@@ -283,61 +319,60 @@ class Trace:
     @cached_property
     def throttled(self) -> Flags:
         """For each region, whether some of its calls were counted and not logged."""
-        regions = self.totals("unlogged")[1]
+        regions = self.totals(CountSums)[1].region
         return np.bincount(regions, minlength=len(self.regions)) > 0
 
     @cached_property
     def logged(self) -> Flags:
         """For each region, whether it has calls, logged or counted."""
-        tracks, regions = self.totals("regions")[:2]
-        called = np.isin(self.track_rows[1, tracks], (TrackKind.REGIONS, TrackKind.COUNTS))
-        return np.bincount(regions[called], minlength=len(self.regions)) > 0
+        tracks, sums = self.totals(RegionSums)
+        called = np.isin(self.track_rows.kind[tracks], (TrackKind.REGIONS, TrackKind.COUNTS))
+        return np.bincount(sums.region[called], minlength=len(self.regions)) > 0
 
     @cached_property
     def probed(self) -> Flags:
         """For each region, whether uprobes logged it."""
-        listed = self.run.settings.get(uprobe_file.SETTING)
-        names = set(listed.split(uprobe_file.SEPARATOR)) if listed else set()
+        names = set(self.run.probed)
         return np.array(
             [region.kind == RegionKind.NATIVE and region.name in names for region in self.regions]
         )
 
     @cached_property
-    def transfers(self) -> Ints:
-        """The columns of a Transfer."""
-        rows = self.store.rows("transfers")
-        counted = rows[0] == TransferKind.COUNTED
-        self.store.check((rows[4, counted] != NONE).all(), "a transfer has no function")
+    def transfers(self) -> schema.Transfers:
+        rows = self.store.read(schema.Transfers)
+        counted = rows.kind == TransferKind.COUNTED
+        self.store.check((rows.region[counted] != NONE).all(), "a transfer has no function")
         return rows
 
-    def _tree(self, table: str) -> Tree:
-        parent, region, depth, recursive = self.store.rows(table)
+    def _tree(self, rows: schema.Paths | schema.Stacks) -> Tree:
+        parent, depth = rows.parent, rows.depth
         self.store.check((parent < np.arange(parent.size)).all(), "a path has no parent")
         self.store.check((depth == np.append(depth, NONE)[parent] + 1).all(), "a path has the wrong depth")
-        return Tree(parent, region, depth, recursive)
+        return Tree(parent, rows.region, depth, rows.recursive)
 
     @cached_property
     def paths(self) -> Tree:
         """The call paths of the logged events."""
-        return self._tree("paths")
+        return self._tree(self.store.read(schema.Paths))
 
     @cached_property
     def stacks(self) -> Tree:
         """The paths of the samples."""
-        return self._tree("stacks")
+        return self._tree(self.store.read(schema.Stacks))
 
     @cached_property
     def index(self) -> Index:
         return Index(self.store, self.track_rows)
 
-    def totals(self, name: str) -> Ints:
-        """A summary of each whole track, with the track as its first column."""
-        if name not in self._totals:
-            rows = self.store.rows(f"totals/{name}")
-            if self.has_timeline and name in _TOTALLED:  # An absent table would pass for an empty one.
-                _, kinds, _, counts, _ = self.track_rows
-                lacking = np.isin(kinds, _TOTALLED[name]) & (counts > 0)
-                lacking[rows[0]] = False
-                self.store.check(not lacking.any(), f"rows of totals/{name} are missing")
-            self._totals[name] = rows
-        return self._totals[name]
+    def totals(self, summary: type[_Table]) -> tuple[Ints, _Table]:
+        """A summary of each whole track: each row's track, and the rows."""
+        if summary not in self._totals:
+            store, group = self.store, schema.totals_group(summary)
+            tracks, rows = store.read(schema.OfTrack, group).track, store.read(summary, group)
+            store.check(tracks.size == len(rows), f"the columns of {group} differ in length")
+            if self.has_timeline and summary in _TOTALLED:  # An absent table would pass for an empty one.
+                lacking = np.isin(self.track_rows.kind, _TOTALLED[summary]) & (self.track_rows.count > 0)
+                lacking[tracks] = False
+                store.check(not lacking.any(), f"rows of {group} are missing")
+            self._totals[summary] = tracks, rows
+        return self._totals[summary]

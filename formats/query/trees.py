@@ -1,5 +1,6 @@
 """Call paths as a tree of arrays, and sums over it. Plain numpy, so that a plain profile needs no kernel."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,10 @@ class Tree:
     depth: Ints
     recursive: Ints  # Whether the region occurs further up too.
 
+    @classmethod
+    def empty(cls) -> "Tree":
+        return cls(*no_rows(4))
+
     def __len__(self) -> int:
         return self.parent.size
 
@@ -70,6 +75,10 @@ class Tree:
         )
         return tree, place[nodes]
 
+    def edges(self) -> Iterable[tuple[int, int]]:
+        """Each node's parent and region."""
+        return zip(self.parent.tolist(), self.region.tolist(), strict=True)
+
     def levels(self) -> list[Ints]:
         """The nodes of each depth, roots first."""
         return _by_depth(self.depth)
@@ -100,6 +109,18 @@ class Tree:
             for column in sums:
                 np.add.at(column, parents, column[level])
         return sums
+
+
+def graft(edges: Iterable[tuple[int, int]], regions: Ints, child: Callable[[int, int], int]) -> Ints:
+    """Merge a tree into another, whose node for a parent and a region is what `child` gives.
+
+    `regions` has the other's index of each region. Returns each node's new place, and then NONE.
+    """
+    found: list[int] = []
+    new = regions.tolist()
+    for parent, region in edges:
+        found.append(child(NONE if parent == NONE else found[parent], new[region]))
+    return np.array([*found, NONE], np.int64)
 
 
 def inclusive_sums(tree: Tree, rows: Ints) -> Ints:

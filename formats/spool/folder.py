@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
@@ -15,6 +15,7 @@ from timeloom.formats.base.scratch import unlink_from_outside
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import Notice, Run
 from timeloom.formats.spool.checked_json import checked, with_checksum
+from timeloom.formats.store.version1 import upgraded_run
 from timeloom.formats.symbols import copies
 
 SPOOL_VERSION = 2
@@ -50,19 +51,12 @@ class Header:
 
 
 def _is_valid(header: Header) -> bool:
-    """JSON can put a value of any type and size in any place."""
-    run, notices = header.run, [notice for notice, _ in header.notices]
-    texts = [run.host, run.system, *run.command, *run.settings.values()]
-    texts += [text for notice in notices for text in (notice.name, notice.text)]
-    flags = [header.instrumented, header.sampled, header.finished, header.summarized, header.probed]
+    """JSON can hold a number of any size."""
+    run = header.run
     counts = [header.origin, header.kernel_origin, header.pid, *(count for _, count in header.notices)]
-    counts += [abs(number) for number in (run.started, run.exit_status) if number is not None]
-    return (
-        isinstance(run.command, list)
-        and all(isinstance(text, str) for text in texts)
-        and all(isinstance(flag, bool) for flag in [*flags, *(notice.missing for notice in notices)])
-        and all(type(count) is int and 0 <= count < 1 << 62 for count in counts)
-        and all(abs(cost) < 1e12 for cost in run.call_costs.values())
+    counts += [abs(value) for value in asdict(run).values() if isinstance(value, int)]
+    return all(0 <= count < 1 << 62 for count in counts) and all(
+        abs(ns) < 1e12 for ns in run.call_costs.values()
     )
 
 
@@ -150,6 +144,8 @@ class Spool:
         return self._parse_header()
 
     def _parse_header(self) -> Header:
+        import msgspec
+
         try:
             fields = json.loads(self.header.read_bytes())
             if fields["format"] != _FORMAT or type(version := fields["version"]) is not int:
@@ -159,14 +155,11 @@ class Spool:
                     f"{self.folder} is a spool of version {version}, from a newer timeloom, and this one"
                     f" reads up to version {SPOOL_VERSION}. Upgrade timeloom, or use the one that made it."
                 )
-            fields = checked(fields)
-            del fields["format"], fields["version"]
-            fields["run"] = Run(**fields["run"])
-            fields["notices"] = [(Notice(**notice), count) for notice, count in fields["notices"]]
-            if version < 1 or not _is_valid(header := Header(**fields)):
+            header = msgspec.convert(checked(fields), Header)
+            if version < 1 or not _is_valid(header):
                 raise ValueError
-            return header
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return replace(header, run=upgraded_run(header.run)) if version == 1 else header
+        except (ValueError, KeyError, TypeError, RecursionError, OverflowError, msgspec.ValidationError):
             raise DamagedError(
                 f"{self.header} is damaged, so nothing can be recovered. Record again."
             ) from None

@@ -1,10 +1,9 @@
 """Builds a trace from a spool, while it is being written or afterwards."""
 
 import math
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from timeloom.formats.base.arrays import FOREVER
@@ -49,16 +48,6 @@ def merge(
             sources.remove(behind)
 
 
-def _give_rank(builder: Builder, setting: str) -> None:
-    """What the launcher called the recorder holds for all threads, unless MPI has named other ranks."""
-    if re.fullmatch("[0-9]{1,10}", setting) and {thread.rank for thread in builder.threads} <= {
-        None,
-        int(setting),
-    }:
-        for thread in builder.threads:
-            thread.rank = int(setting)
-
-
 def open_sources(
     spool: Spool, header: Header, builder: Builder, files: ExitStack
 ) -> tuple[list[Source], Nesting]:
@@ -86,12 +75,11 @@ def open_sources(
 
 
 def describe_run(builder: Builder, header: Header) -> None:
-    run, recorded = builder.run, header.run
-    run.command, run.host, run.system = recorded.command, recorded.host, recorded.system
-    run.started, run.exit_status = recorded.started, recorded.exit_status
-    run.settings.update(recorded.settings)
-    run.call_costs.update(recorded.call_costs)
-    _give_rank(builder, recorded.settings.get("rank", ""))
+    builder.run = run = replace(header.run, build_ids=builder.run.build_ids)
+    # What the launcher called the recorder holds for all processes, unless MPI has named other ranks.
+    if {process.rank for process in builder.processes} <= {None, run.rank}:
+        for process in builder.processes:
+            process.rank = run.rank
     for notice, count in header.notices:
         builder.note(notice, count)
 

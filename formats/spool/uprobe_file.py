@@ -16,7 +16,6 @@ from timeloom.formats.spool.checked_json import checked, with_checksum
 ROUND = struct.Struct("=Qqqq")
 MORE = -1  # In place of the hits, which only the last round has.
 HIT_BYTES = 88  # Of the record of one hit.
-SETTING, SEPARATOR = "probed functions", "; "  # Their names, in `Run.settings`.
 
 
 def round_checksum(offset: int, settled: int, hits: int, records: bytes) -> int:

@@ -172,7 +172,7 @@ class UprobeFeed:
         for thread in self._threads.values():
             self._pair(thread, np.array([[end, 0, ENDED, 0, 0, 0]]))
             named = self._builder.threads[thread.index]
-            named.name = named.name or self._names.get(named.tid, "")
+            named.name = named.name or self._names.get(named.tid or 0, "")
             totals += thread.state
         lost = self._reported_lost if self._hits is None else max(0, self._hits - self._seen)
         note(COST, totals[kernels.CALLS])

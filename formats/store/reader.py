@@ -1,23 +1,27 @@
 """Reading stretches of a trace's tables, with every chunk and every index checked."""
 
+import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.base.arrays import FOREVER, Ints, no_rows
+from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.base.errors import DamagedError, TimeloomError, UnknownFormatError
-from timeloom.formats.model import FORMAT_VERSION
+from timeloom.formats.model import FORMAT_VERSION, NONE
 from timeloom.formats.store import chunks
 from timeloom.formats.store.layers import LayeredFile
-from timeloom.formats.store.limits import INSTANTS, limits
-from timeloom.formats.store.schema import ADDED_COLUMNS, FORMAT_NAME, REALS, SIGNATURE, layout, number_type
+from timeloom.formats.store.schema import ATTRIBUTES, FORMAT_NAME, SIGNATURE, TABLES, Strings
+from timeloom.formats.store.table import INSTANTS, Declared, Real, Table
+
+_Table = TypeVar("_Table", bound=Table)
+_Object = TypeVar("_Object")
 
 _SMALL_CHUNK = 1 << 16  # Bytes.
 _LARGEST_CHUNK = 1 << 26
@@ -64,7 +68,7 @@ class StoreReader:
         self.bytes = file.layer.size if file else os.path.getsize(path)
         self._objects: dict[str, Any] = {}
         self._columns: dict[str, _Column | None] = {}
-        self._sizes: dict[str, int] = {}
+        self._sizes: dict[tuple[str, type[Table]], int] = {}
         self._small_chunk = lru_cache(maxsize=1024)(_Column.load)
         self._large_chunk = lru_cache(maxsize=192)(_Column.load)
         with self._checked():
@@ -79,7 +83,6 @@ class StoreReader:
             self.close()
             raise
         self.duration, self.has_timeline = duration or 0, bool(timeline)
-        self._sizes[INSTANTS] = self.duration + 1
 
     def _check_signature(self) -> None:
         if self.path.is_dir():
@@ -121,7 +124,7 @@ class StoreReader:
             raise self.damaged(cause)
 
     def check_range(self, values: Ints, low: int, high: int, what: str) -> None:
-        """For a bound that depends on more than the column. `take` sees to those in `limits`."""
+        """For a bound that depends on more than the column. `take` sees to those of the schema."""
         self.check(
             not values.size or (low <= values.min() and values.max() < high), f"a {what} is out of range"
         )
@@ -148,6 +151,13 @@ class StoreReader:
             value = self._file.attrs[key] if key in self._file.attrs else ""  # noqa: SIM401 (get hides damage)
             return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
+    def attributes(self) -> dict[str, Any]:
+        """Those of a Run that the file has."""
+        with self._checked():
+            present = ATTRIBUTES.keys() & set(self._file.attrs)
+        found = {key: (self.text if ATTRIBUTES[key] == "" else self.number)(key) for key in present}
+        return {key: bool(value) if ATTRIBUTES[key] is False else value for key, value in found.items()}
+
     def _object(self, path: str) -> Any:
         """The group or dataset, or None. A link could lead to another file, so none is followed."""
         if path not in self._objects:
@@ -172,30 +182,31 @@ class StoreReader:
             self._columns[path] = column
         return self._columns[path]
 
-    def _numbers(self, table: str, name: str) -> _Column | None:
-        return self._column(f"{table}/{name}", number_type(name))
+    def _stored(self, group: str, column: Declared) -> _Column | None:
+        return self._column(f"{group}/{column.stored}", column.dtype)
 
-    def _predates(self, table: str, name: str) -> bool:
-        return self.version == 1 and f"{table}/{name}" in ADDED_COLUMNS
+    def _predates(self, column: Declared) -> bool:
+        return self.version == 1 and column.before is not None
 
-    def size(self, table: str) -> int:
+    def size(self, table: type[Table], group: str = "") -> int:
         """How many rows of numbers a table has. None is read."""
-        if table not in self._sizes:
+        group = group or table.group
+        if (group, table) not in self._sizes:
             with self._checked():
-                names = [name for name in layout(table).numbers if not self._predates(table, name)]
-                columns = [self._numbers(table, name) for name in names]
+                columns = [self._stored(group, each) for each in table.numbers if not self._predates(each)]
             sizes = {column.size if column else 0 for column in columns}
-            self.check(len(sizes) <= 1, f"the columns of {table} differ in length")
-            self._sizes[table] = max(sizes, default=0)
-        return self._sizes[table]
+            self.check(len(sizes) <= 1, f"the columns of {group} differ in length")
+            self._sizes[group, table] = max(sizes, default=0)
+        return self._sizes[group, table]
 
-    def _check_values(self, table: str, rows: Ints) -> None:
-        for name, limit, values in zip(layout(table).numbers, limits(table), rows, strict=True):
-            if limit:
-                high = limit.high * self.size(limit.of) if limit.of else limit.high
-                self.check_range(values, limit.low, high, f"value of {table}/{name}")
-            elif name in REALS:
-                self.check(np.isfinite(values.view(np.float64)).all(), f"{table}/{name} is not finite")
+    def stored_bytes(self, table: type[Table], group: str = "") -> int:
+        """What a table takes in the file."""
+        with self._checked():
+            paths = (f"{group or table.group}/{each.stored}" for each in table.numbers + table.texts)
+            return sum(dataset.get_storage_size() for dataset in filter(None, map(self._object, paths)))
+
+    def _size_of(self, name: str) -> int:
+        return self.duration + 1 if name == INSTANTS else self.size(TABLES[name])
 
     def _fill(self, target: NDArray[Any], column: _Column, first: int, cached: bool) -> None:
         small = column.chunk * column.dtype.itemsize <= _SMALL_CHUNK
@@ -207,46 +218,69 @@ class StoreReader:
             target[done : done + piece.size] = piece.view(target.dtype)
             done += piece.size
 
-    def take(self, table: str, extents: list[tuple[int, int]], cached: bool = True) -> Ints:
-        """The rows of several (first, count) stretches, one after the other, all within their `limits`."""
-        names = layout(table).numbers
-        extents = [extent for extent in extents if extent[1]]
+    def take(
+        self, table: type[_Table], extents: list[tuple[int, int]], group: str = "", cached: bool = True
+    ) -> _Table:
+        """The rows of several (first, count) stretches, one after the other, all within their limits."""
+        extents, group = [extent for extent in extents if extent[1]], group or table.group
         if not extents:
-            return no_rows(len(names))
-        size, total = self.size(table), sum(count for _, count in extents)
+            return table.joined([])
+        size, total = self.size(table, group), sum(count for _, count in extents)
         there = all(0 <= first < first + count <= size for first, count in extents)
-        self.check(there and total <= size, f"rows of {table} are missing")
-        rows = np.empty((len(names), total), np.int64)
+        self.check(there and total <= size, f"rows of {group} are missing")
+        rows = table(np.empty((len(table.numbers), total), np.int64))
         with self._checked():
-            for name, values in zip(names, rows, strict=True):
-                if self._predates(table, name) or not (column := self._numbers(table, name)):
-                    values[:] = ADDED_COLUMNS[f"{table}/{name}"]
+            for declared, values in zip(table.numbers, rows.matrix, strict=True):
+                if self._predates(declared) or not (column := self._stored(group, declared)):
+                    values[:] = declared.before
                     continue
                 done = 0
                 for first, count in extents:
                     self._fill(values[done : done + count], column, first, cached)
                     done += count
-        self._check_values(table, rows)
+        for stray in rows.strays(self._size_of, group.startswith("totals/")):
+            wrong = "not finite" if isinstance(stray, Real) else "out of range"
+            raise self.damaged(f"a value of {group}/{stray.stored} is {wrong}")
         return rows
 
-    def rows(self, table: str) -> Ints:
+    def read(self, table: type[_Table], group: str = "") -> _Table:
         """All the numbers of a table."""
-        return self.take(table, [(0, self.size(table))], cached=False)
+        return self.take(table, [(0, self.size(table, group))], group, cached=False)
 
-    def _texts(self, path: str) -> list[str]:
+    def _texts(self, group: str, declared: Declared, span: tuple[int, int] | None = None) -> list[str]:
         with self._checked():
-            column = self._column(path, "u1")
-            data = np.empty(column.size if column else 0, np.uint8)
+            column = self._stored(group, declared)
+            size = column.size if column else 0
+            first, end = span or (0, size)
+            self.check(first <= end <= size, f"some of {group}/{declared.stored} is missing")
+            data = np.empty(end - first, np.uint8)
             if column:
-                self._fill(data, column, 0, cached=False)
+                self._fill(data, column, first, cached=bool(span))
             return data.tobytes().decode().split("\0")[:-1]
 
-    def records(self, table: str) -> list[tuple[Any, ...]]:
-        """A whole table. Each record has the table's numbers, then its texts."""
-        columns = self.rows(table).tolist()
-        for name in layout(table).texts:
-            path = f"{table}/{name}"
-            old = self._predates(table, name)
-            columns.append([ADDED_COLUMNS[path]] * self.size(table) if old else self._texts(path))
-        self.check(len(set(map(len, columns))) == 1, f"the columns of {table} differ in length")
-        return list(zip(*columns, strict=True))
+    def string(self, index: int) -> str:
+        """One row of the table of strings, which may be too long to read whole."""
+        ends = [0, *self.take(Strings, [(max(0, index - 1), min(2, index + 1))]).end.tolist()]
+        found = self._texts(Strings.group, Strings.texts[0], (ends[-2], ends[-1]))
+        self.check(len(found) == 1, "a string has the wrong length")
+        return found[0]
+
+    def columns(self, table: type[Table]) -> dict[str, list[Any]]:
+        """A whole table, with the values that objects have."""
+        found = {}
+        for column, values in zip(table.numbers, self.read(table).matrix.tolist(), strict=True):
+            if column.optional:
+                values = [None if value == NONE else value for value in values]
+            found[column.name] = list(map(column.meaning, values)) if column.meaning else values
+        for column in table.texts:
+            old = self._predates(column)
+            found[column.name] = (
+                [column.before] * self.size(table) if old else self._texts(table.group, column)
+            )
+        self.check(len(set(map(len, found.values()))) == 1, f"the columns of {table.group} differ in length")
+        return found
+
+    def objects(self, table: type[Table], kind: Callable[..., _Object]) -> list[_Object]:
+        """One for each row. Each parameter of `kind` is given the column of its name."""
+        columns = self.columns(table)
+        return list(map(kind, *map(columns.__getitem__, inspect.signature(kind).parameters)))

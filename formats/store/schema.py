@@ -1,6 +1,25 @@
-"""Which tables a trace has, and their columns in the order in which the code handles them."""
+"""Every table of a trace, with its columns and their limits. docs/format.md says what they mean.
 
-from dataclasses import dataclass
+A new column is one line here. Give it `before`, since stored traces lack it.
+"""
+
+from dataclasses import fields
+from enum import IntEnum
+
+import numpy as np
+
+from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.model import (
+    KIND_BITS,
+    NONE,
+    LaneKind,
+    LinkKind,
+    RegionKind,
+    Run,
+    TrackKind,
+    TransferKind,
+)
+from timeloom.formats.store.table import Column, Real, Table, Text, flag, instant, one_of, row_of
 
 FORMAT_NAME = "timeloom"
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -12,103 +31,452 @@ FANOUT = 8  # Nodes of one tier under a node of the next.
 MOST_TIERS = 24
 BUCKETS = 64  # A node is drawn in this many buckets, or up to twice as many.
 DRAWN_DEPTH = 1024  # Deeper calls are stored and profiled, but left out of the level of detail.
-REALS = {"reading", "last", "low", "high"}  # These columns are float64. The code carries their bits as int64.
 RAW = -1  # The shift of a block that is too small to be worth a level of detail.
 
-
-@dataclass(frozen=True)
-class Layout:
-    numbers: tuple[str, ...] = ()
-    texts: tuple[str, ...] = ()
-    chunk: int = 8192
+# The fields of a Run that are attributes of the file's root, and what each is where it is absent.
+ATTRIBUTES = {each.name: each.default for each in fields(Run) if isinstance(each.default, str | int | None)}
 
 
-def _layout(numbers: str = "", texts: str = "", chunk: int = Layout.chunk) -> Layout:
-    return Layout(tuple(numbers.split()), tuple(texts.split()), chunk)
+# Definitions. Most have the columns of the model's class of that name.
 
 
-@dataclass(frozen=True)
-class Sums:
-    """A table of totals, as `sum_by_key` merges it."""
-
-    keys: int = 1
-    maxima: int = 0
+class Command(Table, group="command"):
+    word = Text()
 
 
-# What a node says about its stretch of a track. Each tier has these tables.
-SUMMARIES = {
-    "calls": _layout("end duration depth region unfinished"),
-    "picks": _layout("time stack value depth below"),
-    "levels": _layout("time last low high"),
-    "regions": _layout("region calls exclusive inclusive callees longest"),
-    "paths": _layout("path calls exclusive"),
-    "stacks": _layout("stack samples value"),
-    "places": _layout("region location samples value"),
-    "unlogged": _layout("region caller calls"),
-    "moved": _layout("transfer amount"),
-}
-SUMS = {
-    "regions": Sums(maxima=1),
-    "paths": Sums(),
-    "stacks": Sums(),
-    "places": Sums(keys=2),
-    "unlogged": Sums(keys=2),
-    "moved": Sums(),
-}
+class Settings(Table, group="settings"):
+    name = Text()
+    value = Text()
 
+
+class Probed(Table, group="probed"):
+    name = Text()
+
+
+class CallCosts(Table, group="call_costs"):
+    name = Text()
+    picoseconds = Column(-(10**12), 10**12)
+
+
+class Modules(Table, group="modules"):
+    path = Text()
+    build_id = Text()
+
+
+class Notices(Table, group="notices"):
+    name = Text()
+    text = Text()
+    count = Column()
+    missing = flag()
+
+
+class Metrics(Table, group="metrics"):
+    name = Text()
+    unit = Text()
+    basis = Text()
+    form = Text()
+    scale = Column()
+
+
+class Counters(Table, group="counters"):
+    name = Text()
+    unit = Text()
+    cumulative = flag()
+
+
+class Regions(Table, group="regions"):
+    name = Text()
+    symbol = Text()
+    module = Text()
+    file = Text()
+    line = Column()
+    kind = one_of(RegionKind)
+
+
+class Locations(Table, group="locations"):
+    address = Column()  # In two's complement, as the kernel's need all 64 bits.
+    file = Text()
+    line = Column()
+    user = row_of("regions", none=True, before=NONE)
+    user_file = Text(before="")
+    user_line = Column(before=0)
+
+
+class Processes(Table, group="processes"):
+    host = Text()
+    pid = Column()
+    name = Text()
+    parent = row_of("processes", none=True)
+    ppid = Column(optional=True)
+    rank = Column(optional=True)
+    start = instant()
+    end = instant()
+    exit_status = Column(optional=True)
+
+
+class ProcessCommands(Table, group="commands"):
+    process = row_of("processes")
+    word = Text()
+
+
+class Threads(Table, group="threads"):
+    process = row_of("processes", none=True, before=NONE)
+    tid = Column()
+    name = Text()
+    start = instant()
+    end = instant()
+    # These repeat its process's, for those who read the file with other tools.
+    host = Text()
+    pid = Column()
+    rank = Column(optional=True)
+
+
+class Lanes(Table, group="lanes"):
+    thread = row_of("threads")
+    kind = one_of(LaneKind)
+    owner = row_of("threads", none=True, optional=True)
+
+
+class Strings(Table, group="strings"):
+    text = Text()
+    end = Column(0)  # The byte of `text` at which the next string begins.
+
+
+class Tracks(Table, group="tracks"):
+    thread = row_of("threads")
+    kind = one_of(TrackKind)
+    metric = Column()
+    count = Column()
+    depth = Column(0)
+
+
+class Paths(Table, group="paths"):
+    parent = row_of("paths", none=True)
+    region = row_of("regions")
+    depth = Column(0)
+    recursive = flag()
+
+
+class Stacks(Table, group="stacks"):
+    parent = row_of("stacks", none=True)
+    region = row_of("regions")
+    depth = Column(0)
+    recursive = flag()
+
+
+class Transfers(Table, group="transfers"):
+    kind = one_of(TransferKind)
+    source_path = row_of("paths", none=True)
+    source_region = row_of("regions", none=True)
+    path = row_of("paths", none=True)
+    region = row_of("regions", none=True)
+
+
+# What tracks hold, block by block.
+
+
+class Timed(Table):
+    """The file has each row's time as the time since the row before, or since the start of its block."""
+
+    time = instant(stored="delta")
+
+
+class Events(Timed, group="events"):
+    chunk = EVENT_BLOCK
+    code = Column(0, 1 << KIND_BITS, "regions")
+
+
+class Arguments(Table, group="arguments"):
+    event = Column(0, EVENT_BLOCK)  # Its place in its block.
+    string = row_of("strings")  # A JSON object.
+
+
+class Samples(Timed, group="samples"):
+    stack = row_of("stacks")
+    value = Column()
+    depth = Column(0)  # So many regions were open,
+    below = Column(0)  # and so many of the stack's last frames hang under them.
+    location = row_of("locations", none=True)
+
+
+class Spans(Timed):
+    """A figure, the last column, that fell within the `span` ns before `time`."""
+
+    span = instant()
+
+
+class Counts(Spans, group="counts"):
+    path = row_of("paths")
+    region = row_of("regions")
+    caller = row_of("regions", none=True)
+    calls = Column(0)
+
+
+class Amounts(Spans, group="amounts"):
+    transfer = row_of("transfers")
+    amount = Column(0)
+
+
+class Readings(Timed, group="readings"):
+    reading = Real()
+
+
+class Frames(Table, group="frames"):
+    parent = row_of("frames", none=True)
+    region = row_of("regions")
+    path = row_of("paths")
+    start = instant()
+
+
+class Returns(Table, group="returns"):
+    frame = row_of("frames", none=True)
+    end = instant()
+    unfinished = flag()
+
+
+# What passes between threads.
+
+
+class Links(Table, group="links"):
+    """Each leaves the thread `source` at `start` and reaches `target` at `end`. NONE means unknown."""
+
+    chunk = LINK_BLOCK
+    kind = one_of(LinkKind)
+    source = row_of("threads")
+    start = instant()
+    target = row_of("threads")
+    end = instant()
+    waiting = Column(-FOREVER)  # Since when the target waited for it, which may be before the trace.
+    region = row_of("regions", none=True)  # Names it.
+    bytes = Column()
+    tag = Column()
+    communicator = Column()
+
+    @property
+    def earliest(self) -> Ints:
+        """Where clocks disagree, a link can end before it starts."""
+        return np.minimum(
+            np.minimum(self.start, self.end), np.where(self.waiting == NONE, self.end, self.waiting)
+        )
+
+    @property
+    def latest(self) -> Ints:
+        return np.maximum(self.start, self.end)
+
+
+class LinkBlocks(Table, group="link_blocks"):
+    count = Column(1, LINK_BLOCK + 1)
+    earliest = Column(-FOREVER)
+    latest = instant()
+
+
+class Ends(Table):
+    """The sending ends of messages, or the receiving ends. Those stored have a peer in another trace."""
+
+    communicator = Column()
+    sender = Column()  # Any number that is the same for all threads of one rank.
+    receiver = Column()
+    tag = Column()
+    posted = Column()  # When the operation was started. That, not its completion, decides what it matches.
+    thread = row_of("threads")
+    time = Column(NONE)  # Of sending, or of arrival. NONE for a receive that takes a message unseen.
+    waiting = Column(NONE)  # Since when a receiver waited.
+    region = row_of("regions", none=True)  # The call in which a receive completed.
+    bytes = Column()
+
+    @property
+    def times(self) -> tuple[Ints, ...]:
+        return self.time, self.waiting
+
+
+class Sends(Ends, group="loose/sends"):
+    pass
+
+
+class Receives(Ends, group="loose/receives"):
+    pass
+
+
+class Role(IntEnum):
+    """Whom a member of a collective operation waits for."""
+
+    NEEDS_ALL = 0  # It cannot finish before all have arrived, as in a barrier.
+    MAY_WAIT = 1  # It may wait for any of the others, as in a scan.
+    GIVES = 2  # It waits for nobody, as one that is not the root of a reduction.
+    ROOT = 3  # The root of a broadcast: the others wait for it alone.
+
+
+class Members(Table, group="loose/members"):
+    """One row for each process's part in a collective operation."""
+
+    communicator = Column()
+    process = Column()
+    size = Column()  # Of the communicator.
+    operation = Column()  # Any number on which the members must agree.
+    role = one_of(Role)
+    thread = row_of("threads")
+    arrival = Column(NONE)
+    waiting = Column(NONE)  # The arrival, or for a non-blocking operation the start of the wait.
+    end = Column(NONE)
+    region = row_of("regions", none=True)
+
+    @property
+    def times(self) -> tuple[Ints, ...]:
+        return self.arrival, self.waiting, self.end
+
+
+Loose = Ends | Members
+LOOSE: tuple[type[Loose], ...] = Sends, Receives, Members
+
+
+# What a node says about its stretch of a track. Each is in `tiers/N/GROUP`, and if it has keys also in
+# `totals/GROUP`.
+
+
+class RegionSums(Table, group="regions"):
+    keys = maxima = 1
+    region = row_of("regions")
+    calls = Column(0, only_in_tiers=True)
+    exclusive = instant(only_in_tiers=True)
+    inclusive = instant(only_in_tiers=True)
+    callees = Column(0, only_in_tiers=True)
+    longest = instant(only_in_tiers=True)
+
+
+class PathSums(Table, group="paths"):
+    keys = 1
+    path = row_of("paths")
+    calls = Column(0, only_in_tiers=True)
+    exclusive = instant(only_in_tiers=True)
+
+
+class StackSums(Table, group="stacks"):
+    keys = 1
+    stack = row_of("stacks")
+    samples = Column()
+    value = Column()
+
+
+class PlaceSums(Table, group="places"):
+    keys = 2
+    region = row_of("regions")
+    location = row_of("locations", none=True)
+    samples = Column()
+    value = Column()
+
+
+class CountSums(Table, group="unlogged"):
+    keys = 2
+    region = row_of("regions")
+    caller = row_of("regions", none=True)
+    calls = Column()
+
+
+class AmountSums(Table, group="moved"):
+    keys = 1
+    transfer = row_of("transfers")
+    amount = Column(0)
+
+
+class DrawnCalls(Table, group="calls"):
+    end = instant()
+    duration = instant()
+    depth = Column(0, DRAWN_DEPTH)
+    region = row_of("regions")
+    unfinished = flag()
+
+
+class Picks(Table, group="picks"):
+    """Samples to draw."""
+
+    time = instant()
+    stack = row_of("stacks")
+    value = Column()
+    depth = Column(0)
+    below = Column(0)
+
+
+class Levels(Table, group="levels"):
+    """A counter: the time and value of each bucket's last reading, and the bucket's extremes."""
+
+    time = instant()
+    last = Real()
+    low = Real()
+    high = Real()
+
+
+SUMMARIES: tuple[type[Table], ...] = (
+    DrawnCalls, Picks, Levels, RegionSums, PathSums, StackSums, PlaceSums, CountSums, AmountSums,
+)  # fmt: skip
+
+
+# A profile with no stacks is in `totals/GROUP` alone. NONE is an unknown figure.
+
+
+class FunctionSums(Table, group="functions"):
+    keys = 1
+    region = row_of("regions")
+    exclusive = Column()
+    inclusive = Column()
+    calls = Column()
+    samples = Column()
+
+
+class ArcSums(Table, group="arcs"):
+    keys = 2
+    callee = row_of("regions")
+    caller = row_of("regions", none=True)
+    exclusive = Column()
+    inclusive = Column()
+    calls = Column()
+
+
+class OfTrack(Table):
+    """The further column that each table has in `totals`."""
+
+    track = row_of("tracks")
+
+
+class Nodes(Table, group="nodes"):
+    track = row_of("tracks")
+    tier = Column(0, MOST_TIERS)
+    start = instant()
+    end = instant()
+    shift = Column(RAW, 63)
+    first = Column(NONE)
+    count = Column(0)
+    frame = row_of("frames", none=True)
+    first_argument = Column(0, before=0)
+    arguments = Column(0, before=0)
+
+
+# For each node, the first of its rows in each summary's table, and their count.
+Extents: type[Table] = type(
+    "Extents",
+    (Table,),
+    {
+        f"{summary.group}_{part}": Column(0, before=0 if summary is AmountSums else None)
+        for summary in SUMMARIES
+        for part in ("first", "count")
+    },
+    group="extents",
+)
+
+TOTALLED = *(summary for summary in SUMMARIES if summary.keys), FunctionSums, ArcSums
 TABLES = {
-    "command": _layout(texts="word"),
-    "settings": _layout(texts="name value"),
-    "call_costs": _layout("picoseconds", "name"),
-    "modules": _layout(texts="path build_id"),
-    "notices": _layout("count missing", "name text"),
-    "metrics": _layout("scale", "name unit basis form"),
-    "counters": _layout("cumulative", "name unit"),
-    "regions": _layout("line kind", "name symbol module file"),
-    "locations": _layout("address line user user_line", "file user_file"),
-    "threads": _layout("pid tid rank start end", "host name"),
-    "tracks": _layout("thread kind metric count depth"),
-    "paths": _layout("parent region depth recursive"),
-    "stacks": _layout("parent region depth recursive"),
-    "events": _layout("delta code", chunk=EVENT_BLOCK),
-    "samples": _layout("delta stack value depth below location"),
-    "counts": _layout("delta span path region caller calls"),
-    "transfers": _layout("kind source_path source_region path region"),
-    "amounts": _layout("delta span transfer amount"),
-    "readings": _layout("delta reading"),
-    "frames": _layout("parent region path start"),
-    "returns": _layout("frame end unfinished"),
-    "links": _layout("kind source start target end waiting region bytes tag communicator", chunk=LINK_BLOCK),
-    "loose/sends": _layout("communicator sender receiver tag posted thread time waiting region bytes"),
-    "loose/receives": _layout("communicator sender receiver tag posted thread time waiting region bytes"),
-    "loose/members": _layout("communicator process size operation role thread arrival waiting end region"),
-    "link_blocks": _layout("count earliest latest"),
-    "totals/functions": _layout("track region exclusive inclusive calls samples"),
-    "totals/arcs": _layout("track callee caller exclusive inclusive calls"),
-    "nodes": _layout("track tier start end shift first count frame"),
-    "extents": _layout(" ".join(f"{name}_first {name}_count" for name in SUMMARIES)),
-} | {f"totals/{name}": Layout(("track", *SUMMARIES[name].numbers)) for name in SUMS}
-
-# What a column holds in a file of format 1, which lacks it.
-ADDED_COLUMNS: dict[str, int | str] = {
-    "extents/moved_first": 0,
-    "extents/moved_count": 0,
-    "locations/user": -1,
-    "locations/user_line": 0,
-    "locations/user_file": "",
+    table.group: table
+    for table in globals().copy().values()
+    if isinstance(table, type) and issubclass(table, Table) and table.group
+    if table not in (*SUMMARIES, *TOTALLED)
 }
 
 
-def tier_table(tier: int, name: str) -> str:
-    return f"tiers/{tier}/{name}"
+def tier_group(tier: int, summary: type[Table]) -> str:
+    return f"tiers/{tier}/{summary.group}"
 
 
-def number_type(column: str) -> str:
-    return "<f8" if column in REALS else "<i8"
-
-
-def layout(table: str) -> Layout:
-    return SUMMARIES[table.rpartition("/")[2]] if table.startswith("tiers/") else TABLES[table]
+def totals_group(summary: type[Table]) -> str:
+    return f"totals/{summary.group}"
 
 
 def bucket_shift(width: int) -> int:

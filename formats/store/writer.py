@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,11 +15,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.formats.base.arrays import Ints, joined
-from timeloom.formats.model import FORMAT_VERSION
+from timeloom.formats.base.arrays import joined
+from timeloom.formats.model import FORMAT_VERSION, NONE
 from timeloom.formats.store import chunks
 from timeloom.formats.store.layers import LayeredFile
-from timeloom.formats.store.schema import FORMAT_NAME, layout, number_type
+from timeloom.formats.store.schema import FORMAT_NAME, Strings
+from timeloom.formats.store.table import Declared, Table
 
 _TEXT_CHUNK = 1 << 18
 _CHUNKS_IN_FLIGHT = 8
@@ -57,10 +58,15 @@ class _ForgivingFile(io.FileIO):
 
 
 @dataclass
-class _Table:
+class _Columns:
+    """Those that grow together: a table's numbers, or the bytes of one of its texts."""
+
+    group: str
+    declared: tuple[Declared, ...]
+    chunk: int
     rows: int = 0
     written: int = 0
-    waiting: list[Ints] = field(default_factory=list)
+    waiting: list[NDArray[Any]] = field(default_factory=list)
     datasets: list[Any] = field(default_factory=list)
 
 
@@ -81,7 +87,7 @@ class StoreWriter:
             self._raw.limit = limit or sys.maxsize
         # Debian's h5dump rejects later versions; earlier ones have no checksums on their metadata.
         self._file = h5py.File(self._raw, "w", libver=("v110", "v110"))
-        self._tables: dict[str, _Table] = {}
+        self._columns: dict[tuple[str, Declared], _Columns] = {}  # By group and first column.
         self._pool = ThreadPoolExecutor(_COMPRESSORS, "timeloom-compress")
         self._in_flight: deque[tuple[Any, int, int, Future[bytes]]] = deque()
         self.describe({"format": FORMAT_NAME, "format_version": FORMAT_VERSION})
@@ -95,47 +101,58 @@ class StoreWriter:
             elif isinstance(value, int):
                 self._file.attrs[key] = np.int64(value)
 
-    def append(self, name: str, rows: Ints) -> int:
-        """Add rows, which must not change afterwards. Returns the index of the first."""
-        table = self._tables.setdefault(name, _Table())
-        first = table.rows
-        table.rows += rows.shape[1]
-        table.waiting.append(rows)
-        chunk = layout(name).chunk
-        if table.rows - table.written >= chunk:
-            self._flush(name, (table.rows - table.written) // chunk * chunk)
+    def _add(self, group: str, declared: tuple[Declared, ...], chunk: int, matrix: NDArray[Any]) -> int:
+        if (columns := self._columns.get((group, declared[0]))) is None:
+            columns = self._columns[group, declared[0]] = _Columns(group, declared, chunk)
+        first = columns.rows
+        columns.rows += matrix.shape[1]
+        columns.waiting.append(matrix)
+        if columns.rows - columns.written >= chunk:
+            self._flush(columns, (columns.rows - columns.written) // chunk * chunk)
         return first
 
-    def size(self, name: str) -> int:
-        return self._tables[name].rows if name in self._tables else 0
+    def append(self, rows: Table, group: str = "") -> int:
+        """Add rows, which must not change afterwards. Returns the index of the first."""
+        return self._add(group or rows.group, rows.numbers, rows.chunk, rows.matrix)
 
-    def write(self, name: str, records: Iterable[Sequence[int | str]]) -> None:
-        """A whole table. Each record has the table's numbers, then its texts."""
-        columns: list[Any] = list(zip(*records, strict=True))
-        numbers, texts = layout(name).numbers, layout(name).texts
-        if columns and numbers:
-            self.append(name, np.array(columns[: len(numbers)], np.int64))
-        for column, values in zip(texts, columns[len(numbers) :], strict=bool(columns)):
-            data = np.frombuffer(b"".join(_utf8(value) + b"\0" for value in values), np.uint8)
-            self._extend(self._create(f"{name}/{column}", "u1", min(data.size, _TEXT_CHUNK)), 0, data)
+    def size(self, table: type[Table]) -> int:
+        columns = self._columns.get((table.group, table.numbers[0]))
+        return columns.rows if columns else 0
 
-    def _create(self, path: str, dtype: str, chunk: int) -> Any:
-        return self._file.create_dataset(
-            path, (0,), dtype, maxshape=(None,), chunks=(chunk,), shuffle=True, compression="gzip"
-        )
+    def _add_text(self, group: str, column: Declared, data: bytes) -> int:
+        return self._add(group, (column,), _TEXT_CHUNK, np.frombuffer(data, np.uint8)[None])
 
-    def _flush(self, name: str, count: int) -> None:
-        table, shape = self._tables[name], layout(name)
-        if not table.datasets:
-            chunk = min(shape.chunk, count)
-            table.datasets = [
-                self._create(f"{name}/{column}", number_type(column), chunk) for column in shape.numbers
-            ]
-        rows = joined(table.waiting, len(shape.numbers))
-        for dataset, values in zip(table.datasets, rows, strict=True):
-            self._extend(dataset, table.written, values[:count])
-        table.written += count
-        table.waiting = [rows[:, count:].copy()] if count < rows.shape[1] else []
+    def add_strings(self, texts: Iterable[str]) -> None:
+        encoded = [_utf8(text) + b"\0" for text in texts]
+        start = self._add_text(Strings.group, Strings.texts[0], b"".join(encoded))
+        self.append(Strings.of(end=start + np.cumsum(list(map(len, encoded)))))
+
+    def write(self, table: type[Table], objects: Collection[object] = (), **given: Iterable[Any]) -> None:
+        """A whole table. A column that is not `given` holds the objects' attribute of its name."""
+
+        def values(column: Declared) -> Iterable[Any]:
+            name = column.name
+            found = given[name] if name in given else [getattr(each, name) for each in objects]
+            return [NONE if value is None else value for value in found] if column.optional else found
+
+        if table.numbers:
+            self.append(table(np.array([list(values(column)) for column in table.numbers], np.int64)))
+        for column in table.texts:
+            self._add_text(table.group, column, b"".join(_utf8(text) + b"\0" for text in values(column)))
+
+    def _flush(self, columns: _Columns, count: int) -> None:
+        columns.datasets = columns.datasets or [
+            self._file.create_dataset(
+                f"{columns.group}/{column.stored}", (0,), column.dtype, maxshape=(None,),
+                chunks=(min(columns.chunk, count),), shuffle=True, compression="gzip",
+            )
+            for column in columns.declared
+        ]  # fmt: skip
+        rows = joined(columns.waiting, len(columns.declared))
+        for dataset, values in zip(columns.datasets, rows, strict=True):
+            self._extend(dataset, columns.written, values[:count])
+        columns.written += count
+        columns.waiting = [rows[:, count:].copy()] if count < rows.shape[1] else []
 
     def _extend(self, dataset: Any, first: int, values: NDArray[Any]) -> None:
         (chunk,) = dataset.chunks
@@ -161,9 +178,9 @@ class StoreWriter:
             raise OSError(self._raw.failure.errno, self._raw.failure.strerror, str(self._name))
 
     def finish(self) -> None:
-        for name, table in self._tables.items():
-            if table.rows > table.written:
-                self._flush(name, table.rows - table.written)
+        for columns in self._columns.values():
+            if columns.rows > columns.written:
+                self._flush(columns, columns.rows - columns.written)
         self._land(0)
         self._file.close()
         self._check()

@@ -308,6 +308,4 @@ def plan_sampling(events: Sequence[str], frequency: int | None, period: int | No
         "sampling": f"every {period} of {first.name}" if period else f"{rate} Hz",
         "stacks": "unwind tables" if plan.unwinds else "frame pointers",
     }
-    if plan.adds_clock or (len(wanted) > 1 and not plan.grouped):
-        plan.settings["sampled events"] = "read together, and a clock" if plan.grouped else "independent"
     return plan

@@ -43,7 +43,7 @@ def summary(path, calls, defined=0, processes=1, costs=None):
         builder.drop_timeline()
         builder.run.call_costs = costs or {}
         if not costs:
-            builder.run.settings["imported from"] = "a test"
+            builder.run.imported = "a test"
         for number in range(defined):
             builder.region(Region(f"unused {number}"))
         paths, regions = {"": NONE}, []

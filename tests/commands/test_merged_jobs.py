@@ -9,11 +9,11 @@ import pytest
 from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
 from timeloom.formats.base.arrays import FOREVER
-from timeloom.formats.combine.sessions import clock_error
 from timeloom.formats.model import LinkKind
 from timeloom.formats.opening import open_any
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 
 pytestmark = pytest.mark.long
 
@@ -65,6 +65,6 @@ def test_two_hosts_whose_clocks_differ_merge_in_the_right_order(build, tmp_path)
         file.attrs["started"] -= 90 * 10**9
     with open_any(tmp_path) as trace:
         assert traffic(trace) == {(0, 1, 8): STEPS, (1, 0, 8): STEPS}
-        assert trace.run.settings["clocks"] == "2"
-        assert "from messages" in trace.run.settings["clock alignment"]
-        assert clock_error(trace.run) > 0
+        assert trace.run.clocks == 2
+        assert "from messages" in trace.run.clock_alignment
+        assert trace.run.clock_error > 0

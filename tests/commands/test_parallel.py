@@ -19,10 +19,9 @@ from timeloom.analysis.parallel.waits import waits, waits_and_threads
 from timeloom.commands import cli
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Metric, Region, RegionKind
-from timeloom.formats.query.links import Links
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import LINK_BLOCK
+from timeloom.formats.store.schema import LINK_BLOCK, Links
 
 
 def printed(*words):
@@ -69,7 +68,7 @@ def test_tasks_run_at_a_barrier_are_work_and_the_loss_of_a_link_is_not(tmp_path)
         add_events(builder, first, [(0, "step"), *barrier, (100, None)])
         add_events(builder, second, [(0, "step"), (0, "take"), (60, None), (100, None)])
         builder.add_links(
-            Links.of([link(LinkKind.LOCK, first, 25, second, 26, 5, builder.region(Region("take")))])
+            Links.of_rows([link(LinkKind.LOCK, first, 25, second, 26, 5, builder.region(Region("take")))])
         )
     with timeloom.open(tmp_path / "t.h5") as trace:
         assert [(s.work, s.waiting) for s in trace.imbalance(region="step").shares] == [(40, 60), (80, 20)]
@@ -95,7 +94,9 @@ def test_samples_name_what_a_holder_did_where_only_libraries_were_logged(tmp_pat
         add_samples(builder, holder, cpu, [(t, 10, ["main", "rehash", copy]) for t in range(5, 110, 10)])
         add_events(builder, victim, [(0, "lock"), (101, None)], module="pthread", kind=RegionKind.LIBRARY)
         builder.add_links(
-            Links.of([link(LinkKind.LOCK, holder, stop, victim, stop, stop - 100) for stop in (100, 205)])
+            Links.of_rows(
+                [link(LinkKind.LOCK, holder, stop, victim, stop, stop - 100) for stop in (100, 205)]
+            )
         )
     with timeloom.open(tmp_path / "t.h5") as trace:
         busy, asleep = trace.waits().longest
@@ -128,7 +129,7 @@ def test_an_fsync_is_io_though_it_moves_no_bytes(tmp_path):
         thread = builder.thread("host", 1, 1)
         calls = (10, builder.region(Region("fsync"))), (20, builder.region(Region("poll")))
         rows = [link(LinkKind.BLOCKED, thread, end, thread, end, end - 5, region) for end, region in calls]
-        builder.add_links(Links.of(rows))
+        builder.add_links(Links.of_rows(rows))
     with timeloom.open(tmp_path / "t.h5") as trace:
         assert [(place.kind, place.where) for place in trace.waits().places] == [("io", "fsync")]
 

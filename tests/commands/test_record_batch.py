@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 from support import TIMELOOM, lacking, require, run, timeloom
+from tables import loose_ends
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
-from timeloom.formats.combine.loose_ends import loose_ends
 from timeloom.formats.query.trace import Trace
 from timeloom.workflows.record.batch import record_rank, run_unless_among
 from timeloom.workflows.record.command import RecordOptions
@@ -88,7 +88,7 @@ def test_mpirun_leaves_one_trace_for_each_rank_and_nothing_else(build, tmp_path,
     assert [path.name.rsplit("-", 2)[1] for path in paths] == ["rank0", "rank1"]
     for rank, path in enumerate(paths):
         with Trace(path) as trace:
-            settings = trace.run.settings
+            settings = trace.run.described()
             assert {thread.rank for thread in trace.threads} == {rank}
             assert (settings["session"], settings["rank"], settings["ranks"]) == ("yes", str(rank), "2")
             assert settings["boot id"] == Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -127,7 +127,7 @@ def test_the_program_gets_each_signal_once_and_keeps_its_exit_status(tmp_path):
         assert job.communicate() == ("", "")
         assert job.returncode == 7
     with only_trace(tmp_path) as trace:
-        assert (trace.run.exit_status, trace.run.settings["job"]) == (7, "77.2")
+        assert (trace.run.exit_status, trace.run.job) == (7, "77.2")
         assert {thread.rank for thread in trace.threads} == {3}
 
 
@@ -151,7 +151,7 @@ def test_recover_takes_the_folder_of_a_killed_job(tmp_path):
     done = timeloom("recover", tmp_path, status=2)
     assert "a-rank0-0.h5.spool: its recorder died" in done.stderr
     with Trace(spool.with_suffix("")) as trace:
-        assert (trace.run.settings["rank"], trace.run.exit_status) == ("3", None)
+        assert (trace.run.rank, trace.run.exit_status) == (3, None)
     (tmp_path / "a-rank0-0.h5.spool").rmdir()
     said = []
     recover_session(tmp_path, False, said.append)

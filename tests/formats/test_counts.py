@@ -18,7 +18,7 @@ def throttled(tmp_path_factory):
     """
     path = tmp_path_factory.mktemp("counts") / "t.h5"
     with Builder(path) as builder:
-        builder.run.settings["calls"] = "logged, with throttling"
+        builder.run.logged = True
         thread = builder.thread("host", 1, 1)
         events = [(0, "main"), (0, "loop"), (10, "tiny"), (40, None), (50, "tiny"), (80, None)]
         add_events(builder, thread, [*events, (1000 * MS, None), (1200 * MS, None)])
@@ -93,7 +93,7 @@ def test_counted_calls_with_no_times_go_by_their_samples_or_else_by_the_logged_o
     """Format 1 has such calls."""
     with Builder(tmp_path / "t.h5") as builder:
         builder.settle(0)
-        builder.run.settings["calls"] = "logged, with throttling"
+        builder.run.logged = True
         thread = builder.thread("host", 1, 1)
         add_events(builder, thread, [(0, "loop"), (0, "tiny"), (100, None), (1000 * MS, None)])
         loop, tiny = (builder.region(Region(name)) for name in ("loop", "tiny"))

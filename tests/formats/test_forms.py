@@ -29,7 +29,7 @@ def flat(tmp_path_factory):
     path = tmp_path_factory.mktemp("forms") / "flat.h5"
     with Builder(path) as builder:
         builder.drop_timeline()
-        builder.run.settings["imported from"] = "a test"
+        builder.run.imported = "a test"
         main, solve = (builder.region(Region(name, module="app", file="a.c")) for name in ("main", "solve"))
         cost = builder.metric(Metric("Ir", "count", "exact", "functions"))
         size = builder.metric(Metric("size", "bytes/event", "exact", "functions", scale=1000))

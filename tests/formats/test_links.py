@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+from tables import table_of
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.model import NONE, LinkKind
-from timeloom.formats.query.links import Links, link_batches, link_blocks
+from timeloom.formats.query.links import link_batches, link_blocks
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 
 COUNT = 100_000
 
@@ -17,8 +19,8 @@ def linked(tmp_path_factory):
     start = np.arange(COUNT) * 10 + 100
     source, target, delay, wait = chance.integers(0, [[3], [3], [50], [100]], (4, COUNT))
     nothing = np.full(COUNT, NONE)
-    links = Links(
-        0 * start, source, start, target, start + delay, start - wait, nothing, start, delay, nothing
+    links = table_of(
+        Links, 0 * start, source, start, target, start + delay, start - wait, nothing, start, delay, nothing
     )
     with Builder(path) as builder:
         for tid in range(3):
@@ -38,7 +40,7 @@ def test_a_window_has_the_links_within_it_and_reads_few_blocks(linked):
     trace, links = linked
     window = 300_000, 301_000
     inside = (links.start >= window[0]) & (links.end < window[1]) & (links.source != 1) & (links.target != 1)
-    assert np.array_equal(in_order(link_batches(trace, window, [0, 2])).table(), links.where(inside).table())
+    assert np.array_equal(in_order(link_batches(trace, window, [0, 2])).matrix, links.where(inside).matrix)
     assert len(link_blocks(trace, window)) <= 2
     assert (trace.links, trace.duration) == (COUNT, links.end.max())
 
@@ -56,6 +58,6 @@ def test_a_cut_moves_its_links_to_its_own_clock_and_threads(linked, tmp_path):
 
 
 def test_a_link_to_no_thread_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="outside"), Builder(tmp_path / "t.h5") as builder:
+    with pytest.raises(ValueError, match="links/target"), Builder(tmp_path / "t.h5") as builder:
         thread = builder.thread("host", 1, 1)
-        builder.add_links(Links.of([(LinkKind.FLOW, thread, 0, thread + 1, 5, *[NONE] * 5)]))
+        builder.add_links(Links.of_rows([(LinkKind.FLOW, thread, 0, thread + 1, 5, *[NONE] * 5)]))

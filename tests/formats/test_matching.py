@@ -1,7 +1,6 @@
 import random
 from collections import defaultdict, deque
 
-import numpy as np
 import pytest
 
 from timeloom.formats.combine.matching import (
@@ -9,17 +8,11 @@ from timeloom.formats.combine.matching import (
     SKEWED,
     UNRECEIVED,
     UNSENT,
-    Ends,
-    Members,
-    Role,
     match_collectives,
     match_messages,
 )
 from timeloom.formats.model import NONE
-
-
-def columns(rows):
-    return np.array(rows, np.int64).reshape(-1, 10).T
+from timeloom.formats.store.schema import Ends, Members, Role
 
 
 @pytest.mark.parametrize("count", [0, 1, 500])
@@ -38,7 +31,7 @@ def test_messages_match_as_they_would_in_a_queue_for_each_channel(count):
         if queues[row[:4]]:
             expected.append((queues[row[:4]].popleft(), row[6]))
 
-    links, notices = match_messages(Ends(*columns(sends)), Ends(*columns(receives)))
+    links, notices = match_messages(Ends.of_rows(sends), Ends.of_rows(receives))
     assert sorted(zip(links.start, links.end, strict=True)) == sorted(expected)
     left = count - len(expected)
     assert notices == {UNRECEIVED: left, UNSENT: left, SKEWED: sum(end < start for start, end in expected)}
@@ -47,7 +40,7 @@ def test_messages_match_as_they_would_in_a_queue_for_each_channel(count):
 def collective(*members, size=3):
     """Members are (role, arrival, end), by process."""
     rows = [(0, p, size, 0, role, p, at, at, end, NONE) for p, (role, at, end) in enumerate(members)]
-    links, notices = match_collectives(Members(*columns(rows)))
+    links, notices = match_collectives(Members.of_rows(rows))
     found = zip(links.source, links.start, links.target, links.waiting, links.end, strict=True)
     return sorted(found), {notice: count for notice, count in notices.items() if count}
 

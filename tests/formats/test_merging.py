@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from rings import EPOCH, LATENCY, STEP, true_times, write_rank
+from tables import loose_ends
 
 from timeloom.formats.base import spill
 from timeloom.formats.base.arrays import FOREVER
@@ -13,7 +14,6 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine import pairing
 from timeloom.formats.combine.clocks import Clocks, align
-from timeloom.formats.combine.loose_ends import loose_ends
 from timeloom.formats.combine.sessions import is_session, jobs_of
 from timeloom.formats.foreign.hdf5 import write
 from timeloom.formats.model import (
@@ -29,9 +29,10 @@ from timeloom.formats.model import (
     State,
 )
 from timeloom.formats.opening import open_any, open_merged
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links, RegionSums, StackSums
 from timeloom.viewer.reports.info import info_lines, info_record
 
 
@@ -74,7 +75,7 @@ def test_files_of_one_boot_share_a_clock_whatever_the_wall_clock_did(tmp_path, m
             "error": 0,
             "remark": None,
         }
-        assert not any(len(vars(table)["thread"]) for table in vars(loose_ends(trace)).values())
+        assert not any(vars(loose_ends(trace)).values())
 
 
 @pytest.mark.parametrize(
@@ -205,8 +206,7 @@ def test_jobs_that_share_a_folder_are_not_mixed(tmp_path, first, second, names):
 
 def test_launches_with_one_id_part_at_the_pause_and_a_lone_repeat_is_a_duplicate(tmp_path):
     def jobs(*members):
-        settings = [{"session": "yes", "rank": str(rank)} for rank, _ in members]
-        runs = [Run(started=start, settings=own) for own, (_, start) in zip(settings, members, strict=True)]
+        runs = [Run(started=start, in_session=True, rank=rank) for rank, start in members]
         found = jobs_of({tmp_path / str(run.started): run for run in runs})
         return [([int(p.name) for p in job.runs], [int(p.name) for p in job.duplicates]) for job in found]
 
@@ -234,7 +234,9 @@ def separate_run(path, host="a"):
         builder.add_readings(thread, builder.counter(Counter("rss")), [20, 40], [1.0, 2.0])
         heap = builder.metric(Metric("heap-peak", "bytes", "exact"))
         builder.add_stack_totals(thread, heap, ([main], [0, 1]), [1], [4096])
-        builder.add_links(Links.of([(LinkKind.BLOCKED, thread, 60, thread, 70, 60, main, NONE, NONE, NONE)]))
+        builder.add_links(
+            Links.of_rows([(LinkKind.BLOCKED, thread, 60, thread, 70, 60, main, NONE, NONE, NONE)])
+        )
     return path
 
 
@@ -246,7 +248,7 @@ def test_every_kind_of_track_is_merged_and_equal_pids_stay_apart(tmp_path):
             assert sorted((t.kind, t.count) for t in both.tracks if t.thread == thread) == sorted(
                 (t.kind, t.count) for t in one.tracks
             )
-        assert sorted(both.totals("stacks")[3]) == [7, 7, 4096, 4096]
+        assert sorted(both.totals(StackSums)[1].value) == [7, 7, 4096, 4096]
         assert sorted(links_of(both, LinkKind.BLOCKED).source) == [0, 1]
         clocks = info_record(both)["clocks"]
         assert clocks["error"] is None
@@ -276,8 +278,8 @@ def test_other_formats_merge_too_and_totals_cost_the_timeline(tmp_path):
     ]
     with open_merged(files) as trace:
         assert (trace.has_timeline, len(trace.threads)) == (False, 4)
-        assert sorted(trace.totals("stacks")[3]) == [3, 3, 7, 4096]
-        assert trace.totals("regions")[3].sum() == 5000 + 100
+        assert sorted(trace.totals(StackSums)[1].value) == [3, 3, 7, 4096]
+        assert trace.totals(RegionSums)[1].exclusive.sum() == 5000 + 100
         assert "timeline_dropped" in info_record(trace)["notices"]
     with pytest.raises(TimeloomError, match="cannot read"):
         open_merged([*files, tmp_path / "absent.h5"])

@@ -18,9 +18,9 @@ from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.occurrences import slowest_calls
 from timeloom.formats.query.slices import call_slices, counter_levels
-from timeloom.formats.query.streams import event_batches, sample_batches
+from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import SUMMARIES, TABLES
+from timeloom.formats.store.schema import SUMMARIES, TABLES, ArcSums, FunctionSums, RegionSums, Samples
 
 EVENTS = random_events(1, 140_000, ["main", "naïve", "日本"], 4)
 
@@ -51,11 +51,12 @@ def test_the_specification_names_every_table_and_column():
     lines = (ROOT / "docs" / "format.md").read_text().splitlines()
     for table, layout in [
         *TABLES.items(),
-        *((f"tiers/N/{name}", shape) for name, shape in SUMMARIES.items()),
+        *((f"tiers/N/{summary.group}", summary) for summary in SUMMARIES),
+        *((f"totals/{summary.group}", summary) for summary in (FunctionSums, ArcSums)),
     ]:
-        if table != "extents" and not table.startswith("totals/"):
+        if table != "extents":
             (line,) = [line for line in lines if line.startswith(f"| `{table}` |")]
-            assert all(f"`{column}`" in line for column in layout.numbers + layout.texts), table
+            assert all(f"`{column.stored}`" in line for column in layout.numbers + layout.texts), table
 
 
 def test_stock_h5dump_reads_the_whole_file(stored):
@@ -109,7 +110,7 @@ def read_everything(path):
     with Trace(path) as trace:
         for track, each in enumerate(trace.tracks):
             if each.kind == TrackKind.SAMPLES:
-                list(sample_batches(trace, track, (0, FOREVER)))
+                list(batches(trace, Samples, track, (0, FOREVER)))
             elif each.kind == TrackKind.COUNTER:
                 counter_levels(trace, track, 0, FOREVER, 1)
             elif each.kind != TrackKind.OFF_CPU:
@@ -117,7 +118,7 @@ def read_everything(path):
                 call_slices(trace, track, 0, FOREVER, 1)
                 call_slices(trace, track, 0, FOREVER, 2**40)
         list(link_batches(trace, (0, FOREVER)))
-        return trace.threads, trace.paths, trace.totals("regions")
+        return trace.threads, trace.paths, trace.totals(RegionSums)
 
 
 @pytest.mark.parametrize(

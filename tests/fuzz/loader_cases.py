@@ -36,6 +36,7 @@ from timeloom.formats.opening import open_any, open_merged
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
 from timeloom.formats.query.selection import Selection
+from timeloom.formats.store.schema import Members, Receives, Sends
 from timeloom.viewer.reports.calls import calls_lines
 from timeloom.viewer.reports.html.report import Options, report
 from timeloom.viewer.reports.info import info_lines, info_record
@@ -67,9 +68,9 @@ def write_timeline(path):
         add_samples(
             builder, builder.thread("host", 10, 12), clock, [(t, 90, "ab") for t in range(0, 900, 90)]
         )
-        builder.add_loose_ends("sends", np.array([[7, 0, 5, 1, 0, 0, 100, NONE, caller, 8]]).T)
-        builder.add_loose_ends("receives", np.array([[7, 5, 0, 1, 0, 0, 300, 200, caller, 8]]).T)
-        builder.add_loose_ends("members", np.array([[7, 0, 6, 0, 0, 0, 400, 400, 500, caller]]).T)
+        builder.add_loose_ends(Sends.of_rows([[7, 0, 5, 1, 0, 0, 100, NONE, caller, 8]]))
+        builder.add_loose_ends(Receives.of_rows([[7, 5, 0, 1, 0, 0, 300, 200, caller, 8]]))
+        builder.add_loose_ends(Members.of_rows([[7, 0, 6, 0, 0, 0, 400, 400, 500, caller]]))
 
 
 def write_totals(path):
@@ -112,7 +113,7 @@ def profiles(trace, by, whole):
 
 def search(trace):
     regions, found = wanted(trace, ["c", "tick"]), []
-    kinds = trace.track_rows[1]
+    kinds = trace.track_rows.kind
     tracks = np.flatnonzero(np.isin(kinds, (TrackKind.REGIONS, TrackKind.SAMPLES, TrackKind.MARKS)))
     for track in tracks.tolist():
         keys = stacks_with(trace, regions) >= 0 if kinds[track] == TrackKind.SAMPLES else regions

@@ -139,7 +139,7 @@ def test_each_reader_has_seeds_that_it_reads_whole(seeds, reader):
     for seed in seeds(reader):
         with open_any(seed) as trace:
             name = importlib.import_module(f"timeloom.formats.foreign.{reader}").NAME
-            assert trace.run.settings["imported from"] == name
+            assert trace.run.imported == name
             lacking = {notice for notice in trace.notices if notice.missing}
             assert lacking <= {gprof.FLAT_ONLY, gprof.SHARED_OUT} and profile(trace).total > 0
 

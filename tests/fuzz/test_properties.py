@@ -32,10 +32,9 @@ from timeloom.formats.query.occurrences import END, START, block_calls, blocks_w
 from timeloom.formats.query.replay import PATH_DEPTH, RECURSIVE_PATHS, PathTable
 from timeloom.formats.query.search import matching_pixels, next_match
 from timeloom.formats.query.slices import call_slices, counter_levels, sample_picks
-from timeloom.formats.query.streams import event_batches, sample_batches
+from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.query.trees import Tree
-from timeloom.formats.store.schema import bucket_shift
+from timeloom.formats.store.schema import RegionSums, Samples, bucket_shift
 
 MORE = "[more paths]"
 
@@ -172,7 +171,7 @@ def test_a_filtered_window_equals_its_stream_of_events_and_its_copy(traces, tmp_
                 for batch in event_batches(
                     trace, track_of(trace, TrackKind.REGIONS), window, selection.dropped
                 )
-                for time, code in zip(*map(np.ndarray.tolist, batch), strict=True)
+                for time, code in zip(*map(np.ndarray.tolist, batch[:2]), strict=True)
             ]
             assert plain_paths(streamed) == expected
             if number == 1:
@@ -227,7 +226,9 @@ def test_each_distinct_path_gets_one_index():
         frames = np.array([region for stack in stacks for region in stack], np.int64)
         found = table.intern(frames, np.cumsum([0, *map(len, stacks)])).tolist()
         paths = {NONE: []}
-        for node, (parent, region, depth, recursive) in enumerate(table.rows().T.tolist()):
+        for node, (parent, region, depth, recursive) in enumerate(
+            np.array(list(vars(table.tree()).values())).T.tolist()
+        ):
             paths[node] = [*paths[parent], region]
             assert (depth, recursive) == (len(paths[parent]), region in paths[parent]), label
         assert [paths[node] for node in found] == stacks, label
@@ -277,7 +278,7 @@ def test_each_bucket_shows_its_first_sample_and_the_extremes_of_its_readings(tra
             )
             groups = filter(None, [before, *buckets(readings), after])
             expected = [(*g[-1], min(v for _, v in g), max(v for _, v in g)) for g in groups]
-            assert list(zip(*levels, strict=True)) == expected
+            assert list(zip(levels.time, levels.last, levels.low, levels.high, strict=True)) == expected
 
 
 def test_listed_calls_and_the_slowest_equal_those_of_a_plain_list(traces):
@@ -317,7 +318,9 @@ def test_a_search_misses_no_call(traces):
 
 def test_each_sample_is_woven_with_the_calls_open_at_its_time(traces):
     for trace, lives, _ in traces:
-        rows = np.hstack(list(sample_batches(trace, track_of(trace, TrackKind.SAMPLES), (0, FOREVER))))
+        rows = Samples.joined(
+            list(batches(trace, Samples, track_of(trace, TrackKind.SAMPLES), (0, FOREVER)))
+        ).matrix
         calls = sorted(plain_calls(lives[0].events), key=lambda call: call[2])
         for (time, value, frames), row in zip(lives[0].samples, rows.T.tolist(), strict=True):
             opened = [name for start, end, _, name, cut in calls if start <= time < end + cut]
@@ -342,7 +345,7 @@ def test_the_time_in_each_state_and_the_marks_of_a_window_equal_plain_sums(trace
                     spent[State(state).name.lower()] += max(0, min(until, end) - max(since, start))
             marks = Counter(name for time, name in life.marks if start <= time < end)
             for kind, column, expected in [(TrackKind.STATES, 2, spent), (TrackKind.MARKS, 1, marks)]:
-                rows = totals(trace, "regions", np.array([track_of(trace, kind)]), start, end)
+                rows = totals(trace, RegionSums, np.array([track_of(trace, kind)]), start, end).matrix
                 assert Counter(dict(zip(names(trace, rows[0]), rows[column], strict=True))) == expected
 
 
@@ -363,7 +366,7 @@ def test_a_regrouped_tree_has_each_distinct_path_once():
     for label, chance in cases("regrouping", 50):
         table, stacks = PathTable(), [chance.choices(range(9), k=chance.randrange(1, 7)) for _ in range(60)]
         table.intern(np.concatenate(stacks), np.cumsum([0, *map(len, stacks)]))
-        tree, expected, paths = Tree(*table.rows()), {NONE: ()}, {NONE: ()}
+        tree, expected, paths = table.tree(), {NONE: ()}, {NONE: ()}
         regions = [chance.randrange(NONE * (parent != NONE), 3) for parent in tree.parent.tolist()]
         for node, (parent, region) in enumerate(zip(tree.parent.tolist(), regions, strict=True)):
             expected[node] = expected[parent] + (region,) * (region != NONE)

@@ -76,7 +76,7 @@ def read(spool):
     with Trace(spool.trace) as trace:
         closing_summary(trace)
         figures = [trace.duration, trace.events, trace.samples, trace.threads, trace.tracks, trace.run]
-        figures += [batch.table().tolist() for batch in link_batches(trace, (0, FOREVER))]
+        figures += [batch.matrix.tolist() for batch in link_batches(trace, (0, FOREVER))]
         assert 0 <= trace.duration < FOREVER
         for metric in trace.metrics:
             rows = profile(trace, Selection(metric.name), by="path").rows

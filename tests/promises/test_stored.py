@@ -24,7 +24,7 @@ from promises.figures import (
 
 import timeloom
 from timeloom.formats.store.reader import StoreReader
-from timeloom.formats.store.schema import SUMMARIES, TABLES, layout, number_type
+from timeloom.formats.store.schema import SUMMARIES, TABLES, TOTALLED, OfTrack, totals_group
 
 
 def _each(kind):
@@ -63,23 +63,30 @@ def test_between_them_the_newest_traces_have_rows_in_every_table():
         with h5py.File(path, locking=False) as file:
             assert file.attrs["format_version"] == VERSIONS["trace"]
             filled |= _tables(file)
-    assert filled >= {*TABLES, *(f"tiers/0/{name}" for name in SUMMARIES), "tiers/1/levels"}
+    assert filled >= {
+        *TABLES,
+        *map(totals_group, TOTALLED),
+        *(f"tiers/0/{each.group}" for each in SUMMARIES),
+        "tiers/1/levels",
+    }
 
 
 @pytest.mark.parametrize("path", sorted(STORED.rglob("*.h5")), ids=lambda path: str(path.relative_to(STORED)))
 def test_every_column_of_every_table_is_read_as_it_was_written(path):
     with h5py.File(path, locking=False) as file, closing(StoreReader(path)) as store:
-        for table in _tables(file):
-            numbers, texts = layout(table).numbers, layout(table).texts
-            read = {
-                name: values.view(number_type(name)).tobytes()
-                for name, values in zip(numbers, store.rows(table), strict=True)
-            }
-            for place, name in enumerate(texts, len(numbers)):
-                read[name] = b"".join(record[place].encode() + b"\0" for record in store.records(table))
-            for name, column in file[table].items():
+        summaries = {each.group: each for each in (*SUMMARIES, *TOTALLED)}
+        for group in _tables(file):
+            kind, read = TABLES.get(group) or summaries[group.rpartition("/")[2]], {}
+            for table in (kind, OfTrack) if group.startswith("totals/") else (kind,):
+                numbers = zip(table.numbers, store.read(table, group).matrix, strict=True)
+                read |= {column.stored: values.tobytes() for column, values in numbers}
+            for column in kind.texts:
+                read[column.stored] = b"".join(
+                    text.encode() + b"\0" for text in store.columns(kind)[column.name]
+                )
+            for name, column in file[group].items():
                 assert not isinstance(column, h5py.Dataset) or read[name] == column[:].tobytes(), (
-                    table,
+                    group,
                     name,
                 )
 

@@ -17,10 +17,10 @@ from timeloom.formats.model import HEAP_METRICS, TrackKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import blocks_in
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.libraries.heap_blocks import ALLOCATED, FREED, Blocks
 from timeloom.formats.spool.reader import build_trace
+from timeloom.formats.store.schema import Readings
 from timeloom.recorder.preload import with_probe
 from timeloom.workflows.record.options import RecordOptions
 
@@ -67,8 +67,8 @@ def heap_notices(trace):
 
 def levels(trace):
     (track,) = Selection().tracks(trace, TrackKind.COUNTER)
-    blocks = blocks_in(trace, track, Selection().window)
-    return np.concatenate([trace.index.readings(block)[1].view(np.float64) for block in blocks])
+    blocks = trace.index.blocks(track, Selection().window)
+    return np.concatenate([trace.index.block(Readings, block).reading for block in blocks])
 
 
 def valgrind(folder, program, *options):

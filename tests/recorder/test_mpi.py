@@ -11,14 +11,15 @@ import numpy as np
 import pytest
 from probing import calls_in, spooling
 from support import PROGRAMS, missing, require, run, timeloom
+from tables import loose_ends
 
-from timeloom.formats.combine.loose_ends import loose_ends
-from timeloom.formats.combine.matching import Ends, Members, match_collectives, match_messages
+from timeloom.formats.combine.matching import match_collectives, match_messages
 from timeloom.formats.model import NONE, LinkKind, TrackKind
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.libraries import mpi as reader
 from timeloom.formats.spool.reader import build_trace
+from timeloom.formats.store.schema import Ends, Links, Members, Readings
 from timeloom.recorder.preload import with_probe
 
 both = pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
@@ -169,7 +170,7 @@ def test_every_way_to_send_and_receive_is_matched(build, tmp_path, mpi):
     with Trace(seen.path) as trace:
         assert [counter.name for counter in trace.counters] == ["MPI collective bytes"]
         assert sum(track.kind == TrackKind.COUNTER for track in trace.tracks) == 4
-        totals = Counter(trace.store.rows("readings")[1].view(np.float64).tolist())
+        totals = Counter(trace.store.read(Readings).reading.tolist())
     assert (max(totals), totals[88], totals[68]) == (88 + 4, 1, 3)
 
 
@@ -208,12 +209,12 @@ def test_ranks_recorded_apart_keep_ends_that_match_later(build, tmp_path, mpi):
     assert [(half.warnings, len(half.links), half.ranks.max()) for half in halves] == [("", 0, 0), ("", 0, 1)]
 
     def united(name):
-        return np.hstack([list(vars(getattr(half.loose, name)).values()) for half in halves])
+        return np.hstack([getattr(half.loose, name).matrix for half in halves])
 
-    links, notices = match_messages(Ends(*united("sends")), Ends(*united("receives")))
+    links, notices = match_messages(Ends(united("sends")), Ends(united("receives")))
     unmatched = [count for notice, count in notices.items() if notice.name.startswith("unmatched")]
     assert (links.bytes.tolist(), unmatched) == ([8] * 10, [0, 0])
-    members = Members(*united("members"))
+    members = Members(united("members"))
     assert sorted(members.process) == [0] * 5 + [1] * 5
     assert not {notice.name: n for notice, n in match_collectives(members)[1].items()}[
         "unmatched_collectives"

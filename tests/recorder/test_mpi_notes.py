@@ -2,17 +2,18 @@
 
 import numpy as np
 import pytest
+from tables import loose_ends
 
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.combine.loose_ends import loose_ends
 from timeloom.formats.combine.matching import UNRECEIVED
 from timeloom.formats.model import NONE
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries import mpi
 from timeloom.formats.spool.libraries.mpi import Note
 from timeloom.formats.spool.notes import Context
+from timeloom.formats.store.schema import Links
 
 WORLD = 77
 MINUTE = 60 * 10**9

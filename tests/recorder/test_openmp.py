@@ -13,9 +13,10 @@ from support import PROGRAMS, require, run
 
 from timeloom.formats.model import LinkKind
 from timeloom.formats.profiles.profile import profile
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 from timeloom.recorder.preload import with_probe
 
 both = pytest.mark.parametrize("compiler", ["gcc", "clang"])

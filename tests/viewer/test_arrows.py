@@ -7,11 +7,12 @@ import pytest
 from browser import Viewer, chromium, visit  # noqa: F401
 from drawn import HOSTILE, MS, add_calls, named_thread
 from playwright.sync_api import expect
+from tables import table_of
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, LinkKind, Region
-from timeloom.formats.query.links import Links
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 from timeloom.viewer.app.queries import Queries
 from timeloom.viewer.timeline import arrows as choosing
 from timeloom.viewer.timeline.arrows import READ_BLOCKS, arrows, links_of_call, lost
@@ -41,7 +42,7 @@ def crowded(tmp_path_factory):
     with Builder(path) as builder:
         for tid in range(3):
             builder.thread("host", 1, tid)
-        builder.add_links(Links(0 * index, *ends, waiting, nothing, nothing, index, nothing))
+        builder.add_links(table_of(Links, 0 * index, *ends, waiting, nothing, nothing, index, nothing))
     with Trace(path) as trace:
         yield trace
 
@@ -53,7 +54,7 @@ def talk(tmp_path_factory):
     with Builder(path) as builder:
         builder.settle(0)
         sender, receiver = named_thread(builder, 7, 7, HOSTILE), named_thread(builder, 8, 8, "receiver")
-        builder.threads[sender].rank, builder.threads[receiver].rank = 0, 1
+        builder.threads[sender].process.rank, builder.threads[receiver].rank = 0, 1
         sends = [("pack", 20 * MS, 30 * MS, []), ("send", 30 * MS, 35 * MS, [])]
         add_calls(builder, sender, [("main", 0, 100 * MS, sends)])
         receives = [("receive", 10 * MS, 40 * MS, []), ("read", 40 * MS, 50 * MS, [])]
@@ -67,7 +68,7 @@ def talk(tmp_path_factory):
             (LinkKind.LOCK, receiver, 80 * MS, sender, 81 * MS, *[NONE] * 5),
             (LinkKind.SIGNAL, receiver, 91 * MS, sender, 90 * MS, *[NONE] * 5),
         ]
-        builder.add_links(Links.of(rows))
+        builder.add_links(Links.of_rows(rows))
     return path
 
 
@@ -81,7 +82,7 @@ def test_a_wide_window_reads_few_blocks_and_keeps_the_costliest_wait(crowded, mo
     read, real = [], choosing.link_block
     monkeypatch.setattr(choosing, "link_block", lambda trace, block: read.append(block) or real(trace, block))
     chosen = arrows(crowded, Window(0, crowded.duration, 1200), ROWS)
-    assert len(read) == READ_BLOCKS < crowded.link_index.shape[1]
+    assert len(read) == READ_BLOCKS < len(crowded.link_index)
     assert (chosen.all_read, chosen.total) == (False, pytest.approx(MANY, rel=0.02))
     assert (chosen.links.tag[0], lost(chosen.links)[0]) == (COSTLY, 50 * MS)
     assert len(chosen.links) <= 200

@@ -19,6 +19,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, LEAVE, Region
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Events
 from timeloom.viewer.app.live import Live, Progress
 from timeloom.viewer.app.server import serving
 from timeloom.workflows.live.recording import in_progress
@@ -170,7 +171,7 @@ def test_snapshots_stay_true_and_a_dead_recorder_leads_to_recover(recording, tmp
             late = edition_with(live, "tiny", 300_000)
             for edition, count in (early, 100_000), (late, 300_000):
                 trace = edition.queries.trace
-                _, codes = trace.store.rows("events")  # From the file, which has grown since.
+                codes = trace.store.read(Events).code  # From the file, which has grown since.
                 tiny = [region.name for region in trace.regions].index("tiny")
                 assert (codes == tiny << KIND_BITS).sum() == count
                 assert trace.complete and not [text for text in trace.warnings if "returned" in text]

@@ -360,7 +360,7 @@ def test_a_hot_function_that_is_not_logged_is_not_buried(tmp_path):
 def test_a_throttled_function_is_marked_and_its_durations_say_so(tmp_path):
     with Builder(tmp_path / "throttled.h5") as builder:
         builder.settle(0)
-        builder.run.settings["calls"] = "logged, with throttling"
+        builder.run.logged = True
         thread = named_thread(builder, 1, 1, "app")
         add_calls(
             builder, thread, [("hot", 0, 50, []), *((f"job-{n}", n * MS, (n + 1) * MS, []) for n in (1, 2))]

@@ -16,7 +16,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Counter, LinkKind, Metric, Notice, Region
 from timeloom.formats.profiles.rules import load_rules
-from timeloom.formats.query.links import Links
+from timeloom.formats.store.schema import Links
 from timeloom.workflows.report import write_report
 
 # ruff: noqa: F811
@@ -118,7 +118,7 @@ def test_waiting_and_imbalance_name_the_thread_at_fault(report, tmp_path):
             20 * MS,
             builder.region(Region("GOMP_barrier")),
         )
-        builder.add_links(Links.of([(*link, NONE, NONE, NONE)]))
+        builder.add_links(Links.of_rows([(*link, NONE, NONE, NONE)]))
     findings, _ = report(tmp_path / "t.h5")
     assert "lost 80.00 ms in all, in 1 wait at barriers" in findings and "was for slow 2" in findings
     assert "solve is spread unevenly over 2 threads: slow 2 works for 100.0 ms" in findings

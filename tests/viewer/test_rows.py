@@ -220,7 +220,7 @@ def test_ten_thousand_threads_with_states_filter_and_scroll_in_compact_mode(visi
 def test_imported_rows_show_names_in_place_of_made_up_ids_and_idle_threads_stay_low(visit, tmp_path):
     with Builder(tmp_path / "imported.h5") as builder:
         builder.settle(0)
-        builder.run.settings["process 5"] = "Renderer"
+        builder.process("host", 5).name = "Renderer"
         idle, lane = named_thread(builder, 5, 5, "idle"), named_thread(builder, 5, 10**9, "async")
         add_samples(builder, idle, [(MS, [f"frame-{level}" for level in range(40)])])
         add_samples(builder, lane, [(time * MS, ["run"]) for time in range(100)])

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from collections import Counter
+from dataclasses import replace
 from operator import attrgetter
 
 import pytest
@@ -36,14 +37,14 @@ def write_ranks(builder, ranks):
     builder.settle(0)
     for rank in ranks:
         thread, chance = builder.thread("host", 100 + rank, 100 + rank), random.Random(rank)
-        builder.threads[thread].rank = rank
+        builder.threads[thread].process.rank = rank
         add_events(builder, thread, events_of(rank), module="/bin/app")
         hot, caller = (builder.region(Region(name, module="/bin/app")) for name in ("hot", "b"))
         path = builder.path(builder.path(NONE, caller), hot)
         builder.add_counts(thread, (0, 1000), [path], [hot], [caller], [1000 + rank])
         builder.note(LOST, 2)
         sampled = builder.thread("host", 100 + rank, 200 + rank)
-        builder.threads[sampled].rank = rank
+        builder.threads[sampled].process.rank = rank
         frames = [Region(name, module=f"/lib/lib{name}.so") for name in "xyz"]
         samples = [(time, 10, chance.choices(frames, k=4)) for time in range(0, 30_000, 500)]
         places = [builder.location(Location(n, "x.c", n // 2)) for n in chance.choices(range(2, 8), k=60)]
@@ -89,7 +90,7 @@ def write_session(folder, ranks, size, failing=None, job=7):
             write_ranks(builder, [rank])
             builder.run.host, builder.run.started = "host", 10**18 + job
             builder.run.exit_status = 9 if rank == failing else 0
-            builder.run.settings |= {"session": "yes", "rank": str(rank), "ranks": str(size), "job": str(job)}
+            builder.run = replace(builder.run, in_session=True, rank=rank, ranks=size, job=str(job))
     return folder
 
 

@@ -72,7 +72,7 @@ def _main_path(trace: Trace, thread: int, metric: Metric, start: int, end: int) 
 def _metrics(trace: Trace, thread: int, kind: TrackKind) -> list[Metric]:
     """Those that count time come first."""
     tracks = Selection(threads=[thread]).tracks(trace, kind)
-    metrics = [trace.metrics[index] for index in sorted(trace.track_rows[2, tracks].tolist())]
+    metrics = [trace.metrics[index] for index in sorted(trace.track_rows.metric[tracks].tolist())]
     return sorted(
         (m for m in metrics if m.form != "weights" and m.unit != "bytes"), key=lambda m: m.unit != "ns"
     )

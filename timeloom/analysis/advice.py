@@ -11,6 +11,7 @@ import numpy as np
 
 from timeloom.formats.model import NONE, Region, RegionKind
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import StackSums
 
 _ADVICE = {
     "native": "Build the program with `timeloom instrument`, or put regions in it.",
@@ -76,9 +77,9 @@ def _most_sampled(trace: Trace) -> str | None:
     of_stack: list[str | None] = []
     for parent, index in zip(trace.stacks.parent.tolist(), trace.stacks.region.tolist(), strict=True):
         of_stack.append((parent != NONE and of_stack[parent]) or of_region[index])
-    _, stacks, samples, _ = trace.totals("stacks")
+    _, sums = trace.totals(StackSums)
     weights = Counter[str]()
-    for language, count in zip(of_stack, np.bincount(stacks, samples).tolist(), strict=False):
+    for language, count in zip(of_stack, np.bincount(sums.stack, sums.samples).tolist(), strict=False):
         if language and count:
             weights[language] += count
     return max(weights, key=weights.__getitem__, default=None)
@@ -98,12 +99,12 @@ def language_of(trace: Trace) -> str:
 
 def how_to_log_calls(trace: Trace) -> str:
     """Whole sentences, to follow one which says that calls are missing."""
-    if "imported from" in trace.run.settings:
+    if trace.run.imported:
         return "An imported file holds only what its own tool wrote. `timeloom profile` shows that."
     return _ADVICE[language_of(trace)]
 
 
 def how_to_get_lines(trace: Trace) -> str:
     """A sentence, or nothing where no build of the user's would give source lines."""
-    compiled = "imported from" not in trace.run.settings and language_of(trace) in ("native", "rust")
+    compiled = not trace.run.imported and language_of(trace) in ("native", "rust")
     return "Build it with -g." if compiled else ""

@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.slices import counter_levels
+from timeloom.formats.query.summaries import as_levels
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import FANOUT, RAW
+from timeloom.formats.store.schema import FANOUT, RAW, Levels, Readings
 
 Floats = NDArray[np.float64]
 
@@ -17,7 +18,7 @@ _BATCH = 1024  # Nodes that are read at once.
 def _top_nodes(trace: Trace) -> Ints:
     """The nodes of all counters that no higher node covers, by tier."""
     index = trace.index
-    nodes = np.flatnonzero(trace.track_rows[1, index.track] == TrackKind.COUNTER)
+    nodes = np.flatnonzero(trace.track_rows.kind[index.track] == TrackKind.COUNTER)
     keys = index.tier[nodes] * len(trace.tracks) + index.track[nodes]
     order = np.argsort(keys, kind="stable")
     _, firsts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
@@ -31,15 +32,11 @@ def extremes(trace: Trace) -> tuple[Floats, Floats]:
     for first in range(0, tops.size, _BATCH):
         nodes = tops[first : first + _BATCH]
         raw, summed = nodes[index.shift[nodes] == RAW], nodes[index.shift[nodes] != RAW]
-        extents = list(zip(index.first[raw].tolist(), index.count[raw].tolist(), strict=True))
-        readings = trace.store.take("readings", extents)[[1, 1]]
-        for owners, bits in [
-            (raw.repeat(index.count[raw]), readings),
-            (index.summary_keys("levels", summed)[0], index.summaries("levels", summed)[2:]),
-        ]:
-            values = np.ascontiguousarray(bits).view(np.float64)
-            np.minimum.at(low, index.track[owners], values[0])
-            np.maximum.at(high, index.track[owners], values[1])
+        extents = list(zip(index.nodes.first[raw].tolist(), index.count[raw].tolist(), strict=True))
+        readings = raw.repeat(index.count[raw]), as_levels(trace.store.take(Readings, extents))
+        for owners, levels in (readings, index.owned_summaries(Levels, summed)):
+            np.minimum.at(low, index.track[owners], levels.low)
+            np.maximum.at(high, index.track[owners], levels.high)
     return low, high
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from timeloom.analysis.parallel.imbalance import Imbalance
     from timeloom.analysis.parallel.traffic import Messages
     from timeloom.analysis.parallel.waits import Waits
-    from timeloom.api.results import Profile
+    from timeloom.formats.profiles.profile import Profile
     from timeloom.formats.query.selection import Selection
     from timeloom.formats.query.trace import Trace as StoredTrace
     from timeloom.viewer.app.notebook import BackgroundViewer
@@ -119,7 +119,6 @@ class Trace:
         unfold: bool = False,
     ) -> "Profile":
         """As `timeloom profile`. `threads` are thread ids, and `rules` is the path of a rules file."""
-        from timeloom.api.results import Profile, published
         from timeloom.formats.profiles.profile import profile
         from timeloom.formats.profiles.rules import load_rules
 
@@ -127,8 +126,7 @@ class Trace:
         if rules is not None:
             selection = load_rules(arguments.path("rules", rules)).apply(self._trace, selection)
         module, sort = optional(text, "module", module), "work" if sort is None else text("sort", sort)
-        found = profile(self._trace, selection, _grouping(by), module, _most_rows(top), sort)
-        return published(Profile, found, _columns=found.columns)
+        return profile(self._trace, selection, _grouping(by), module, _most_rows(top), sort)
 
     def calls(
         self,

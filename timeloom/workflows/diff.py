@@ -10,7 +10,7 @@ from timeloom.analysis.diff.changes import Diff, compare
 from timeloom.analysis.diff.matching import comparable_metric
 from timeloom.analysis.diff.runs import Measured, measure
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.combine.sum_trace import TIMELINES, left_out
+from timeloom.formats.combine.sum_trace import left_out
 from timeloom.formats.foreign.reading.source import STDIN
 from timeloom.formats.opening import Watcher
 from timeloom.formats.profiles.rules import Rules, load_rules
@@ -23,7 +23,7 @@ from timeloom.workflows.many.workers import Workers
 
 def measure_run(trace: Trace, selection: Selection, by: str, rules: Rules | None) -> Measured:
     measured = measure(trace, rules.apply(trace, selection) if rules else selection, by)
-    if trace.run.settings.get(TIMELINES, "0") != "0" and not selection.chosen_metric(trace).whole_run:
+    if trace.run.summed_timelines and not selection.chosen_metric(trace).whole_run:
         return replace(measured, repeatable=False)  # A sum has no timeline, but its terms were real runs.
     return measured
 

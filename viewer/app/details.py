@@ -85,7 +85,9 @@ def _sample_details(
             low, high = max(start - reach, 0), end + reach + 1
             picks = sample_picks(trace, track, low, high, max((high - low) >> 10, 1))
             for row in np.argsort(np.abs(2 * picks.time - start - end)).tolist():
-                time, stack, _, above, below = (int(column[row]) for column in picks)
+                time, stack, above, below = (
+                    int(column[row]) for column in (picks.time, picks.stack, picks.depth, picks.below)
+                )
                 yield time, above, sample_frames(trace, stack, above, below)
             if picks.time.size > 8 or reach > trace.duration:
                 return

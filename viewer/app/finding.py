@@ -14,6 +14,7 @@ from timeloom.formats.query.search import matching_pixels, next_match, stacks_wi
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.slices import sample_picks
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums, StackSums
 from timeloom.viewer.app.channel import Answer, Question, width_of
 from timeloom.viewer.app.details import details
 from timeloom.viewer.timeline.labels import label
@@ -39,14 +40,12 @@ def _search(trace: Trace, what: str | int) -> _Matches:
         wanted = np.array([text in region.name.casefold() for region in trace.regions])
     else:
         wanted = np.arange(len(trace.regions)) == what
-    kinds, calls, samples = trace.track_rows[1], trace.totals("regions"), trace.totals("stacks")
-    trace.store.check_range(calls[1], 0, wanted.size, "region")
-    trace.store.check_range(samples[1], 0, len(trace.stacks), "stack")
-    calls = calls[:, np.isin(kinds[calls[0]], (TrackKind.REGIONS, TrackKind.MARKS))]
-    called = np.bincount(calls[1], minlength=wanted.size) > 0
+    (callers, calls), (samplers, samples) = trace.totals(RegionSums), trace.totals(StackSums)
+    drawn = np.isin(trace.track_rows.kind[callers], (TrackKind.REGIONS, TrackKind.MARKS))
+    called = np.bincount(calls.region[drawn], minlength=wanted.size) > 0
     wanted &= called | (np.bincount(trace.stacks.region, minlength=wanted.size) > 0)
     stacks = stacks_with(trace, wanted)
-    tracks = np.union1d(calls[0, wanted[calls[1]]], samples[0, stacks[samples[1]] != NONE])
+    tracks = np.union1d(callers[drawn & wanted[calls.region]], samplers[stacks[samples.stack] != NONE])
     return _Matches(wanted, stacks, called & ~trace.throttled, tracks)
 
 
@@ -58,7 +57,12 @@ def _matches(trace: Trace, question: Question) -> _Matches:
 
 def _shown_tracks(trace: Trace, matches: _Matches, metric: str | None) -> Ints:
     """The tracks with a match, less those of samples in a metric that their thread's row does not draw."""
-    threads, kinds, metrics, counts, _ = trace.track_rows
+    threads, kinds, metrics, counts = (
+        trace.track_rows.thread,
+        trace.track_rows.kind,
+        trace.track_rows.metric,
+        trace.track_rows.count,
+    )
     sampled = np.flatnonzero((kinds == TrackKind.SAMPLES) & (counts > 0))
     chosen = [index for index, each in enumerate(trace.metrics) if each.name == metric]
     sampled = sampled[np.argsort(~np.isin(metrics[sampled], chosen), kind="stable")]
@@ -92,7 +96,7 @@ def row_matches(trace: Trace, question: Question) -> Answer:
     matches = _matches(trace, question)
     tracks = _shown_tracks(trace, matches, question.get("metric"))
     window = int(question["start"]), int(question["end"]), width_of(question)
-    threads, kinds = trace.track_rows[:2, tracks]
+    threads, kinds = trace.track_rows.thread[tracks], trace.track_rows.kind[tracks]
     owned = (
         tracks[(threads == thread) & ((kinds == TrackKind.MARKS) | (not marks))]
         for thread, marks in question["rows"]
@@ -104,7 +108,7 @@ def all_matches(trace: Trace, question: Question) -> Answer:
     """Which functions match, and where in the whole trace."""
     matches = _matches(trace, question)
     tracks = _shown_tracks(trace, matches, question.get("metric"))
-    owners = trace.track_rows[0, tracks]
+    owners = trace.track_rows.thread[tracks]
     threads = np.unique(owners)
     searched = threads[np.linspace(0, threads.size - 1, min(threads.size, OVERVIEW_THREADS)).astype(np.int64)]
     tracks, regions = tracks[np.isin(owners, searched)], np.flatnonzero(matches.regions)
@@ -141,7 +145,7 @@ def _next_run(
 
 
 def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backwards: bool) -> Answer | None:
-    threads, kinds = trace.track_rows[:2]
+    threads, kinds = trace.track_rows.thread, trace.track_rows.kind
     instrumented = set(threads[kinds == TrackKind.REGIONS].tolist())
     # The samples that fall in a logged call would only visit that call again.
     unlogged = matches.regions & ~matches.logged

@@ -4,8 +4,8 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE, LinkKind
-from timeloom.formats.query.links import Links
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 from timeloom.viewer.app.channel import Answer, Question
 from timeloom.viewer.timeline.arrows import Chosen, arrows, innermost, links_of_call, lost
 from timeloom.viewer.timeline.picking import named_slice

@@ -10,24 +10,23 @@ from typing import Any
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.base.units import counted, format_size, format_time
-from timeloom.formats.combine.sessions import ALIGNMENT, CLOCK_ERROR, CLOCKS, clock_error, whole_number
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.columns import Column, aligned, figures
 
 _MOST_THREADS = 20
+_OF_A_THREAD = "host", "pid", "tid", "name", "rank", "start", "end"
 
 
 def _clocks(trace: Trace) -> dict[str, Any] | None:
     """Of a merged trace. `error` is in ns, or None if it is unknown, and `remark` then says why."""
-    run, error = trace.run, clock_error(trace.run)
-    if CLOCKS not in run.settings:
+    if (run := trace.run).clocks is None:
         return None
     return {
-        "count": whole_number(run, CLOCKS),
-        "alignment": run.settings.get(ALIGNMENT),
-        "error": error,
-        "remark": run.settings.get(CLOCK_ERROR) if error is None else None,
+        "count": run.clocks,
+        "alignment": run.clock_alignment,
+        "error": run.clock_error,
+        "remark": run.clock_remark or None,
     }
 
 
@@ -50,11 +49,11 @@ def info_record(trace: Trace) -> dict[str, Any]:
         "host": run.host or None,
         "system": run.system or None,
         "started": run.started,
-        "settings": run.settings,
+        "settings": run.described(),
         "clocks": _clocks(trace),
         "metrics": [{"name": m.name, "unit": m.unit, "basis": m.basis} for m in trace.metrics],
         "counters": [asdict(counter) for counter in trace.counters],
-        "threads": [asdict(thread) for thread in trace.threads],
+        "threads": [{key: getattr(thread, key) for key in _OF_A_THREAD} for thread in trace.threads],
         "modules": [{"path": path, "build_id": build_id or None} for path, build_id in run.build_ids.items()],
         "notices": dict(notices),
         "warnings": trace.remarks,
@@ -77,7 +76,7 @@ def contents(trace: Trace) -> str:
         calls += f", {counted(trace.counted_calls, 'throttled call')}"
     if trace.links:
         calls += f", {counted(trace.links, 'link')}"
-    if not trace.samples and "imported from" in trace.run.settings:
+    if not trace.samples and trace.run.imported:
         return f"{calls if trace.events or not trace.has_timeline else 'stacks'} of {threads}"
     return f"{calls} and {counted(trace.samples, 'sample')} of {threads}"
 
@@ -132,11 +131,11 @@ def info_lines(trace: Trace) -> Iterator[str]:
         "holds": contents(trace),
         "metrics": ", ".join(f"{metric.name} ({metric.basis})" for metric in trace.metrics) or "none",
         "counters": ", ".join(counter.name for counter in trace.counters),
-        **run.settings,
+        **run.described(),
         "complete": "yes" if trace.complete else "no: see the notices",
     }
-    if (error := clock_error(run)) is not None:
-        facts[CLOCK_ERROR] = f"at most {format_time(error)}" if error else "none"
+    if (error := run.clock_error) is not None:
+        facts["clock error"] = f"at most {format_time(error)}" if error else "none"
     width = max(map(len, facts))
     yield from (printable(f"{name:{width}}  {value}") for name, value in facts.items() if value)
     if trace.threads:

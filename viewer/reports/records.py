@@ -12,7 +12,7 @@ from timeloom.formats.profiles.profile import Profile
 def json_lines(result: Profile) -> Iterator[str]:
     """One object, with each row on a line of its own, so that a million rows need no second copy."""
     yield json.dumps(result.facts())[:-1] + ', "rows": ['
-    for number, record in enumerate(result.records(), 1):
+    for number, record in enumerate(result.each_record(), 1):
         yield json.dumps(record) + ("," if number < len(result.rows) else "")
     yield "]}"
 
@@ -36,6 +36,6 @@ def csv_lines(result: Profile) -> Iterator[str]:
     cut = result.columns.index("basis")
     columns = [*result.columns[:cut], "metric", "unit", *result.columns[cut:]]
     yield csv_line(list(columns))
-    for record in result.records():
+    for record in result.each_record():
         record |= {"metric": result.metric, "unit": result.unit}
         yield csv_line([record[column] for column in columns])

@@ -7,9 +7,10 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, LinkKind
-from timeloom.formats.query.links import Links, link_block, link_blocks
+from timeloom.formats.query.links import link_block, link_blocks
 from timeloom.formats.query.slices import Slices
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 from timeloom.viewer.timeline.raster import Window
 
 READ_BLOCKS = 32  # No question reads more, whatever its window.
@@ -34,7 +35,7 @@ def lost(links: Links) -> Ints:
 
 def _read(trace: Trace, window: tuple[int, int], wanted: Callable[[Links], Flags]) -> Chosen:
     blocks = read = np.array(link_blocks(trace, window), np.int64)
-    sizes, earliest, latest = trace.link_index
+    sizes, earliest, latest = trace.link_index.count, trace.link_index.earliest, trace.link_index.latest
     if blocks.size > READ_BLOCKS:
         # One from each stretch of the window: the one that spans most time, as a long wait makes it do.
         stretches = np.array_split(blocks[np.argsort(latest[blocks], kind="stable")], READ_BLOCKS)

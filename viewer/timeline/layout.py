@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from timeloom.formats.model import Thread
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.timeline.rows.kind import Row, RowKind
 
@@ -18,15 +17,6 @@ class Process:
     name: str
     rank: int | None
     rows: list[tuple[str, Row]] = field(default_factory=list)
-
-
-def _process_name(trace: Trace, main: Thread) -> str:
-    """The name that an import gives it, or else its main thread's, which Score-P makes the same for all."""
-    if name := trace.run.settings.get(f"process {main.pid}"):
-        return name
-    if main.name == "Master thread":
-        return trace.run.command[0].rpartition("/")[2] if trace.run.command else ""
-    return main.name
 
 
 def processes(trace: Trace, kinds: Mapping[str, RowKind]) -> list[Process]:
@@ -43,7 +33,7 @@ def processes(trace: Trace, kinds: Mapping[str, RowKind]) -> list[Process]:
     for index, thread in sorted(enumerate(trace.threads), key=lambda t: (t[1].tid != t[1].pid, t[1].tid)):
         key = thread.host, thread.pid
         if key not in found:
-            found[key] = Process(thread.host, thread.pid, _process_name(trace, thread), thread.rank)
+            found[key] = Process(thread.host, thread.pid, thread.process.name, thread.rank)
         if found[key].rank is None:
             found[key].rank = thread.rank
         found[key].rows += rows.get(index, [])

@@ -43,13 +43,14 @@ def run_around(trace: Trace, track: int, time: int, belongs: Callable[[Ints], Fl
     index = trace.index
     blocks = index.tiers(track)[0]
     home = max(int(np.searchsorted(index.start[blocks], time, "right")) - 1, 0)
-    period = usual_period(trace, track, *index.samples(int(blocks[home]))[:3:2])
+    near = index.samples(int(blocks[home]))
+    period = usual_period(trace, track, near.time, near.value)
 
     def follow(some: Ints, step: int) -> tuple[int, int, bool]:
         edge, count = time, 0
         for block in some[:_RUN_BLOCKS].tolist():
-            times, stacks = index.samples(block)[:2, ::step]
-            trace.store.check_range(stacks, 0, len(trace.stacks), "stack")
+            samples = index.samples(block)
+            times, stacks = samples.time[::step], samples.stack[::step]
             beyond = (times - time) * step > 0
             times, stacks = times[beyond], stacks[beyond]
             joined = belongs(stacks) & (np.diff(times, prepend=edge) * step <= period * 3 // 2)

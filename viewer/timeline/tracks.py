@@ -6,8 +6,9 @@ import numpy as np
 
 from timeloom.formats.model import TrackKind
 from timeloom.formats.profiles.sampled_time import ns_per_unit
-from timeloom.formats.query.slices import Picks, Slices, call_slices, sample_picks
+from timeloom.formats.query.slices import Slices, call_slices, sample_picks
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Picks
 from timeloom.viewer.timeline.raster import Ints, Window, sample_spans
 
 _SURVEYED = 256  # Samples from which the usual time between them is judged.
@@ -23,7 +24,7 @@ def usual_period(trace: Trace, track: int, times: Ints, values: Ints) -> int:
 
 def tracks_by_thread(trace: Trace, kind: TrackKind) -> dict[int, int]:
     """The tracks that are not empty, of a kind of which a thread has one at most."""
-    threads, kinds, _, counts, _ = trace.track_rows
+    threads, kinds, counts = trace.track_rows.thread, trace.track_rows.kind, trace.track_rows.count
     tracks = np.flatnonzero((kinds == kind) & (counts > 0))
     return dict(zip(threads[tracks].tolist(), tracks.tolist(), strict=True))
 
@@ -36,7 +37,7 @@ class ThreadTracks:
         self.of_calls = tracks_by_thread(trace, TrackKind.REGIONS)
         self.of_samples: dict[int, list[int]] = defaultdict(list)
         self._intervals: dict[int, int] = {}
-        threads, kinds, _, counts, _ = trace.track_rows
+        threads, kinds, counts = trace.track_rows.thread, trace.track_rows.kind, trace.track_rows.count
         sampled = np.flatnonzero((kinds == TrackKind.SAMPLES) & (counts > 0))
         for thread, track in zip(threads[sampled].tolist(), sampled.tolist(), strict=True):
             self.of_samples[thread].append(track)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Ints, no_rows, sum_by_key
+from timeloom.formats.base.arrays import Ints, sum_by_key
 from timeloom.formats.base.names import printable
 from timeloom.formats.foreign.callgrind.reader import ROOT
 from timeloom.formats.foreign.reading.notices import INCOMPLETE_NOTE
@@ -34,6 +34,7 @@ from timeloom.formats.profiles.costs import function_costs, is_logged, path_cost
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import PlaceSums
 
 _NO_CALLS = (
     "Some call counts are unknown or zero, and callgrind needs one for every arc, so those are written as 1."
@@ -100,10 +101,10 @@ class _Graph:
     def _add_own(self, selection: Selection, event: int, nodes: Ints, costs: Ints) -> None:
         """Places say nothing of recursion levels, so a function that recurs keeps its cost in one piece."""
         left = dict(zip(nodes.tolist(), costs.tolist(), strict=True))
-        places = no_rows(4)
+        places = PlaceSums.joined([])
         if not is_logged(selection.chosen_metric(self._trace)):
-            places = totals(self._trace, "places", selection.tracks(self._trace), *selection.window)
-        for region, location, _, cost in places.T.tolist():
+            places = totals(self._trace, PlaceSums, selection.tracks(self._trace), *selection.window)
+        for region, location, cost in np.array([places.region, places.location, places.value]).T.tolist():
             if location != NONE and 2 * region in left and 2 * region + 1 not in left:
                 self.own[2 * region][location][event] += cost
                 left[2 * region] -= cost

@@ -34,7 +34,7 @@ from timeloom.formats.model import (
     Metric,
     async_time,
 )
-from timeloom.formats.query.links import Links
+from timeloom.formats.store.schema import Links
 
 _YEAR_2000 = 946_684_800 * 10**9  # No clock that counts from boot reads as much.
 _REPAIRS = {
@@ -144,9 +144,9 @@ class _Assembly:
 
     def _add_links(self, rows: Ints) -> None:
         target, end, source, start, region = rows.T
-        kind, unknown = np.full(len(rows), LinkKind.FLOW), np.full(len(rows), NONE)
-        ends = self._indices[source], start - self._origin, self._indices[target], end - self._origin
-        self._builder.add_links(Links(kind, *ends, unknown, region, unknown, unknown, unknown))
+        ends = {"source": self._indices[source], "target": self._indices[target]}
+        times = {"start": start - self._origin, "end": end - self._origin}
+        self._builder.add_links(Links.of(kind=LinkKind.FLOW, region=region, **ends, **times))
 
     def add_flows(self, unbound: Sorter) -> None:
         """Those that end at their target's next slice are left in `unbound`."""

@@ -11,7 +11,6 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome.document import Label
 
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
-_MOST_LISTED = 100
 
 
 def identity(label: Label) -> int | str:
@@ -80,9 +79,9 @@ class ThreadTable:
             builder.threads[index].name = next(name for name in names if isinstance(name, str))
             builder.saw(index, self.starts[thread] - origin)
             builder.saw(index, self.ends[thread] - origin)
-        for pid, number in list(pids.items())[:_MOST_LISTED]:
+        for pid, number in pids.items():
             if name := self._processes.get(pid, pid if isinstance(pid, str) else ""):
-                builder.run.settings[f"process {number}"] = name + self._labels.get(pid, "")
+                builder.process("", number).name = name + self._labels.get(pid, "")
         return indices
 
     def main_threads(self) -> dict[int | str, int]:

@@ -28,8 +28,9 @@ from timeloom.formats.profiles.costs import kept_regions
 from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import blocks_in, event_batches, sample_batches
+from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Readings, Samples
 
 # By an event's kind. Other tools ignore the key, and our reader counts calls by it.
 REMARKS = ("", "", ',"timeloom":"inherited"', ',"timeloom":"unfinished"')
@@ -116,7 +117,7 @@ class _Events:
         for index in self._mains.values():
             thread = self._trace.threads[index]
             words = [
-                self._trace.run.settings.get(f"process {thread.pid}", thread.name),
+                thread.process.name,
                 "" if thread.rank is None else f"rank {thread.rank}",
                 thread.host if several_hosts else "",
             ]
@@ -137,7 +138,7 @@ class _Events:
             name, remark = self._name(code >> KIND_BITS), REMARKS[code & KIND_MASK]
             return f'{{"ph":"{phases[code & LEAVE]}",{place},"name":{name}{remark},"ts":'
 
-        for times, codes in event_batches(self._trace, track, self._window, self._selection.dropped):
+        for times, codes, _ in event_batches(self._trace, track, self._window, self._selection.dropped):
             whole, fraction = np.divmod(times - self._window[0], 1000)
             yield from map(
                 "{}{}.{:03}}}".format, map(head, codes.tolist()), whole.tolist(), fraction.tolist()
@@ -145,7 +146,7 @@ class _Events:
 
     def _marks(self, track: int, thread: int) -> Iterator[str]:
         place = self._place(thread)
-        for times, codes in event_batches(self._trace, track, self._window):
+        for times, codes, _ in event_batches(self._trace, track, self._window):
             enters = codes & LEAVE == 0
             for time, code in zip(times[enters].tolist(), codes[enters].tolist(), strict=True):
                 yield f'{{"ph":"i",{place},"name":{self._name(code >> KIND_BITS)},"s":"t",{self._ts(time)}}}'
@@ -153,12 +154,8 @@ class _Events:
     def _readings(self, track: int, thread: int) -> Iterator[str]:
         counter = self._trace.counters[self._trace.tracks[track].metric]
         head = f'{{"ph":"C",{self._place(thread)},"name":{_text(counter.name)}'
-        for block in blocks_in(self._trace, track, self._window):
-            times, values = self._trace.index.readings(block)[:2]
-            inside = slice(*np.searchsorted(times, self._window))
-            for time, value in zip(
-                times[inside].tolist(), values[inside].view(np.float64).tolist(), strict=True
-            ):
+        for rows in batches(self._trace, Readings, track, self._window):
+            for time, value in zip(rows.time.tolist(), rows.reading.tolist(), strict=True):
                 if counter.unit or counter.cumulative:
                     self.losses[_NO_UNITS] = None
                 yield f'{head},{self._ts(time)},"args":{{"value":{value!r}}}}}'
@@ -188,10 +185,10 @@ class _Events:
             yield from (f'{{"ph":"B",{place},"name":{self._name(r)},{ts}}}' for r in regions[shared:])
             opened = regions
 
-        for rows in sample_batches(self._trace, track, self._window):
-            if (rows[5] != NONE).any():
+        for rows in batches(self._trace, Samples, track, self._window):
+            if (rows.location != NONE).any():
                 self.losses[_NO_PLACES] = None
-            for time, stack, value in rows[:3].T.tolist():
+            for time, stack, value in np.array([rows.time, rows.stack, rows.value]).T.tolist():
                 frame, regions = self._stack(stack)
                 yield f'{head},{self._ts(time)},"sf":"{frame}","args":{{"weight":{value}}}}}'
                 self.metrics.add(index)
@@ -215,7 +212,7 @@ class _Events:
         for links in link_batches(self._trace, self._window, self._selection.threads):
             if ((links.kind != LinkKind.FLOW) | (links.waiting != NONE)).any():
                 self.losses[_NO_WAITS] = None
-            for kind, source, start, target, end, _, region, *figures in links.table().T.tolist():
+            for kind, source, start, target, end, _, region, *figures in links.matrix.T.tolist():
                 if end < start:
                     self.losses[_BACKWARDS] = None
                     continue
@@ -252,7 +249,7 @@ class _Events:
                 yield from events(track, thread)
         yield from self._flows()
         for kind, loss in ((TrackKind.COUNTS, _NO_COUNTS), (TrackKind.STATES, _NO_STATES)):
-            if any(blocks_in(self._trace, track, self._window) for track, _ in self._tracks(kind)):
+            if any(self._trace.index.blocks(track, self._window) for track, _ in self._tracks(kind)):
                 self.losses[loss] = None
         regions = [self._trace.regions[region] for region in self._named]
         if any(region.module or region.file for region in regions):

@@ -36,7 +36,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
     if not used:
         raise nothing_to_write(trace, metric)
 
-    threads = set(trace.track_rows[0, selection.tracks(trace)].tolist())
+    threads = set(trace.track_rows.thread[selection.tracks(trace)].tolist())
     lacking = {
         f"the unit (figures are {metric.name} in {metric.unit})": metric.unit != "count",
         "the timeline": trace.has_timeline,

@@ -17,6 +17,7 @@ from timeloom.formats.profiles.costs import function_costs, is_logged
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import PlaceSums
 
 
 class _Document:
@@ -39,8 +40,10 @@ class _Document:
         self.lacking["call counts"] |= costs.calls is not None
         self.lacking["sample counts"] |= costs.exclusive_samples is not None
         if not is_logged(metric) and metric.form != "maxima":
-            places = totals(trace, "places", selection.tracks(trace), *selection.window)
-            for region, location, _, value in places.T.tolist():
+            places = totals(trace, PlaceSums, selection.tracks(trace), *selection.window)
+            for region, location, value in zip(
+                places.region.tolist(), places.location.tolist(), places.value.tolist(), strict=True
+            ):
                 if location == NONE or not 0 < value <= own.get(region, 0):
                     continue
                 place = trace.locations[location]
@@ -107,7 +110,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
     for number, metric in enumerate(metrics):
         chosen = replace(selection, metric=metric.name) if number else selection
         document.add(number, chosen)
-        threads.update(trace.track_rows[0, chosen.tracks(trace)].tolist())
+        threads.update(trace.track_rows.thread[chosen.tracks(trace)].tolist())
     with path.open("w", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in document.lines())
 

@@ -253,12 +253,12 @@ def read(source: Source, builder: Builder) -> None:
         position = experiment.thread_columns.get(column, NONE)
         if column.thread:
             thread = builder.thread("", *column.thread)
-            builder.threads[thread].rank = column.thread[0]
+            builder.threads[thread].process.rank = column.thread[0]
             feed.add(thread, column, own)
         elif files and add_up_to(files, position, nodes, values):
             for file in files:
                 thread = builder.thread(file.host, file.pid, file.thread)
-                builder.threads[thread].rank = file.rank
+                builder.threads[thread].process.rank = file.rank
                 part = file.values(position, nodes)
                 if part is None:
                     raise DamagedError(f"{file.path} changed while it was read. Try again.")

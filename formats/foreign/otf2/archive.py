@@ -176,7 +176,7 @@ class _Import:
         process = definitions.process(location)
         index = self._builder.thread(definitions.host(process), process, location % 2**63)
         thread = self._builder.threads[index]
-        thread.name, thread.rank = definitions.name(location), definitions.ranks.get(process)
+        thread.name, thread.process.rank = definitions.name(location), definitions.ranks.get(process)
         return index
 
     def _main_thread(self, location: int) -> int:

@@ -6,9 +6,10 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Ints, joined
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.combine.matching import Ends, Members, Role, match_collectives, match_messages
+from timeloom.formats.combine.matching import match_collectives, match_messages
 from timeloom.formats.foreign.otf2.definitions import Definitions
 from timeloom.formats.model import NONE
+from timeloom.formats.store.schema import Ends, Members, Role
 
 _FROM_ROOT = (1, 4, 5)  # Broadcast and the scatters.
 _TO_ROOT = (2, 3, 12)  # The gathers and reduce.
@@ -73,8 +74,8 @@ class Messages:
 
     def link(self, builder: Builder) -> None:
         for links, notices in (
-            match_messages(Ends(*joined(self._sends, 10)), Ends(*joined(self._receives, 10))),
-            match_collectives(Members(*joined(self._members, 10))),
+            match_messages(Ends(joined(self._sends, 10)), Ends(joined(self._receives, 10))),
+            match_collectives(Members(joined(self._members, 10))),
         ):
             builder.add_links(links)
             for notice, count in notices.items():

@@ -25,10 +25,11 @@ from timeloom.formats.foreign.otf2.records import (
     Record,
 )
 from timeloom.formats.model import KIND_BITS, KIND_MASK, NONE, LinkKind, RegionKind, TrackKind
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import blocks_in, event_batches
+from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links, Readings
 
 PUBLISHES = True
 
@@ -130,7 +131,7 @@ class _Export:
         self._lost: dict[str, int] = defaultdict(int)
         chosen = range(len(trace.threads)) if selection.threads is None else sorted(set(selection.threads))
         self._threads = [i for i in chosen if trace.threads[i].end >= start and trace.threads[i].start < end]
-        tids = [trace.threads[thread].tid for thread in self._threads]
+        tids = [-1 if (tid := trace.threads[thread].tid) is None else tid for thread in self._threads]
         distinct = len(set(tids)) == len(tids) and min(tids, default=0) >= 0
         self._locations = dict(zip(self._threads, tids if distinct else range(len(tids)), strict=True))
         self._spare = max(self._locations.values(), default=0)  # The last location in use.
@@ -234,7 +235,7 @@ class _Export:
         self._archive.write("Location", "QIbQI", location, name, kind, count, group)
 
     def _events(self, track: int) -> Iterator[Record]:
-        for times, codes in event_batches(self._trace, track, self._window, self._selection.dropped):
+        for times, codes, _ in event_batches(self._trace, track, self._window, self._selection.dropped):
             kinds = np.bincount(codes & KIND_MASK, minlength=KIND_MASK + 1).tolist()
             self._lost["inherited"] += kinds[model.INHERIT]
             self._lost["unfinished"] += kinds[model.UNFINISHED]
@@ -307,14 +308,12 @@ class _Export:
             )
 
     def _readings(self, track: int, metric: int) -> Iterator[Record]:
-        for block in blocks_in(self._trace, track, self._window):
-            times, values = self._trace.index.readings(block)[:2]
-            inside = slice(*np.searchsorted(times, self._window))
-            yield from _rows(times[inside], READING, metric, values[inside])
+        for rows in batches(self._trace, Readings, track, self._window):
+            yield from _rows(rows.time, READING, metric, rows.reading.view(np.int64))
 
     def _marks(self) -> None:
         for index, track in self._tracks(TrackKind.MARKS):
-            for times, codes in event_batches(self._trace, index, self._window):
+            for times, codes, _ in event_batches(self._trace, index, self._window):
                 marks = (codes & KIND_MASK) == model.ENTER
                 for time, region in zip(
                     times[marks].tolist(), (codes[marks] >> KIND_BITS).tolist(), strict=True

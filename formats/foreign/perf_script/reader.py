@@ -200,5 +200,5 @@ def read(source: Source, builder: Builder) -> None:
         raise DamagedError(f"{source.path} has no whole sample in it. Run `perf script` again.")
     _describe_run(builder, parser.facts)
     if not (parser.read_together or table.read_together):
-        builder.run.settings["sampled events"] = "independent"
+        builder.run.sampled_apart = True
     table.finish()

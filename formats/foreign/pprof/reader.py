@@ -156,7 +156,7 @@ class _Threads:
             numbers["tid"] = self._numbers.setdefault(found.get("tid", name), len(self._numbers) + 1)
         index = self._builder.thread(found.get("host", ""), numbers.get("pid", 0), numbers.get("tid", 0))
         thread = self._builder.threads[index]
-        thread.name, thread.rank = name or thread.name, numbers.get("rank")
+        thread.name, thread.process.rank = name or thread.name, numbers.get("rank")
         return index
 
 

@@ -127,7 +127,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         batch, held = profile_class()(sample_type=tables.sample_type), 0
         tables.ClearField("sample_type")
         for chosen, column, counts in columns:
-            having = set(trace.track_rows[0, chosen.tracks(trace)].tolist())
+            having = set(trace.track_rows.thread[chosen.tracks(trace)].tolist())
             for thread in filter(having.__contains__, chosen_threads(trace, selection)):
                 labels = _labels(trace.threads[thread], strings)
                 for stack, value, count in _samples(trace, replace(chosen, threads=[thread]), losses):

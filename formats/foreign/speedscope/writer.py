@@ -17,8 +17,9 @@ from timeloom.formats.foreign.writing.stacks import figure_text, losses, nothing
 from timeloom.formats.model import INHERIT, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED, Region, TrackKind
 from timeloom.formats.profiles.costs import kept_regions
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import event_batches, sample_batches
+from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Samples
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _UNITS = {"ns": "nanoseconds", "bytes": "bytes"}
@@ -72,7 +73,7 @@ class _Writer:
         self.profiles += 1
 
     def _events(self, track: int) -> Iterator[str]:
-        for times, codes in event_batches(
+        for times, codes, _ in event_batches(
             self._trace, track, self._selection.window, self._selection.dropped
         ):
             self.inherited += int(np.count_nonzero(codes & KIND_MASK == INHERIT))
@@ -109,8 +110,8 @@ class _Writer:
 
     def samples(self, thread: int, track: int) -> None:
         def in_time_order() -> Iterator[tuple[str, int]]:
-            for rows in sample_batches(self._trace, track, self._selection.window):
-                yield from zip(map(self._stack, rows[1].tolist()), rows[2].tolist(), strict=True)
+            for rows in batches(self._trace, Samples, track, self._selection.window):
+                yield from zip(map(self._stack, rows.stack.tolist()), rows.value.tolist(), strict=True)
 
         self._sampled(thread, in_time_order)
 

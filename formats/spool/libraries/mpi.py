@@ -4,12 +4,12 @@ import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.base.c_enums import enums
-from timeloom.formats.combine.matching import Role
 from timeloom.formats.model import NONE, Counter, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.mpi_jobs import Jobs
 from timeloom.formats.spool.libraries.mpi_matcher import ANY, Matcher
 from timeloom.formats.spool.notes import Context
+from timeloom.formats.store.schema import Role
 
 UNKNOWN_MPI = Notice(
     "unknown_mpi",

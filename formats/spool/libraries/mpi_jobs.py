@@ -85,4 +85,4 @@ class Jobs:
     def label_threads(self) -> None:
         for thread in self._threads:
             if place := self._processes.get((thread.host, thread.pid)):
-                thread.rank = place[1]
+                thread.process.rank = place[1]

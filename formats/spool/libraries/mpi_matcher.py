@@ -3,17 +3,14 @@
 Tables have the columns of Ends or Members, and then the job.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints, no_rows
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine import matching
-from timeloom.formats.combine.matching import Ends, Members
 from timeloom.formats.model import NONE
-from timeloom.formats.query.links import Links
 from timeloom.formats.spool.libraries.mpi_jobs import Jobs
+from timeloom.formats.store.schema import Ends, Links, Members, Receives, Sends
 
 ANY = -1  # A receive's wildcard, for its sender or its tag.
 
@@ -33,7 +30,7 @@ def _key(*columns: Ints | int) -> Ints:
 
 
 def _ends(table: Ints) -> Ends:
-    return Ends(*table[:_JOB])
+    return Ends(table[:_JOB])
 
 
 class Matcher:
@@ -104,8 +101,8 @@ class Matcher:
         sends, receives = np.delete(sends, sent, axis=1), np.delete(receives, got, axis=1)
         outgoing = self._jobs.elsewhere(sends[_JOB], _ends(sends).receiver, time)
         incoming = self._jobs.elsewhere(receives[_JOB], _ends(receives).sender, time)
-        builder.add_loose_ends("sends", sends[:_JOB, outgoing])
-        builder.add_loose_ends("receives", receives[:_JOB, incoming])
+        builder.add_loose_ends(Sends(sends[:_JOB, outgoing]))
+        builder.add_loose_ends(Receives(receives[:_JOB, incoming]))
         self._sends = sends[:, ~outgoing]
         self._receives = np.hstack([receives[:, ~incoming], self._receives[:, early]])
         if time == FOREVER:
@@ -113,16 +110,16 @@ class Matcher:
             builder.note(matching.UNSENT, int(np.count_nonzero(self._receives[_TIME] != NONE)))
 
     def _match_collectives(self, time: int) -> None:
-        members = Members(*self._members[:_JOB])
+        members = Members(self._members[:_JOB])
         keys = _key(members.communicator, members.operation)
         _, operation, present = np.unique(keys, return_inverse=True, return_counts=True)
         whole = present[operation] >= members.size
-        links, notices = matching.match_collectives(Members(*self._members[:_JOB, whole]))
+        links, notices = matching.match_collectives(members.where(whole))
         self._add_links(links)
         for notice, count in notices.items():
             self._builder.note(notice, count)
         loose = ~whole & self._jobs.reach_elsewhere(self._members[_JOB], members.size, time)
-        self._builder.add_loose_ends("members", self._members[:_JOB, loose])
+        self._builder.add_loose_ends(members.where(loose))
         self._members = self._members[:, ~whole & ~loose]
         if time == FOREVER:
             self._builder.note(matching.INCOMPLETE, np.unique(operation[~whole & ~loose]).size)
@@ -134,4 +131,4 @@ class Matcher:
         for communicator in ids[np.argsort(firsts)].tolist():
             self._small_ids.setdefault(communicator, len(self._small_ids))
         small = np.array([self._small_ids[communicator] for communicator in ids.tolist()], np.int64)
-        self._builder.add_links(replace(links, communicator=small[where]))
+        self._builder.add_links(links.changed(communicator=small[where]))

@@ -5,9 +5,9 @@ import numpy as np
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.model import NONE, LinkKind, Notice
-from timeloom.formats.query.links import Links
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.notes import Context
+from timeloom.formats.store.schema import Links
 
 # The first three tell of a stretch that a thread spent idle in a barrier. It ended as the thread left, or
 # paused to run a task; or the thread has only arrived, and will not report the end.
@@ -99,7 +99,7 @@ class Reader:
         end = np.where(rows[_KIND] == Note.ARRIVED, released[group], rows[_END])
         columns = (LinkKind.COLLECTIVE, source, np.minimum(start, end), rows[_THREAD], end, rows[_SINCE])
         table = np.array(np.broadcast_arrays(*columns, rows[_REGION], NONE, NONE, NONE), np.int64)
-        self._context.builder.add_links(Links(*table[:, over[group] & (source != rows[_THREAD])]))
+        self._context.builder.add_links(Links(table[:, over[group] & (source != rows[_THREAD])]))
 
         self._stretches = [rows[:, ~over[group]]]
         self._held = self._stretches[0].shape[1]

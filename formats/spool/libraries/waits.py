@@ -7,10 +7,10 @@ import numpy as np
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.model import NONE, LinkKind, Notice
-from timeloom.formats.query.links import Links
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.holders import Allowance, Holds
 from timeloom.formats.spool.notes import Context
+from timeloom.formats.store.schema import Links
 
 UNEXPLAINED = Notice(
     "unexplained_waits", "Waits whose holder or signaller was not seen are blamed on no thread: {count}."
@@ -91,19 +91,17 @@ class Reader:
 
     def _add_blocked(self, thread: int, ends: Ints, values: Ints) -> None:
         codes, ticks, moved, descriptors = values
-        threads = np.full_like(ends, thread)
         self._builder.add_links(
-            Links(
-                kind=np.full_like(ends, LinkKind.BLOCKED),
-                source=threads,
+            Links.of(
+                kind=LinkKind.BLOCKED,
+                source=thread,
                 start=ends,
-                target=threads,
+                target=thread,
                 end=ends,
                 waiting=np.minimum(self._context.times(ticks), ends),
                 region=self._context.regions(codes),
                 bytes=moved.clip(NONE),
                 tag=descriptors.clip(NONE),
-                communicator=np.full_like(ends, NONE),
             )
         )
 
@@ -202,7 +200,7 @@ class Reader:
     def _thread_of(self, tid: int, wait: _Wait) -> int:
         """A thread that has logged nothing is new to the trace, and is added if its process is certain."""
         threads = self._builder.threads
-        self._by_tid.update((threads[index].tid, index) for index in range(self._indexed, len(threads)))
+        self._by_tid.update((threads[index].tid or 0, index) for index in range(self._indexed, len(threads)))
         self._indexed = len(threads)
         if not tid or tid in self._by_tid or wait.sort == Sort.SHARED_MUTEX:
             return self._by_tid.get(tid, NONE) if tid else NONE
@@ -210,7 +208,7 @@ class Reader:
 
     def _flush(self) -> None:
         if self._rows:
-            self._builder.add_links(Links.of(self._rows))
+            self._builder.add_links(Links.of_rows(self._rows))
             self._rows.clear()
 
     def finish(self) -> None:

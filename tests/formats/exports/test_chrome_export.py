@@ -12,8 +12,9 @@ from timeloom.formats.exporting import export
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, LinkKind, Metric, Region, async_time
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
+from timeloom.formats.store.schema import Links
 
 CLOCK = Metric("cpu-clock", "ns", "sampled")
 
@@ -75,14 +76,18 @@ def test_names_marks_counters_links_and_lanes_come_back(tmp_path):
     with Builder(tmp_path / "t.h5") as builder:
         builder.run.command, builder.run.started = ["solve", "two words"], 17 * 10**17 + 1
         one, other, lane = builder.thread("a", 5, 5), builder.thread("b", 5, 5), builder.thread("a", 5, 99)
-        builder.threads[one].name, builder.threads[one].rank, builder.threads[other].name = "main", 0, "peer"
+        builder.threads[one].name, builder.threads[one].process.rank, builder.threads[other].name = (
+            "main",
+            0,
+            "peer",
+        )
         add_events(builder, one, [(10, "send"), (90, None)], module="/bin/solve")
         wait = builder.region(Region("wait")) << KIND_BITS
         builder.add_events(lane, [5, 70], [wait, LEAVE], builder.metric(async_time()))
         builder.add_marks(one, [20], [builder.region(Region("ready"))])
         builder.add_readings(one, builder.counter(Counter("heap", "bytes")), [30], [1.5])
         builder.add_states(one, [0], [0])
-        builder.add_links(Links.of([(LinkKind.MESSAGE, one, 40, other, 60, 50, NONE, 8, NONE, NONE)]))
+        builder.add_links(Links.of_rows([(LinkKind.MESSAGE, one, 40, other, 60, 50, NONE, 8, NONE, NONE)]))
     events, losses = exported(tmp_path / "t.h5")
     by_phase = {event["ph"]: event for event in events}
     assert (by_phase["i"]["name"], by_phase["i"]["ts"]) == ("ready", 0.02)
@@ -95,7 +100,7 @@ def test_names_marks_counters_links_and_lanes_come_back(tmp_path):
         assert [profile(back, Selection(metric)).total for metric in ("time", "async time")] == [80, 65]
         assert back.counters == [Counter("heap")]
         (links,) = link_batches(back, (0, FOREVER))
-        assert links.table()[1:5, 0].tolist() == [0, 40, 1, 60]
+        assert links.matrix[1:5, 0].tolist() == [0, 40, 1, 60]
 
 
 def test_a_trace_of_plain_calls_loses_nothing(tmp_path):

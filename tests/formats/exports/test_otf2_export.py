@@ -18,10 +18,11 @@ from timeloom.formats.foreign.otf2 import records as otf2_records
 from timeloom.formats.model import NONE, LinkKind, Region, TrackKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.streams import event_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links, Readings
 
 
 def rows(trace, selection, *columns):
@@ -71,9 +72,9 @@ def test_ranks_counters_marks_and_overtaking_messages_come_back(tmp_path):
     with Builder(tmp_path / "in.h5") as builder:
         for rank in (1, 4):
             thread = builder.thread(f"host{rank}", 10, 10 + rank)
-            builder.threads[thread].rank = rank
+            builder.threads[thread].process.rank = rank
             add_events(builder, thread, [(0, name), (400, None)], module="/lib/a.so", file="a.c", line=3)
-        builder.add_links(Links.of([*messages, (LinkKind.FLOW, 0, 1, 1, 2, *[NONE] * 5)]))
+        builder.add_links(Links.of_rows([*messages, (LinkKind.FLOW, 0, 1, 1, 2, *[NONE] * 5)]))
         builder.add_readings(1, builder.counter(model.Counter("heap", "bytes")), [5, 9], [1.5, -2.0])
         builder.add_marks(1, [7], [builder.region(Region("checkpoint"))])
     with Trace(tmp_path / "in.h5") as trace:
@@ -88,13 +89,15 @@ def test_ranks_counters_marks_and_overtaking_messages_come_back(tmp_path):
         assert [(t.host, t.rank, t.tid) for t in back.threads] == [("host1", 1, 11), ("host4", 4, 14)]
         assert Region(name, module="/lib/a.so", file="a.c", line=3) in back.regions
         found = Links.joined(list(link_batches(back, (0, FOREVER))))
-        assert sorted(map(tuple, found.table().T.tolist())) == sorted(messages)
+        assert sorted(map(tuple, found.matrix.T.tolist())) == sorted(messages)
         tracks = {track.kind: index for index, track in enumerate(back.tracks) if track.thread == 1}
         assert back.counters == [model.Counter("heap", "bytes")]
         (block,) = back.index.cover(tracks[TrackKind.COUNTER], 0, FOREVER, lambda nodes: nodes < 0).blocks
-        times, values = back.index.readings(block)[:2]
+        times, values = back.index.block(Readings, block).matrix
         assert (times.tolist(), values.view(np.float64).tolist()) == ([5, 9], [1.5, -2.0])
-        times, codes = np.hstack(list(event_batches(back, tracks[TrackKind.MARKS], (0, FOREVER))))
+        times, codes = np.hstack(
+            [each[:2] for each in event_batches(back, tracks[TrackKind.MARKS], (0, FOREVER))]
+        )
         assert (times[0], back.regions[codes[0] >> model.KIND_BITS].name) == (7, "checkpoint")
         assert back.warnings == []
 

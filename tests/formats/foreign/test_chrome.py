@@ -18,7 +18,8 @@ from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import blocks_in, event_batches
+from timeloom.formats.query.streams import batches, event_batches
+from timeloom.formats.store.schema import Readings
 
 WHOLE = (0, FOREVER)
 
@@ -65,7 +66,7 @@ def marks(trace):
     return sorted(
         (time / 1000, trace.regions[code >> KIND_BITS].name)
         for track in Selection().tracks(trace, TrackKind.MARKS).tolist()
-        for times, codes in event_batches(trace, track, WHOLE)
+        for times, codes, _ in event_batches(trace, track, WHOLE)
         for time, code in zip(times.tolist(), codes.tolist(), strict=True)
         if not code & LEAVE
     )
@@ -75,7 +76,7 @@ def links(trace):
     return sorted(
         (trace.threads[source].tid, start / 1000, trace.threads[target].tid, end / 1000)
         for batch in link_batches(trace, WHOLE)
-        for _, source, start, target, end, *_ in batch.table().T.tolist()
+        for _, source, start, target, end, *_ in batch.matrix.T.tolist()
     )
 
 
@@ -216,7 +217,7 @@ def test_instants_and_counters_are_kept(load):
     )
     readings = {}
     for index in Selection().tracks(trace, TrackKind.COUNTER).tolist():
-        times, values = trace.index.readings(blocks_in(trace, index, WHOLE)[0])[:2]
+        times, values = next(batches(trace, Readings, index, WHOLE)).matrix
         name = trace.counters[trace.tracks[index].metric].name
         readings[name] = list(zip(times, values.view(np.float64), strict=True))
     assert readings == {

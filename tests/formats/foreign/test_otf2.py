@@ -16,8 +16,9 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import LinkKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
-from timeloom.formats.query.links import Links, link_batches
+from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
+from timeloom.formats.store.schema import Links
 
 
 class Made:

@@ -23,6 +23,7 @@ from timeloom.formats.query.occurrences import (
 )
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ class Call:
     duration: int
     host: str
     pid: int
-    tid: int
+    tid: int | None
     running: int | None
     blocked: int | None
     preempted: int | None
@@ -111,8 +112,8 @@ def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tupl
 def call_counts(trace: Trace, selection: Selection, wanted: Flags) -> tuple[int, int]:
     """How many calls of these regions were logged as they began, and how many were counted."""
     kinds = TrackKind.REGIONS, TrackKind.COUNTS
-    tables = (totals(trace, "regions", selection.tracks(trace, kind), *selection.window) for kind in kinds)
-    logged, counted = (int(rows[1, wanted[rows[0]]].sum()) for rows in tables)
+    tables = (totals(trace, RegionSums, selection.tracks(trace, kind), *selection.window) for kind in kinds)
+    logged, counted = (int(rows.calls[wanted[rows.region]].sum()) for rows in tables)
     return logged, counted
 
 
@@ -143,8 +144,11 @@ def coverage(trace: Trace, name: str, logged: int, unseen: int) -> str:
 
 def time_in_states(trace: Trace, thread: int, start: int, end: int) -> list[int] | None:
     """For each State. None unless the states cover the window, as a part would mislead."""
-    rows = totals(trace, "regions", Selection(threads=[thread]).tracks(trace, TrackKind.STATES), start, end)
-    spent = {trace.regions[region]: time for region, time in zip(*rows[[0, 2]].tolist(), strict=True)}
+    rows = totals(trace, RegionSums, Selection(threads=[thread]).tracks(trace, TrackKind.STATES), start, end)
+    spent = {
+        trace.regions[region]: time
+        for region, time in zip(rows.region.tolist(), rows.exclusive.tolist(), strict=True)
+    }
     times = [spent.get(region, 0) for region in STATE_REGIONS]
     return times if spent and sum(times) >= 0.99 * (end - start) else None
 
@@ -199,7 +203,7 @@ def calls(trace: Trace, name: str, selection: Selection | None = None, slowest: 
     """The calls that begin in the selection, with their whole durations."""
     selection = selection or Selection()
     if not trace.has_timeline:
-        imported = "imported from" in trace.run.settings
+        imported = trace.run.imported
         remedy = "`timeloom profile` shows them." if imported else "Record without --summarize."
         raise TimeloomError(f"{trace.path} holds totals, not single calls. {remedy}")
     name, wanted = regions_named(trace, name)

@@ -6,11 +6,12 @@ import numpy as np
 
 from timeloom.analysis.calls.calls import Call, call_counts, duration_counts, explain, percentile
 from timeloom.analysis.calls.durations import log_histogram, spread_blocks
-from timeloom.formats.base.arrays import Ints, sum_by_key
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import FIXED_REGIONS, TrackKind
 from timeloom.formats.query.occurrences import slowest_calls, tracks_with
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums
 
 FEWEST_CALLS = 10
 _BLOCKS = 32  # The most that are read for one function's percentiles.
@@ -33,14 +34,14 @@ class Tail:
 
 def _candidates(trace: Trace, tracks: Ints) -> Ints:
     """Rows of region and calls, by how far the longest call exceeds the mean."""
-    rows = trace.totals("regions")
-    rows = rows[:, np.isin(rows[0], np.append(tracks, Selection().tracks(trace, TrackKind.COUNTS)))]
-    trace.store.check_range(rows[1], 0, len(trace.regions), "region")
-    longest = np.zeros(len(trace.regions), np.int64)
-    np.maximum.at(longest, rows[1], rows[-1])
-    sums = sum_by_key(rows[[1, 2, 4]])
-    regions, calls, inclusive = sums[:, (sums[1] >= FEWEST_CALLS) & (sums[0] >= len(FIXED_REGIONS))]
-    return np.array([regions, calls])[:, np.argsort(inclusive / calls - longest[regions], kind="stable")]
+    owners, rows = trace.totals(RegionSums)
+    rows = rows.where(
+        np.isin(owners, np.append(tracks, Selection().tracks(trace, TrackKind.COUNTS)))
+    ).summed()
+    rows = rows.where((rows.calls >= FEWEST_CALLS) & (rows.region >= len(FIXED_REGIONS)))
+    return np.array([rows.region, rows.calls])[
+        :, np.argsort(rows.inclusive / rows.calls - rows.longest, kind="stable")
+    ]
 
 
 def tails(trace: Trace, most: int) -> list[Tail]:
@@ -49,7 +50,7 @@ def tails(trace: Trace, most: int) -> list[Tail]:
     whole, found = Selection().window, []
     logged = Selection().tracks(trace, TrackKind.REGIONS)
     in_time = np.array([metric.unit == "ns" for metric in trace.metrics])
-    logged = logged[in_time[trace.track_rows[2, logged]]]
+    logged = logged[in_time[trace.track_rows.metric[logged]]]
     for region, calls in _candidates(trace, logged)[:, :most].T.tolist():
         wanted = np.arange(len(trace.regions)) == region
         tracks = tracks_with(trace, logged, wanted)

@@ -14,14 +14,14 @@ def _settings(*keys: str) -> Callable[[Measured], str]:
 
 def _ours(describe: Callable[[Measured], str]) -> Callable[[Measured], str]:
     """Another tool's file does not say how it was recorded."""
-    return lambda run: "" if "imported from" in run.run.settings else describe(run)
+    return lambda run: "" if run.run.imported else describe(run)
 
 
 # What should be equal, and how to describe it. An empty description means unknown.
 _CONDITIONS: dict[str, Callable[[Measured], str]] = {
     "hosts": lambda run: run.run.host,
     "kernels or CPUs": lambda run: run.run.system,
-    "formats": lambda run: run.run.settings.get("imported from", "timeloom"),
+    "formats": lambda run: run.run.imported or "timeloom",
     "bases of the figures": lambda run: "sampled" if run.total_samples is not None else "not sampled",
     "sampling rates": _ours(_settings("sampling")),
     "filters": _settings("filter", "filtered"),

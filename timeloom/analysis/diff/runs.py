@@ -115,7 +115,7 @@ def measure(trace: Trace, selection: Selection, by: str = "function") -> Measure
         timed=not (repeatable or metric.unit == "bytes" or _WORK.search(metric.name)),
         source=str(trace.path),
         run=trace.run,
-        threads=max(1, len(set(trace.track_rows[0, selection.tracks(trace)].tolist()))),
+        threads=max(1, len(set(trace.track_rows.thread[selection.tracks(trace)].tolist()))),
         untimed=trace.store.version == 1 and any(row.throttled and row.calls for row in flat.rows),
         complete=trace.complete,
         warnings=tuple(flat.warnings),

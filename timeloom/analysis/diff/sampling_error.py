@@ -15,8 +15,9 @@ def _sums(trace: Trace, selection: Selection) -> tuple[Floats, bool]:
     """Rows of track, stack, and the sums of the samples and of their squares; and if weights differ."""
     parts, weights, (start, end) = [np.empty((4, 0))], set[int](), selection.window
     for track in selection.tracks(trace).tolist():
-        for block in trace.index.cover(track, start, end, lambda nodes: nodes < 0).blocks.tolist():
-            times, stacks, values = trace.index.samples(block)[:3]
+        for block in trace.index.blocks(track, (start, end)):
+            rows = trace.index.samples(block)
+            times, stacks, values = rows.time, rows.stack, rows.value
             weights |= {int(values.min()), int(values.max())}
             values = values * ((start <= times) & (times < end))
             stacks, places = np.unique(stacks, return_inverse=True)

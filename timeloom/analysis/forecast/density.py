@@ -16,7 +16,7 @@ from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store import chunks
-from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT
+from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT, Events, RegionSums
 
 _MOST_CHUNKS = 256  # Of a longer trace, this many are looked at, evenly spread.
 _MOST_REBUILT = 50_000_000  # Events. Rebuilding more would take longer than an estimate is worth.
@@ -79,7 +79,8 @@ def _event_bytes(trace: Trace, stored: int) -> tuple[Reals, float, Reals]:
     (weights, sums, late), spooled = np.zeros((3, size)), []
     firsts = range(0, stored, EVENT_BLOCK)
     for first in firsts[:: -(-len(firsts) // _MOST_CHUNKS)]:
-        deltas, codes = trace.store.take("events", [(first, min(EVENT_BLOCK, stored - first))], cached=False)
+        events = trace.store.take(Events, [(first, min(EVENT_BLOCK, stored - first))], cached=False)
+        deltas, codes = events.time, events.code
         enters = codes[codes & LEAVE == 0]
         trace.store.check_range(enters >> KIND_BITS, 0, size, "region")
         calls = np.bincount(enters >> KIND_BITS, minlength=size)
@@ -93,7 +94,7 @@ def _event_bytes(trace: Trace, stored: int) -> tuple[Reals, float, Reals]:
 
 
 def _spooled_samples(trace: Trace) -> float:
-    depth = trace.track_rows[4, trace.track_rows[1] == TrackKind.SAMPLES].max(initial=0)
+    depth = trace.track_rows.depth[trace.track_rows.kind == TrackKind.SAMPLES].max(initial=0)
     return trace.samples * (_SPOOLED_SAMPLE_BYTES + _SPOOLED_FRAME_BYTES * float(depth))
 
 
@@ -106,14 +107,14 @@ def _noted_calls(trace: Trace) -> int:
     tracks = np.concatenate(
         [Selection().tracks(trace, kind) for kind in (TrackKind.REGIONS, TrackKind.COUNTS)]
     )
-    rows = totals(trace, "regions", tracks, 0, end)
+    rows = totals(trace, RegionSums, tracks, 0, end)
     wrapped = trace.kinds == RegionKind.LIBRARY
-    return max(1, int(rows[1, wrapped[rows[0]]].sum()))
+    return max(1, int(rows.calls[wrapped[rows.region]].sum()))
 
 
 def _events_of(trace: Trace, regions: Flags) -> int:
-    rows = totals(trace, "regions", Selection().tracks(trace, TrackKind.REGIONS), 0, FOREVER)
-    return 2 * int(rows[1, regions[rows[0]]].sum())
+    rows = totals(trace, RegionSums, Selection().tracks(trace, TrackKind.REGIONS), 0, FOREVER)
+    return 2 * int(rows.calls[regions[rows.region]].sum())
 
 
 def _with_notes(density: Density, trace: Trace, spooled: int) -> Density:
@@ -141,7 +142,7 @@ def _modelled_density(trace: Trace) -> Density:
 def _measured_density(trace: Trace, regions: list[Region]) -> Density:
     """For these regions, from one of our own files."""
     sizes, tiered = _stored(trace.path)
-    _, kinds, _, counts, _ = trace.track_rows
+    kinds, counts = trace.track_rows.kind, trace.track_rows.count
     stored = int(counts[np.isin(kinds, (TrackKind.REGIONS, TrackKind.STATES, TrackKind.MARKS))].sum())
     none = np.zeros(len(trace.regions))
     rates, spooled, late = _event_bytes(trace, stored) if stored else (none, 0, none)
@@ -191,7 +192,7 @@ class Densities:
     """Those of one trace under any filter. `spooled` is the bytes that its events took, if that is known."""
 
     def __init__(self, trace: Trace, spooled: int | None) -> None:
-        ours = "imported from" not in trace.run.settings
+        ours = not trace.run.imported
         self.measured = ours and trace.has_timeline and bool(trace.events or has_heap(trace))
         self._trace, self._known = trace, dict[bytes, Density]()
         self._whole = _measured_density(trace, trace.regions) if self.measured else _modelled_density(trace)

@@ -13,11 +13,11 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import NONE, PROBE_INDEX, TIME, Metric, Region, RegionKind, TrackKind, logged_time
 from timeloom.formats.profiles.costs import function_costs, path_costs
 from timeloom.formats.profiles.sampled_time import cpu_samples
-from timeloom.formats.profiles.totals import totals
-from timeloom.formats.profiles.transfers import by_thread
+from timeloom.formats.profiles.totals import by_thread, totals
 from timeloom.formats.query.selection import Selection, module_name
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.store.schema import CountSums, RegionSums, StackSums
 
 Reals = NDArray[np.float64]
 
@@ -111,7 +111,7 @@ class Visits:
 def _parallelism(trace: Trace, cpus: int) -> float:
     duration = max(1, trace.duration)
     if sampled := cpu_samples(trace, Selection()):
-        ran = totals(trace, "stacks", sampled[0].tracks(trace), 0, FOREVER)[2].sum() * sampled[1]
+        ran = totals(trace, StackSums, sampled[0].tracks(trace), 0, FOREVER).value.sum() * sampled[1]
         return max(1, float(ran) / duration)
     start, end = trace.lifetimes
     return max(1, min(cpus, float((end - start).sum()) / duration))
@@ -144,7 +144,7 @@ def _imported_visits(trace: Trace, metric: Metric) -> Visits:
             known = (flat.inclusive != NONE) & (flat.calls > 0)
             each[flat.keys[known]] = flat.inclusive[known] / metric.scale / flat.calls[known]
     found = []
-    for thread in set(trace.track_rows[0, selection.tracks(trace)].tolist()):
+    for thread in set(trace.track_rows.thread[selection.tracks(trace)].tolist()):
         own = function_costs(trace, replace(selection, threads=[thread]))
         if own.calls is not None:
             found.append(np.array([np.full(own.keys.size, thread), own.keys, own.calls])[:, own.calls > 0])
@@ -168,8 +168,8 @@ def has_heap(trace: Trace) -> bool:
 def _recorded_costs(trace: Trace, calls: Ints) -> Reals:
     """For each region, what recording added to its average call in this run, by the calibration."""
     costs = trace.run.call_costs if trace.is_recording else {}
-    regions, _, counted = totals(trace, "unlogged", Selection().tracks(trace, TrackKind.COUNTS), 0, FOREVER)
-    share = np.bincount(regions, counted, calls.size) / np.maximum(calls, 1)
+    counted = totals(trace, CountSums, Selection().tracks(trace, TrackKind.COUNTS), 0, FOREVER)
+    share = np.bincount(counted.region, counted.calls, calls.size) / np.maximum(calls, 1)
     logged, unlogged = (cost_of_each(trace.regions, costs, way, trace.probed) for way in ("", " counted"))
     each: Reals = (1 - share) * logged + share * unlogged
     return each
@@ -180,9 +180,9 @@ def _sampled_in_probe(trace: Trace) -> float:
     lost = any(notice.name.startswith("samples-") for notice in trace.notices)
     if lost or not (sampled := cpu_samples(trace, Selection())):
         return 0
-    _, stacks, samples, values = by_thread(trace, "stacks", sampled[0])
-    ours = trace.stacks.region[stacks] == PROBE_INDEX
-    return float(values[ours].sum() * sampled[1]) if samples[ours].sum() >= _ENOUGH_SAMPLES else 0
+    _, sums = by_thread(trace, StackSums, sampled[0])
+    ours = trace.stacks.region[sums.stack] == PROBE_INDEX
+    return float(sums.value[ours].sum() * sampled[1]) if sums.samples[ours].sum() >= _ENOUGH_SAMPLES else 0
 
 
 def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
@@ -194,7 +194,7 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
     stalled = sum(1000 * count for notice, count in trace.notices.items() if notice.name == "stalled-us")
     visits = replace(
         visits,
-        filter_wait=stalled / visits.parallelism * ("filter" in trace.run.settings),
+        filter_wait=stalled / visits.parallelism * trace.run.filtered_live,
         samples_per_ns=trace.samples / max(1, trace.duration) / visits.parallelism,
     )
     hooks, sampled = trace.run.call_costs.get("native hooks", 0.0), _sampled_in_probe(trace)
@@ -210,7 +210,7 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
 
 
 def read_visits(trace: Trace, cpus: int) -> Visits:
-    if has_heap(trace) and "imported from" not in trace.run.settings and logged_time() not in trace.metrics:
+    if has_heap(trace) and not trace.run.imported and logged_time() not in trace.metrics:
         return _no_visits(trace)
     if logged_time() not in trace.metrics:
         for metric in sorted(trace.metrics, key=lambda metric: metric.unit != "ns"):
@@ -226,7 +226,7 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
     tree, paths = path_costs(trace, selection)
     assert paths.calls is not None
     within = np.bincount(tree.region, tree.subtree_sums(paths.calls[None])[0] * (tree.recursive == 0), size)
-    threads = by_thread(trace, "regions", selection, TrackKind.REGIONS, TrackKind.COUNTS)[:3]
+    threads, sums = by_thread(trace, RegionSums, selection, TrackKind.REGIONS, TrackKind.COUNTS)
     real = sum(region.kind != RegionKind.ARTIFICIAL for region in trace.regions)
     visits = replace(
         _no_visits(trace),
@@ -235,8 +235,8 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
         exclusive=1.0 * exclusive * (calls > 0),
         each=np.where(calls > 0, inclusive / np.maximum(calls, 1), np.inf),
         below=np.maximum(0, within - calls) / np.maximum(calls, 1),
-        by_thread=threads[:, threads[2] > 0],
+        by_thread=np.array([threads, sums.region, sums.calls])[:, sums.calls > 0],
         parallelism=_parallelism(trace, cpus),
-        defined=real if "imported from" in trace.run.settings else int(np.count_nonzero(calls)),
+        defined=real if trace.run.imported else int(np.count_nonzero(calls)),
     )
     return _with_real_costs(trace, visits, int(exclusive[PROBE_INDEX])) if trace.is_recording else visits

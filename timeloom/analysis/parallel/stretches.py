@@ -8,8 +8,9 @@ import numpy as np
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints, no_rows
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import NONE, LinkKind
-from timeloom.formats.query.links import Links, link_block, link_blocks
+from timeloom.formats.query.links import link_block, link_blocks
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 
 VIEWED_BLOCKS = 96  # The most that a panel reads.
 _BATCH = 32  # Blocks.
@@ -30,7 +31,7 @@ class Reading:
     @classmethod
     def of(cls, trace: Trace, window: tuple[int, int], most: int | None = None) -> "Reading":
         """Of too many blocks, the widest count as themselves, since a rare long wait widens its block."""
-        counts, earliest, latest = trace.link_index
+        counts, earliest, latest = trace.link_index.count, trace.link_index.earliest, trace.link_index.latest
         blocks = np.array(link_blocks(trace, window), np.int64)
         spread, scale = np.zeros(blocks.size, np.bool_), 1.0
         if most is not None and blocks.size > most:
@@ -48,7 +49,7 @@ class Reading:
 
     def batches(self, trace: Trace) -> Iterator[tuple[Links, Flags, int]]:
         """Links, which of them are spread, and the time before which no later batch has any."""
-        counts, earliest, _ = trace.link_index
+        counts, earliest = trace.link_index.count, trace.link_index.earliest
         for first in range(0, self.blocks.size, _BATCH):
             after = first + _BATCH
             blocks = self.blocks[first:after]

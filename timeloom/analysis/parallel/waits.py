@@ -84,7 +84,7 @@ def absence(trace: Trace) -> str:
     """Why there are no waits to show."""
     if not trace.has_timeline:
         return "This trace holds totals and no timeline, so it has no waits. Record without --summarize."
-    if "imported from" in trace.run.settings:
+    if trace.run.imported:
         return "The imported file holds no waits."
     if language := {"go": "Go", "rust": "Rust"}.get(language_of(trace)):
         return (

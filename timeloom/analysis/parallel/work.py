@@ -10,11 +10,12 @@ from timeloom.formats.model import NONE, TIME
 from timeloom.formats.profiles.costs import function_costs, is_logged
 from timeloom.formats.profiles.folding import foldable
 from timeloom.formats.profiles.net_time import call_times
-from timeloom.formats.profiles.transfers import by_thread
+from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.profiles.waiting import waiting_regions, waits_in
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import inclusive_sums
+from timeloom.formats.store.schema import StackSums
 
 
 def _lost_elsewhere(trace: Trace, selection: Selection, reading: Reading, waiting: Flags) -> Ints:
@@ -42,7 +43,7 @@ def work(trace: Trace, selection: Selection, most_blocks: int | None = None) -> 
     metric, tracks, waiting = selection.chosen_metric(trace), selection.tracks(trace), waiting_regions(trace)
     if not metric.has_stacks:
         tables = []
-        for thread in np.unique(trace.track_rows[0, tracks]).tolist():
+        for thread in np.unique(trace.track_rows.thread[tracks]).tolist():
             costs = function_costs(trace, replace(selection, threads=[thread]))
             idle = costs.exclusive * waiting[costs.keys]
             tables.append(np.array([np.full(idle.size, thread), costs.keys, costs.exclusive - idle, idle]))
@@ -52,7 +53,8 @@ def work(trace: Trace, selection: Selection, most_blocks: int | None = None) -> 
         times = call_times(trace, selection)
         whole, (threads, nodes, _, own, off_cpu, guessed) = times.tree, times.paths
     else:
-        whole, (threads, nodes, _, own) = trace.stacks, by_thread(trace, "stacks", selection)
+        threads, sums = by_thread(trace, StackSums, selection)
+        whole, nodes, own = trace.stacks, sums.stack, sums.value
         off_cpu = guessed = np.zeros_like(own)
     tree, nodes = whole.part(nodes)
     idle, estimated = own * (waits_in(trace, tree) != NONE)[nodes], bool(guessed.any())

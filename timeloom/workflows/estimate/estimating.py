@@ -15,6 +15,7 @@ from timeloom.formats.filters import Filter, Rule
 from timeloom.formats.model import RegionKind, logged_time
 from timeloom.formats.query.selection import module_name
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums
 from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.sampling.cost import sample_cost
 from timeloom.workflows.estimate.rebuild import Rebuild
@@ -78,7 +79,7 @@ def estimate_command(options: RecordOptions, question: Question, say: Callable[[
         with _stdout_to_stderr():
             recording = record(options, say)
         trace = stack.enter_context(Trace(recording.path))
-        called = trace.totals("regions").size and logged_time() in trace.metrics
+        called = trace.totals(RegionSums)[1] and logged_time() in trace.metrics
         if not called and not has_heap(trace):
             failed = f" failed with status {recording.exit_status} and" * bool(recording.exit_status)
             raise TimeloomError(

@@ -24,7 +24,6 @@ from timeloom.workflows.many.workers import Workers
 __all__ = ["Scope", "open_totals", "opened", "runs_of", "summed"]
 
 _NOT_RUNS = (".spool", ".failed")
-_MEMBERSHIP = ("session", "rank", "ranks", "job")  # The settings that say which job a file is part of.
 
 
 def is_session_folder(path: Path) -> bool:
@@ -67,8 +66,7 @@ def opened(file: Input, totals: bool = False) -> Iterator[Trace]:
 
 def _membership(run: Run) -> Run:
     """The little that is kept of each of thousands of files."""
-    settings = {key: value for key, value in run.settings.items() if key in _MEMBERSHIP}
-    return Run(host=run.host, started=run.started, exit_status=run.exit_status, settings=settings)
+    return replace(run, command=[], system="", build_ids={}, settings={}, call_costs={}, probed=[])
 
 
 def _sum_files(scope: Scope, files: Sequence[Input]) -> Sum:

@@ -60,12 +60,18 @@ class _Rank(Launch):
     def __init__(self, options: RecordOptions, place: Place, relay: Relay) -> None:
         super().__init__(options, relay)
         self._place = place
-        self.settings |= {"session": "yes", **place.settings}
+        run = self.facts
+        run.in_session, run.rank, run.ranks, run.job = (
+            True,
+            place.rank,
+            place.ranks,
+            place.launch or place.job,
+        )
         with suppress(OSError):
-            self.settings["boot id"] = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            run.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
     def _header(self, use_tsc: bool, origin: int) -> Header:
-        self.settings["monotonic origin"] = str(origin - clock_offset())
+        self.facts.origin = origin - clock_offset()
         return super()._header(use_tsc, origin)
 
     def follow(self, spool: Spool) -> None:

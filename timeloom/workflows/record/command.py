@@ -29,9 +29,9 @@ class Launch(Recorder):
         super().__init__(options, options.instrument, relay)
         self.program: Program | None = None
         if self._cpus:
-            self.settings["pinned to CPUs"] = ",".join(map(str, sorted(self._cpus)))
+            self.facts.settings["pinned to CPUs"] = ",".join(map(str, sorted(self._cpus)))
         if not options.aslr:
-            self.settings["address randomisation"] = "off"
+            self.facts.settings["address randomisation"] = "off"
 
     def run(self, spool: Spool) -> int:
         options, use_tsc = self.options, tsc_is_usable()

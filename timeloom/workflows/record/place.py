@@ -35,11 +35,6 @@ class Place:
     job: str = ""  # Names what was submitted, which may hold several launches.
     first_on_host: bool = True
 
-    @property
-    def settings(self) -> dict[str, str]:
-        known = {"rank": self.rank, "ranks": self.ranks, "job": self.launch or self.job or None}
-        return {name: str(value) for name, value in known.items() if value is not None}
-
     def is_among(self, fraction: float) -> bool:
         """Whether this job is in that share of all jobs. A larger share holds each smaller one."""
         if not self.job and self.rank is not None and self.ranks != 1 and 0 < fraction < 1:

@@ -17,7 +17,6 @@ from timeloom.formats.base.masking import masked_command
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.base.units import counted, format_size, format_time
 from timeloom.formats.model import Notice, Run
-from timeloom.formats.spool import uprobe_file
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.places import brought_out
 from timeloom.recorder.calibration import call_costs
@@ -108,7 +107,7 @@ class Recorder(ABC):
         self.options, self.logs_calls = options, logs_calls
         self.command = list(options.command)
         self.target = _target(options)  # None where the command alone is sampled.
-        self.settings: dict[str, str] = {}
+        self.facts = Run(host=os.uname().nodename)
         self.notices: list[tuple[Notice, int]] = []
         self.follower: Follower | None = None
         self.drained: Drained | None = None
@@ -142,7 +141,8 @@ class Recorder(ABC):
         with Judge(drain, self.options.rules, self.command[0] if self.options.command else None) as judge:
             yield
         self.notices += judge.notices()
-        self.settings["filter"] = f"{counted(judge.excluded, 'function')} left out"
+        self.facts.filtered_live = True
+        self.facts.settings["filter"] = f"{counted(judge.excluded, 'function')} left out"
 
     def _listen(self, spool: Spool, pid: int, parts: ExitStack) -> "Listener | None":
         if not self._probes:
@@ -156,7 +156,7 @@ class Recorder(ABC):
         listener = parts.enter_context(Listener(self._probes, process, spool.uprobes, self.limits.uprobes))
         self.helpers.add(listener.janitor)
         self.notices += listener.notices
-        self.settings[uprobe_file.SETTING] = uprobe_file.SEPARATOR.join(dict.fromkeys(self._probes.names))
+        self.facts.probed = list(dict.fromkeys(self._probes.names))
         return listener
 
     @abstractmethod
@@ -175,11 +175,12 @@ class Recorder(ABC):
             self.notices.append((Notice("not-sampled", text, missing=True), 1))
 
     def _header(self, use_tsc: bool, origin: int) -> Header:
-        run = Run(
-            masked_command(self.command), os.uname().nodename, describe_system(), settings=self.settings
-        )
+        run = self.facts
+        run.command, run.system, run.logged = masked_command(self.command), describe_system(), self.logs_calls
         if self._plan:
             run.settings.update(self._plan.settings)
+            run.sampled_apart = len(self._plan.events) > 1 and not self._plan.grouped
+            run.clock_apart = self._plan.adds_clock and self._plan.grouped
             self.notices += [(notice, 1) for notice in self._plan.notices]
             if not proc_is_ours():
                 text = "Memory, faults and I/O are missing, as /proc is of another pid namespace."

@@ -22,6 +22,7 @@ from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.occurrences import slowest_calls, tracks_with
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums
 from timeloom.viewer.app.panels.figures import subject
 
 SLOWEST = 10
@@ -37,7 +38,7 @@ def _slow_call(trace: Trace, row: list[int]) -> dict[str, Any]:
     call, thread = explain(trace, track, start, end, depth, bool(cut)), trace.tracks[track].thread
     callee = costliest_callee(call)
     name = callee.name if callee else None
-    inside = totals(trace, "regions", np.array([track]), start, end)[0].tolist() if callee else []
+    inside = totals(trace, RegionSums, np.array([track]), start, end).region.tolist() if callee else []
     child = next((each for each in inside if trace.regions[each].name == name), None)
     spent = _time(callee.inclusive if callee else call.exclusive)
     states = {"running": call.running, "blocked": call.blocked, "preempted": call.preempted}
@@ -62,8 +63,8 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
             + how_to_log_calls(trace).replace("`", "")
         }
     tracks, window = selection.tracks(trace, TrackKind.REGIONS), selection.window
-    regions, calls, _, inclusive = totals(trace, "regions", tracks, *window)[:4]
-    ranked = regions[np.lexsort((-inclusive, calls < 2, calls < _MANY, calls < 1))]
+    sums = totals(trace, RegionSums, tracks, *window)
+    ranked = sums.region[np.lexsort((-sums.inclusive, sums.calls < 2, sums.calls < _MANY, sums.calls < 1))]
     region, answer = subject(trace, options, ranked)
     if region is None:
         return answer
@@ -74,7 +75,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     tracks = tracks_with(trace, tracks, wanted)
     slowest = [_slow_call(trace, c) for c in slowest_calls(trace, tracks, wanted, window, SLOWEST).T.tolist()]
     if not slowest:
-        if unseen or trace.throttled[region] or wanted[trace.totals("regions")[1]].any():
+        if unseen or trace.throttled[region] or wanted[trace.totals(RegionSums)[1].region].any():
             return {
                 **answer,
                 "empty": "No logged call of this function begins in this range and these threads.",

@@ -14,9 +14,10 @@ from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.names import display_name
 from timeloom.formats.base.units import format_size, format_time, format_value
 from timeloom.formats.model import METRIC_KINDS, NONE, LinkKind
-from timeloom.formats.query.links import Links, link_block
+from timeloom.formats.query.links import link_block
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 from timeloom.viewer.app.panels.figures import function
 from timeloom.viewer.reports.parallel import awaited_activity, wait_location
 
@@ -40,7 +41,7 @@ def _some_links(trace: Trace) -> tuple[Links, bool]:
 
 
 def has_several_threads(trace: Trace) -> bool:
-    threads, kinds = trace.track_rows[:2]
+    threads, kinds = trace.track_rows.thread, trace.track_rows.kind
     return np.unique(threads[np.isin(kinds, METRIC_KINDS)]).size > 1
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from timeloom.analysis.advice import how_to_get_lines
 from timeloom.analysis.sources import read_source
-from timeloom.formats.base.arrays import no_rows, sum_by_key
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import counted
 from timeloom.formats.model import NONE
@@ -16,6 +15,7 @@ from timeloom.formats.profiles.costs import function_costs, is_logged
 from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import PlaceSums
 from timeloom.viewer.app.panels.figures import Scale, companion, largest, showing, subject
 
 _FILES = 8  # Inlined code brings other files into a function.
@@ -76,7 +76,9 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         return answer
 
     places, locations = (
-        folded_places(trace, selection, costs.keys, costs.exclusive) if sampled else (no_rows(4), [])
+        folded_places(trace, selection, costs.keys, costs.exclusive)
+        if sampled
+        else (PlaceSums.joined([]), [])
     )
     own, files = trace.regions[region], dict[str, Lines]()
     if own.file:
@@ -84,7 +86,8 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     counts = costs.exclusive_samples
     samples = 0 if counts is None else int(counts[costs.keys == region].sum())
     placed = 0
-    for location, count, value in sum_by_key(places[1:, places[0] == region]).T.tolist():
+    places = places.where(places.region == region)
+    for location, count, value in np.array([places.location, places.samples, places.value]).T.tolist():
         if location != NONE and (place := locations[location]).file and place.line > 0:
             lines = files.setdefault(place.file, {})
             before = lines.get(place.line, (0, 0))

@@ -11,7 +11,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.diff import diff_record
 
 _MOST_ROWS = 1000
-_RUN = ("command", "host", "system", "started", "exit_status", "settings")
+_RUN = ("command", "host", "system", "started", "exit_status")
 
 
 def context(
@@ -21,7 +21,7 @@ def context(
         return list(profile(trace, selection, by, top=_MOST_ROWS).records())
 
     summable = selection.chosen_metric(trace).form != "maxima"
-    run = {key: getattr(trace.run, key) for key in _RUN}
+    run = {key: getattr(trace.run, key) for key in _RUN} | {"settings": trace.run.described()}
     run |= {"file": trace.path.name, "duration": trace.duration, "threads": len(trace.threads)}
     return {
         "title": title,

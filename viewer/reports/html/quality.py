@@ -20,14 +20,14 @@ def quality(trace: Trace, warnings: Sequence[str]) -> Section:
         ("counters", ", ".join(counter.name for counter in trace.counters)),
         ("system", run.system),
         ("exit status", "" if run.exit_status is None else str(run.exit_status)),
-        *list(run.settings.items())[:_MOST_SETTINGS],
+        *list(run.described().items())[:_MOST_SETTINGS],
     ]
     verdict = "No data is known to be missing." if trace.complete else "Data is missing from this trace."
     content: list[blocks.Block] = [
         Note(verdict, "" if trace.complete else "error"),
         *blocks.warnings([*trace.warnings, *warnings], "info"),
         Facts([(clipped(name, 48), clipped(value, 400)) for name, value in facts if value]),
-        *blocks.left_out(_MOST_SETTINGS, len(run.settings), "other setting", "info"),
+        *blocks.left_out(_MOST_SETTINGS, len(run.described()), "other setting", "info"),
     ]
     own = [warning for warning in warnings if warning not in trace.warnings]
     return Section("quality", "Data quality", content, [*lost_data(trace), *caveats("quality", own, "exact")])

@@ -66,9 +66,7 @@ def _origin(trace: Trace, runs: int) -> list[str]:
         with suppress(OverflowError, ValueError):
             started = datetime.fromtimestamp(run.started / 1e9, UTC).strftime("%Y-%m-%d %H:%M UTC")
     file = clipped(trace.path.name) + f", the median of {runs:,} runs" * (runs > 1)
-    return list(
-        filter(None, [file, *map(clipped, (run.settings.get("imported from", ""), run.host, started))])
-    )
+    return list(filter(None, [file, *map(clipped, (run.imported, run.host, started))]))
 
 
 def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Ranked]]) -> list[Section]:

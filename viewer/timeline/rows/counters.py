@@ -19,7 +19,11 @@ class CounterRows(RowKind):
 
     def rows(self) -> list[Row]:
         """Those that would show more than a line at zero."""
-        threads, kinds, counters = self.trace.track_rows[:3]
+        threads, kinds, counters = (
+            self.trace.track_rows.thread,
+            self.trace.track_rows.kind,
+            self.trace.track_rows.metric,
+        )
         tracks = np.flatnonzero(kinds == TrackKind.COUNTER).tolist()
         if not tracks:
             return []

@@ -7,6 +7,7 @@ import numpy as np
 
 from timeloom.formats.model import NONE, RegionKind, TrackKind
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums
 from timeloom.viewer.timeline.labels import label
 from timeloom.viewer.timeline.raster import (
     WIDE,
@@ -64,10 +65,9 @@ class FlameRows(RowKind):
     @cached_property
     def _instrumented(self) -> set[int]:
         """The tracks that hold more than wrapped calls of libraries."""
-        tracks, regions = self.trace.totals("regions")[:2]
-        self.trace.store.check_range(regions, 0, len(self.trace.regions), "region")
+        tracks, sums = self.trace.totals(RegionSums)
         own = self.trace.kinds != RegionKind.LIBRARY
-        return set(np.unique(tracks[own[regions]]).tolist())
+        return set(np.unique(tracks[own[sums.region]]).tolist())
 
     def draw(self, viewport: Viewport) -> dict[str, Any]:
         """Wide slices as `boxes`, thin ones in the raster `cells`, and where samples lie as `sampled`.

@@ -7,6 +7,7 @@ import numpy as np
 from timeloom.formats.model import TrackKind
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.slices import call_slices
+from timeloom.formats.store.schema import RegionSums
 from timeloom.viewer.timeline.labels import label
 from timeloom.viewer.timeline.rows.kind import Row, RowKind, Viewport
 from timeloom.viewer.timeline.tracks import tracks_by_thread
@@ -35,5 +36,5 @@ class MarkRows(RowKind):
     def describe(self, viewport: Viewport, target: dict[str, Any]) -> dict[str, Any]:
         """The mark's full name, and how many marks its pixel holds."""
         window = viewport.window
-        calls = totals(self.trace, "regions", np.array([viewport.key]), window.start, window.end)[1]
+        calls = totals(self.trace, RegionSums, np.array([viewport.key]), window.start, window.end).calls
         return {"name": self.trace.regions[int(target["mark"])].name, "count": int(calls.sum())}

@@ -8,6 +8,7 @@ import numpy as np
 from timeloom.formats.base.arrays import joined
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import StackSums
 from timeloom.viewer.timeline.raster import Ints, Window, rates
 from timeloom.viewer.timeline.rows.counters import LEVELS
 from timeloom.viewer.timeline.rows.kind import Row, RowKind, Viewport
@@ -34,11 +35,12 @@ class RateRows(RowKind):
         ]
 
     def _read_block(self, block: int) -> Ints:
-        return self.trace.index.samples(block)[[0, 2]]
+        samples = self.trace.index.samples(block)
+        return np.array([samples.time, samples.value])
 
     def _read_node(self, node: int) -> Ints:
         index = self.trace.index
-        total = index.summaries("stacks", np.array([node]))[2].sum()
+        total = index.summaries(StackSums, np.array([node])).value.sum()
         return np.array([[index.start[node], index.end[node]], [0, total]])
 
     def _growth(self, track: int, window: Window) -> Ints:

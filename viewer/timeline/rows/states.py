@@ -8,6 +8,7 @@ from timeloom.formats.model import NONE, STATE_REGIONS, State, TrackKind
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.slices import call_slices
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import RegionSums
 from timeloom.viewer.timeline.raster import WIDE, Ints, Window, coverage
 from timeloom.viewer.timeline.tracks import tracks_by_thread
 
@@ -69,5 +70,5 @@ class StateStrips:
         """For a pixel with no wide stretch, the exact time in each state."""
         if not target.get("thin"):
             return {}
-        rows = totals(self.trace, "regions", np.array([self.tracks[thread]]), window.start, window.end)
-        return {"spent": np.bincount(self._states(rows[0]), rows[2], len(State)).tolist()}
+        rows = totals(self.trace, RegionSums, np.array([self.tracks[thread]]), window.start, window.end)
+        return {"spent": np.bincount(self._states(rows.region), rows.exclusive, len(State)).tolist()}

@@ -36,20 +36,11 @@ _WHO = ("host", "pid", "tid", "rank")
 _MORE_COLUMNS = {"path": ("path",), "address": ("address",), "thread": _WHO, "process": _WHO}
 _LAST_COLUMNS = {"process": ("command", "ppid", "start", "end", "exit_status")}
 _WHOLE = "line", "calls", "exclusive_samples", "inclusive_samples", *_WHO[1:], *_LAST_COLUMNS["process"][1:]
-    "line",
-    "calls",
-    "exclusive_samples",
-    "inclusive_samples",
-    "pid",
-    "tid",
-    "rank",
-    *_LAST_COLUMNS["process"][1:],
-)
 
 
 @dataclass
 class Profile:
-    """Costs, the most work first. `total` is the sum of `exclusive` over all rows, also those that `top` left out."""
+    """Costs, the most work first. `total` is the sum of `exclusive`, also over rows that `top` left out."""
 
     metric: str
     unit: str

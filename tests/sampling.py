@@ -10,6 +10,7 @@ from support import lacking
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.symbols.resolver import Symbols
@@ -65,7 +66,9 @@ class Summary:
 def decode(samples, origin=0):
     path = samples.with_suffix(".h5")
     with Builder(path, force=True) as builder:
-        SampleFeed(samples, builder, Symbols(builder), "here", origin).finish()
+        processes = ProcessTable(builder, "here")
+        SampleFeed(samples, builder, Symbols(builder), processes, origin).finish()
+        processes.finish()
     return Summary(path)
 
 

@@ -16,6 +16,7 @@ from timeloom.formats.perf.abi import Field, Record
 from timeloom.formats.perf.decoder import Decoder
 from timeloom.formats.perf.identity import KERNEL_PATH, RecordedKernel, untouched_build_ids
 from timeloom.formats.perf.layout import Layout, Layouts, text_of
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Records, damaged
 from timeloom.formats.perf.unpacking import PACKED, gathered
 from timeloom.formats.symbols.resolver import Symbols
@@ -135,7 +136,8 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     origin = int(times.min()) if len(times) else 0
     if origin < 0 or int(times.max(initial=0)) - origin >= FOREVER:
         raise damaged("a sample's time lies centuries ahead")
-    decoder = Decoder(builder, Symbols(builder, local=False), builder.run.host, origin, live=False)
+    processes = ProcessTable(builder, builder.run.host)
+    decoder = Decoder(builder, Symbols(builder, local=False), processes, origin, live=False)
     decoder.layouts = layouts
     section = features.get(_BUILD_IDS, b"")
     for listed in (Records.split(section, 0, len(section))[0], records.of_type(Record.BUILD_ID)):
@@ -149,6 +151,7 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     for event in sampled or [0]:
         decoder.metric(event)
     decoder.add(records)
+    processes.finish()
     decoder.note_losses()
     builder.note(CUT_SHORT, not whole)
     _note_limits(builder, [layouts.all[event] for event in sampled])

@@ -12,6 +12,7 @@ from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record
 from timeloom.formats.perf.cpu_time import Samples
 from timeloom.formats.perf.layout import Layout, Layouts, Readings
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Ints, Records, damaged, groups, spans
 from timeloom.formats.perf.stacks import Stacks
 from timeloom.formats.perf.tasks import KINDS, Tasks
@@ -43,9 +44,11 @@ Scale = Callable[[int, Ints], NDArray[np.float64] | None]
 class Decoder:
     """`origin` is the perf time of trace time 0. `live` says that the records are timeloom's own."""
 
-    def __init__(self, builder: Builder, symbols: Symbols, host: str, origin: int, live: bool) -> None:
+    def __init__(
+        self, builder: Builder, symbols: Symbols, processes: ProcessTable, origin: int, live: bool
+    ) -> None:
         self.layouts = Layouts()
-        self.tasks = Tasks(builder, host, all_threads=live)
+        self.tasks = Tasks(builder, processes, origin, all_threads=live)
         self.origin = origin
         self.floor = 0  # No sample is added before this time. One that comes late is moved up to it.
         self.lost = 0
@@ -112,7 +115,6 @@ class Decoder:
     def _add_samples(self, event: int, samples: Records, scales: NDArray[np.float64] | None) -> None:
         layout = self.layouts.all[event]
         tasks = layout.column(samples, Field.TID)
-        pids, tids = tasks << 32 >> 32, tasks >> 32
         times = layout.column(samples, Field.TIME, self.origin) - self.origin
         if np.any((times <= -_FURTHEST) | (times >= _FURTHEST)):
             raise damaged("a sample's time is years away from the start")
@@ -120,16 +122,16 @@ class Decoder:
         in_kernel = samples.miscs & abi.MISC_MODE != abi.MISC_USER
         words = samples.words_at(spans(chains, lengths, 8))
         ips = layout.column(samples, Field.IP)
-        stacks, locations = self.stacks.resolve(pids, times, ips, in_kernel, words, lengths)
+        stacks, locations = self.stacks.resolve(tasks << 32 >> 32, times, ips, in_kernel, words, lengths)
 
         rows, events, values = self._values(event, samples, readings)
         if scales is not None:
             values = np.rint(values * scales[rows]).astype(np.int64)
             for scaled in np.unique(events).tolist():
                 self._builder.metrics[self.metric(scaled)].basis = "estimated"
-        for group in groups(events, tasks[rows]):
-            own = rows[group]
-            thread = self.tasks.thread(int(pids[own[0]]), int(tids[own[0]]))
+        threads = self.tasks.processes.threads(tasks[rows], times[rows])
+        for group in groups(events, threads):
+            own, thread = rows[group], int(threads[group[0]])
             track = thread, self.metric(int(events[group[0]]))
             ordered = np.maximum(times[own], max(self.floor, self._latest.get(track, 0)))
             self._latest[track] = int(ordered[-1])

@@ -15,6 +15,7 @@ from timeloom.formats.perf.cpu_time import CpuTime
 from timeloom.formats.perf.decoder import Decoder
 from timeloom.formats.perf.layout import text_of
 from timeloom.formats.perf.multiplexing import Shares
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Ints, Records, damaged
 from timeloom.formats.perf.states import States
 from timeloom.formats.symbols.kernel import KernelSymbols
@@ -46,11 +47,17 @@ class SampleFeed:
     """`origin` is the kernel's CLOCK_MONOTONIC, in ns, at trace time 0. A `summary` misses no switches."""
 
     def __init__(
-        self, path: Path, builder: Builder, symbols: Symbols, host: str, origin: int, summary: bool = False
+        self,
+        path: Path,
+        builder: Builder,
+        symbols: Symbols,
+        processes: ProcessTable,
+        origin: int,
+        summary: bool = False,
     ) -> None:
         self._path, self._summary = path, summary
         self._builder = builder
-        self._decoder = Decoder(builder, symbols, host, origin, live=True)
+        self._decoder = Decoder(builder, symbols, processes, origin, live=True)
         self._states = States(builder, self._decoder.tasks, origin)
         self._shares = Shares()
         self._cpu_time: CpuTime | None = None  # Where cycles trigger the samples, and no clock is read.
@@ -166,7 +173,7 @@ class SampleFeed:
         samples, layout = records.of_type(Record.SAMPLE), decoder.layouts.all[0]
         self._states.add(records, layout.column(samples, Field.TID), layout.column(samples, Field.TIME))
         self._add_cpu_time()
-        add_counters(self._builder, decoder.tasks, records, decoder.origin)
+        add_counters(self._builder, decoder.tasks.processes, records, decoder.origin)
         if len(rounds):
             decoder.floor = max(decoder.floor, int(rounds.word(1)[-1]) - decoder.origin)
         self._totals += b"".join(body for _, _, body in records.of_type(Record.TOTALS).each())

@@ -83,9 +83,7 @@ class States:
         rows = rows[:, rows[0] >> 32 > 0]  # The idle task has no number, nor has one that is being reaped.
         tasks, times, signs = np.ascontiguousarray(rows[:, np.argsort(rows[1], kind="stable")])
 
-        distinct, inverse = np.unique(tasks, return_inverse=True)
-        indices = [self._tasks.thread(task & 0xFFFFFFFF, task >> 32) for task in distinct.tolist()]
-        threads = np.array(indices, np.int64)[inverse]
+        threads = self._tasks.processes.threads(tasks, times)
         unseen = len(self._builder.threads) - self._known.shape[1]
         self._known = np.hstack([self._known, np.tile([[NONE], [0], [0]], unseen)])
         self._clocks.clear()

@@ -8,6 +8,7 @@ from timeloom.formats.model import State
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.layout import text_of
+from timeloom.formats.perf.processes import ProcessTable, ThreadEntry
 from timeloom.formats.perf.records import damaged
 from timeloom.formats.perf.spaces import History, Mapping
 
@@ -20,24 +21,20 @@ SAMPLED, BORN, EXECED, ENDED = range(len(State), len(State) + 4)
 
 
 class Tasks:
-    """With `all_threads`, a thread is in the trace even if no sample fell on it."""
+    """With `all_threads`, a thread is in the trace even if no sample fell on it.
 
-    def __init__(self, builder: Builder, host: str, all_threads: bool) -> None:
+    `origin` is the perf time of trace time 0.
+    """
+
+    def __init__(self, builder: Builder, processes: ProcessTable, origin: int, all_threads: bool) -> None:
+        self.processes = processes
         self.histories: defaultdict[int, History] = defaultdict(History)
         self.build_ids: dict[str, str] = {}  # By path, for mappings that carry none.
-        self._builder = builder
-        self._host = host
+        self._builder, self._origin = builder, origin
         self._all_threads = all_threads
-        self._names: dict[int, str] = {}
         self._living: defaultdict[int, set[int]] = defaultdict(set)
         self._touched: set[int] = set()
         self._turns: list[tuple[int, int, int]] = []
-
-    def thread(self, pid: int, tid: int) -> int:
-        index = self._builder.thread(self._host, pid, tid)
-        if name := self._names.get(tid):
-            self._builder.threads[index].name = name
-        return index
 
     def follow(self, kind: int, misc: int, body: bytes, time: int) -> None:
         """Takes records in time order."""
@@ -45,31 +42,64 @@ class Tasks:
             if kind in (Record.MMAP, Record.MMAP2):
                 self._map(kind, misc, body, time)
                 return
-            if kind == Record.COMM:
-                pid, tid = struct.unpack_from("<ii", body)
-                self._names[tid] = text_of(body[8:])
-                if misc & abi.MISC_COMM_EXEC:
-                    self.histories[pid].begin(time)
-                    for other in self._living.pop(pid, set()) - {tid}:  # The caller's old number is one.
-                        self._turn(pid, other, time, ENDED)
-                    self._turn(pid, tid, time, EXECED)
-            else:
-                pid, parent_pid, tid, parent_tid = struct.unpack_from("<iiii", body)
-                self._turn(pid, tid, time, BORN if kind == Record.FORK else ENDED)
-                if kind == Record.FORK:
-                    self._names[tid] = self._names.get(parent_tid, "")
-                    # perf marks the forks that it makes up for running processes as it does an exec.
-                    if pid != parent_pid and not misc & abi.MISC_COMM_EXEC:
-                        self.histories[pid].begin(time, self.histories[parent_pid].spaces[-1])
+            handle = (
+                self._rename if kind == Record.COMM else self._fork if kind == Record.FORK else self._exit
+            )
+            thread = handle(misc, body, time)
         except struct.error:
             raise damaged("a record is shorter than its fields") from None
-        self._touched.add(pid)
-        if kind == Record.EXIT:
-            self._living[pid].discard(tid)
-        else:
-            self._living[pid].add(tid)
+        thread.owner.followed = True
+        self._touched.add(thread.owner.pid)
+        if kind != Record.EXIT:
+            self._living[thread.owner.pid].add(thread.tid)
         if self._all_threads:
-            self._builder.saw(self.thread(pid, tid), max(time, 0))
+            self._builder.saw(self.processes.index(thread), max(time, 0))
+
+    def _if_known(self, time: int) -> int | None:
+        """Records have no time if perf made them up for running processes, or was told to leave it out."""
+        return time if time + self._origin > 0 else None
+
+    def _rename(self, misc: int, body: bytes, time: int) -> ThreadEntry:
+        pid, tid = struct.unpack_from("<ii", body)
+        process = self.processes.process(pid, time)
+        thread = process.thread(tid, time)
+        thread.name = text_of(body[8:])
+        if misc & abi.MISC_COMM_EXEC:
+            self.histories[pid].begin(time)
+            process.run(time)
+            for other in self._living.pop(pid, set()) - {tid}:  # The caller's old number is one.
+                self._turn(pid, other, time, ENDED)
+                process.thread(other, time).exited = True
+            self._turn(pid, tid, time, EXECED)
+            thread.exited, process.exited, process.end = False, False, None
+        return thread
+
+    def _fork(self, misc: int, body: bytes, time: int) -> ThreadEntry:
+        pid, parent_pid, tid, parent_tid = struct.unpack_from("<iiii", body)
+        process, parent = (self.processes.process(number, time) for number in (pid, parent_pid))
+        if pid != parent_pid:
+            process = self.processes.process(pid, time, new=process.exited)
+            if parent_pid > 0:
+                parent.adopt(process)
+            # perf marks the forks that it makes up for running processes as it does an exec.
+            if not misc & abi.MISC_COMM_EXEC:
+                self.histories[pid].begin(time, self.histories[parent_pid].spaces[-1])
+                process.start = self._if_known(time)
+        thread = process.thread(tid, time, new=process.thread(tid, time).exited)
+        thread.name = parent.thread(parent_tid, time).name
+        self._turn(pid, tid, time, BORN)
+        return thread
+
+    def _exit(self, _: int, body: bytes, time: int) -> ThreadEntry:
+        pid, tid = struct.unpack_from("<i4xi4x", body)
+        process = self.processes.process(pid, time)
+        thread = process.thread(tid, time)
+        thread.exited = True
+        self._turn(pid, tid, time, ENDED)
+        self._living[pid].discard(tid)
+        if process.main_thread.exited and not self._living[pid]:
+            process.exited, process.end = True, self._if_known(time)
+        return thread
 
     def _turn(self, pid: int, tid: int, time: int, sign: int) -> None:
         if self._all_threads:

@@ -21,6 +21,7 @@ from timeloom.formats.spool.folder import LONGEST_RUN
 from timeloom.formats.spool.instants import Instants
 from timeloom.formats.spool.kernels import DEPTH, SAW_INSTANTS, TIME, Integers, unpack
 from timeloom.formats.spool.notes import Context, Notes
+from timeloom.formats.spool.processes import Processes
 from timeloom.formats.spool.trees import Trees
 from timeloom.formats.symbols.module import Frames
 from timeloom.formats.symbols.resolver import Symbols
@@ -54,7 +55,7 @@ class EventFeed:
         file: BinaryIO,
         builder: Builder,
         symbols: Symbols,
-        host: str,
+        processes: Processes,
         origin: int,
         summary: bool = False,
         add_events: Callable[[int, Integers, Integers], None] | None = None,
@@ -63,7 +64,7 @@ class EventFeed:
         self._clock = Clock()
         self._summary, self._trees = summary, Trees(builder, summary, self._clock)
         self._file, self._builder, self._symbols = file, builder, symbols
-        self._host, self._origin = host, origin
+        self._processes, self._origin = processes, origin
         self._offset = 0
         self._settled = 0
         self._closed = self._damaged = self._cut = False
@@ -73,7 +74,9 @@ class EventFeed:
         self._parse = definitions.definition_parser(self._modules)
         self._stopped_at: int | None = None
         self._notes = Notes(
-            Context(builder, self._clock.times_of, self._regions_of, self._frames_at, self._has_stopped)
+            Context(
+                builder, processes, self._clock.times_of, self._regions_of, self._frames_at, self._has_stopped
+            )
         )
         self._regions = np.full(1024, NONE, np.int64)
         self._define(_C.UNDEFINED, UNKNOWN)
@@ -95,7 +98,7 @@ class EventFeed:
             Kind.TRANSFERS: partial(self._read_tree, read=self._trees.read_transfers),
             Kind.SPILLED: self._read_spilled,
             Kind.STOPPED: self._read_stopped,
-            Kind.PROCESSES: lambda _: None,
+            Kind.PROCESSES: self._read_processes,
         }
 
     def advance(self) -> int | None:
@@ -158,6 +161,10 @@ class EventFeed:
             kind, body = block
             if kind not in self._readers or (kind != Kind.CLOCK and len(self._clock.ticks) < 2):
                 raise BadBlock
+            if kind in (Kind.BEGIN, Kind.PROCESSES):
+                now = int(self._clock.times[-1])
+                if self._processes.catch_up(now) < now and self.growing:
+                    return 0
             self._readers[kind](body)
         except (BadBlock, struct.error):
             self._damaged = True
@@ -232,13 +239,22 @@ class EventFeed:
             return (UNKNOWN,), Location(address % 2**64)
         return self._symbols.module(*self._modules[module]).frames_at(address)
 
+    def _read_processes(self, body: memoryview) -> None:
+        records = sorted(blocks.PROCESS.iter_unpack(body))
+        times = self._clock.times_of(np.array([ticks for _, ticks, *_ in records], np.int64))
+        for (sequence, _, *fields), time in zip(records, times.tolist(), strict=True):
+            self._processes.add(sequence, time, *fields)
+
     def _read_begin(self, body: memoryview) -> None:
         number, ticks, pid, tid = blocks.BEGIN.unpack_from(body)
-        index = self._builder.thread(self._host, pid, tid)
-        self._builder.saw(index, self._clock.time(ticks))
+        ids = blocks.BEGIN_IDS.unpack(body[blocks.BEGIN.size :]) if len(body) > blocks.BEGIN.size else ()
+        index = self._processes.stream_thread(pid, tid, time := self._clock.time(ticks), *ids)
+        self._builder.saw(index, time)
         if index not in self._threads:
             self._threads[index] = _Thread(
-                index, np.zeros(3, np.int64), Instants(self._builder, index, self._names, self._notes)
+                index,
+                np.zeros(3, np.int64),
+                Instants(self._builder, self._processes, index, self._names, self._notes),
             )
         self._streams[number] = self._threads[index]
 
@@ -302,7 +318,7 @@ class EventFeed:
         read(body, self._streams[number].index, span, self._regions)
 
     def _read_spilled(self, body: memoryview) -> None:
-        thread = next(iter(self._threads)) if self._threads else self._builder.thread(self._host, 0, 0)
+        thread = next(iter(self._threads)) if self._threads else self._processes.thread(0, 0, 0)
         self._trees.read_spilled(body, thread, int(self._clock.times[-1]), self._regions)
 
     def _has_stopped(self) -> bool:

@@ -6,6 +6,7 @@ from timeloom.formats.base.arrays import Ints, no_rows
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, Counter
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.kernels import INSTANT
 from timeloom.formats.spool.notes import Notes
@@ -17,9 +18,15 @@ class Instants:
     """Those of one thread. `names` gives the region and name of each manual definition."""
 
     def __init__(
-        self, builder: Builder, thread: int, names: dict[int, tuple[int, str]], notes: Notes
+        self,
+        builder: Builder,
+        processes: ProcessTable,
+        thread: int,
+        names: dict[int, tuple[int, str]],
+        notes: Notes,
     ) -> None:
         self._builder, self._thread, self._names, self._notes = builder, thread, names, notes
+        self._processes = processes
         self._begun = no_rows(2)  # The first words of an instant that the next block completes.
 
     def take_from(self, times: Ints, codes: Ints) -> tuple[Ints, Ints]:
@@ -46,10 +53,7 @@ class Instants:
             self._thread, times[marks], [self._names[n][0] for n in definitions[marks].tolist()]
         )
         values = (low | middle << _C.PIECE_BITS | high >> 1 << 2 * _C.PIECE_BITS).view(np.float64)
-        thread = builder.threads[self._thread]
         for number in set(definitions[~marks].tolist()):
             own = ~marks & (definitions == number)
             counter = builder.counter(Counter(self._names[number][1]))
-            builder.add_readings(
-                builder.thread(thread.host, thread.pid, thread.pid), counter, times[own], values[own]
-            )
+            builder.add_readings(self._processes.main_thread(self._thread), counter, times[own], values[own])

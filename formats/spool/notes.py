@@ -11,6 +11,7 @@ from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import UNKNOWN, Location
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.symbols.module import Frames
 
@@ -24,6 +25,7 @@ class Context:
     """Where a reader's findings go, and what the probe's numbers mean."""
 
     builder: Builder
+    processes: ProcessTable
     times: Callable[[Ints], Ints]  # From the probe's ticks.
     regions: Callable[[Ints], Ints]  # From its codes. A code of 0 gives NONE.
     frames: Callable[[int, int], Frames] = lambda _, address: ((UNKNOWN,), Location(address))  # By module id.

@@ -13,6 +13,7 @@ from timeloom.formats.spool import notices
 from timeloom.formats.spool.events import EventFeed
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.nesting import Nesting
+from timeloom.formats.spool.processes import Processes
 from timeloom.formats.spool.uprobes import CUT_OFF, UprobeFeed
 from timeloom.formats.symbols.copies import Copies
 from timeloom.formats.symbols.resolver import Symbols
@@ -22,6 +23,12 @@ from timeloom.formats.symbols.resolver import Symbols
 class Source:
     feed: EventFeed | SampleFeed | UprobeFeed
     settled: int = 0
+
+    def catch_up(self, time: int) -> int:
+        """Reads up to `time`, or as far as has been written. Returns how far that is."""
+        while self.settled < time and (reached := self.feed.advance()) is not None:
+            self.settled = max(self.settled, reached)
+        return self.settled
 
 
 def merge(
@@ -50,15 +57,17 @@ def merge(
 
 def open_sources(
     spool: Spool, header: Header, builder: Builder, files: ExitStack
-) -> tuple[list[Source], Nesting]:
+) -> tuple[list[Source], Nesting, Processes]:
     """The feeds of a spool's files, which `files` closes."""
     if summary := header.summarized:
         builder.drop_timeline()
-    shared = builder, Symbols(builder, copies=Copies(spool.folder, header.run.started)), header.run.host
+    processes, sampled = Processes(builder, header.run.host), header.sampled and spool.samples.exists()
+    shared = builder, Symbols(builder, copies=Copies(spool.folder, header.run.started)), processes
     sources, nesting = [], Nesting(builder)
     if header.probed and spool.uprobes.exists():
         hits = files.enter_context(spool.uprobes.open("rb"))
-        sources.append(Source(UprobeFeed(hits, nesting, *shared, header.kernel_origin)))
+        sources.append(Source(UprobeFeed(hits, nesting, *shared, header.kernel_origin, sampled)))
+        processes.catch_up = sources[-1].catch_up
     elif header.probed:
         builder.note(CUT_OFF)
     if header.instrumented and spool.events.exists():
@@ -67,11 +76,12 @@ def open_sources(
         sources.append(Source(EventFeed(events, *shared, header.origin, summary, add_events)))
     elif header.instrumented:
         builder.note(notices.EVENTS_CUT_OFF)
-    if header.sampled and spool.samples.exists():
+    if sampled:
         sources.append(Source(SampleFeed(spool.samples, *shared, header.kernel_origin, summary)))
+        processes.catch_up = sources[-1].catch_up
     elif header.sampled:
         builder.note(notices.SAMPLES_MISSING)
-    return sources, nesting
+    return sources, nesting, processes
 
 
 def describe_run(builder: Builder, header: Header) -> None:
@@ -97,11 +107,12 @@ def build_trace(
     """
     header = spool.read_header()
     with Builder(output, force=force, limit=limit) as builder, ExitStack() as files:
-        sources, nesting = open_sources(spool, header, builder, files)
+        sources, nesting, processes = open_sources(spool, header, builder, files)
         merge(sources, [nesting.settle, builder.settle], wait_for_more)
         nesting.settle(FOREVER)
 
         header = spool.read_header()  # The recorder has added how the run ended.
+        processes.describe(spool.commands, header)
         describe_run(builder, header)
         if not header.finished:
             builder.note(notices.INTERRUPTED)

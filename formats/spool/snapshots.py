@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -69,7 +70,8 @@ class Snapshots:
         self._publish, self._files = publish, ExitStack()
         self._file = LayeredFile(base)
         self._builder = _LiveBuilder(self._file)
-        self._sources, self._nesting = open_sources(spool, header, self._builder, self._files)
+        self._sources, self._nesting, processes = open_sources(spool, header, self._builder, self._files)
+        self._describe_processes = partial(processes.describe, spool.commands, header)
         describe_run(self._builder, header)
         self._child = 0
         self._forked = self._due = 0.0
@@ -114,6 +116,7 @@ class Snapshots:
                     source.feed.cut()
                     source.feed.finish()
                 self._nesting.settle(FOREVER)
+                self._describe_processes()
             self._publish(settled, layer)
         except BaseException:
             traceback.print_exc()

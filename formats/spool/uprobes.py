@@ -1,5 +1,6 @@
 """Feeds calls from a spool's `uprobes` file, which may be growing, cut off or damaged."""
 
+import heapq
 import os
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -10,6 +11,8 @@ from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import NONE, Notice
 from timeloom.formats.perf.abi import MISC_COMM_EXEC, Record
+from timeloom.formats.perf.processes import ProcessTable, ThreadEntry
+from timeloom.formats.perf.tasks import Tasks
 from timeloom.formats.spool import uprobe_kernels as kernels
 from timeloom.formats.spool.folder import LONGEST_RUN
 from timeloom.formats.spool.nesting import Nesting
@@ -52,13 +55,21 @@ class _Thread:
 
 
 class UprobeFeed:
-    """The counterpart of EventFeed for uprobes."""
+    """The counterpart of EventFeed for uprobes. Unless the run was `sampled`, it follows forks and exits."""
 
     def __init__(
-        self, file: BinaryIO, nesting: Nesting, builder: Builder, symbols: Symbols, host: str, origin: int
+        self,
+        file: BinaryIO,
+        nesting: Nesting,
+        builder: Builder,
+        symbols: Symbols,
+        processes: ProcessTable,
+        origin: int,
+        sampled: bool,
     ) -> None:
         self._file, self._nesting, self._builder = file, nesting, builder
-        self._host, self._origin = host, origin
+        self._processes, self._origin = processes, origin
+        self._tasks = None if sampled else Tasks(builder, processes, origin, all_threads=False)
         table = Table.parse(line := file.readline())
         self._offset, self._over = len(line), table is None
         table = table or Table([], [], [])
@@ -68,8 +79,8 @@ class UprobeFeed:
         sets = table.events if len(table.events) > 1 else []
         self._owners = {event: owner for owner, events in enumerate(sets) for event in events}
         self._heard: dict[int, int | None] = {}
-        self._threads: dict[int, _Thread] = {}
-        self._names: dict[int, str] = {}  # By thread id.
+        self._threads: dict[ThreadEntry, _Thread] = {}
+        self._task_records: list[tuple[int, int, int, bytes]] = []  # A heap of time, kind, misc and body.
         self._waiting = np.empty((0, 6), np.int64)
         self._settled = self._seen = self._reported_lost = 0
         self._hits: int | None = None  # As the kernel counted them. Only a whole file says.
@@ -92,8 +103,9 @@ class UprobeFeed:
         if hits != MORE:
             self._hits, self._over = hits, True
         self._settled = max(self._settled, settled - self._origin)
-        self._feed(self._settled)
-        return self._settled
+        known = self._settled if self._tasks else min(self._settled, self._processes.catch_up(self._settled))
+        self._feed(known)
+        return known
 
     def _read(self, words: Ints) -> bool:
         bounds = kernels.record_starts(words)
@@ -134,25 +146,25 @@ class UprobeFeed:
         task, time = int(record[-3]), int(record[-2]) - self._origin
         if kind == Record.LOST:
             self._reported_lost = min(self._reported_lost + max(0, int(record[2])), FOREVER)
-        elif kind == Record.COMM:
-            name = record[2:-3].tobytes().partition(b"\0")[0]
-            self._names[int(record[1]) >> 32] = name.decode(errors="replace")
-        elif kind == Record.FORK and (inherited := self._names.get(int(record[2]) >> 32)):
-            self._names.setdefault(int(record[2]) & 0xFFFFFFFF, inherited)
+        elif self._tasks and kind in (Record.COMM, Record.FORK, Record.EXIT) and record.size > _FIELDS:
+            heapq.heappush(self._task_records, (time, kind, misc, record[1:].tobytes()))
         ends = kind == Record.EXIT or (kind == Record.COMM and misc & MISC_COMM_EXEC)
         return [time, task, ENDED, 0, 0, 0] if ends else None
 
     def _feed(self, before: int) -> None:
+        while self._tasks and self._task_records and self._task_records[0][0] < before:
+            time, kind, misc, body = heapq.heappop(self._task_records)
+            self._tasks.follow(kind, misc, body, time)
         due = self._waiting[:, TIME] < before
         hits, self._waiting = self._waiting[due], self._waiting[~due]
-        hits = hits[np.lexsort((hits[:, TIME], hits[:, TASK]))]
-        for own in np.split(hits, np.flatnonzero(np.diff(hits[:, TASK])) + 1) if hits.size else ():
-            task = int(own[0, TASK])
-            if task not in self._threads:
+        hits = hits[np.argsort(hits[:, TIME], kind="stable")]
+        for thread, rows in self._processes.split(hits[:, TASK], hits[:, TIME]):
+            own = hits[rows]
+            if thread not in self._threads:
                 if not (self._sites[own[own[:, SITE] != ENDED, SITE], 0] >= 0).any():
                     continue
-                self._threads[task] = _Thread(self._builder.thread(self._host, task & 0xFFFFFFFF, task >> 32))
-            self._pair(self._threads[task], own)
+                self._threads[thread] = _Thread(self._processes.index(thread))
+            self._pair(self._threads[thread], own)
 
     def _pair(self, thread: _Thread, hits: Ints) -> None:
         opened = np.append(thread.opened, np.empty(len(hits), np.int64))
@@ -167,12 +179,12 @@ class UprobeFeed:
     def finish(self) -> None:
         """Feed the rest, and note what was lost."""
         end = int(self._waiting[:, TIME].max(initial=self._settled))
+        if not self._tasks:
+            self._processes.catch_up(end)
         self._feed(FOREVER)
         totals, note = np.zeros(5, np.int64), self._builder.note
         for thread in self._threads.values():
             self._pair(thread, np.array([[end, 0, ENDED, 0, 0, 0]]))
-            named = self._builder.threads[thread.index]
-            named.name = named.name or self._names.get(named.tid or 0, "")
             totals += thread.state
         lost = self._reported_lost if self._hits is None else max(0, self._hits - self._seen)
         note(COST, totals[kernels.CALLS])

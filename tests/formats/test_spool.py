@@ -18,6 +18,7 @@ from timeloom.formats.spool.checked_json import with_checksum
 from timeloom.formats.spool.events import EventFeed
 from timeloom.formats.spool.folder import Spool
 from timeloom.formats.spool.kernels import INSTANT, unpack
+from timeloom.formats.spool.processes import Processes
 from timeloom.formats.symbols.resolver import Symbols
 
 EVENTS = 2 * (2 + 300_000)
@@ -103,7 +104,9 @@ def test_little_that_is_fed_lies_beyond_the_settled_time(build, tmp_path, monkey
     fed = []
     with Builder(spool.trace) as builder, spool.events.open("rb") as file:
         monkeypatch.setattr(builder, "add_events", lambda _, times, codes: fed.append(times))
-        feed = EventFeed(file, builder, Symbols(builder), "here", spool.read_header().origin)
+        feed = EventFeed(
+            file, builder, Symbols(builder), Processes(builder, "here"), spool.read_header().origin
+        )
         while (settled := feed.advance()) is not None:
             ahead = sum(len(times) - np.searchsorted(times, settled) for times in fed)
             assert ahead <= threads * block + step

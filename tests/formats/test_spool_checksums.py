@@ -13,6 +13,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf import feed
 from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, Attributes, Field, Record, pack_record
 from timeloom.formats.perf.checksums import CHECKSUM
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool import folder
 from timeloom.formats.symbols.resolver import Symbols
@@ -83,7 +84,10 @@ def test_a_batch_that_is_cut_short_gives_its_whole_samples(tmp_path):
 def test_a_file_that_grows_by_odd_amounts_is_followed_to_its_end(tmp_path):
     data, path = sample_file(), tmp_path / "samples"
     with Builder(tmp_path / "live.h5") as builder, path.open("wb", buffering=0) as file:
-        follower, settled = feed.SampleFeed(path, builder, Symbols(builder), "here", 0), []
+        follower, settled = (
+            feed.SampleFeed(path, builder, Symbols(builder), ProcessTable(builder, "here"), 0),
+            [],
+        )
         for at in range(0, len(data), 13):
             file.write(data[at : at + 13])
             settled.append(follower.advance())

@@ -7,6 +7,7 @@ from tables import loose_ends
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.matching import UNRECEIVED
 from timeloom.formats.model import NONE
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.blocks import BadBlock
@@ -25,10 +26,15 @@ def read(tmp_path, monkeypatch):
 
     def messages(*notes):
         with Builder(tmp_path / "t.h5") as builder:
-            reader = mpi.Reader(Context(builder, lambda ticks: ticks, lambda codes: codes * 0 + NONE))
+            processes = ProcessTable(builder, "h")
+            reader = mpi.Reader(
+                Context(builder, processes, lambda ticks: ticks, lambda codes: codes * 0 + NONE)
+            )
             for time, process, kind, *values in notes:
                 column = np.array([[*values, *[0] * (8 - len(values))]]).T
-                reader.add(builder.thread("h", process, process), np.array([kind]), np.array([time]), column)
+                reader.add(
+                    processes.thread(process, process, time), np.array([kind]), np.array([time]), column
+                )
                 monkeypatch.setattr(reader, "_due", 0)
                 reader.settle(time + 1)
             reader.finish()

@@ -12,6 +12,7 @@ from support import ROOT, lacking, require, rows_by_name, run, timeloom
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
+from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.sampling import plan as planning
 from timeloom.recorder.sampling import sampler as sampler_module
@@ -224,7 +225,7 @@ def test_a_follower_advances_while_the_program_sleeps_and_misses_nothing(program
     origin, samples, promised = time.monotonic_ns(), tmp_path / "samples", [0]
     script = '"$0" libc; while [ ! -e "$1" ]; do sleep 0.3; done'
     with Builder(tmp_path / "live.h5") as builder:
-        feed = SampleFeed(samples, builder, Symbols(builder), "here", origin)
+        feed = SampleFeed(samples, builder, Symbols(builder), ProcessTable(builder, "here"), origin)
         assert feed.advance() is None
         with sampling(plan_for(), samples, "sh", "-c", script, program, tmp_path / "done"):
             while len(promised) < 6 and time.monotonic_ns() - origin < 60e9:

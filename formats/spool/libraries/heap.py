@@ -82,7 +82,7 @@ class Reader:
         self._context, self._builder = context, context.builder
         self._stacks = Stacks(context.builder, context.frames)
         self._processes: dict[int, _Process] = {}
-        self._waiting: dict[int, list[Ints]] = {}  # By process id.
+        self._waiting: dict[int, list[Ints]] = {}  # By main thread, as is that.
         # For each metric, rows of thread, node, location, blocks and bytes.
         self._rows: tuple[list[Ints], ...] = [], [], []
 
@@ -97,29 +97,29 @@ class Reader:
             raise BadBlock
         for reason in reasons:
             self._builder.note(UNSEEN[reason])
-        own = self._builder.threads[thread]
-        if own.pid not in self._processes:
-            self._processes[own.pid] = _Process(self._builder.thread(own.host, own.pid, own.pid))
-        threads = self._processes[own.pid].threads
+        main = self._context.processes.main_thread(thread)
+        if main not in self._processes:
+            self._processes[main] = _Process(main)
+        threads = self._processes[main].threads
         number = np.full_like(times, threads.setdefault(thread, len(threads)))
-        self._waiting.setdefault(own.pid, []).append(np.vstack([times, kinds, number, values[:3]]))
+        self._waiting.setdefault(main, []).append(np.vstack([times, kinds, number, values[:3]]))
 
     def settle(self, time: int) -> None:
-        for pid, batches in list(self._waiting.items()):
+        for main, batches in list(self._waiting.items()):
             cuts = [(batch, np.searchsorted(batch[0], time)) for batch in batches]
-            self._waiting[pid] = [batch[:, cut:] for batch, cut in cuts if cut < batch.shape[1]]
-            if not self._waiting[pid]:
-                del self._waiting[pid]
+            self._waiting[main] = [batch[:, cut:] for batch, cut in cuts if cut < batch.shape[1]]
+            if not self._waiting[main]:
+                del self._waiting[main]
             notes = joined([batch[:, :cut] for batch, cut in cuts if cut], _COLUMNS)
-            if len(self._processes[pid].threads) > 1:
+            if len(self._processes[main].threads) > 1:
                 notes = notes[:, np.argsort(notes[0], kind="stable")]
             for part in np.split(notes, np.flatnonzero(notes[1] == HEAP.NOTE_STARTED), axis=1):
                 if part.size:
-                    self._replay(self._processes[pid], part)
+                    self._replay(self._processes[main], part)
 
     def _replay(self, process: _Process, notes: Ints) -> None:
         if notes[1, 0] == HEAP.NOTE_STARTED:
-            self._end_image(process, exited=bool(notes[3, 0]))  # After a fork, the id was another's.
+            self._end_image(process, exited=bool(notes[3, 0]))  # An old spool may reuse an id.
             if process.latest:
                 self._draw(process, notes[0, :1], np.zeros(1, np.int64))
         image = process.image

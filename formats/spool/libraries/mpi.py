@@ -107,9 +107,9 @@ class Reader:
         self._due = max(BATCH, 2 * self._count, self._matcher.held)  # So that the work stays linear.
 
     def _count_bytes(self, threads: Ints, times: Ints, sizes: Ints) -> None:
-        known, builder = self._builder.threads, self._builder
+        builder = self._builder
         distinct, places = np.unique(threads, return_inverse=True)
-        mains = [builder.thread(known[t].host, known[t].pid, known[t].pid) for t in distinct.tolist()]
+        mains = list(map(self._context.processes.main_thread, distinct.tolist()))
         owners = np.array(mains, np.int64)[places]
         order = np.lexsort((times, owners))
         found, firsts = np.unique(owners[order], return_index=True)
@@ -123,6 +123,6 @@ class Reader:
 
     def finish(self) -> None:
         self._match(FOREVER)
-        self._jobs.label_threads()
+        self._jobs.give_ranks()
         self._builder.note(UNKNOWN_MPI, self._unknown)
         self._builder.note(UNFOLLOWED, 0 if self._unknown else self._unfollowed)

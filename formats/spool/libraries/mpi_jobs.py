@@ -7,7 +7,7 @@ import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, Process
 
 # Ranks leave MPI_Init together, so one that is not heard of within this time is not being recorded.
 _PATIENCE = 30 * 10**9
@@ -31,10 +31,7 @@ class Jobs:
         self._jobs: list[_Job] = []
         self._latest: dict[int, int] = {}  # By id.
         self._repeats: Counter[int] = Counter()
-        self._processes: dict[tuple[str, int], tuple[int, int, int]] = {}  # Job, rank, time of joining.
-
-    def _process(self, thread: int) -> tuple[str, int]:
-        return self._threads[thread].host, self._threads[thread].pid
+        self._processes: dict[Process, tuple[int, int, int]] = {}  # Job, rank, time of joining.
 
     def join(self, time: int, thread: int, job_id: int, rank: int, size: int) -> None:
         self._unsettled.append((time, thread, job_id, rank, size))
@@ -46,18 +43,18 @@ class Jobs:
                 self._jobs.append(_Job(job_id, size, time, self._repeats[job_id]))
                 self._repeats[job_id] += 1
             self._jobs[self._latest[job_id]].ranks.add(rank)
-            self._processes[self._process(thread)] = self._latest[job_id], rank, time
+            self._processes[self._threads[thread].process] = self._latest[job_id], rank, time
         self._unsettled = [row for row in self._unsettled if row[0] >= settled]
 
     def places(self, threads: Ints) -> tuple[Ints, Ints]:
         """The job and rank of each thread, or NONE."""
         distinct, where = np.unique(threads, return_inverse=True)
-        found = [self._processes.get(self._process(t), (NONE, NONE, NONE)) for t in distinct.tolist()]
+        found = [self._processes.get(self._threads[t].process, (NONE, NONE, NONE)) for t in distinct.tolist()]
         job, rank, _ = np.array(found, np.int64).reshape(-1, 3)[where].T
         return job, rank
 
     def joined_at(self, thread: int) -> int:
-        return self._processes[self._process(thread)][2]
+        return self._processes[self._threads[thread].process][2]
 
     def communicators(self, jobs: Ints, ids: Ints) -> Ints:
         """Ids that differ even between jobs whose own ids do not. A note gives 0 for its job's world."""
@@ -82,7 +79,6 @@ class Jobs:
         reaching: Flags = self._partial(time)[jobs] & ((sizes > recorded) | (time == FOREVER))
         return reaching
 
-    def label_threads(self) -> None:
-        for thread in self._threads:
-            if place := self._processes.get((thread.host, thread.pid)):
-                thread.process.rank = place[1]
+    def give_ranks(self) -> None:
+        for process, (_, rank, _) in self._processes.items():
+            process.rank = rank

@@ -12,7 +12,7 @@ from timeloom.formats.store.schema import Links
 # The first three tell of a stretch that a thread spent idle in a barrier. It ended as the thread left, or
 # paused to run a task; or the thread has only arrived, and will not report the end.
 Note = enums("wrappers/openmp/openmp.h", NOTES_OF_OPENMP=0).enum("note", "NOTE_")
-_PID, _TEAM, _BARRIER, _THREAD, _SINCE, _END, _KIND, _SIZE, _REGION = range(9)
+_PROCESS, _TEAM, _BARRIER, _THREAD, _SINCE, _END, _KIND, _SIZE, _REGION = range(9)
 
 _SHORTEST_PAUSE_NS = 10_000  # Less is the cost of fetching the next task.
 _BATCH = 4096
@@ -58,9 +58,9 @@ class Reader:
         context.builder.note(UNLOGGED, int(np.count_nonzero(kinds == Note.UNLOGGED)))
         kind, end = kinds[waits], times[waits]
         since = np.minimum(context.times(ticks), end)
-        pid = context.builder.threads[thread].pid
+        process = context.processes.owner(thread).serial
         columns = np.broadcast_arrays(
-            pid, team, barrier, thread, since, end, kind, size, context.regions(code)
+            process, team, barrier, thread, since, end, kind, size, context.regions(code)
         )
         kept = (kind != Note.PAUSED) | (end - since >= _SHORTEST_PAUSE_NS)
         self._stretches.append(np.array(columns, np.int64)[:, kept])

@@ -67,13 +67,11 @@ class Reader:
 
     def __init__(self, context: Context) -> None:
         self._context, self._builder = context, context.builder
-        self._pending: list[Ints] = []  # Rows of time, thread, kind, pid, address and three values.
+        self._pending: list[Ints] = []  # Rows of time, thread, kind, process, address and three values.
         self._awaited: dict[tuple[int, int], _Awaited] = {}
         self._tags: dict[tuple[int, int], int] = {}
         self._rows: list[tuple[int, ...]] = []
-        self._by_tid: dict[int, int] = {}
         self._allowance = Allowance()
-        self._indexed = 0
         self._settled = 0
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
@@ -83,9 +81,10 @@ class Reader:
         if blocked.any():
             self._add_blocked(thread, times[blocked], values[:4, blocked])
         if not blocked.all():
-            threads, pids = (np.full_like(times, n) for n in (thread, self._builder.threads[thread].pid))
+            process = self._context.processes.owner(thread).serial
+            threads, processes = np.full_like(times, thread), np.full_like(times, process)
             # A note is late if its thread was preempted while writing it, and so before it acted.
-            notes = np.array([times.clip(self._settled), threads, kinds, pids, *values[:4]])
+            notes = np.array([times.clip(self._settled), threads, kinds, processes, *values[:4]])
             notes[6, waits] = self._context.regions(values[2, waits])
             self._pending.append(notes[:, ~blocked])
 
@@ -118,8 +117,8 @@ class Reader:
                 self._replay(*note)
         self._flush()
 
-    def _replay(self, time: int, thread: int, kind: int, pid: int, address: int, *values: int) -> None:
-        key = pid, address
+    def _replay(self, time: int, thread: int, kind: int, process: int, address: int, *values: int) -> None:
+        key = process, address
         awaited = self._awaited.get(key)
         if kind == Note.WAIT:
             if not awaited:
@@ -153,12 +152,12 @@ class Reader:
             awaited.signals = [signal for signal in awaited.signals if signal[0] >= oldest]
         elif wait.sort == Sort.THREAD:
             if succeeded:
-                self._link(LinkKind.SIGNAL, (end, self._thread_of(wait.holder, wait)), wait, end, NONE)
+                self._link(LinkKind.SIGNAL, (end, self._thread_of(wait.holder, wait, end)), wait, end, NONE)
         elif outcome != Outcome.REFUSED:
             released = awaited.holds.last_release > wait.since
             held = None
             if not (succeeded and released):  # No release ended the wait, but the lock says who held it.
-                holder = self._thread_of(last_holder or (0 if released else wait.holder), wait)
+                holder = self._thread_of(last_holder or (0 if released else wait.holder), wait, end)
                 if holder == NONE:
                     self._builder.note(UNEXPLAINED)
                 else:
@@ -197,14 +196,10 @@ class Reader:
         if len(self._rows) == _MOST_ROWS:
             self._flush()
 
-    def _thread_of(self, tid: int, wait: _Wait) -> int:
+    def _thread_of(self, tid: int, wait: _Wait, time: int) -> int:
         """A thread that has logged nothing is new to the trace, and is added if its process is certain."""
-        threads = self._builder.threads
-        self._by_tid.update((threads[index].tid or 0, index) for index in range(self._indexed, len(threads)))
-        self._indexed = len(threads)
-        if not tid or tid in self._by_tid or wait.sort == Sort.SHARED_MUTEX:
-            return self._by_tid.get(tid, NONE) if tid else NONE
-        return self._builder.thread(threads[wait.thread].host, threads[wait.thread].pid, tid)
+        certain = wait.sort != Sort.SHARED_MUTEX
+        return self._context.processes.known_to(wait.thread, tid, time, certain) if tid else NONE
 
     def _flush(self) -> None:
         if self._rows:

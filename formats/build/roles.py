@@ -1,0 +1,14 @@
+"""What a region is to the weave. Its kernels hold these numbers, so touch weave.py after a change."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+NATIVE = 0  # Has a frame on the machine's stack.
+NAMED = 1  # Has none: it hangs from whatever was open.
+INTERPRETED = 2  # Has none, and hides the interpreter's frames.
+WRAPPED = 3  # Takes the place of a WRAPPER frame, or else hangs like a NAMED one.
+INTERPRETER = 4
+EVALUATOR = 5  # The interpreter's function that runs bytecode.
+WRAPPER = 6  # Is never shown.
+
+Roles = NDArray[np.int8]

@@ -161,7 +161,8 @@ class EventFeed:
             kind, body = block
             if kind not in self._readers or (kind != Kind.CLOCK and len(self._clock.ticks) < 2):
                 raise BadBlock
-            if kind in (Kind.BEGIN, Kind.PROCESSES):
+            # Only version 2 says enough of a thread to be matched with the kernel's records.
+            if kind == Kind.PROCESSES or (kind == Kind.BEGIN and len(body) > blocks.BEGIN.size):
                 now = int(self._clock.times[-1])
                 if self._processes.catch_up(now) < now and self.growing:
                     return 0

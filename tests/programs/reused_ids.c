@@ -27,7 +27,8 @@ __attribute__((no_instrument_function)) static int ran_as_wanted(int as_thread, 
     void *result;
     int status;
     pthread_t thread;
-    if (as_thread) return !pthread_create(&thread, NULL, body, second) && !pthread_join(thread, &result) && result;
+    if (as_thread)
+        return !pthread_create(&thread, NULL, body, second) && !pthread_join(thread, &result) && result;
     if (!fork()) exit(body(second) ? 1 + !!second : 0);
     return wait(&status) > 0 && status;
 }

@@ -93,7 +93,8 @@ void identity_of_thread(struct slot *slot) {
     char text[48] = {0}, *rest;
     if (slot->own_tid == known.own_pid)
         slot->tid = known.pid;
-    else if (readlink("/proc/thread-self", text, sizeof text - 1) > 0 && strtoul(text, &rest, 10) == known.pid)
+    else if (readlink("/proc/thread-self", text, sizeof text - 1) > 0 &&
+             strtoul(text, &rest, 10) == known.pid)
         slot->tid = (uint32_t)strtoul(rest + sizeof "/task", NULL, 10);
 }
 

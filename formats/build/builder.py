@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +42,6 @@ from timeloom.formats.store.schema import (
     Transfers,
 )
 from timeloom.formats.store.table import INSTANTS, Table
-from timeloom.formats.store.writer import StoreWriter
 
 NOT_FINITE = Notice("bad_readings", "Counter values that are not finite numbers were left out: {count}.")
 NEVER_RETURNED = Notice(
@@ -78,17 +77,10 @@ def _same_length(*columns: Ints) -> None:
 
 
 class Builder(TraceWriter):
-    """Writes a trace in bounded memory. Times are ns since its start. It keeps the arrays that it is given."""
+    """Writes a trace in bounded memory. Times are ns since its start. It keeps the arrays it is given."""
 
-    def __init__(
-        self,
-        path: Path,
-        force: bool = False,
-        scratch: Path | None = None,
-        limit: int | None = None,
-        store: StoreWriter | None = None,
-    ) -> None:
-        super().__init__(path, force, scratch, limit, store)
+    def __init__(self, path: Path, **options: Any) -> None:
+        super().__init__(path, **options)
         self._shared = Shared(self)
         self._unwound = PathTable()
         self._links = LinkTable(self.store)
@@ -126,7 +118,9 @@ class Builder(TraceWriter):
     def _checked(self, rows: _Table) -> _Table:
         for column in rows.strays(self._size_of, totals=True):
             if column.of or column.meaning:
-                raise ValueError(f"a value of {rows.group}/{column.name} given to the builder is out of range")
+                raise ValueError(
+                    f"a value of {rows.group}/{column.name} given to the builder is out of range"
+                )
         return rows
 
     def _rows(self, table: type[_Table], **columns: ArrayLike | None) -> _Table:
@@ -136,7 +130,7 @@ class Builder(TraceWriter):
             raise SumOverflowError from error
 
     def _mind_sum(self, metric: int, name: str, figures: Ints, owners: Ints | None = None) -> None:
-        """Each figure may fit where their sum would wrap. Those of two `owners` overlap, so are never added."""
+        """Figures may each fit where their sum would wrap. Those of two `owners` are never added."""
         sizes = np.abs(figures.astype(np.float64))
         self._sums[metric, name] += sizes.sum() if owners is None else np.bincount(owners, sizes).max()
         if self._sums[metric, name] > LARGEST_SUM:
@@ -219,7 +213,13 @@ class Builder(TraceWriter):
         """
         start, end = max(0, span[0]), max(0, span[1])
         if rows := self._rows(
-            Counts, path=paths, region=regions, caller=callers, calls=calls, time=end, span=max(0, end - start)
+            Counts,
+            path=paths,
+            region=regions,
+            caller=callers,
+            calls=calls,
+            time=end,
+            span=max(0, end - start),
         ):
             self._track(CountTrack, thread, TrackKind.COUNTS, self._time()).add(rows)
             self.saw(thread, start)
@@ -278,7 +278,12 @@ class Builder(TraceWriter):
     ) -> None:
         """A profile with no stacks. A column that is None, or a NONE among calls or inclusive, is unknown."""
         if rows := self._rows(
-            FunctionSums, region=regions, exclusive=exclusive, inclusive=inclusive, calls=calls, samples=samples
+            FunctionSums,
+            region=regions,
+            exclusive=exclusive,
+            inclusive=inclusive,
+            calls=calls,
+            samples=samples,
         ):
             (track := self._totals(thread, TrackKind.FUNCTIONS, metric, rows)).add(rows)
             track.count += int(rows.samples.clip(0).sum())

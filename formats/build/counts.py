@@ -71,8 +71,12 @@ class TotalsTrack:
         called = tree.parent[places] != NONE
         np.add.at(callees[0], tree.parent[places[called]], rows.calls[called])
         inclusive = tree.subtree_sums(own)[0] * outermost
-        above = RegionSums.of(region=tree.region, calls=0, exclusive=0, inclusive=inclusive, callees=callees[0])
-        itself = RegionSums.of(region=regions, calls=rows.calls, exclusive=rows.exclusive, inclusive=0, callees=0)
+        above = RegionSums.of(
+            region=tree.region, calls=0, exclusive=0, inclusive=inclusive, callees=callees[0]
+        )
+        itself = RegionSums.of(
+            region=regions, calls=rows.calls, exclusive=rows.exclusive, inclusive=0, callees=0
+        )
         sums = RegionSums.joined([above, itself]).summed()
         if (tree.region[places] != regions).any():
             self._shared.writer.notices[CAPPED_SUMMARY] = 1

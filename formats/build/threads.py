@@ -61,7 +61,9 @@ class ThreadTracks:
         _, firsts, places = np.unique((paths << 32 | regions) << 3 | kinds, True, True)
         distinct = zip(*(column[firsts].tolist() for column in (kinds, paths, regions)), strict=True)
         transfers = np.array([self._shared.writer.transfer(Transfer(*each)) for each in distinct])
-        self._off_cpu().add(Amounts.of(time=ends, span=ends - starts, transfer=transfers[places], amount=ends - starts))
+        self._off_cpu().add(
+            Amounts.of(time=ends, span=ends - starts, transfer=transfers[places], amount=ends - starts)
+        )
 
     @property
     def waiting(self) -> int:
@@ -86,7 +88,9 @@ class ThreadTracks:
             regions, offsets, depths, below = weave(logged, opened, times, stacks, self._unwound, roles)
             woven = self._shared.stacks.intern(regions, offsets)
             track.add_woven(
-                Samples.of(time=times, stack=woven, value=values, depth=depths, below=below, location=locations)
+                Samples.of(
+                    time=times, stack=woven, value=values, depth=depths, below=below, location=locations
+                )
             )
 
     def _weave_before(self, time: int) -> None:

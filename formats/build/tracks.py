@@ -11,7 +11,16 @@ from timeloom.formats.build.writing import TraceWriter
 from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice
 from timeloom.formats.query.replay import FRAME, PATH, REGION, START, PathTable, Replayer
 from timeloom.formats.query.summaries import sample_sums
-from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK, Arguments, Events, Frames, Picks, Samples, Timed
+from timeloom.formats.store.schema import (
+    EVENT_BLOCK,
+    SAMPLE_BLOCK,
+    Arguments,
+    Events,
+    Frames,
+    Picks,
+    Samples,
+    Timed,
+)
 
 UNMATCHED = Notice("unmatched_leaves", "Leaves with no call open were left out: {count}.")
 REORDERED = Notice("reordered", "Events and samples whose clock ran backwards were moved later: {count}.")

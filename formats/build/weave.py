@@ -4,7 +4,15 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.base.jit import kernel
-from timeloom.formats.build.roles import EVALUATOR, INTERPRETED, INTERPRETER, NAMED, NATIVE, WRAPPED, WRAPPER, Roles
+from timeloom.formats.build.roles import (
+    EVALUATOR,
+    INTERPRETED,
+    INTERPRETER,
+    NAMED,
+    WRAPPED,
+    WRAPPER,
+    Roles,
+)
 from timeloom.formats.model import (
     KIND_BITS,
     LEAVE,
@@ -15,7 +23,6 @@ from timeloom.formats.model import (
     UNKNOWN_INDEX,
 )
 from timeloom.formats.query.replay import PATH_DEPTH, PathTable, Small
-
 
 
 @kernel
@@ -126,16 +133,16 @@ def weave(
     """
     event_times, codes = events
     parents, regions, depths = unwound.columns()
-    room = np.empty(opened.size + codes.size + 1, np.int64)
-    room[: opened.size] = opened
+    stack = np.empty(opened.size + codes.size + 1, np.int64)
+    stack[: opened.size] = opened
     lengths = depths[stacks].astype(np.int64) + 2  # A sample in a wrapper gains a frame.
     frames = np.empty(lengths.max(), np.int64)
-    woven = np.empty(lengths.sum() + times.size * min(room.size, PATH_DEPTH + 2), np.int64)
+    woven = np.empty(lengths.sum() + times.size * min(stack.size, PATH_DEPTH + 2), np.int64)
     out = np.zeros((3, times.size + 1), np.int64)
     _weave(
         event_times,
         codes,
-        room,
+        stack,
         opened.size,
         times,
         stacks,

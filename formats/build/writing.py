@@ -213,7 +213,9 @@ class TraceWriter:
         ppids = [process.parent.pid if process.parent else process.ppid for process in processes]
         store.write(schema.Processes, processes, parent=parents, ppid=ppids)
         words = [(row, word) for row, each in enumerate(processes) for word in masked_command(each.command)]
-        store.write(schema.ProcessCommands, process=(row for row, _ in words), word=(word for _, word in words))
+        store.write(
+            schema.ProcessCommands, process=(row for row, _ in words), word=(word for _, word in words)
+        )
         tids = [NONE if thread.tid is None else thread.tid for thread in threads]
         store.write(schema.Threads, threads, process=(rows[thread.process] for thread in threads), tid=tids)
         lanes = {row: thread.lane for row, thread in enumerate(threads) if thread.lane}

@@ -124,10 +124,10 @@ def _fit(rows: Ints, clocks: Clocks, drift: bool) -> tuple[Clocks, float] | None
     floors = np.maximum(-slack / unit, -1e3 * _LARGEST)
 
     bounds = np.zeros((2, margin + 1 + size))
-    room = bounds[1, :margin].reshape(2, 2, count)
-    room[:, 0, 1:] = np.inf
+    allowed = bounds[1, :margin].reshape(2, 2, count)
+    allowed[:, 0, 1:] = np.inf
     if drift and not rough:
-        room[:, 1, 1:] = (MOST_DRIFT - np.outer([1e6, -1e6], clocks.drifts[1:])).clip(0)
+        allowed[:, 1, 1:] = (MOST_DRIFT - np.outer([1e6, -1e6], clocks.drifts[1:])).clip(0)
     bounds[:, margin] = -np.inf, 0 if rough else _ENDLESS
     costs = np.zeros(margin + 1 + size)
     costs[margin] = -1

@@ -17,7 +17,7 @@ from timeloom.formats.store.schema import DRAWN_DEPTH, DrawnCalls, PathSums, Reg
 
 Small = NDArray[np.int32]
 
-# Recursion is what makes paths explode, so it runs out first and leaves room for the rest of the program.
+# Recursion is what makes paths explode, so it runs out first and leaves some for the rest of the program.
 RECURSIVE_PATHS = 200_000
 ALL_PATHS = 1_000_000
 PATH_DEPTH = 1024
@@ -102,7 +102,7 @@ class PathTable:
     def intern(self, regions: Ints, offsets: Ints) -> Ints:
         """The index of each path `regions[offsets[i]:offsets[i + 1]]`; NONE for an empty one."""
         found = np.empty(offsets.size - 1, np.int64)
-        step = 256  # Most frames are known, so room for all of them at once would be wasted.
+        step = 256  # Most frames are known, so space for all of them at once would be wasted.
         for first in range(0, found.size, step):
             bounds = offsets[first : first + step + 1]
             self.reserve(int(bounds[-1] - bounds[0]))
@@ -136,7 +136,7 @@ class PathTable:
 def _capped_child(
     nodes: Small, slots: Small, size: Ints, parent: int, region: int, recursive: bool, grow: bool
 ) -> int:
-    """The child, or where there is no room for it, the one that stands for all further paths."""
+    """The child, or past the limits, the one that stands for all further paths."""
     if nodes[parent, _REGION] == MORE_PATHS_INDEX:
         return parent
     limit = RECURSIVE_PATHS if recursive else ALL_PATHS
@@ -303,13 +303,13 @@ class Replayer:
             self._regions = np.zeros((2 * region_count + 1, 8), np.int64)
         if len(self._paths) != len(table.nodes):
             self._paths = np.zeros((len(table.nodes), 3), np.int64)
-        room = np.empty((most, 4), np.int64)
-        room[:depth] = stack
+        calls_open = np.empty((most, 4), np.int64)
+        calls_open[:depth] = stack
         seen, calls = np.empty((2, most), np.int64), np.empty((5, times.size), np.int64)
         closed, asked = np.empty((3, depth), np.int64), np.full((3, moments.size + 1), NONE)
         asked[0, :-1], asked[0, -1] = moments, FOREVER
         depth, deepest, regions, paths, drawn, frames, unmatched, unlogged = _replay(
-            times, codes, np.array([*span, *window]), room, depth, shift,
+            times, codes, np.array([*span, *window]), calls_open, depth, shift,
             table.nodes, table.slots, table.size, self._with_paths, self._grow,
             self._regions, self._paths, seen, calls, closed, np.full(DRAWN_DEPTH, NONE), asked,
         )  # fmt: skip
@@ -317,7 +317,7 @@ class Replayer:
             regions=RegionSums(_collect(self._regions, seen[0, :regions], self._REGION_COLUMNS)),
             paths=PathSums(_collect(self._paths, seen[1, :paths], self._PATH_COLUMNS)),
             calls=DrawnCalls(calls[:, :drawn].copy()),
-            stack=room[:depth].copy(),
+            stack=calls_open[:depth].copy(),
             closed=Returns(closed[:, :frames].copy()),
             deepest=deepest,
             unmatched=unmatched,

@@ -100,6 +100,9 @@ def make_traces(folder):
     fibs = said("valgrind", "--tool=callgrind", *options, "./plain")["calls"]["fib"]
     printed("convert", min(PLACE.glob("fib.*"), key=lambda path: int(path.suffix[1:])), "-o", "arcs.h5")
     claims["arcs.h5"] = {"calls": {"fib": fibs}}
+    printed("convert", "requests.json", "-o", "requests.h5")
+    claims["requests.h5"] = {"calls": {"accept": 1, "parse": 1}}
+    claims["probed.h5"] = only(record("--no-sample", "--probe", "step", "-o", "probed.h5", "./team"), "calls")
     for name in claims:
         (shutil.copytree if Path(name).is_dir() else shutil.copy)(name, folder / name)
     return {name: checked(folder / name, claimed, trace_figures) for name, claimed in claims.items()}

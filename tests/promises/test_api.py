@@ -83,7 +83,7 @@ def test_printing_a_profile_leaves_out_its_rows(tour):
 
 def test_a_program_that_only_annotates_loads_no_analysis():
     loaded = run(sys.executable, "-c", "import sys, timeloom; print(*sys.modules)").stdout.split()
-    assert "timeloom.api.annotations" in loaded and not {"numpy", "timeloom.api.results"} & set(loaded)
+    assert "timeloom.api.annotations" in loaded and not {"numpy", "timeloom.api.reading"} & set(loaded)
 
 
 ODD = [

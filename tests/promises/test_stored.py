@@ -23,6 +23,8 @@ from promises.figures import (
 )
 
 import timeloom
+from timeloom.formats.model import LaneKind
+from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.reader import StoreReader
 from timeloom.formats.store.schema import SUMMARIES, TABLES, TOTALLED, OfTrack, totals_group
 
@@ -94,6 +96,18 @@ def test_every_column_of_every_table_is_read_as_it_was_written(path):
 @_each("trace")
 def test_a_trace_says_what_its_program_did_and_gives_the_figures_that_it_gave(path, expected):
     assert within(observed(path, expected["program"], trace_figures), expected) == expected
+
+
+@pytest.mark.parametrize("version", range(1, VERSIONS["trace"] + 1))
+def test_an_import_has_real_processes_and_lanes(version):
+    with Trace(STORED / f"trace-{version}" / "requests.h5") as trace:
+        assert [(p.pid, p.name, p.start, p.end) for p in trace.processes] == [
+            (1, "front", 0, 120_000),
+            (2, "back", 30_000, 40_000),
+        ]
+        lanes = [(t.process.name, t.tid, t.lane.kind, t.end - t.start) for t in trace.threads if t.lane]
+        assert lanes == [("front", None, LaneKind.ASYNC, time) for time in (70_000, 100_000)]
+        assert trace.run.imported and not trace.run.settings
 
 
 @_each("spool")

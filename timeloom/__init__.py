@@ -26,20 +26,33 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from timeloom.analysis.calls.calls import Calls
+    from timeloom.analysis.diff.changes import Diff
+    from timeloom.analysis.parallel.imbalance import Imbalance
+    from timeloom.analysis.parallel.traffic import Messages
+    from timeloom.analysis.parallel.waits import Waits
     from timeloom.api.reading import Trace, diff, open
-    from timeloom.api.results import Calls, Diff, Imbalance, Messages, Profile, Waits
     from timeloom.api.writing import get_include, recording
+    from timeloom.formats.profiles.profile import Profile
 else:
+    _HOMES = {
+        "Calls": "analysis.calls.calls",
+        "Diff": "analysis.diff.changes",
+        "Imbalance": "analysis.parallel.imbalance",
+        "Messages": "analysis.parallel.traffic",
+        "Waits": "analysis.parallel.waits",
+        "Profile": "formats.profiles.profile",
+        **dict.fromkeys(("Trace", "diff", "open"), "api.reading"),
+        **dict.fromkeys(("get_include", "recording"), "api.writing"),
+    }
 
     def __getattr__(name: str) -> object:
         """Most programs only annotate, and the command cannot catch Ctrl-C until this module has loaded."""
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module 'timeloom' has no attribute {name!r}")
         from importlib import import_module
 
-        home = "results" if name[0].isupper() and name != "Trace" else "reading"
-        home = "writing" if name in ("get_include", "recording") else home
-        return globals().setdefault(name, getattr(import_module(f"timeloom.api.{home}"), name))
+        return globals().setdefault(name, getattr(import_module(f"timeloom.{_HOMES[name]}"), name))
 
 
 def __dir__() -> list[str]:

@@ -54,7 +54,7 @@ def talk(tmp_path_factory):
     with Builder(path) as builder:
         builder.settle(0)
         sender, receiver = named_thread(builder, 7, 7, HOSTILE), named_thread(builder, 8, 8, "receiver")
-        builder.threads[sender].process.rank, builder.threads[receiver].rank = 0, 1
+        builder.threads[sender].process.rank, builder.threads[receiver].process.rank = 0, 1
         sends = [("pack", 20 * MS, 30 * MS, []), ("send", 30 * MS, 35 * MS, [])]
         add_calls(builder, sender, [("main", 0, 100 * MS, sends)])
         receives = [("receive", 10 * MS, 40 * MS, []), ("read", 40 * MS, 50 * MS, [])]

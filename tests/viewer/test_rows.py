@@ -217,22 +217,22 @@ def test_ten_thousand_threads_with_states_filter_and_scroll_in_compact_mode(visi
         assert tids(tab) == [777, *range(7770, 7780)]
 
 
-def test_imported_rows_show_names_in_place_of_made_up_ids_and_idle_threads_stay_low(visit, tmp_path):
+def test_a_process_shows_its_own_name_and_idle_threads_stay_low(visit, tmp_path):
     with Builder(tmp_path / "imported.h5") as builder:
         builder.settle(0)
         builder.process("host", 5).name = "Renderer"
-        idle, lane = named_thread(builder, 5, 5, "idle"), named_thread(builder, 5, 10**9, "async")
+        idle, busy = named_thread(builder, 5, 5, "idle"), named_thread(builder, 5, 10**9, "busy")
         add_samples(builder, idle, [(MS, [f"frame-{level}" for level in range(40)])])
-        add_samples(builder, lane, [(time * MS, ["run"]) for time in range(100)])
+        add_samples(builder, busy, [(time * MS, ["run"]) for time in range(100)])
     with Viewer(tmp_path / "imported.h5") as viewer:
         tab = visit(viewer.url)
         assert texts(tab, ".label.process .title") == ["Renderer"]
-        assert texts(tab, ".label.row .detail") == ["5", ""]
+        assert texts(tab, ".label.row .detail") == ["5", "1000000000"]
         assert texts(tab, ".deeper") == ["Show all 40 levels"]
         tab.page.close()
 
 
-def test_a_thread_with_only_wrapped_calls_has_room_for_its_samples(tmp_path):
+def test_a_thread_with_only_wrapped_calls_has_space_for_its_samples(tmp_path):
     with Builder(tmp_path / "wrapped.h5") as builder:
         builder.settle(0)
         for tid, kind in enumerate((RegionKind.LIBRARY, RegionKind.NATIVE)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from timeloom.formats.model import FIXED_REGIONS, NONE, Metric, Region, RegionKind, TrackKind
+from timeloom.formats.model import FIXED_REGIONS, NONE, Metric, Region, RegionKind, Thread, TrackKind
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.query.selection import Selection
@@ -16,26 +16,39 @@ _SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "[")
 
 @dataclass(slots=True)
 class Who:
-    """A thread or, with no `tid`, a whole process."""
+    """A thread; or, with no `tid`, a lane or else a whole process."""
 
     name: str
     host: str
     pid: int
     tid: int | None
     rank: int | None
+    process: str  # Its label.
+    lane: str | None = None  # Its kind.
 
     def __str__(self) -> str:
+        if self.lane:
+            return f"rank {self.rank} " * (self.rank is not None) + f"{self.name} ({self.lane} lane)".strip()
         if self.rank is not None:
             return f"rank {self.rank}" + ("" if self.tid in (None, self.pid) else f" thread {self.tid}")
         if self.tid is None:
-            return f"{self.name or 'process'} {self.pid}"
-        return f"{self.name or 'thread'} {self.tid}" + " (main)" * (self.tid == self.pid)
+            return f"{self.process or 'process'} {self.pid}"
+        main = self.tid == self.pid
+        name = self.process if main and self.process.startswith(self.name) else self.name
+        return f"{name or 'thread'} {self.tid}" + " (main)" * main
+
+
+def lane_kind(thread: Thread) -> str | None:
+    return thread.lane.kind.name.lower() if thread.lane else None
 
 
 def who(trace: Trace, index: int, process: bool = False) -> Who:
     """The thread of this index, or its process."""
     thread = trace.threads[index]
-    return Who(thread.name, thread.host, thread.pid, None if process else thread.tid, thread.rank)
+    own = thread.process
+    if process:
+        return Who(own.name, own.host, own.pid, None, own.rank, own.label)
+    return Who(thread.name, own.host, own.pid, thread.tid, own.rank, own.label, lane_kind(thread))
 
 
 @dataclass(slots=True)

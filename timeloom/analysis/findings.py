@@ -240,13 +240,14 @@ def waiting(trace: Trace, waits: Waits) -> Iterator[Finding]:
         yield Finding("Waiting", "waits", [*parts, "."], waits.basis, "caution")
 
 
-def uneven_work(trace: Trace, result: Imbalance) -> Iterator[Finding]:
+def uneven_work(trace: Trace, result: Imbalance, busiest: int) -> Iterator[Finding]:
+    """`busiest` is the thread with the most work in the first row."""
     if result.unit != "ns" or not trace.duration:
         return
     if result.basis == "sampled" and trace.samples < _FEW_SAMPLES:
         return
     for row in result.rows[:1]:
-        peers = sum((thread.host, thread.pid) == (row.most.host, row.most.pid) for thread in trace.threads)
+        peers = sum(thread.process is trace.threads[busiest].process for thread in trace.threads)
         if result.by == "thread" and peers < row.members:  # Unrelated processes have no work to share.
             continue
         if row.saving >= max(_UNEVEN * row.max, _NOTICEABLE * trace.duration):

@@ -50,12 +50,8 @@ def _steady_rate(values: Floats, span: int) -> float | None:
 
 def growths(trace: Trace, most: int) -> tuple[list[Growth], int]:
     """The levels in bytes with the highest peaks, at most `most` of each counter, and how many there are."""
-    threads, kinds, counters, counts = (
-        trace.track_rows.thread,
-        trace.track_rows.kind,
-        trace.track_rows.metric,
-        trace.track_rows.count,
-    )
+    rows = trace.track_rows
+    threads, kinds, counters, counts = rows.thread, rows.kind, rows.metric, rows.count
     levels = [
         n for n, counter in enumerate(trace.counters) if counter.unit == "bytes" and not counter.cumulative
     ]

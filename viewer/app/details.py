@@ -1,18 +1,22 @@
 """All about one slice that the user has picked."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
 from timeloom.analysis.calls.calls import explain
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import TrackKind
+from timeloom.formats.query.arguments import call_arguments
 from timeloom.formats.query.occurrences import CUT_SHORT, DEPTH, END, START, block_calls, blocks_with
 from timeloom.formats.query.slices import call_slices, sample_picks
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import Answer, Question
 from timeloom.viewer.app.linking import call_links
+from timeloom.viewer.reports.processes import process_facts
 from timeloom.viewer.timeline.labels import label
 from timeloom.viewer.timeline.picking import named_slice, run_around, sample_frames, tracks_of
 
@@ -54,6 +58,14 @@ def _find_call(trace: Trace, track: int, depth: int, region: int, start: int, en
     return None
 
 
+def _shown(arguments: dict[str, Any]) -> list[tuple[str, str]]:
+    """As texts, since JavaScript would round a large integer."""
+    return [
+        (name, (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+        for name, value in arguments.items()
+    ]
+
+
 def _call_details(trace: Trace, thread: int, depth: int, region: int, start: int, end: int) -> Answer | None:
     logged = tracks_of(trace, thread, TrackKind.REGIONS)
     for track in logged + tracks_of(trace, thread, TrackKind.MARKS):
@@ -68,6 +80,7 @@ def _call_details(trace: Trace, thread: int, depth: int, region: int, start: int
                 "explained": None
                 if mark
                 else asdict(explain(trace, track, start, end, depth, bool(unfinished))),
+                "arguments": _shown(call_arguments(trace, track, start, end, depth, region)),
                 "stack": [_frame(trace, each["region"], each) for each in [*stack, call]],
             }
     return None
@@ -139,6 +152,9 @@ def details(trace: Trace, question: Question) -> Answer:
         return {"call": None}
     if trace.links and not found["call"].get("mark"):
         found["links"] = call_links(trace, thread, found["call"]["start"], found["call"]["end"])
+    if len(trace.processes) > 1:  # The page's header tells of a single one.
+        process = trace.threads[thread].process
+        found["process"] = [("Name", f"{process.label} (pid {process.pid})".strip()), *process_facts(process)]
     named = trace.regions[region]
     source = {"module": named.module, "file": named.file, "line": named.line}
     return {**found, **source, "throttled": bool(trace.throttled[region])}

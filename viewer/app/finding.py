@@ -57,12 +57,8 @@ def _matches(trace: Trace, question: Question) -> _Matches:
 
 def _shown_tracks(trace: Trace, matches: _Matches, metric: str | None) -> Ints:
     """The tracks with a match, less those of samples in a metric that their thread's row does not draw."""
-    threads, kinds, metrics, counts = (
-        trace.track_rows.thread,
-        trace.track_rows.kind,
-        trace.track_rows.metric,
-        trace.track_rows.count,
-    )
+    rows = trace.track_rows
+    threads, kinds, metrics, counts = rows.thread, rows.kind, rows.metric, rows.count
     sampled = np.flatnonzero((kinds == TrackKind.SAMPLES) & (counts > 0))
     chosen = [index for index, each in enumerate(trace.metrics) if each.name == metric]
     sampled = sampled[np.argsort(~np.isin(metrics[sampled], chosen), kind="stable")]

@@ -6,6 +6,7 @@ and each of its questions says which edition it means.
 
 import copy
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,18 @@ class Progress:
     stage: Literal["live", "ending", "stopped", "finished"]
     now: int | None = None  # On the trace's clock.
     problem: str = ""
+
+
+def _identities(trace: Trace) -> list[tuple[str, str]]:
+    """For each thread, names of its process and of itself that hold in every edition."""
+    uses = Counter[str]()
+
+    def numbered(name: str) -> str:
+        uses[name] += 1  # Several may have one pid or tid.
+        return f"{name} #{uses[name]}"
+
+    names = {process: numbered(f"{process.host} {process.pid}") for process in trace.processes}
+    return [(names[t.process], numbered(f"{names[t.process]} {t.tid or t.name}")) for t in trace.threads]
 
 
 class _Edition:
@@ -56,7 +69,7 @@ class _Edition:
             "edition": self.number,
             "metrics": metric_choices(queries.trace),
             "usual_metric": queries.usual_metric,
-            "identities": [f"{thread.host} {thread.pid} {thread.tid}" for thread in queries.trace.threads],
+            "identities": _identities(queries.trace),
         }
 
 

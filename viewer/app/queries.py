@@ -7,6 +7,8 @@ from typing import Any
 
 from bokeh.document import Document
 
+from timeloom.analysis.activity import lane_kind
+from timeloom.analysis.findings import clipped
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import TIME
 from timeloom.formats.query.selection import Selection
@@ -16,7 +18,8 @@ from timeloom.viewer.app.channel import Answer, Query, Question, width_of
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels import PANELS, changes
 from timeloom.viewer.app.panels.panel import Panel
-from timeloom.viewer.timeline.layout import processes
+from timeloom.viewer.reports.processes import process_facts
+from timeloom.viewer.timeline.layout import process_rows
 from timeloom.viewer.timeline.overview import activity
 from timeloom.viewer.timeline.raster import Window
 from timeloom.viewer.timeline.rows import ROW_KINDS
@@ -24,6 +27,7 @@ from timeloom.viewer.timeline.rows.kind import Viewport
 from timeloom.viewer.timeline.tracks import ThreadTracks
 
 OVERVIEW_WIDTH = 400
+_HOVERED = 240  # Characters of a command. The outline holds that of every process.
 _CHANGES = {"name": "changes", "title": "Changes", "view": "changes", "whole": True}
 
 
@@ -64,7 +68,7 @@ class Queries:
         self._comparison = Comparison(base, [trace, *repeats]) if base else None
         self._source_roots = tuple(source_roots)
         self.kinds = {name: kind(trace) for name, kind in ROW_KINDS.items()}
-        self.processes = processes(trace, self.kinds)
+        self.processes = process_rows(trace, self.kinds)
         self._tracks = ThreadTracks(trace)
         self._activity: Answer | None = None
         self.channels: dict[str, Query] = {
@@ -111,19 +115,22 @@ class Queries:
             "links": trace.links,
             "complete": trace.complete,
             "warnings": list(trace.warnings),
-            "threads": [(thread.name, thread.tid, thread.rank) for thread in trace.threads],
+            "threads": [
+                (thread.name, thread.tid, thread.rank, lane_kind(thread)) for thread in trace.threads
+            ],
             "processes": [
                 {
                     "host": process.host,
                     "pid": process.pid,
-                    "name": process.name,
+                    "label": process.label,
                     "rank": process.rank,
+                    "facts": [(term, clipped(text, _HOVERED)) for term, text in process_facts(process)],
                     "rows": [
                         (kind, row.key, row.thread, row.levels, row.usual, row.title, int(row.states))
-                        for kind, row in process.rows
+                        for kind, row in rows
                     ],
                 }
-                for process in self.processes
+                for process, rows in self.processes.items()
             ],
             "painters": {name: kind.painter for name, kind in self.kinds.items()},
             "panels": [_CHANGES, *panels] if self._comparison else panels,
@@ -162,8 +169,8 @@ class Queries:
         window = {"start": 1, "end": max(self.trace.duration // 2, 2), "width": 64}
         rows = [
             {"kind": kind, "key": row.key, "first": 0, "last": 2}
-            for process in self.processes[:4]
-            for kind, row in process.rows[:4]
+            for own in list(self.processes.values())[:4]
+            for kind, row in own[:4]
         ]
         panels = [(name, window) for name in self.channels if name.startswith("panel.")]
         return [("timeline", {**window, "rows": rows}), ("overview", {}), *panels]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from timeloom.analysis.calls.calls import Call, Calls, costliest_callee
 from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import counted, format_time
-from timeloom.viewer.reports.columns import Column, aligned, figures
+from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
 
 _STATES = ("running", "blocked", "preempted")
 
@@ -32,7 +32,7 @@ def calls_lines(result: Calls) -> Iterator[str]:
         Column("duration", figures((call.duration for call in slowest), "ns")),
         Column("start", figures((call.start for call in slowest), "ns")),
         Column("pid", [str(call.pid) for call in slowest]),
-        Column("tid", [str(call.tid) for call in slowest]),
+        Column("tid", [UNKNOWN if call.tid is None else str(call.tid) for call in slowest]),
     ]
     if any(call.running is not None for call in slowest):
         columns += [Column(state, figures((getattr(c, state) for c in slowest), "ns")) for state in _STATES]

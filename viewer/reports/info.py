@@ -1,18 +1,19 @@
 """What a trace holds, where it comes from, and what it lacks."""
 
-import signal
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from timeloom.analysis.activity import lane_kind
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.base.units import counted, format_size, format_time
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.columns import Column, aligned, figures
+from timeloom.viewer.reports.processes import exit_status, place_columns, process_records, process_tree
 
 _MOST_THREADS = 20
 _OF_A_THREAD = "host", "pid", "tid", "name", "rank", "start", "end"
@@ -34,7 +35,7 @@ def info_record(trace: Trace) -> dict[str, Any]:
     notices = Counter[str]()
     for notice, count in trace.notices.items():
         notices[notice.name] += count
-    run = trace.run
+    run, places = trace.run, {process: place for place, process in enumerate(trace.processes)}
     return {
         "format_version": trace.store.version,
         "duration": trace.duration,
@@ -53,24 +54,22 @@ def info_record(trace: Trace) -> dict[str, Any]:
         "clocks": _clocks(trace),
         "metrics": [{"name": m.name, "unit": m.unit, "basis": m.basis} for m in trace.metrics],
         "counters": [asdict(counter) for counter in trace.counters],
-        "threads": [{key: getattr(thread, key) for key in _OF_A_THREAD} for thread in trace.threads],
+        "processes": process_records(trace.processes),
+        "threads": [
+            {key: getattr(thread, key) for key in _OF_A_THREAD}
+            | {"process": places[thread.process], "lane": lane_kind(thread)}
+            for thread in trace.threads
+        ],
         "modules": [{"path": path, "build_id": build_id or None} for path, build_id in run.build_ids.items()],
         "notices": dict(notices),
         "warnings": trace.remarks,
     }
 
 
-def _exit_status(status: int | None) -> str:
-    if status is not None and status - 128 in signal.valid_signals():
-        return f"{status} ({signal.strsignal(status - 128)})"
-    return "" if status is None else str(status)
-
-
 def contents(trace: Trace) -> str:
-    processes = len({(thread.host, thread.pid) for thread in trace.threads})
-    threads = counted(len(trace.threads), "thread") + (
-        f" in {processes:,} processes" if processes > 1 else ""
-    )
+    lanes, processes = sum(bool(thread.lane) for thread in trace.threads), len(trace.processes)
+    threads = counted(len(trace.threads) - lanes, "thread") + f" and {counted(lanes, 'lane')}" * bool(lanes)
+    threads += f" in {processes:,} processes" * (processes > 1)
     calls = counted(trace.events, "event") if trace.has_timeline else "totals"
     if trace.counted_calls:
         calls += f", {counted(trace.counted_calls, 'throttled call')}"
@@ -94,16 +93,10 @@ def _threads(trace: Trace) -> Iterator[str]:
     busiest = sorted(range(len(trace.threads)), key=lambda index: (-samples[index], -events[index]))
     shown = sorted(busiest[:_MOST_THREADS], key=lambda index: trace.threads[index].start)
     threads = [trace.threads[index] for index in shown]
-    places = []
-    if len({thread.host for thread in trace.threads}) > 1:
-        places.append(Column("host", [thread.host for thread in threads], left=True))
-    if any(thread.rank is not None for thread in threads):
-        places.append(Column("rank", ["" if thread.rank is None else str(thread.rank) for thread in threads]))
     yield from aligned(
         [
-            *places,
-            Column("pid", [str(thread.pid) for thread in threads]),
-            Column("tid", [str(thread.tid) for thread in threads]),
+            *place_columns([thread.process for thread in threads], trace.processes),
+            Column("tid", [f"{lane_kind(t)} lane" if t.lane else str(t.tid) for t in threads]),
             Column("from", [format_time(thread.start) for thread in threads]),
             Column("until", [format_time(thread.end) for thread in threads]),
             Column("events", figures(events[index] for index in shown)),
@@ -123,7 +116,7 @@ def info_lines(trace: Trace) -> Iterator[str]:
     facts = {
         "file": f"{trace.path}{stored}",
         "command": shell_words(run.command),
-        "exit status": _exit_status(run.exit_status),
+        "exit status": exit_status(run.exit_status),
         "host": run.host,
         "system": run.system,
         "started": started.strftime("%Y-%m-%d %H:%M:%S %Z") if started else "",
@@ -138,8 +131,9 @@ def info_lines(trace: Trace) -> Iterator[str]:
         facts["clock error"] = f"at most {format_time(error)}" if error else "none"
     width = max(map(len, facts))
     yield from (printable(f"{name:{width}}  {value}") for name, value in facts.items() if value)
+    if len(trace.processes) > 1:
+        yield from ("", *process_tree(trace.processes))
     if trace.threads:
-        yield ""
-        yield from _threads(trace)
+        yield from ("", *_threads(trace))
     if trace.remarks:
         yield from ("", "notices", *(printable(f"  {text}") for text in trace.remarks))

@@ -2,9 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import h5py
 import numpy as np
 
 from timeloom.analysis.forecast.visits import Reals, has_heap
@@ -15,17 +13,20 @@ from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store import chunks
-from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT, Events, RegionSums
+from timeloom.formats.store import chunks, schema
+from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT, Events, RegionSums, tier_group
+from timeloom.formats.store.table import Table
 
 _MOST_CHUNKS = 256  # Of a longer trace, this many are looked at, evenly spread.
 _MOST_REBUILT = 50_000_000  # Events. Rebuilding more would take longer than an estimate is worth.
 _TICKS_PER_NS = 3  # The spool counts in the clock's own ticks.
-_PARTS = {
-    "events": ("events",),
-    "index": ("calls", "regions", "paths"),  # In the tiers.
-    "samples": ("samples", "picks", "stacks", "places"),
-    "counts": ("counts", "unlogged", "moved"),
+_PARTS: dict[str, tuple[type[Table], ...]] = {
+    "events": (Events, schema.Arguments),
+    "index": (schema.DrawnCalls, RegionSums, schema.PathSums),
+    "samples": (schema.Samples, schema.Picks, schema.StackSums, schema.PlaceSums),
+    "readings": (schema.Readings, schema.Levels),
+    "counts": (schema.Counts, schema.CountSums, schema.Amounts, schema.AmountSums),
+    "links": (schema.Links,),
 }
 # Typical figures, for a file that has no events to measure.
 _TIMELINE_BYTES, _EVENT_BYTES, _SAMPLE_BYTES, _SPOOLED_EVENT_BYTES = 50_000, 1.3, 10, 2.5
@@ -49,24 +50,14 @@ class Density:
     late: Reals | float = 0  # For each region, how many of its counted calls were logged after all.
 
 
-def _stored(path: Path) -> tuple[Counter[str], bool]:
-    """The bytes of each part that grows with the run, and whether the index has more than one tier."""
-    sizes = Counter[str]()
-    parts = {table: part for part, tables in _PARTS.items() for table in tables}
-
-    def add(name: str, item: object) -> None:
-        steps = name.split("/")
-        if isinstance(item, h5py.Dataset):
-            if steps[0] == "tiers":
-                sizes[parts.get(steps[2], "samples")] += item.id.get_storage_size()
-            elif steps[0] == "amounts":
-                sizes["counts"] += item.id.get_storage_size()
-            elif steps[0] in ("events", "samples", "counts", "links", "readings"):
-                sizes[steps[0]] += item.id.get_storage_size()
-
-    with h5py.File(path, "r", locking=False) as file:
-        file.visititems(add)
-        return sizes, "tiers/1/calls" in file
+def _stored(trace: Trace) -> Counter[str]:
+    """The bytes of each part that grows with the run."""
+    sizes, tiers = Counter[str](), range(int(trace.index.tier.max(initial=0)) + 1)
+    for part, tables in _PARTS.items():
+        for table in tables:
+            groups = [tier_group(tier, table) for tier in tiers] if table in schema.SUMMARIES else [""]
+            sizes[part] += sum(trace.store.stored_bytes(table, group) for group in groups)
+    return sizes
 
 
 def _varint_bytes(values: Ints) -> float:
@@ -141,7 +132,7 @@ def _modelled_density(trace: Trace) -> Density:
 
 def _measured_density(trace: Trace, regions: list[Region]) -> Density:
     """For these regions, from one of our own files."""
-    sizes, tiered = _stored(trace.path)
+    sizes, tiered = _stored(trace), trace.index.tier.any()
     kinds, counts = trace.track_rows.kind, trace.track_rows.count
     stored = int(counts[np.isin(kinds, (TrackKind.REGIONS, TrackKind.STATES, TrackKind.MARKS))].sum())
     none = np.zeros(len(trace.regions))

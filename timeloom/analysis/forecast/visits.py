@@ -118,8 +118,8 @@ def _parallelism(trace: Trace, cpus: int) -> float:
 
 
 def _processes(trace: Trace) -> Ints:
-    pids: dict[tuple[str, int], int] = {}
-    return np.array([pids.setdefault((t.host, t.pid), len(pids)) for t in trace.threads], np.int64)
+    places = {process: place for place, process in enumerate(trace.processes)}
+    return np.array([places[thread.process] for thread in trace.threads], np.int64)
 
 
 def _no_visits(trace: Trace) -> Visits:

@@ -144,6 +144,10 @@ class Workload:
         shared: list[int] = regions[(members > 1) & (most > 0)].tolist()
         return shared
 
+    def busiest(self, region: int) -> int:
+        """The index of a thread."""
+        return int(self._spreads[-1, self._places[region]])
+
     def spread(self, region: int) -> Spread:
         _, count, *figures, member = self._spreads[:, self._places[region]].tolist()
         (total, least, most), name = map(self._metric.figure, figures), self._trace.regions[region].name

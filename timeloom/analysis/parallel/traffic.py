@@ -89,10 +89,10 @@ def traffic(
         by, ids = "rank", np.unique(ranks[ranks != NONE]).tolist()
         places = np.searchsorted(ids, ranks)
     else:
-        processes = [(thread.host, thread.pid) for thread in trace.threads]
-        order = {key: n for n, key in enumerate(sorted({processes[i] for i in np.unique(ends).tolist()}))}
-        by, ids = "pid", [pid for _, pid in order]
-        places = np.array([order.get(key, NONE) for key in processes], np.int64)
+        talking = dict.fromkeys(trace.threads[index].process for index in np.unique(ends).tolist())
+        order = {each: n for n, each in enumerate(sorted(talking, key=lambda p: (p.host, p.pid, p.start)))}
+        by, ids = "pid", [process.pid for process in order]
+        places = np.array([order.get(thread.process, NONE) for thread in trace.threads], np.int64)
     warnings = trace.warnings
     if unsized:
         warnings.append(f"The size is unknown, and counts as 0, for {counted(unsized, 'message')}.")

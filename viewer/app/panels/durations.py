@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from timeloom.analysis.activity import who
 from timeloom.analysis.advice import how_to_log_calls
 from timeloom.analysis.calls.calls import (
     call_counts,
@@ -46,7 +47,7 @@ def _slow_call(trace: Trace, row: list[int]) -> dict[str, Any]:
         "place": {"thread": thread, "start": start, "end": end, "depth": depth, "region": region},
         "duration": _time(call.duration),
         "start": _time(start),
-        "thread": f"{trace.threads[thread].name} {call.tid}".strip(),
+        "thread": str(who(trace, thread)),
         "states": [{"name": name, **_time(time)} for name, time in states.items() if time is not None],
         "culprit": {"label": display_name(name or "itself"), "name": name, "region": child, **spent},
         "unfinished": call.unfinished,

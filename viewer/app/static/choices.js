@@ -49,7 +49,7 @@ class Choices {
 
 export const choices = new Choices()
 
-/** A test of {name, tid, pid, rank, host}. Commas part alternatives, such as "worker, rank 0-3, tid 71". */
+/** A test of a row's `who`. Commas part alternatives, such as "worker, rank 0-3, tid 71". */
 export function matcher(filter) {
   const tests = filter.toLowerCase().split(",").map((term) => term.trim()).filter(Boolean).map((term) => {
     const [, field, low, high = low] = term.match(/^(tid|pid|rank)[\s:=]*(\d+)(?:\s*-\s*(\d+))?$/) ?? []
@@ -57,8 +57,8 @@ export function matcher(filter) {
     const [, host] = term.match(/^host[\s:=]+(.+)$/) ?? []
     if (host) return (who) => who.host.toLowerCase() === host
     const number = /^\d+$/.test(term) ? +term : NaN
-    return ({name, tid, pid, rank, host}) => tid === number || pid === number || rank === number ||
-      name.toLowerCase().includes(term) || (Number.isNaN(number) && host.toLowerCase().includes(term))
+    return ({name, tid, lane, pid, rank, host, label}) => tid === number || pid === number || rank === number ||
+      [name, ...Number.isNaN(number) ? [host, label, lane] : []].some((text) => text?.toLowerCase().includes(term))
   })
   return (who) => tests.length === 0 || tests.some((test) => test(who))
 }

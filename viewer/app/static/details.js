@@ -7,6 +7,9 @@ import {formatTime} from "./time.js"
 
 const share = (part, whole) => `${formatTime(part)} (${Math.round(100 * part / Math.max(whole, 1))}%)`
 
+const terms = (pairs) => element("dl", {},
+  ...pairs.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {title: text}, text)]))
+
 /** Terms and texts: first of its times, then of where it is. */
 function facts({call, explained, run, file, line, module}, outline) {
   const {start, end} = call, duration = end - start
@@ -28,7 +31,7 @@ function facts({call, explained, run, file, line, module}, outline) {
       times.push(...states.filter(([, time]) => time > 0).map(([term, time]) => [term, share(time, duration)]))
     }
   }
-  return [...times, ["Thread", threadName(outline, call.thread)], ...origin({file, line, module})]
+  return [...times, [outline.threads[call.thread][3] ? "Lane" : "Thread", threadName(outline, call.thread)], ...origin({file, line, module})]
 }
 
 const remark = ({call: {mark}, run, explained, throttled}) => [
@@ -69,14 +72,17 @@ export function showDetails(state, outline, timeline, openChannel) {
       basisBadge(answer.run ? "sampled" : "exact"))
     body.replaceChildren(
       element("div", {},
-        element("dl", {}, ...facts(answer, outline).flatMap(([term, text]) =>
-          [element("dt", {}, term), element("dd", {title: text}, text)])),
-        remark(answer) ? element("p", {}, remark(answer)) : null),
+        terms(facts(answer, outline)),
+        remark(answer) ? element("p", {}, remark(answer)) : null,
+        answer.process && element("section", {id: "process"}, element("h3", {}, "Process"), terms(answer.process))),
       element("div", {},
         element("h3", {}, `${answer.run ? "Sampled stack" : "Stack"} · ${counted(stack.length, "frame")}, innermost first`),
         element("ol", {}, ...stack.map(frameButton))))
     const links = answer.links && linkList(answer.links, answer.call, outline, visit)
     if (links) body.firstChild.after(links)
+    if (answer.arguments?.length) {
+      body.firstChild.after(element("div", {id: "arguments"}, element("h3", {}, "Arguments"), terms(answer.arguments)))
+    }
   }
 
   const complain = (sentence) => {

@@ -6,7 +6,7 @@ import {isRow} from "./layout.js"
 import {showLegend} from "./legend.js"
 
 const NAME_HEIGHT = 23
-const FILTER_HELP = "Part of a name or host, or a tid, pid or rank.\n" +
+const FILTER_HELP = "Part of a thread's, process's or host's name, or a tid, pid or rank.\n" +
   "Also: tid 71, pid 70, rank 0-15, host node1. Commas part alternatives."
 const CLASSES = {thread: "row", marks: "series", curve: "series"}
 
@@ -14,10 +14,19 @@ function write(node, text) {
   if (node.textContent !== text) node.textContent = text
 }
 
-function whose({role, kind, who: {name, tid, pid, rank, host}, title}) {
-  const parts = [role !== "thread" && title, kind !== "counter" && `${name} tid ${tid}`, `pid ${pid}`]
+function whose({role, kind, who: {name, tid, lane, pid, rank, host}, title}) {
+  const own = lane ? `${name} (${lane} lane)` : `${name} tid ${tid}`
+  const parts = [role !== "thread" && title, kind !== "counter" && own, `pid ${pid}`]
   return [...parts, rank !== null && `rank ${rank}`, host].filter(Boolean).join(" · ")
 }
+
+/** Away from its process's heading, a row says its rank itself, and a main thread what its process works on. */
+function withProcess({title, who: {tid, pid, rank, label}}) {
+  if (rank !== null) return `rank ${rank} · ${title}`
+  return tid === pid && label.startsWith(title) ? label : title
+}
+
+const about = ({title, facts = []}) => [title, ...facts.map(([term, text]) => `${term}: ${text}`)].join("\n")
 
 export class Gutter {
   #labels = new Map()
@@ -73,7 +82,7 @@ export class Gutter {
       class: `label ${CLASSES[role] ?? role}${thin ? " thin" : ""}${item.leading ? " leading" : ""}`,
       "data-head": item.painter?.HEAD, click: role === "thread" ? choose : folds && toggling("folded"),
     },
-    element("div", {title: isRow(item) ? whose(item) : item.title},
+    element("div", {title: isRow(item) ? whose(item) : about(item)},
       (folds || (role === "thread" && !thin)) && button("fold", "folded", "Fold"),
       element("span", {class: "title"}),
       element("span", {class: "detail"}),
@@ -86,9 +95,8 @@ export class Gutter {
     const has = (field) => choices[field].has(item.token)
     const part = (name, update) => label.querySelectorAll(`.${name}`).forEach(update)
     const owned = item.role === "marks" || (item.role === "curve" && !has("pinned"))
-    // Away from its process's heading, a row says its rank itself.
-    const rank = isRow(item) && (item.kind === "compact" || has("pinned")) ? item.who.rank : null
-    part("title", (title) => write(title, rank === null ? item.title : `rank ${rank} · ${item.title}`))
+    const away = isRow(item) && (item.kind === "compact" || has("pinned"))
+    part("title", (title) => write(title, away ? withProcess(item) : item.title))
     part("detail", (detail) => write(detail, owned ? "" : item.detail))
     part("fold", (fold) => fold.ariaExpanded = !has("folded"))
     part("pin", (pin) => pin.ariaPressed = has("pinned"))

@@ -2,16 +2,13 @@
 // An item's `role` is "host", "process" or "note" for a heading, and "thread", "marks" or "curve" for a row.
 
 import {choices, matcher} from "./choices.js"
-import {counted} from "./dom.js"
+import {counted, grouped} from "./dom.js"
 import {legendOf} from "./legend.js"
 
 export const LEVEL = 18  // Pixels in a line of a row.
 const HEADING = 26
 const FOOT = 5
 const ROLES = {flame: "thread", marks: "marks", counter: "curve", rate: "curve"}
-
-/** No kernel gives out such ids. An importer made them up, and they would only crowd out the name. */
-export const isMadeUp = (id) => id >= 1e9
 
 const note = (title) => ({role: "note", title, detail: "", rows: []})
 const threadsOf = (rows) => rows.filter((row) => row.role === "thread")
@@ -42,15 +39,16 @@ export class Layout {
     const hosts = new Map(names.map((name, index) =>
       [name, {role: "host", token: `h${index}`, title: name || "unnamed host", rows: [], processes: []}]))
     this.hosts = [...hosts.values()]
-    this.processes = outline.processes.map(({host, pid, name, rank, rows}, index) => {
-      const process = {role: "process", token: `p${index}`, title: name || "process", host: hosts.get(host), pid, rank}
+    this.processes = outline.processes.map(({host, pid, label, rank, facts, rows}, index) => {
+      const process = {role: "process", token: `p${index}`, title: label || "process", host: hosts.get(host), pid, rank, facts}
       process.rows = rows.map(([kind, key, thread, levels, usual, title, states]) => {
-        const [name, tid] = outline.threads[thread], role = ROLES[kind], id = kind === "counter" ? pid : tid
+        const [name, tid, , lane] = outline.threads[thread], role = ROLES[kind]
         const row = {
           id: `${kind} ${key}`, kind, key, thread, levels, usual, role, process,
-          token: role === "curve" ? `c${key}` : `t${thread}`, who: {name, tid, pid, rank, host},
+          token: role === "curve" ? `c${key}` : `t${thread}`, who: {name, tid, lane, pid, rank, host, label},
           painter: states ? painters[kind].withStates : painters[kind],
-          title: title || name || "thread", detail: isMadeUp(id) && name ? "" : `${id}`, legend: legendOf(role, states),
+          title: title || name || (lane ? "lane" : "thread"), detail: `${kind === "counter" ? pid : lane ?? tid}`,
+          legend: legendOf(role, states),
         }
         if (role === "thread") this.#threads.set(thread, row)
         return row
@@ -95,13 +93,16 @@ export class Layout {
 
   #placeProcess(process, matches) {
     const rows = process.rows.filter((row) => row.kind === "counter" || matches(row.who))
-    const count = threadsOf(rows).length
+    const tally = (noun, wanted) => {
+      const [shown, all] = [rows, process.rows].map((each) => threadsOf(each).filter(wanted).length)
+      return all > 0 && (shown < all ? `${grouped(shown)} of ` : "") + counted(all, noun)
+    }
     process.detail = [
       process.rank !== null && `rank ${process.rank}`,
-      !isMadeUp(process.pid) && process.pid !== process.rank && `pid ${process.pid}`,
+      process.pid !== process.rank && `pid ${process.pid}`,
       this.hosts.length > 1 && process.host.title,
-      process.threads > 0 &&
-        (count < process.threads ? `${count.toLocaleString("en-US")} of ` : "") + counted(process.threads, "thread"),
+      tally("thread", (row) => !row.who.lane),
+      tally("lane", (row) => row.who.lane),
     ].filter(Boolean).join(" · ")
     if (choices.mode !== "compact") {
       this.#place(process)

@@ -1,7 +1,6 @@
 // What the page says about a link, on hover and in a call's details.
 
 import {counted, element, grouped} from "./dom.js"
-import {isMadeUp} from "./layout.js"
 import {formatTime} from "./time.js"
 
 /** In the order of LinkKind. Each has a dash as well as a colour, so that no meaning rests on hue. */
@@ -22,8 +21,8 @@ export const FIRST_COLOUR = 18  // Of the swatches in theme.css.
 export const totalOf = ({total, all_read}) => all_read ? grouped(total) : `about ${grouped(+total.toPrecision(2))}`
 
 export function threadName(outline, thread) {
-  const [name, tid, rank] = outline.threads[thread]
-  const own = name && isMadeUp(tid) ? name : `${name || "thread"} ${tid}`
+  const [name, tid, rank, lane] = outline.threads[thread]
+  const own = lane ? `${name} (${lane} lane)` : `${name || "thread"} ${tid}`
   return [rank !== null && `rank ${rank}`, own].filter(Boolean).join(" · ")
 }
 

@@ -20,8 +20,8 @@ function meanings({identities, processes}) {
   return new Map([
     ...hosts.map((host, index) => [`h${index}`, `host ${host}`]),
     ...identities.map((who, index) => [`t${index}`, `thread ${who}`]),
-    ...processes.flatMap(({host, pid, rows}, index) => [
-      [`p${index}`, `process ${host} ${pid}`],
+    ...processes.flatMap(({rows}, index) => [
+      [`p${index}`, `process ${identities[rows[0][2]][0]}`],
       ...rows.filter(([kind]) => kind === "counter" || kind === "rate")
         .map(([kind, key, thread, , , title]) => [`c${key}`, `${kind} ${identities[thread]} ${title}`]),
     ]),

@@ -5,6 +5,7 @@
 // calls `refresh()` when they change, and gets each answer through `show(answer, question)`.
 
 import {byId, counted, element} from "./dom.js"
+import {threadName} from "./links.js"
 import {formatTime} from "./time.js"
 
 const SETTLE = 90  // ms without movement before figures are asked for.
@@ -121,9 +122,8 @@ function showScope(outline, {start, end, threads, duration}) {
     element("b", {}, formatTime(span)),
     element("span", {}, whole ? "whole trace" : `${formatTime(start, span / 100)} – ${formatTime(end, span / 100)}`))
   range.title = whole ? "" : `--from ${start}ns --until ${end}ns`
-  const [name, tid] = outline.threads[threads[0]] ?? []
   byId("threads").textContent =
-    threads.length === 0 ? "all threads" : threads.length === 1 ? `${name} ${tid}` : counted(threads.length, "thread")
+    threads.length === 1 ? threadName(outline, threads[0]) : threads.length ? counted(threads.length, "thread") : "all threads"
   byId("all-threads").hidden = threads.length === 0
 }
 

@@ -75,4 +75,5 @@ def uneven(trace: Trace, metric: str | None) -> Iterator[Section]:
             ),
             *blocks.left_out(len(rows), result.row_count, "other region", "imbalance"),
         ]
-        yield Section("imbalance", "Imbalance", content, list(findings.uneven_work(trace, result)))
+        found = findings.uneven_work(trace, result, workload.busiest(workload.regions()[0]))
+        yield Section("imbalance", "Imbalance", content, list(found))

@@ -7,6 +7,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Facts, Note, Section
 from timeloom.viewer.reports.info import contents
+from timeloom.viewer.reports.processes import exit_status
 
 _MOST_SETTINGS = 20
 
@@ -19,7 +20,7 @@ def quality(trace: Trace, warnings: Sequence[str]) -> Section:
         ("metrics", ", ".join(f"{metric.name} ({metric.basis})" for metric in trace.metrics)),
         ("counters", ", ".join(counter.name for counter in trace.counters)),
         ("system", run.system),
-        ("exit status", "" if run.exit_status is None else str(run.exit_status)),
+        ("exit status", exit_status(run.exit_status)),
         *list(run.described().items())[:_MOST_SETTINGS],
     ]
     verdict = "No data is known to be missing." if trace.complete else "Data is missing from this trace."

@@ -55,7 +55,8 @@ def _tiles(trace: Trace, flats: list[Profile], diff: Diff | None) -> list[tuple[
             (f"Against the base{doubt if diff.total.change else ''}", f"{diff.total.relative:+,.1%}")
         )
     if len(trace.threads) > 1 or trace.has_timeline:
-        tiles.append(("Threads", f"{len(trace.threads):,}"))
+        tiles += [("Processes", f"{len(trace.processes):,}")] * (len(trace.processes) > 1)
+        tiles.append(("Threads", f"{sum(not thread.lane for thread in trace.threads):,}"))
     counts = ("Events", trace.events), ("Samples", trace.samples)
     return tiles + [(name, f"{count:,}") for name, count in counts if count and trace.has_timeline]
 

@@ -12,6 +12,7 @@ from timeloom.analysis.findings import clipped
 from timeloom.formats.base.units import format_time
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html.blocks import Box, Chart, Note, Section, Timeline, left_out
+from timeloom.viewer.timeline.layout import thread_order
 from timeloom.viewer.timeline.overview import activity
 from timeloom.viewer.timeline.raster import Window
 from timeloom.viewer.timeline.rows.flame import SAMPLED, UNFINISHED, FlameRows
@@ -100,8 +101,9 @@ def timeline(trace: Trace) -> Section:
         weight[thread] = samples, 0 if calls is None else trace.tracks[calls].count
     least = _IDLE * max(weight.values())[0]
     active = sorted(thread for thread, (samples, events) in weight.items() if events or samples >= least)
-    busiest = sorted(active, key=weight.__getitem__, reverse=True)[:MOST_THREADS]
-    busiest.sort(key=lambda n: ((t := trace.threads[n]).rank or 0, t.host, t.pid, t.tid))
+    chosen = sorted(active, key=weight.__getitem__, reverse=True)[:MOST_THREADS]
+    busiest = [thread for thread in thread_order(trace) if thread in chosen]
+    busiest.sort(key=lambda thread: trace.threads[thread].rank or 0)
     levels = min(max(_LEVELS // len(busiest), _FEWEST_LEVELS), _MOST_LEVELS)
     shape = activity(trace, _COLUMNS // 2)
     points = list(zip(np.linspace(0, 1, shape.size).tolist(), shape.tolist(), strict=True))

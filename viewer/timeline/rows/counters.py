@@ -1,6 +1,5 @@
 """A process's counters, such as its memory: levels as they were read, and growing ones as rates."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,8 @@ class CounterRows(RowKind):
 
     def rows(self) -> list[Row]:
         """Those that would show more than a line at zero."""
-        threads, kinds, counters = (
-            self.trace.track_rows.thread,
-            self.trace.track_rows.kind,
-            self.trace.track_rows.metric,
-        )
-        tracks = np.flatnonzero(kinds == TrackKind.COUNTER).tolist()
+        threads, counters = self.trace.track_rows.thread, self.trace.track_rows.metric
+        tracks = np.flatnonzero(self.trace.track_rows.kind == TrackKind.COUNTER).tolist()
         if not tracks:
             return []
         low, high = extremes(self.trace)
@@ -35,20 +30,14 @@ class CounterRows(RowKind):
                 rows.append(Row(track, int(threads[track]), LEVELS, LEVELS, counter.name))
         return rows
 
-    @cached_property
-    def _ends(self) -> dict[tuple[str, int], int]:
-        """When each process was last seen."""
-        return {(t.host, t.pid): t.end for t in sorted(self.trace.threads, key=lambda thread: thread.end)}
-
     def draw(self, viewport: Viewport) -> dict[str, Any]:
         """`values` has one for each pixel, or NaN. A level also has the pixels' `low` and `high`."""
         window, track = viewport.window, self.trace.tracks[viewport.key]
         counter, thread = self.trace.counters[track.metric], self.trace.threads[track.thread]
         about = {"name": counter.name, "unit": counter.unit, "rate": counter.cumulative, "basis": "exact"}
         if not counter.cumulative:
-            ended = self._ends[thread.host, thread.pid]
             drawn = steps(self.trace, viewport.key, window.start, window.end, window.width)
-            drawn[:, np.arange(window.width) > (ended - window.start) / window.step] = np.nan
+            drawn[:, np.arange(window.width) > (thread.process.end - window.start) / window.step] = np.nan
             return about | dict(zip(("values", "low", "high"), drawn, strict=True))
         levels = counter_levels(self.trace, viewport.key, window.start, window.end + 1, window.resolution)
         times, values = levels.time, levels.last

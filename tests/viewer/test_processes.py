@@ -74,10 +74,10 @@ def tree_of(path):
 def test_info_shows_the_tree_of_processes_and_tells_lanes_from_threads(built):
     assert tree_of(built) == [
         "pid from lasted exit process",
-        "10 0 ns 100 ms 0 make",
-        "11 10.0 ms 20.0 ms 0 ├ cc1 lapi.c",
-        "11 30.0 ms 60.0 ms 139 ├ cc1 lvm.c",
-        "12 40.0 ms 60.0 ms - └ node serve.js",
+        "10 0 ns 100.0 ms 0 make",
+        "11 10.00 ms 20.00 ms 0 ├ cc1 lapi.c",
+        "11 30.00 ms 60.00 ms 139 ├ cc1 lvm.c",
+        "12 40.00 ms 60.00 ms - └ node serve.js",
     ]
     text = timeloom("info", built).stdout
     assert "of 4 threads and 3 lanes in 4 processes" in text and "stream lane" in text and "None" not in text
@@ -146,8 +146,8 @@ def test_the_timeline_groups_threads_and_lanes_under_their_processes(visit, view
         "cc1 lvm.c",
         "Command: cc1 -O2 lvm.c",
         "Parent: make (pid 10)",
-        "Started: 30.0 ms",
-        "Ended: 90.0 ms",
+        "Started: 30.00 ms",
+        "Ended: 90.00 ms",
         "Exit status: 139 (Segmentation fault)",
     ]
     for text, details in ("LVM.c", ["11"]), ("async", ["async"]):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from timeloom.api import arguments
 from timeloom.api.arguments import count, nanoseconds, optional, several, text
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.readers import reading_as
+from timeloom.formats.registry import reading_as
 
 if TYPE_CHECKING:
     from timeloom.analysis.calls.calls import Calls

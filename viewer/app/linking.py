@@ -17,7 +17,8 @@ LISTED = 30  # Links in the details of a call.
 
 def _told(trace: Trace, chosen: Chosen, **more: Ints) -> Answer:
     """Each link as a record, in which what is unknown is None."""
-    columns = {**vars(chosen.links), "lost": lost(chosen.links), **more}
+    columns = {column.name: getattr(chosen.links, column.name) for column in Links.numbers}
+    columns |= {"lost": lost(chosen.links), **more}
     links = []
     for row in np.array(list(columns.values())).T.tolist():
         link = {name: None if value == NONE else value for name, value in zip(columns, row, strict=True)}

@@ -140,7 +140,11 @@ def terms(tab, within):
 def test_the_timeline_groups_threads_and_lanes_under_their_processes(visit, viewer):
     tab = visit(viewer.url)
     assert texts(tab, ".label.process .title") == ["make", "cc1 lapi.c", "cc1 lvm.c", "node serve.js"]
-    assert texts(tab, ".label.process .detail")[-1] == "pid 12 · 1 thread · 3 lanes"
+    assert texts(tab, ".label.process .detail")[2:] == [
+        "pid 11 · 1 thread · exit status 139",
+        "pid 12 · 1 thread · 3 lanes",
+    ]
+    assert "4 threads · 3 lanes" in tab.page.locator("header").first.text_content()
     assert texts(tab, ".label.row .detail") == ["10", "11", "11", "12", "overlap", "async", "stream"]
     assert tab.page.locator(".label.process > div").nth(2).get_attribute("title").splitlines() == [
         "cc1 lvm.c",
@@ -166,4 +170,5 @@ def test_details_give_the_process_and_the_arguments_as_text(visit, viewer):
     assert terms(tab, "#arguments") == {"port": "80"}
     tab.page.mouse.click(*tab.point(0.6, row=2))
     assert terms(tab, "#arguments") == {}
+    assert terms(tab, "#details")["Thread"] == "cc1 lvm.c 11"
     assert terms(tab, "#process")["Name"] == "cc1 lvm.c (pid 11)"

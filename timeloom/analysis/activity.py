@@ -33,9 +33,13 @@ class Who:
             return f"rank {self.rank}" + ("" if self.tid in (None, self.pid) else f" thread {self.tid}")
         if self.tid is None:
             return f"{self.process or 'process'} {self.pid}"
-        main = self.tid == self.pid
-        name = self.process if main and self.process.startswith(self.name) else self.name
-        return f"{name or 'thread'} {self.tid}" + " (main)" * main
+        return f"{thread_label(self) or 'thread'} {self.tid}" + " (main)" * (self.tid == self.pid)
+
+
+def thread_label(thread: Who) -> str:
+    """A main thread goes by its process's label, unless it has a name of its own."""
+    plain = thread.tid == thread.pid and thread.process.startswith(thread.name)
+    return thread.process if plain else thread.name
 
 
 def lane_kind(thread: Thread) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bokeh.document import Document
 
-from timeloom.analysis.activity import lane_kind
+from timeloom.analysis.activity import thread_label, who
 from timeloom.analysis.findings import clipped
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import TIME
@@ -98,6 +98,7 @@ class Queries:
     def outline(self, question: Question) -> Answer:
         """What stays the same however the trace is looked at."""
         trace, command = self.trace, self.trace.run.command
+        threads = (who(trace, index) for index in range(len(trace.threads)))
         panels = [
             {"name": name, "title": each.title, "view": each.view}
             for name, each in PANELS.items()
@@ -115,15 +116,14 @@ class Queries:
             "links": trace.links,
             "complete": trace.complete,
             "warnings": list(trace.warnings),
-            "threads": [
-                (thread.name, thread.tid, thread.rank, lane_kind(thread)) for thread in trace.threads
-            ],
+            "threads": [(each.name, each.tid, each.rank, each.lane, thread_label(each)) for each in threads],
             "processes": [
                 {
                     "host": process.host,
                     "pid": process.pid,
                     "label": process.label,
                     "rank": process.rank,
+                    "status": process.exit_status,
                     "facts": [(term, clipped(text, _HOVERED)) for term, text in process_facts(process)],
                     "rows": [
                         (kind, row.key, row.thread, row.levels, row.usual, row.title, int(row.states))

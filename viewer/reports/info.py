@@ -6,7 +6,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from timeloom.analysis.activity import lane_kind
+from timeloom.analysis.activity import lane_kind, thread_label, who
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.base.units import counted, format_size, format_time
@@ -101,7 +101,7 @@ def _threads(trace: Trace) -> Iterator[str]:
             Column("until", [format_time(thread.end) for thread in threads]),
             Column("events", figures(events[index] for index in shown)),
             Column("samples", figures(samples[index] for index in shown)),
-            Column("name", [thread.name for thread in threads], left=True),
+            Column("name", [thread_label(who(trace, index)) for index in shown], left=True),
         ]
     )
     if len(busiest) > len(shown):

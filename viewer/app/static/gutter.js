@@ -21,9 +21,9 @@ function whose({role, kind, who: {name, tid, lane, pid, rank, host}, title}) {
 }
 
 /** Away from its process's heading, a row says its rank itself, and a main thread what its process works on. */
-function withProcess({title, who: {tid, pid, rank, label}}) {
+function withProcess({role, title, alone, who: {rank}}) {
   if (rank !== null) return `rank ${rank} · ${title}`
-  return tid === pid && label.startsWith(title) ? label : title
+  return (role === "thread" && alone) || title
 }
 
 const about = ({title, facts = []}) => [title, ...facts.map(([term, text]) => `${term}: ${text}`)].join("\n")

@@ -5,6 +5,7 @@ import {formatTime} from "./time.js"
 
 export function showHeader(outline) {
   const {name, command, duration, threads, events, samples, complete, warnings} = outline
+  const lanes = threads.filter(([, , , lane]) => lane).length
   document.title = `${name} – timeloom`
   byId("trace-name").textContent = name
   byId("base-name").textContent = outline.base ? `against ${outline.base}` : ""
@@ -14,7 +15,8 @@ export function showHeader(outline) {
   byId("facts").textContent = [
     outline.has_timeline ? formatTime(duration) : "totals, no timeline",
     // Totals that say nothing of threads are kept under a single one.
-    (outline.has_timeline || threads.length > 1) && counted(threads.length, "thread"),
+    (outline.has_timeline || threads.length > 1) && counted(threads.length - lanes, "thread"),
+    lanes > 0 && counted(lanes, "lane"),
     events > 0 && counted(events, "event"),
     samples > 0 && counted(samples, "sample"),
   ].filter(Boolean).join(" · ")

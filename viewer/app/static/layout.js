@@ -39,12 +39,14 @@ export class Layout {
     const hosts = new Map(names.map((name, index) =>
       [name, {role: "host", token: `h${index}`, title: name || "unnamed host", rows: [], processes: []}]))
     this.hosts = [...hosts.values()]
-    this.processes = outline.processes.map(({host, pid, label, rank, facts, rows}, index) => {
-      const process = {role: "process", token: `p${index}`, title: label || "process", host: hosts.get(host), pid, rank, facts}
+    this.processes = outline.processes.map(({host, pid, label, rank, status, facts, rows}, index) => {
+      const process = {
+        role: "process", token: `p${index}`, title: label || "process", host: hosts.get(host), pid, rank, status, facts,
+      }
       process.rows = rows.map(([kind, key, thread, levels, usual, title, states]) => {
-        const [name, tid, , lane] = outline.threads[thread], role = ROLES[kind]
+        const [name, tid, , lane, alone] = outline.threads[thread], role = ROLES[kind]
         const row = {
-          id: `${kind} ${key}`, kind, key, thread, levels, usual, role, process,
+          id: `${kind} ${key}`, kind, key, thread, levels, usual, role, process, alone,
           token: role === "curve" ? `c${key}` : `t${thread}`, who: {name, tid, lane, pid, rank, host, label},
           painter: states ? painters[kind].withStates : painters[kind],
           title: title || name || (lane ? "lane" : "thread"), detail: `${kind === "counter" ? pid : lane ?? tid}`,
@@ -103,6 +105,7 @@ export class Layout {
       this.hosts.length > 1 && process.host.title,
       tally("thread", (row) => !row.who.lane),
       tally("lane", (row) => row.who.lane),
+      process.status && `exit status ${process.status}`,
     ].filter(Boolean).join(" · ")
     if (choices.mode !== "compact") {
       this.#place(process)

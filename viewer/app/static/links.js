@@ -21,7 +21,7 @@ export const FIRST_COLOUR = 18  // Of the swatches in theme.css.
 export const totalOf = ({total, all_read}) => all_read ? grouped(total) : `about ${grouped(+total.toPrecision(2))}`
 
 export function threadName(outline, thread) {
-  const [name, tid, rank, lane] = outline.threads[thread]
+  const [, tid, rank, lane, name] = outline.threads[thread]
   const own = lane ? `${name} (${lane} lane)` : `${name || "thread"} ${tid}`
   return [rank !== null && `rank ${rank}`, own].filter(Boolean).join(" · ")
 }

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import importlib
 import lzma
 import os
 import shutil
@@ -17,27 +16,11 @@ from typing import IO, TYPE_CHECKING, Any
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.outputs import refuse_existing, whole_file
 from timeloom.formats.model import RegionKind
+from timeloom.formats.registry import FORMATS, WRITERS, load
 
 if TYPE_CHECKING:
     from timeloom.formats.query.selection import Selection
     from timeloom.formats.query.trace import Trace
-
-HDF5 = "hdf5"
-
-# Each format, and the file names that imply it. The first match counts. A format's writer is the module
-# of that name in formats/exports, with write(trace, selection, path), which returns what was lost.
-# One that sets PUBLISHES makes several files, so it is given the final name and `force`.
-FORMATS = {
-    HDF5: ("*.h5", "*.hdf5"),
-    "speedscope": ("*.speedscope.json", "*.speedscope", "speedscope.json"),
-    "chrome": ("*.json",),
-    "otf2": ("*.otf2",),
-    "collapsed": ("*.folded", "*.collapsed"),
-    "pprof": ("*.pprof", "*.pb"),
-    "pstats": ("*.pstats", "*.prof"),
-    "hpctoolkit-xml": ("*.xml",),
-    "callgrind": ("*.callgrind", "callgrind.out*", "*.callgrind.out"),
-}
 
 
 def _zstd(file: IO[bytes]) -> Any:
@@ -58,26 +41,22 @@ def format_for(path: Path, format_name: str | None = None) -> str:
     """The format that was asked for, or else the one that the name implies."""
     if format_name is None:
         name = (path.stem if path.suffix.lower() in _COMPRESSORS else path.name).lower()
-        implied = (known for known, names in FORMATS.items() if any(fnmatchcase(name, n) for n in names))
-        format_name = next(implied, None)
-    if format_name is None:
-        endings = ", ".join(names[0][1:] for names in FORMATS.values())
-        raise TimeloomError(f"the name {path} implies no format. Pass --to, or end it in one of: {endings}.")
-    if format_name not in FORMATS:
-        raise TimeloomError(f"there is no format {format_name!r}. Choose one of: {', '.join(FORMATS)}.")
+        patterns = {pattern: known for known in WRITERS for pattern in FORMATS[known].names.split()}
+        fitting = [pattern for pattern in patterns if fnmatchcase(name, pattern)]
+        if not fitting:
+            endings = ", ".join(FORMATS[known].names.split()[0][1:] for known in WRITERS)
+            raise TimeloomError(
+                f"the name {path} implies no format. Pass --to, or end it in one of: {endings}."
+            )
+        return patterns[min(fitting, key=lambda pattern: pattern.endswith("*"))]  # An ending counts first.
+    if format_name not in WRITERS:
+        raise TimeloomError(f"there is no format {format_name!r}. Choose one of: {', '.join(WRITERS)}.")
     return format_name
-
-
-def _writer(format_name: str) -> Any:
-    module = {HDF5: HDF5, "hpctoolkit-xml": "hpctoolkit.flat_writer"}.get(
-        format_name, f"{format_name}.writer"
-    )
-    return importlib.import_module(f"timeloom.formats.foreign.{module}")
 
 
 def refuse_output(path: Path, format_name: str, force: bool) -> None:
     """Fail before a long import if `path` could not be written after it."""
-    if not getattr(_writer(format_name), "PUBLISHES", False):
+    if not getattr(load(WRITERS[format_name]), "PUBLISHES", False):
         refuse_existing(path, force)
     elif path.suffix.lower() in _COMPRESSORS:
         raise TimeloomError(
@@ -120,7 +99,7 @@ def export(
     refuse_output(path, format_name, force)
     selection.chosen_metric(trace)  # Refuses one that the trace lacks.
     selection = replace(selection, unfold=True)  # Other tools have their own ways to fold.
-    writer = _writer(format_name)
+    writer = load(WRITERS[format_name])
     if getattr(writer, "PUBLISHES", False):
         return list(writer.write(trace, selection, path, force))
     with output_file(path, force) as temporary:

@@ -1,11 +1,9 @@
 """Opening a file of any supported format, which is known by its content."""
 
-import importlib
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from types import ModuleType
 from typing import cast
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError, UnknownFormatError
@@ -14,24 +12,20 @@ from timeloom.formats.combine.sessions import is_session, rank_in_name, trace_fi
 from timeloom.formats.foreign.reading.source import STDIN, Source
 from timeloom.formats.foreign.reading.unreadable import anchor_of, refuse_by_signature, unknown
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.readers import READERS, named_format
+from timeloom.formats.registry import FORMATS, READERS, load, named_format
 from timeloom.formats.store.schema import SIGNATURE
 
 # What is in force while a file is imported, such as a progress bar.
 Watcher = Callable[[Source], AbstractContextManager[object]]
 
 
-def _reader(name: str) -> ModuleType:
-    return importlib.import_module(f"timeloom.formats.foreign.{READERS[name]}")
-
-
-def reader_of(source: Source) -> ModuleType:
+def _format_of(source: Source) -> str:
     if source.head and (named := named_format()):
-        return _reader(named)
+        return named
     refuse_by_signature(source)
-    for reader in map(_reader, READERS if source.head else ()):
-        if reader.recognises(source):
-            return reader
+    for name, reader in READERS.items():
+        if source.head and load(reader).recognises(source):
+            return name
     if source.ends_early():
         raise DamagedError(f"{source.path} is cut short before its format can be told. Copy it again.")
     raise unknown(source)
@@ -39,15 +33,16 @@ def reader_of(source: Source) -> ModuleType:
 
 def _import(source: Source, target: Path) -> None:
     try:
-        reader = reader_of(source)
+        name = _format_of(source)
+        reader, title = load(READERS[name]), FORMATS[name].title
         from timeloom.formats.build.builder import Builder
 
         with Builder(target) as builder:
-            builder.run.imported = reader.NAME
+            builder.run.imported = title
             reader.read(source, builder)
             if named_format() and builder.is_empty and not reader.recognises(source):
                 raise UnknownFormatError(
-                    f"{source.path} holds nothing that reads as {reader.NAME}. Check --input-format."
+                    f"{source.path} holds nothing that reads as {title}. Check --input-format."
                 )
             for notice in source.notices():
                 builder.note(notice)

@@ -16,8 +16,6 @@ from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Location, Metric, Notice, RegionKind
 
-NAME = "Austin"
-
 NO_MODE = Notice(
     "unknown_unit",
     "No `# mode:` line says whether the figures are microseconds or bytes, so the metric is `weight`.",

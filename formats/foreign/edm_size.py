@@ -10,8 +10,6 @@ from timeloom.formats.foreign.reading.notices import HEADING_LINES, ROUNDED, SKI
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import Metric, Region, RegionKind
 
-NAME = "CMSSW edmEventSize"
-
 _FILE = re.compile(r"\s*File (\S.*) Events ([0-9]+)\s*")
 _TITLES = re.compile(r"\s*Branch Name\s*\|\s*Average Uncompressed Size")
 _BRANCH = re.compile(r"\S+(?: \(\S+\))?")  # In full, or shortened to `label:instance (type)`.

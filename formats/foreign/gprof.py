@@ -13,8 +13,6 @@ from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, TIME, Location, Metric, Notice
 
-NAME = "gprof"
-
 ESTIMATED = Notice(
     "gprof_inclusive",
     "Inclusive times are gprof's estimates: it shares a function's time among its callers by call count.",

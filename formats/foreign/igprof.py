@@ -13,8 +13,6 @@ from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES, S
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import UNKNOWN_INDEX, Metric, Notice, Region
 
-NAME = "IgProf"
-
 NAMELESS = Notice(
     "undefined_frames", "Frames whose line or definition is missing show as [unknown]: {count}.", missing=True
 )

@@ -11,8 +11,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, UNKNOWN, UNKNOWN_INDEX, Location, Metric, Notice
 
-NAME = "valgrind memcheck XML"
-
 OTHER_ERRORS = Notice("memcheck_errors", "Errors that are not leaks have no place in a profile: {count}.")
 SUPERSEDED = Notice(
     "memcheck_repeats",

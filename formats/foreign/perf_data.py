@@ -4,8 +4,6 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.perf.abi import MAGIC
 
-NAME = "perf.data"
-
 
 def recognises(source: Source) -> bool:
     return source.head.startswith((MAGIC, MAGIC[::-1]))

@@ -13,8 +13,6 @@ from timeloom.formats.foreign.reading.notices import CUT_SHORT, SKIPPED_LINES, U
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import NONE, Basis, Metric, Notice, Region, RegionKind
 
-NAME = "CMSSW TimeReport"
-
 AVERAGES = Notice(
     "timereport_averages",
     "Times are averages per event, printed to the microsecond, times the number of events: {count}.",

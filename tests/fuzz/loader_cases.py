@@ -30,12 +30,13 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.sum_trace import as_trace
 from timeloom.formats.combine.sums import Scope, sum_of
-from timeloom.formats.exporting import FORMATS, export
+from timeloom.formats.exporting import export
 from timeloom.formats.model import NONE, Counter, Location, Metric, Notice, Region, TrackKind
 from timeloom.formats.opening import open_any, open_merged
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
 from timeloom.formats.query.selection import Selection
+from timeloom.formats.registry import WRITERS
 from timeloom.formats.store.schema import Members, Receives, Sends
 from timeloom.viewer.reports.calls import calls_lines
 from timeloom.viewer.reports.html.report import Options, report
@@ -175,7 +176,7 @@ DEARER = {
     "report": lambda trace: [finding.text for finding in report(trace, Options("title"))[1]],
 } | {
     f"export {'all' if whole else 'a cut'} to {to}": partial(exported, to=to, whole=whole)
-    for to in FORMATS
+    for to in WRITERS
     for whole in (True, False)
 }
 

@@ -215,7 +215,7 @@ def _perf_script(folder):
 # For each reader, what writes its seeds into an empty folder and returns the files to open.
 SEEDS = {
     "otf2": _otf2,
-    "perf_data": _perf_data,
+    "perf-data": _perf_data,
     "pstats": _pstats,
     "igprof": lambda folder: (
         _named(folder, "igprof", "MEMORY") + _saved(folder, _examples("igprof")["TICKS"].format(""))
@@ -223,11 +223,11 @@ SEEDS = {
     "speedscope": _speedscope,
     "chrome": _chrome,
     "hpctoolkit": _hpctoolkit,
-    "hpctoolkit_flat": lambda folder: (
+    "hpctoolkit-xml": lambda folder: (
         _named(folder, "hpctoolkit", "FLAT") + _exported(folder, "hpctoolkit-xml")
     ),
     "memcheck": _memcheck,
-    "opreport_xml": lambda folder: _named(folder, "opreport", "XML"),
+    "opreport-xml": lambda folder: _named(folder, "opreport", "XML"),
     "pprof": _pprof,
     "callgrind": lambda folder: (
         _named(folder, "callgrind", "SMALL", "CYCLE") + _exported(folder, "callgrind")
@@ -235,8 +235,8 @@ SEEDS = {
     "gprof": _gprof,
     "opreport": lambda folder: _named(folder, "opreport", "SYMBOLS", "GRAPH", "IMAGES"),
     "timereport": _timereport,
-    "edm_size": lambda folder: _named(folder, "cmssw", "SIZES"),
-    "perf_script": _perf_script,
+    "edm-size": lambda folder: _named(folder, "cmssw", "SIZES"),
+    "perf-script": _perf_script,
     "austin": lambda folder: _named(folder, "austin", "WALL", "FULL"),
     "collapsed": lambda folder: _saved(
         folder, "main;a 12\nmain;_Z1fv;b_[k] 345\nmain;a 67\n", "main;a 1.5 25\nmain;b c 7 10.25\n"

@@ -11,8 +11,9 @@ import numpy as np
 from fuzzing import cases
 
 from timeloom.formats.base.arrays import FOREVER
-from timeloom.formats.foreign.chrome import nesting, scanning, sorting
+from timeloom.formats.foreign.chrome import nesting, sorting
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, ORDER_SHIFT, UNNAMED
+from timeloom.formats.foreign.reading import json_scanning as scanning
 from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED, State
 from timeloom.formats.perf import states
 from timeloom.formats.perf.abi import Record

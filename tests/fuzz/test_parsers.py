@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import importlib
 import lzma
 import math
 import re
@@ -19,7 +18,7 @@ from timeloom.formats.foreign import gprof
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.readers import READERS, reading_as
+from timeloom.formats.registry import FORMATS, READERS, reading_as
 
 # A RuntimeWarning is how numpy tells of a bad cast.
 pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("error::RuntimeWarning")]
@@ -37,8 +36,8 @@ ENDLESS = {
     "gprof",
     "opreport",
     "timereport",
-    "edm_size",
-    "perf_script",
+    "edm-size",
+    "perf-script",
     "collapsed",
     "austin",
 }
@@ -133,18 +132,17 @@ def assert_right_or_flagged(found, whole):
     assert found is None or found[0] == whole[0] or found[1].items() - whole[1].items()
 
 
-@pytest.mark.parametrize("reader", READERS.values())
+@pytest.mark.parametrize("reader", READERS)
 def test_each_reader_has_seeds_that_it_reads_whole(seeds, reader):
     assert seeds(reader)
     for seed in seeds(reader):
         with open_any(seed) as trace:
-            name = importlib.import_module(f"timeloom.formats.foreign.{reader}").NAME
-            assert trace.run.imported == name
+            assert trace.run.imported == FORMATS[reader].title
             lacking = {notice for notice in trace.notices if notice.missing}
             assert lacking <= {gprof.FLAT_ONLY, gprof.SHARED_OUT} and profile(trace).total > 0
 
 
-@pytest.mark.parametrize("reader", READERS.values())
+@pytest.mark.parametrize("reader", READERS)
 def test_a_damaged_file_is_refused_or_gives_figures_that_make_sense(seeds, reader):
     for label, chance in cases(reader, 2 if reader == "otf2" else 14):  # OTF2 starts a process each time.
         seed = chance.choice(seeds(reader))
@@ -154,7 +152,7 @@ def test_a_damaged_file_is_refused_or_gives_figures_that_make_sense(seeds, reade
             outcome(seed)
 
 
-@pytest.mark.parametrize("reader", READERS.values())
+@pytest.mark.parametrize("reader", READERS)
 def test_a_file_that_is_cut_short_gives_the_same_figures_or_says_so(seeds, reader):
     whole = cache(outcome)
     for label, chance in cases(f"{reader} cut", 1 if reader == "otf2" else 4):
@@ -172,11 +170,11 @@ def test_a_file_that_is_cut_short_gives_the_same_figures_or_says_so(seeds, reade
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_file_of_another_format_than_the_named_one_is_refused_or_makes_sense(seeds, name):
-    for reader in READERS.values():
+    for reader in READERS:
         expected = outcome(seed := seeds(reader)[0])
         with reading_as(name):
             found = outcome(seed)
-        if reader == READERS[name]:
+        if reader == name:
             assert found == expected
         elif found:
             assert any(found[0].values()), f"a file of {reader} gave an empty profile"
@@ -186,7 +184,7 @@ def test_a_file_of_another_format_than_the_named_one_is_refused_or_makes_sense(s
 def test_damage_to_compressed_data_never_changes_a_figure_unnoticed(seeds, codec):
     whole = cache(outcome)
     for label, chance in cases(codec, 8):
-        seed = seeds(chance.choice(["collapsed", "chrome", "memcheck", "pprof", "perf_data"]))[0]
+        seed = seeds(chance.choice(["collapsed", "chrome", "memcheck", "pprof", "perf-data"]))[0]
         expected, packed = whole(seed), COMPRESSORS[codec](seed.read_bytes())
         with replaced(seed, damaged(packed, chance), label):
             assert_right_or_flagged(outcome(seed), expected)

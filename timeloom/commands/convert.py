@@ -12,15 +12,8 @@ from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import open_trace
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import format_size
-from timeloom.formats.exporting import (
-    FORMATS,
-    HDF5,
-    export,
-    format_for,
-    output_file,
-    refuse_output,
-    within_module,
-)
+from timeloom.formats.exporting import export, format_for, output_file, refuse_output, within_module
+from timeloom.formats.registry import HDF5, WRITERS
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -74,7 +67,7 @@ def _write_trace(
     metavar="OUT",
     help="The file to write. A name that ends in .gz, .bz2, .xz or .zst is compressed.",
 )
-@click.option("--to", type=click.Choice(list(FORMATS)), help="The format of OUT. [default: from its name]")
+@click.option("--to", type=click.Choice(list(WRITERS)), help="The format of OUT. [default: from its name]")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @click.option("--metric", metavar="NAME", help="The metric to export. `timeloom info` lists them.")
 @click.option("--module", metavar="NAME", help="Leave out the functions of all other modules.")

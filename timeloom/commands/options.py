@@ -13,7 +13,7 @@ from click.shell_completion import CompletionItem
 from timeloom.commands.progress import working
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import parse_size, parse_time
-from timeloom.formats.readers import READERS, reading_as
+from timeloom.formats.registry import READERS, reading_as
 
 if TYPE_CHECKING:
     from timeloom.formats.query.selection import Selection

@@ -14,8 +14,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.writing.metric_notes import noted_metric
 from timeloom.formats.model import NONE, Location, Metric, Notice
 
-NAME = "callgrind"
-
 ROOT = "[root]"  # In an export, the caller of the functions that have none.
 
 IN_CYCLES = Notice(

@@ -12,9 +12,9 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import flows, notices, v8
 from timeloom.formats.foreign.chrome.document import Event, Label, Piece, parsed
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, ORDER_SHIFT, UNNAMED
-from timeloom.formats.foreign.chrome.scanning import ABSENT, INVALID, LATEST
 from timeloom.formats.foreign.chrome.sorting import Sorter
 from timeloom.formats.foreign.chrome.threads import ThreadTable, identity
+from timeloom.formats.foreign.reading.json_scanning import ABSENT, INVALID, LATEST
 from timeloom.formats.foreign.reading.regions import Origin, region_from, region_named
 from timeloom.formats.foreign.reading.stretches import DRAWN_FROM_SAMPLES
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, UNFINISHED, UNKNOWN_INDEX

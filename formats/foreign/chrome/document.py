@@ -15,7 +15,8 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.text import encoding_of
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
-from timeloom.formats.foreign.chrome.scanning import (
+from timeloom.formats.foreign.reading.json_keys import KEY, OPENING
+from timeloom.formats.foreign.reading.json_scanning import (
     BROKEN,
     CLOSED,
     DUR,
@@ -29,7 +30,6 @@ from timeloom.formats.foreign.chrome.scanning import (
     find_value_end,
     nanoseconds,
 )
-from timeloom.formats.foreign.reading.json_keys import KEY, OPENING
 from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES
 from timeloom.formats.foreign.reading.regions import ORIGIN, Origin

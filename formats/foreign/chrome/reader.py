@@ -12,8 +12,6 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.reading.json_keys import EVENT_KEYS, outer_keys
 from timeloom.formats.foreign.reading.source import Source
 
-NAME = "Chrome Trace Event JSON"
-
 _EVENTS = re.compile(r'"traceEvents"\s*:\s*\[|"ph"\s*:\s*"[A-Za-z]"')
 
 

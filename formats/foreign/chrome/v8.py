@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from timeloom.formats.foreign.chrome.scanning import EARLIEST, LATEST
+from timeloom.formats.foreign.reading.json_scanning import EARLIEST, LATEST
 from timeloom.formats.foreign.reading.regions import ORIGIN
 
 BEGINNING, CHUNK = "Profile", "ProfileChunk"

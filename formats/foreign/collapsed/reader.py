@@ -14,8 +14,6 @@ from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import UNKNOWN, Metric, Notice, Region
 
-NAME = "collapsed stacks"
-
 DIFFERENTIAL = Notice(
     "differential",
     "Each line has two counts, as difffolded.pl writes them. The second is the metric `samples`, "

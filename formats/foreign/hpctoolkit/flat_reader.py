@@ -16,8 +16,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, UNKNOWN, Basis, Location, Metric, Region, RegionKind
 
-NAME = "HPCToolkit PROFILE XML"
-
 _ROOT = "PROFILE"
 _SCOPES = ("LM", "F", "P", "S")
 # The header of our own exports says this of each metric.

@@ -17,8 +17,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, UNKNOWN_INDEX, Location, Metric, Notice, RegionKind
 
-NAME = "HPCToolkit experiment.xml"
-
 STATISTICS = Notice(
     "hpctoolkit_statistics", "Means, deviations and extremes over threads do not add up, and were left out."
 )

@@ -12,8 +12,6 @@ from timeloom.formats.foreign.reading.notices import HEADING_LINES, SKIPPED_LINE
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import Location, Notice
 
-NAME = "opreport text"
-
 PARTIAL = Notice(
     "opreport_partial",
     "By its own percentages the report lacks {count}% of the samples: it has a threshold, or is cut short.",

@@ -12,8 +12,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, Location, Notice
 
-NAME = "opreport XML"
-
 UNNAMED = Notice(
     "unnamed_symbols", "Symbols with samples but no name are shown by their number: {count}.", missing=True
 )

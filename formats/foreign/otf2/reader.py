@@ -8,8 +8,6 @@ from timeloom.formats.foreign.reading.source import Source
 if TYPE_CHECKING:
     from timeloom.formats.build.builder import Builder
 
-NAME = "OTF2"
-
 
 def recognises(source: Source) -> bool:
     return source.head[:1] == b"\x03" and source.head[2:7] == b"OTF2\0"

@@ -15,8 +15,6 @@ from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES, S
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import Notice
 
-NAME = "perf script"
-
 LOST = Notice("samples-lost", "Samples that perf lost to a full buffer: at least {count}.", missing=True)
 UNCLOSED = Notice(
     "last_stack_unclosed", "No blank line ends the last sample, so its outer frames may be missing."

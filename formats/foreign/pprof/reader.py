@@ -17,8 +17,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.writing.metric_notes import noted_metric
 from timeloom.formats.model import NONE, Form, Metric, Notice
 
-NAME = "pprof"
-
 BAD_SAMPLES = Notice(
     "bad_samples", "Samples without one value for each sample type were left out: {count}.", missing=True
 )

@@ -12,8 +12,6 @@ from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.writing.metric_notes import noted_metric
 from timeloom.formats.model import NONE, TIME, Metric, Notice, Region, RegionKind
 
-NAME = "pstats"
-
 BAD_ENTRIES = Notice("bad_entries", "Entries that could not be read were left out: {count}.", missing=True)
 DAMAGED = Notice(
     "damaged_tail", "The file is damaged. All that came before the damage was read.", missing=True

@@ -23,7 +23,7 @@ _LOOKAHEAD = 1 << 13
 
 def _members(stream: IO[bytes]) -> Iterator[tuple[str, bool]]:
     """The keys of the outermost objects, each with whether it opens one. Raises EOFError at the end."""
-    from timeloom.formats.foreign.chrome.scanning import find_value_end  # numba takes long to import.
+    from timeloom.formats.foreign.reading.json_scanning import find_value_end  # numba takes long to import.
 
     text = bytearray(stream.read(_PIECE))
     at = opening.start() if (opening := OPENING.search(text)) else len(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 from timeloom.formats.base.errors import TimeloomError, UnknownFormatError
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.foreign.reading.source import Source
-from timeloom.formats.readers import READERS
+from timeloom.formats.registry import READERS
 
 # In these sentences {} stands for the name as a shell takes it.
 _UFTRACE = "a uftrace recording. Run `uftrace dump -d {} --chrome > trace.json`, and name that file"

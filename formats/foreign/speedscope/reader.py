@@ -36,8 +36,6 @@ from timeloom.formats.model import (
 if TYPE_CHECKING:
     from timeloom.formats.foreign.speedscope.layout import File, Profile
 
-NAME = "speedscope JSON"
-
 EMPTY_STACKS = Notice("empty_stacks", "Samples with no frames were taken for idle and left out: {count}.")
 NO_WEIGHT = Notice(
     "unweighted_samples",

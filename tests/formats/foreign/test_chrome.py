@@ -12,7 +12,7 @@ from synthetic import plain_calls, plain_paths, random_events
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.chrome import document, nesting, sorting
-from timeloom.formats.foreign.chrome.scanning import ABSENT, INVALID, nanoseconds
+from timeloom.formats.foreign.reading.json_scanning import ABSENT, INVALID, nanoseconds
 from timeloom.formats.model import KIND_BITS, LEAVE, TrackKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile

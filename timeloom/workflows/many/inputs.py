@@ -8,7 +8,7 @@ from typing import Self
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.reading.source import STDIN
-from timeloom.formats.readers import named_format
+from timeloom.formats.registry import named_format
 
 _LARGEST_BATCH = 32
 

@@ -17,7 +17,7 @@ from timeloom.formats.model import Run
 from timeloom.formats.opening import Watcher, open_any
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.readers import reading_as
+from timeloom.formats.registry import reading_as
 from timeloom.workflows.many.inputs import Input
 from timeloom.workflows.many.workers import Workers
 

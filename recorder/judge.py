@@ -55,8 +55,8 @@ class Judge:
     def _treatment(self, region: Region) -> int:
         if self._rules.excludes(region):
             self.excluded += 1
-            return Treatment.EXCLUDE
-        return Treatment.KEEP if self._rules.insists_on(region) else Treatment.DEFAULT
+            return int(Treatment.EXCLUDE)
+        return int(Treatment.KEEP if self._rules.insists_on(region) else Treatment.DEFAULT)
 
     def _run(self) -> None:
         while not self._stopping:

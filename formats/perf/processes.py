@@ -80,9 +80,9 @@ class ProcessEntry:
     def command_at(self, time: int) -> list[str]:
         entry = self
         while not (program := latest(entry.programs, time)):
-            if entry.first_command or entry.start is None or not entry.parent:
+            if entry.first_command or (forked := entry.start) is None or not entry.parent:
                 return entry.first_command
-            entry, time = entry.parent, entry.start
+            entry, time = entry.parent, forked
         return program.command
 
 

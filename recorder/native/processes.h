@@ -46,10 +46,13 @@ static inline uint64_t cells_for(uint32_t command_size) {
     return UINT64_MAX >> (63 - (sizeof(struct process_record) + command_size - 1) / CELL_BYTES);
 }
 
-/* This process's id in the pid namespace of /proc, or 0. */
+/* This process's id in the pid namespace of /proc, or 0. strtoul would cost each start two page faults. */
 static inline uint32_t pid_in_proc(void) {
-    char text[16] = {0};
-    return readlink("/proc/self", text, sizeof text - 1) > 0 ? (uint32_t)strtoul(text, NULL, 10) : 0;
+    char text[16];
+    uint32_t pid = 0;
+    ssize_t length = readlink("/proc/self", text, sizeof text);
+    for (ssize_t at = 0; at < length; at++) pid = 10 * pid + (uint32_t)(text[at] - '0');
+    return pid;
 }
 
 /* Command lines may hold secrets, so the drain and the sampler never write them to the spool. They append

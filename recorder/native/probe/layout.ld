@@ -16,7 +16,7 @@ SECTIONS {
 SECTIONS {
     .start : {
         *crtbegin*.o(.bss) */linking.c.o(.bss) */loading.c.o(.bss) */python.c.o(.bss) */state.c.o(.bss)
-        */process.c.o(.bss) */section.c.o(.bss) */startup.c.o(.bss) */environment.c.o(.bss)
-        */identity.c.o(.bss) */exits.c.o(.bss)
+        */process.c.o(.bss) */section.c.o(.bss) */startup.c.o(.bss) */identity.c.o(.bss) */exits.c.o(.bss)
+        */environment.c.o(.bss)
     }
 } INSERT BEFORE .bss;

@@ -2,7 +2,6 @@
 
 import json
 import struct
-from collections import Counter
 from contextlib import closing
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import pairwise
@@ -103,28 +102,45 @@ def test_beginnings_and_ends_pair_as_a_plain_stack_pairs_them():
             found = [(*call[:3], call[4] == UNFINISHED) for call in as_calls(batches)]
             assert sorted(found) == sorted(expected), label
         slices = [row for batch in nesting.as_slices(0, batches) for row in batch.tolist()]
-        found = [(start, -end, (tag & CODE_MASK) >> KIND_BITS, tag & LEAVE) for _, start, end, tag in slices]
+        found = [
+            (start, -end, (tag & CODE_MASK) >> KIND_BITS, tag & LEAVE) for _, start, end, tag, _ in slices
+        ]
         assert sorted(found) == sorted(expected), label
 
 
-def test_overlapping_slices_nest_and_each_keeps_its_start_and_its_instants(monkeypatch):
+def test_a_slice_nests_whole_or_is_moved_with_all_that_follow_within_it(monkeypatch):
     for label, chance in cases("nesting", 300):
         monkeypatch.setattr(nesting, "_BATCH", chance.choice([1, 5, 100]))
-        starts = chance.choices(range(30), k=chance.randint(1, nesting.MOST_CARRIED))
+        starts = chance.choices(range(30), k=chance.randint(1, 32))
         spans = [(t, FOREVER if chance.random() < 0.1 else t + chance.randrange(20)) for t in starts]
         rows = sorted((0, t, -end, n << KIND_BITS | (end == FOREVER)) for n, (t, end) in enumerate(spans))
-        state = np.zeros(nesting.STATE_SIZE, np.int64)
-        calls = as_calls(nesting.nested(pieces(chance, np.array(rows)), 60, state))
-        for region, (start, end) in enumerate(spans):
-            parts = sorted(call for call in calls if call[2] == region)
-            assert [part[0] for part in parts if part[3] == ENTER] == [start], label
-            assert {part[4] for part in parts} == {UNFINISHED if end == FOREVER else LEAVE}, label
-            if end == FOREVER:  # It ends with the first to end of those around it.
-                end = min([60, *(stop for first, stop in spans if first < start < stop)])
-            instants = [time for part in parts for time in range(*part[:2])]
-            assert instants == list(range(start, end)), label
-        split = sum(count > 1 for count in Counter(call[2] for call in calls).values())
-        assert (state[nesting.SPLIT], state[nesting.SHORTENED]) == (split, 0), label
+        kept, expected, family_end = [], [], NONE
+        for _, start, end, code in rows:
+            around = min([60, *(call[1] for call in kept if call[1] > start)])
+            if start < family_end and (code & LEAVE or -end <= family_end):
+                expected.append((code, False))
+            elif -end > around and not code & LEAVE:
+                expected.append((code, True))
+                family_end = -end
+            else:
+                kept.append(
+                    (
+                        start,
+                        min(-end, around),
+                        code >> KIND_BITS,
+                        ENTER,
+                        UNFINISHED if code & LEAVE else LEAVE,
+                    )
+                )
+                family_end = NONE
+        state, moved = np.zeros(nesting.STATE_SIZE, np.int64), []
+
+        def move(slices, firsts, moved=moved):
+            moved += zip(slices[:, 3].tolist(), firsts.tolist(), strict=True)
+
+        calls = as_calls(nesting.nested(pieces(chance, np.array(rows)), 60, state, move))
+        assert (sorted(calls), moved) == (sorted(kept), expected), label
+        assert state[nesting.MOVED] == sum(first for _, first in expected), label
 
 
 def random_value(chance, depth):
@@ -164,7 +180,10 @@ def test_objects_and_their_times_are_found_where_a_json_parser_finds_them():
         texts = [written(chance, each) for each in objects]
         text, ends = ",".join(texts) + "]", (np.cumsum([len(each) + 1 for each in texts]) - 1).tolist()
         size = chance.choice([len(text), chance.randrange(len(text))])
-        found, strings = np.zeros((7, 4), np.int64), np.zeros((256, scanning.STRING_LENGTHS), np.bool_)
+        found, strings = (
+            np.zeros((7, scanning.COLUMNS), np.int64),
+            np.zeros((256, scanning.STRING_LENGTHS), np.bool_),
+        )
         count, why, _, deepest = scanning.find_objects(as_bytes(text[:size]), found, strings)
         assert found[:count, scanning.END].tolist() == [end for end in ends if end <= size], label
         if size == len(text):
@@ -175,6 +194,8 @@ def test_objects_and_their_times_are_found_where_a_json_parser_finds_them():
             for key, at in [("ts", row[scanning.TS]), ("dur", row[scanning.DUR])]:
                 value = json.JSONDecoder().raw_decode(text, at)[0] if at else "absent"
                 assert value == each.get(key, "absent"), label
+            arguments = json.loads(text[slice(*row[scanning.ARGS :])] or "{}")
+            assert arguments == (each["args"] if isinstance(each.get("args"), dict) else {}), label
 
 
 def test_the_end_of_a_value_is_found_however_the_text_is_cut():

@@ -1,10 +1,9 @@
 """Handing the sorted rows to the builder, one thread after another."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from timeloom.formats.foreign.chrome import flows, lanes, nesting, notices
 from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK
 from timeloom.formats.foreign.chrome.samples import Samples
-from timeloom.formats.foreign.chrome.sorting import Cursor, Sorter
+from timeloom.formats.foreign.chrome.sorting import Cursor, Sorter, in_batches
 from timeloom.formats.foreign.chrome.v8 import member
 from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import INCOMPLETE
@@ -30,9 +29,12 @@ from timeloom.formats.model import (
     NONE,
     TIME,
     Counter,
+    Lane,
+    LaneKind,
     LinkKind,
     Metric,
     async_time,
+    main_threads,
 )
 from timeloom.formats.store.schema import Links
 
@@ -42,8 +44,7 @@ _REPAIRS = {
     nesting.RENAMED: notices.RENAMED,
     nesting.SWAPPED: notices.SWAPPED,
     nesting.ENDLESS: notices.NO_END,
-    nesting.SPLIT: notices.OVERLAPPING,
-    nesting.SHORTENED: notices.SHORTENED,
+    nesting.MOVED: notices.OVERLAPPING,
 }
 
 
@@ -72,9 +73,9 @@ def _describe_run(members: dict[str, Any], origin: int, builder: Builder) -> Non
 class _Assembly:
     def __init__(self, source: Source, collection: Collection, origin: int, builder: Builder) -> None:
         self._source, self._collection, self._origin, self._builder = source, collection, origin, builder
-        self._ends = collection.threads.ends
-        self._threads = collection.threads.define(builder, origin)
-        self._indices = np.full(self._ends.size, NONE)
+        self._table, self._threads = collection.threads, collection.threads.defined
+        self._table.define(origin)
+        self._indices = np.full(len(self._table.keys), NONE)
         self._indices[list(self._threads)] = list(self._threads.values())
 
     def _survey(self, threads: Iterable[int], by_name: bool) -> dict[int, Ints]:
@@ -112,31 +113,40 @@ class _Assembly:
         for thread in sorted(collection.sliced):
             edges.skip_to(thread)
             state = _new_state()
-            events = nesting.paired(edges.until(thread), self._ends[thread], thread in by_name, state)
+            events = nesting.paired(edges.until(thread), self._table.ends[thread], thread in by_name, state)
             for batch in nesting.as_slices(thread, events):
-                collection.slices.add(batch)
+                collection.slices.add(collection.arguments.joined(batch))
             state[nesting.ENDLESS] = 0  # They are counted when they are nested.
             self._note(state)
-        edges, slices = Cursor(collection.edges), Cursor(collection.slices)
-        for thread in self._threads:
-            state, end = _new_state(), self._ends[thread]
-            if thread in collection.sliced:
-                yield thread, nesting.nested(slices.until(thread), end, state)
-            else:
-                edges.skip_to(thread)
-                yield thread, nesting.paired(edges.until(thread), end, thread in by_name, state)
-            self._note(state)
+        edges, threads, sorter = Cursor(collection.edges), list(self._threads), collection.slices
+        while threads:  # Slices that were moved to a lane may overlap there too.
+            slices, collection.slices = Cursor(sorter), (moved := Sorter(4))
+            for thread in threads:
+                state, end = _new_state(), self._table.ends[thread]
+                if thread in collection.sliced:
+                    lane = self._table.lanes.get(thread, Lane(LaneKind.OVERLAP, thread))
+                    spare = lanes.Lanes(self._table, self._table.keys[thread][0], lane)
+                    yield thread, nesting.nested(slices.until(thread), end, state, partial(spare.move, moved))
+                else:
+                    edges.skip_to(thread)
+                    yield thread, nesting.paired(edges.until(thread), end, thread in by_name, state)
+                self._note(state)
+            sorter.close()
+            threads, sorter = self._table.define(self._origin), moved
+            collection.sliced.update(threads)
 
     def add_series(self) -> None:
         marks, readings = Cursor(self._collection.marks), Cursor(self._collection.readings)
         for thread, index in self._threads.items():
             for rows in marks.until(thread):
-                self._builder.add_marks(
-                    index, rows[:, 1] - self._origin, (rows[:, 2] & CODE_MASK) >> KIND_BITS
+                regions, arguments = (
+                    (rows[:, 2] & CODE_MASK) >> KIND_BITS,
+                    self._collection.arguments.of(rows[:, 2]),
                 )
-        mains = self._collection.threads.main_threads()
+                self._builder.add_marks(index, rows[:, 1] - self._origin, regions, arguments)
+        mains = main_threads(self._builder.threads)
         for (pid, name), number in self._collection.counters.items():
-            index, counter = self._threads[mains[pid]], self._builder.counter(Counter(name))
+            index, counter = mains[self._table.processes[pid]], self._builder.counter(Counter(name))
             for rows in readings.until(number):
                 self._builder.add_readings(
                     index, counter, rows[:, 1] - self._origin, rows[:, 3].view(np.float64)
@@ -150,32 +160,32 @@ class _Assembly:
 
     def add_flows(self, unbound: Sorter) -> None:
         """Those that end at their target's next slice are left in `unbound`."""
-        links = flows.matched(self._collection.flows, self._builder)
-        while batch := list(islice(links, 10_000)):
-            rows = np.array(batch)
+        for rows in in_batches(flows.matched(self._collection.flows, self._builder)):
             self._add_links(rows[rows[:, -1] == 0, :-1])
             unbound.add(rows[rows[:, -1] == 1, :-1])
         self._collection.flows.close()
 
-    def _drawn_metric(self) -> int:
-        name = TIME if self._threads.keys() <= self._collection.drawn else f"sampled {TIME}"
-        return self._builder.metric(Metric(name, "ns", "sampled", "weights"))
-
     def add_calls(self, samples: Samples, unbound: Sorter) -> None:
         builder, origin = self._builder, self._origin
         sampled, arriving = Cursor(self._collection.samples), Cursor(unbound)
+        name = TIME if self._threads.keys() <= self._collection.drawn else f"sampled {TIME}"
+        drawn_metric = partial(builder.metric, Metric(name, "ns", "sampled", "weights"))
         for thread, batches in self._events():
             index, depth = self._threads[thread], 0
-            metric = builder.metric(async_time()) if thread in self._collection.threads.lanes else None
-            add: Callable[[Ints, Ints], None] = partial(builder.add_events, index, metric=metric)
-            if thread in self._collection.drawn:
-                add = Stretches(builder, index, self._drawn_metric(), int(self._ends[thread]) - origin).add
+            lane, drawn = self._table.lanes.get(thread), None
+            metric = builder.metric(async_time()) if lane and lane.kind == LaneKind.ASYNC else None
+            if (lane.owner if lane else thread) in self._collection.drawn:
+                drawn = Stretches(builder, index, drawn_metric(), int(self._table.ends[thread]) - origin)
             builder.settle(0)
             for times, tags in batches:
                 depths = depth + np.cumsum(1 - 2 * (tags & LEAVE))
                 check_depth(self._source, int(depths.max()))
                 depth = depths[-1]
-                add(times - origin, tags & CODE_MASK)
+                if drawn:
+                    drawn.add(times - origin, tags & CODE_MASK)
+                else:
+                    arguments = self._collection.arguments.of(tags)
+                    builder.add_events(index, times - origin, tags & CODE_MASK, metric, arguments)
                 for rows in sampled.until(thread, times[-1]):
                     samples.add(index, rows, origin)
                     builder.settle(rows[-1, 1] - origin)
@@ -201,6 +211,7 @@ def assemble(source: Source, collection: Collection, members: dict[str, Any], bu
         )
     if "timeloom" in members:  # An export's times count from the start of its trace.
         origin = min(origin, 0)
+        collection.threads.adopt(members["timeloom"], origin)
     _describe_run(members, origin, builder)
     lanes.lay_out(collection, builder)
     assembly = _Assembly(source, collection, origin, builder)

@@ -10,6 +10,7 @@ import numpy as np
 from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import flows, notices, v8
+from timeloom.formats.foreign.chrome.arguments import Arguments
 from timeloom.formats.foreign.chrome.document import Event, Label, Piece, parsed
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, ORDER_SHIFT, UNNAMED
 from timeloom.formats.foreign.chrome.sorting import Sorter
@@ -17,7 +18,7 @@ from timeloom.formats.foreign.chrome.threads import ThreadTable, identity
 from timeloom.formats.foreign.reading.json_scanning import ABSENT, INVALID, LATEST
 from timeloom.formats.foreign.reading.regions import Origin, region_from, region_named
 from timeloom.formats.foreign.reading.stretches import DRAWN_FROM_SAMPLES
-from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, UNFINISHED, UNKNOWN_INDEX
+from timeloom.formats.model import INHERIT, KIND_BITS, UNFINISHED, UNKNOWN_INDEX
 
 _WHOLE, _BEGIN, _END, _MARK, _COUNTER, _ASYNC, _FLOW, _SAMPLE, _METADATA, _DUMP, _OTHER = range(11)
 _PHASES = {
@@ -85,9 +86,10 @@ class Collection:
         self._builder = builder
         self._regions: _Cache[Label] = _Cache(self._region)
         self._kinds: _Cache[_Kind] = _Cache(self._kind)
-        self._count = 0
+        self._count = 1  # Order 0 is for events that are not in the file.
         self._children_first = 0  # The evidence for that order, less the evidence against.
-        self.threads = ThreadTable()
+        self.threads = ThreadTable(builder)
+        self.arguments = Arguments(builder)
         self.slices = Sorter(4)  # These two are described in `nesting`.
         self.edges = Sorter(3)
         self.marks = Sorter(3)  # Thread, time, tag.
@@ -106,7 +108,7 @@ class Collection:
 
     def close(self) -> None:
         for sorter in vars(self).values():
-            if isinstance(sorter, Sorter):
+            if isinstance(sorter, Sorter | Arguments):
                 sorter.close()
 
     def _region(self, name: Label) -> int:
@@ -123,7 +125,7 @@ class Collection:
         return self.threads.index(pid, tid) << 32 | region << 4 | phase
 
     def add(self, piece: Piece) -> None:
-        events, places, times, lengths, words = piece
+        events, places, times, lengths, words, text, spans = piece
         drawn = [_from_py_spy(event) for event in events] if b"py-spy" in words else []
         kinds = np.fromiter(map(self._kinds.__getitem__, map(_KEY, events)), np.int64)[places]
         threads, regions, phases = kinds >> 32, (kinds & 0xFFFFFFFF) >> 4, kinds & 15
@@ -137,6 +139,8 @@ class Collection:
         orders = self._count + np.arange(times.size)
         self._count += times.size
         tags = orders << ORDER_SHIFT | regions << KIND_BITS | (phases == _END)
+        asynchronous = np.flatnonzero(phases == _ASYNC)
+        tags[asynchronous] |= np.array([events[row].ph in "eF" for row in asynchronous.tolist()], np.bool_)
         if b"timeloom" in words:
             tags |= [_OWN_KINDS.get(event.timeloom, 0) for event in events]
             phases[[event.timeloom == "drawn" for event in events]] = _OTHER  # Samples over again.
@@ -151,6 +155,9 @@ class Collection:
         if b"avg ms" in words:
             rows = chosen(_WHOLE)
             phases[rows[[self._is_total(events[row]) for row in rows.tolist()]]] = _OTHER
+        kept = ((phases <= _MARK) | (phases == _ASYNC)) & (spans[:, 0] > 0)
+        kept[np.flatnonzero(drawn)] = False
+        self.arguments.add(tags[kept], text, spans[kept])
         begun = np.unique(regions[chosen(_WHOLE, _BEGIN)], return_counts=True)
         self._begun.update(dict(zip(*(column.tolist() for column in begun), strict=True)))
         self._add_slices(*(column[chosen(_WHOLE)] for column in (threads, times, ends, tags)))
@@ -236,12 +243,7 @@ class Collection:
 
     def _add_async(self, events: list[tuple[Event, int, int, int]]) -> None:
         self._begun.update((tag & CODE_MASK) >> KIND_BITS for event, *_, tag in events if event.ph in "bS")
-        self.async_edges.add(
-            [
-                (_group(event), time, tag | LEAVE if event.ph in "eF" else tag, thread)
-                for event, thread, time, tag in events
-            ]
-        )
+        self.async_edges.add([(_group(event), time, tag, thread) for event, thread, time, tag in events])
 
     def _add_flows(self, events: list[tuple[Event, int, int, int]]) -> None:
         self.flows.add(

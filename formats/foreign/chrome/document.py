@@ -15,21 +15,8 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.text import encoding_of
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
+from timeloom.formats.foreign.reading import json_scanning as scan
 from timeloom.formats.foreign.reading.json_keys import KEY, OPENING
-from timeloom.formats.foreign.reading.json_scanning import (
-    BROKEN,
-    CLOSED,
-    DUR,
-    END,
-    EXHAUSTED,
-    KIND,
-    STRING_LENGTHS,
-    TS,
-    Bytes,
-    find_objects,
-    find_value_end,
-    nanoseconds,
-)
 from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES
 from timeloom.formats.foreign.reading.regions import ORIGIN, Origin
@@ -80,6 +67,8 @@ class Piece(NamedTuple):
     times: Ints
     lengths: Ints
     words: set[bytes]
+    text: bytes
+    arguments: Ints  # For each event, where its `args` begin and end in `text`.
 
 
 # The phases and keys that need more of an event than its kind and times.
@@ -115,26 +104,27 @@ def parsed(text: bytes | Raw) -> Any:
         return None
 
 
-def _event(text: bytes) -> Event | None:
-    try:
-        return _DECODER.decode(text)
-    except msgspec.ValidationError:
-        return None
-    except _UNREADABLE:
-        pass
-    # Python writes NaN, and printf leaves tabs and Latin-1 in strings.
+def mended(text: bytes) -> bytes:
+    """Python writes NaN, and printf leaves tabs and Latin-1 in strings. Empty if it is beyond repair."""
     with suppress(*_UNREADABLE):
-        lenient = json.loads(_as_utf8(text), strict=False)
-        return _DECODER.decode(msgspec.json.encode(lenient))
+        return msgspec.json.encode(json.loads(_as_utf8(text), strict=False))
+    return b""
+
+
+def _event(text: bytes) -> Event | None:
+    with suppress(*_UNREADABLE):
+        return _DECODER.decode(text)
+    with suppress(*_UNREADABLE):
+        return _DECODER.decode(mended(text))
     return None
 
 
 def _one_of_each_kind(text: bytes, found: Ints) -> tuple[list[Event], Ints]:
     """Slices repeat a few names and threads, and making an object of each would take most of the time."""
     _CHECKER.decode_lines(text)
-    _, firsts, kinds = np.unique(found[:, KIND], return_index=True, return_inverse=True)
+    _, firsts, kinds = np.unique(found[:, scan.KIND], return_index=True, return_inverse=True)
     order = np.argsort(firsts)  # Threads and regions are numbered as they occur.
-    starts, ends = np.append(0, found[:, END])[firsts[order]], found[firsts[order], END]
+    starts, ends = np.append(0, found[:, scan.END])[firsts[order]], found[firsts[order], scan.END]
     texts = (text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
     return _DECODER.decode_lines(b"".join(texts)), np.argsort(order)[kinds]
 
@@ -147,8 +137,8 @@ class Document:
         self._text = bytearray()
         self._at = 0
         self._cut = False
-        self._found = np.empty((PIECE // 16, 4), np.int64)
-        self._strings = np.zeros((256, STRING_LENGTHS), np.bool_)
+        self._found = np.empty((PIECE // 16, scan.COLUMNS), np.int64)
+        self._strings = np.zeros((256, scan.STRING_LENGTHS), np.bool_)
         self.members: dict[str, Any] = {}
 
     def _more(self) -> bool:
@@ -166,7 +156,7 @@ class Document:
                 f"{self._source.path} has a JSON value of over {LARGEST_VALUE:,} bytes, which is the limit."
             )
 
-    def _rest(self) -> Bytes:
+    def _rest(self) -> scan.Bytes:
         return np.frombuffer(self._text, np.uint8)[self._at :]
 
     def _peek(self) -> bytes:
@@ -178,9 +168,11 @@ class Document:
                 return bytes(self._text[self._at : self._at + 1])
 
     def _at_event(self) -> bool:
-        found = np.empty((1, 4), np.int64)
+        found = np.empty((1, scan.COLUMNS), np.int64)
         text = self._rest()[:_LOOKAHEAD]
-        return bool(find_objects(text, found, self._strings)[0] and _event(text[: found[0, END]].tobytes()))
+        return bool(
+            scan.find_objects(text, found, self._strings)[0] and _event(text[: found[0, scan.END]].tobytes())
+        )
 
     def _skip_damage(self) -> bool:
         """Move to the next thing that is an event. Returns whether there is one."""
@@ -198,7 +190,7 @@ class Document:
 
     def _decode(self, count: int) -> Generator[Piece, None, bool]:
         """Returns False at an object that is not JSON, whose end cannot be trusted."""
-        text = self._rest()[: self._found[count - 1, END]].tobytes()
+        text = self._rest()[: self._found[count - 1, scan.END]].tobytes()
         words = {word for word in _RARE_WORDS if self._strings[word[0], len(word)] and b'"%b"' % word in text}
         plain = not words and not self._strings[_BACKSLASH, len(r"\u0043")]  # A phase could be escaped.
         found, kinds = self._found[:count], np.arange(count)
@@ -212,7 +204,7 @@ class Document:
             start = len(text)
         except _UNREADABLE:
             rows = []
-            for row, end in enumerate(found[:, END].tolist()):
+            for row, end in enumerate(found[:, scan.END].tolist()):
                 if event := _event(text[start:end]):
                     events.append(event)
                     rows.append(row)
@@ -224,9 +216,8 @@ class Document:
             found, kinds = found[rows], kinds[: len(rows)]
         self._at += start
         if events:
-            yield Piece(
-                events, kinds, nanoseconds(text, found[:, TS]), nanoseconds(text, found[:, DUR]), words
-            )
+            times, lengths = (scan.nanoseconds(text, found[:, column]) for column in (scan.TS, scan.DUR))
+            yield Piece(events, kinds, times, lengths, words, text, found[:, scan.ARGS :])
         return start == len(text)
 
     def _events(self) -> Generator[Piece, None, bool]:
@@ -234,19 +225,19 @@ class Document:
         most = len(self._found)
         while True:
             self._strings.fill(False)
-            count, stop, where, depth = find_objects(self._rest(), self._found[:most], self._strings)
+            count, stop, where, depth = scan.find_objects(self._rest(), self._found[:most], self._strings)
             check_depth(self._source, depth)
             where += self._at
-            sound = (yield from self._decode(count)) if count else True
+            intact = (yield from self._decode(count)) if count else True
             # After damage the search starts small, or each bad event would cost a whole piece.
-            most = min(4 * most, len(self._found)) if sound else 4
-            if sound and stop == CLOSED:
+            most = min(4 * most, len(self._found)) if intact else 4
+            if intact and stop == scan.CLOSED:
                 self._at = where + 1
                 return True
-            if not sound or stop == BROKEN:
+            if not intact or stop == scan.BROKEN:
                 if not (self._peek() and self._skip_damage()):
                     return False
-            elif stop == EXHAUSTED and not self._more():
+            elif stop == scan.EXHAUSTED and not self._more():
                 if self._peek():
                     self._builder.note(CUT_SHORT)
                     self._at = len(self._text)
@@ -258,7 +249,7 @@ class Document:
         state, kept, size = np.zeros(4, np.int64), [], 0
         while True:
             rest = self._rest()
-            end = find_value_end(rest, state)
+            end = scan.find_value_end(rest, state)
             check_depth(self._source, int(state[3]))
             part = rest if end < 0 else rest[:end]
             size += part.size

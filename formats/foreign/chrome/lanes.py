@@ -1,24 +1,32 @@
-"""Async slices belong to no thread's stack, so they are laid out on made-up threads of their process."""
+"""Lanes for what fits no thread's stack: async slices, and slices that overlap without nesting."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
-from itertools import groupby, islice
+from heapq import heappop, heappush
+from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
-from sortedcontainers import SortedList
 
-from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
 from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, UNNAMED
-from timeloom.formats.foreign.chrome.sorting import Sorter
-from timeloom.formats.model import KIND_BITS, KIND_MASK, LEAVE, UNFINISHED, UNKNOWN_INDEX
+from timeloom.formats.foreign.chrome.sorting import Sorter, in_batches
+from timeloom.formats.foreign.chrome.threads import ThreadTable
+from timeloom.formats.model import (
+    KIND_BITS,
+    KIND_MASK,
+    LEAVE,
+    NONE,
+    UNFINISHED,
+    UNKNOWN_INDEX,
+    Lane,
+    LaneKind,
+)
 
-_BATCH = 10_000
 _SEARCHED = 1000  # Open slices of one id among which an end looks for its name.
 _HEADER = -FOREVER  # In place of a slice's start, so that it sorts first.
 
@@ -26,7 +34,8 @@ _HEADER = -FOREVER  # In place of a slice's start, so that it sorts first.
 def _families(collection: Collection, builder: Builder, last: int) -> Iterator[tuple[int, ...]]:
     """A family is the slices of one id from when one opens until none is open, and stays on one lane.
 
-    Rows are the family's start, tag and thread, then a slice's start, end and tag; or _HEADER and its end.
+    Rows are the family's start, tag and thread, then a slice's start, end, tag and the tag of its end; or
+    _HEADER and the family's end.
     """
     for _, edges in groupby(collection.async_edges.rows(), itemgetter(0)):
         opened: list[tuple[int, int, int]] = []  # Region, start and tag.
@@ -43,38 +52,47 @@ def _families(collection: Collection, builder: Builder, last: int) -> Iterator[t
                 place = next((place for place in places if region in (UNNAMED, opened[place][0])), -1)
                 builder.note(notices.RENAMED, place < 0)
                 _, start, began = opened.pop(place)
-                yield *family, start, time, began | (tag & KIND_MASK == UNFINISHED)
+                yield *family, start, time, began | (tag & KIND_MASK == UNFINISHED), tag
                 if not opened:
-                    yield *family, _HEADER, time, 0
+                    yield *family, _HEADER, time, 0, 0
         for _, start, began in opened:
-            yield *family, start, last, began | LEAVE
+            yield *family, start, last, began | LEAVE, 0
         if opened:
-            yield *family, _HEADER, last, 0
+            yield *family, _HEADER, last, 0, 0
 
 
-class _Lanes:
-    """Those of one process. Families come in the order of their starts, and take the first that is free."""
+class Lanes:
+    """Those of a process or a thread. Families come in the order of their starts, and take the first free."""
 
-    def __init__(self) -> None:
-        self._busy: SortedList[tuple[int, int]] = SortedList()
-        self._free: SortedList[int] = SortedList()
+    def __init__(self, threads: ThreadTable, pid: int | str, lane: Lane) -> None:
+        self._threads, self._pid, self._lane = threads, pid, lane
+        self._busy: list[tuple[int, int]] = []
+        self._free: list[int] = []
+        self._latest = NONE
 
     def take(self, start: int, end: int) -> int:
         while self._busy and self._busy[0][0] <= start:
-            self._free.add(self._busy.pop(0)[1])
-        lane = self._free.pop(0) if self._free else len(self._busy)
-        self._busy.add((end, lane))
-        return lane
+            heappush(self._free, heappop(self._busy)[1])
+        self._latest = heappop(self._free) if self._free else self._threads.new_lane(self._pid, self._lane)
+        heappush(self._busy, (end, self._latest))
+        return self._latest
+
+    def move(self, sorter: Sorter, slices: Ints, firsts: Flags) -> None:
+        """`firsts` says which slices begin a family."""
+        lanes = [self._latest, *(self.take(start, -end) for start, end in slices[firsts, 1:3].tolist())]
+        slices[:, 0] = np.array(lanes)[np.cumsum(firsts)]
+        self._threads.saw(
+            slices[:, 0], slices[:, 1], np.where(slices[:, 3] & LEAVE, slices[:, 1], -slices[:, 2])
+        )
+        sorter.add(slices)
 
 
-def _placed(collection: Collection, families: Sorter) -> Iterator[tuple[int, ...]]:
-    processes: dict[int | str, _Lanes] = defaultdict(_Lanes)
-    lane_of = cache(collection.threads.lane)
+def _placed(threads: ThreadTable, families: Sorter) -> Iterator[tuple[int, ...]]:
+    lanes_of = cache(lambda pid: Lanes(threads, pid, Lane(LaneKind.ASYNC)))
     lane = 0
     for first, _, thread, start, end, tag in families.rows():
         if start == _HEADER:
-            pid = collection.threads.keys[thread][0]
-            lane = lane_of(pid, processes[pid].take(first, end))
+            lane = lanes_of(threads.keys[thread][0]).take(first, end)
         else:
             yield lane, start, -end, tag
 
@@ -82,13 +100,10 @@ def _placed(collection: Collection, families: Sorter) -> Iterator[tuple[int, ...
 def lay_out(collection: Collection, builder: Builder) -> None:
     """Move the async slices among the others. One with no end lasts until the trace ends."""
     with closing(Sorter(6)) as families:
-        rows = _families(collection, builder, int(collection.threads.ends.max()))
-        while batch := list(islice(rows, _BATCH)):
-            families.add(batch)
+        for rows in in_batches(_families(collection, builder, int(collection.threads.ends.max()))):
+            families.add(collection.arguments.joined(rows))
         collection.async_edges.close()
-        rows = _placed(collection, families)
-        while batch := list(islice(rows, _BATCH)):
-            slices = np.array(batch)
+        for slices in in_batches(_placed(collection.threads, families)):
             collection.threads.saw(slices[:, 0], slices[:, 1], -slices[:, 2])
             collection.slices.add(slices)
-    collection.sliced |= collection.threads.lanes
+            collection.sliced.update(slices[:, 0].tolist())

@@ -2,32 +2,35 @@
 
 A slice is a row of thread, start, negated end and tag, so that parents sort before their children.
 A beginning or an end (an edge) is a row of thread, time and tag. A tag is `order << ORDER_SHIFT | code`: the
-order breaks ties, and the code is an event's. In a slice's code, LEAVE is set if it has no end.
+order breaks ties and finds the arguments, and the code is an event's. In a slice's code, LEAVE is set if it
+has no end.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
-from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.jit import kernel
-from timeloom.formats.model import INHERIT, KIND_BITS, KIND_MASK, LEAVE, UNFINISHED
+from timeloom.formats.model import KIND_BITS, KIND_MASK, LEAVE, UNFINISHED
 
 ORDER_SHIFT = 28
 CODE_MASK = (1 << ORDER_SHIFT) - 1
 UNNAMED = 0  # The region of an end that has no name.
-MOST_CARRIED = 32  # Slices that go on past the end of one slice around them.
+OUTLASTING, WITHIN = 1, 2  # Why a slice is moved to a lane.
 
 _BATCH = 1 << 17
 
-# The state of both kernels. The rest are counts of repairs.
-DEPTH, ENTERED, STRAYS, RENAMED, SWAPPED, ENDLESS, SPLIT, SHORTENED, LATE, ROBBED = range(STATE_SIZE := 10)
+# The state of both kernels, and then counts of repairs.
+DEPTH, ENTERED, MOVING, MOVED_END = range(4)
+STRAYS, RENAMED, SWAPPED, ENDLESS, MOVED, LATE, ROBBED = range(4, STATE_SIZE := 11)
 # Of each region's slices: how many are open, were ended with their parent, or by an end of another name.
 _OPEN, _CUT, _TAKEN = range(3)
 
 
-def _with_room(stack: Ints, rows: int) -> Ints:
+def _grown(stack: Ints, rows: int) -> Ints:
     return stack if len(stack) >= rows else np.resize(stack, (2 * rows, stack.shape[1]))
 
 
@@ -76,7 +79,7 @@ def _pair(edges: Ints, stack: Ints, names: Ints, state: Ints, by_name: bool, out
                 count, depth = count + 1, depth - 1
             entered = depth
         elif names[region, _CUT]:
-            out[0, count], out[1, count] = time, tag & CODE_MASK
+            out[0, count], out[1, count] = time, tag
             names[region, _CUT] -= 1
             state[ENDLESS] -= 1
             state[LATE] += 1
@@ -92,7 +95,7 @@ def _pair(edges: Ints, stack: Ints, names: Ints, state: Ints, by_name: bool, out
             region = _region(stack[depth - 1, 1])
             names[region, _TAKEN] += 1
             state[RENAMED] += 1
-        out[0, count], out[1, count] = time, tag & KIND_MASK
+        out[0, count], out[1, count] = time, tag & (~CODE_MASK | KIND_MASK)
         names[region, _OPEN] -= 1
         count, depth, entered = count + 1, depth - 1, entered - 1
     state[DEPTH], state[ENTERED] = depth, entered
@@ -107,8 +110,11 @@ def paired(batches: Iterable[Ints], end: int, by_name: bool, state: Ints) -> Ite
     """
     stack, names = np.empty((0, 2), np.int64), np.zeros((1, 3), np.int64)
     for edges in batches:
-        room, regions = state[DEPTH] + len(edges), int((edges[:, 2] & CODE_MASK).max(initial=0)) >> KIND_BITS
-        stack, out = _with_room(stack, room), np.empty((2, 2 * room), np.int64)
+        deepest, regions = (
+            state[DEPTH] + len(edges),
+            int((edges[:, 2] & CODE_MASK).max(initial=0)) >> KIND_BITS,
+        )
+        stack, out = _grown(stack, deepest), np.empty((2, 2 * deepest), np.int64)
         if regions >= len(names):
             known, names = names, np.zeros((2 * regions, 3), np.int64)
             names[: len(known)] = known
@@ -129,36 +135,38 @@ def _close(times: Ints, tags: Ints, stack: Ints, depth: int, slices: Ints) -> tu
             continue
         depth -= 1
         slices[count, 1], slices[count, 2] = stack[depth, 0], -times[event]
-        slices[count, 3] = stack[depth, 1] | (tags[event] == UNFINISHED)
+        slices[count, 3] = stack[depth, 1] | (tags[event] & KIND_MASK == UNFINISHED)
+        slices[count, 4] = tags[event]
         count += 1
     return depth, count
 
 
 def _with_late_ends(unfinished: Ints, ends: list[list[int]]) -> Ints:
-    """An end is its time, its code, and how many slices were cut before it. It takes its region's last."""
+    """An end is its time, its tag, and how many slices were cut before it. It takes its region's last."""
     cut: dict[int, list[int]] = defaultdict(list)
     seen = 0
-    for time, code, before in ends:
+    for time, tag, before in ends:
         for row in range(seen, before):
             cut[int(unfinished[row, 3] & CODE_MASK) >> KIND_BITS].append(row)
         seen = before
-        late = cut[code >> KIND_BITS].pop()
-        unfinished[late, 2] = -time
+        late = cut[(tag & CODE_MASK) >> KIND_BITS].pop()
+        unfinished[late, 2], unfinished[late, 4] = -time, tag
         unfinished[late, 3] &= ~LEAVE
     return unfinished
 
 
 def as_slices(thread: int, batches: Iterable[Ints]) -> Iterator[Ints]:
-    """From what `paired` gives."""
+    """From what `paired` gives. A further column has the tag of each slice's end."""
     stack, depth, cuts = np.empty((0, 2), np.int64), 0, 0
-    unfinished, late_ends = [np.empty((0, 4), np.int64)], []
+    unfinished, late_ends = [np.empty((0, 5), np.int64)], []
     for events in batches:
-        late = (events[1] & LEAVE != 0) & (events[1] > KIND_MASK)
-        before = cuts + np.cumsum(events[1] == UNFINISHED)
+        codes = events[1] & CODE_MASK
+        late = (codes & LEAVE != 0) & (codes > KIND_MASK)
+        before = cuts + np.cumsum(codes == UNFINISHED)
         late_ends += np.vstack([events[:, late], before[late]]).T.tolist()
         cuts = before[-1]
         times, tags = np.ascontiguousarray(events[:, ~late])
-        stack, slices = _with_room(stack, depth + times.size), np.full((times.size, 4), thread)
+        stack, slices = _grown(stack, depth + times.size), np.full((times.size, 5), thread)
         depth, count = _close(times, tags, stack, depth, slices)
         endless = slices[:count, 3] & LEAVE != 0
         unfinished.append(slices[:count][endless])
@@ -167,61 +175,49 @@ def as_slices(thread: int, batches: Iterable[Ints]) -> Iterator[Ints]:
 
 
 @kernel
-def _nest(slices: Ints, last: int, stack: Ints, state: Ints, out: Ints) -> tuple[int, int]:
-    """Returns how many slices were taken and how many events made. It stops when `out` may not suffice.
+def _nest(slices: Ints, last: int, stack: Ints, state: Ints, out: Ints, moved: Ints) -> int:
+    """`stack` has the end and the tag of each open slice. Returns how many events were made.
 
-    `stack` has when each open slice must be left, when it ends, its code, and whether it has been split.
+    A slice that outlasts the one around it is `moved`, and takes along all that follow within it.
     """
     depth, count = state[DEPTH], 0
     for row in range(len(slices)):
-        start, end, code = slices[row, 1], min(-slices[row, 2], last), slices[row, 3] & CODE_MASK
-        while True:
-            if count + depth + MOST_CARRIED >= out.shape[1]:
-                state[DEPTH] = depth
-                return row, count
-            if not depth or stack[depth - 1, 0] > start:
-                break
-            time, top, carried = stack[depth - 1, 0], depth, 0
-            while depth and stack[depth - 1, 0] == time:
-                depth -= 1
-                out[0, count], out[1, count] = time, UNFINISHED if stack[depth, 2] & LEAVE else LEAVE
-                count += 1
-            for old in range(depth, top):
-                if stack[old, 1] == time or stack[old, 2] & LEAVE:
-                    continue
-                if carried == MOST_CARRIED:
-                    state[SHORTENED] += 1
-                    continue
-                state[SPLIT] += 1 - stack[old, 3]
-                stack[depth, 1], stack[depth, 2], stack[depth, 3] = stack[old, 1], stack[old, 2], 1
-                stack[depth, 0] = min(stack[depth, 1], stack[depth - 1, 0]) if depth else stack[depth, 1]
-                out[0, count], out[1, count] = time, stack[depth, 2] | INHERIT
-                count, depth, carried = count + 1, depth + 1, carried + 1
-        if start < FOREVER:
-            stack[depth, 0] = min(end, stack[depth - 1, 0]) if depth else end
-            stack[depth, 1], stack[depth, 2], stack[depth, 3] = end, code, 0
-            out[0, count], out[1, count] = start, code & ~LEAVE
-            state[ENDLESS] += code & LEAVE
+        start, end, tag = slices[row, 1], min(-slices[row, 2], last), slices[row, 3]
+        if state[MOVING] and start < state[MOVED_END] and (end <= state[MOVED_END] or tag & LEAVE):
+            moved[row] = WITHIN
+            continue
+        while depth and stack[depth - 1, 0] <= start:
+            depth -= 1
+            kind = UNFINISHED if stack[depth, 1] & LEAVE else LEAVE
+            out[0, count], out[1, count] = stack[depth, 0], stack[depth, 1] & ~CODE_MASK | kind
+            count += 1
+        state[MOVING] = depth > 0 and end > stack[depth - 1, 0] and not tag & LEAVE
+        if state[MOVING]:
+            moved[row], state[MOVED_END] = OUTLASTING, end
+            state[MOVED] += 1
+        elif start < FOREVER:
+            stack[depth, 0], stack[depth, 1] = min(end, stack[depth - 1, 0]) if depth else end, tag
+            out[0, count], out[1, count] = start, tag & ~LEAVE
+            state[ENDLESS] += tag & LEAVE
             count, depth = count + 1, depth + 1
     state[DEPTH] = depth
-    return len(slices), count
+    return count
 
 
-def nested(batches: Iterable[Ints], end: int, state: Ints) -> Iterator[Ints]:
-    """Times and codes. A slice with no end lasts as long as the one around it, or else until `end`."""
-    stack = np.empty((0, 4), np.int64)
+def nested(
+    batches: Iterable[Ints], end: int, state: Ints, move: Callable[[Ints, Flags], None]
+) -> Iterator[Ints]:
+    """Times and tags. A slice with no end lasts as long as the one around it, or else until `end`.
 
-    def events(slices: Ints) -> Iterator[Ints]:
-        nonlocal stack
-        while len(slices):
-            room = state[DEPTH] + min(len(slices), _BATCH)
-            stack, out = _with_room(stack, room), np.empty((2, 2 * (room + MOST_CARRIED)), np.int64)
-            taken, count = _nest(slices[:_BATCH], end, stack, state, out)
-            slices = slices[taken:]
+    `move` gets the slices that do not nest here, and which of them begin a family.
+    """
+    stack, after_all = np.empty((0, 2), np.int64), np.array([[0, FOREVER, -FOREVER, 0]])
+    for batch in chain(batches, [after_all]):
+        for slices in np.split(batch, range(_BATCH, len(batch), _BATCH)):
+            deepest, moved = state[DEPTH] + len(slices), np.zeros(len(slices), np.int64)
+            stack, out = _grown(stack, deepest), np.empty((2, 2 * deepest), np.int64)
+            count = _nest(slices, end, stack, state, out, moved)
+            if (rows := np.flatnonzero(moved)).size:
+                move(slices[rows], moved[rows] == OUTLASTING)
             if count:
                 yield out[:, :count]
-
-    for batch in batches:
-        yield from events(batch)
-    if state[DEPTH]:
-        yield from events(np.array([[0, FOREVER, -FOREVER, 0]]))  # Starts after all have ended.

@@ -21,9 +21,10 @@ RENAMED = Notice("renamed_ends", "Ends closed the innermost open slice, though n
 SWAPPED = Notice("swapped_ends", "Ends were moved ahead of a beginning at the same time: {count}.")
 NO_END = Notice("unfinished_slices", "Slices with no end are marked unfinished: {count}.")
 OVERLAPPING = Notice(
-    "overlapping_slices", "Slices that outlast the one around them were split where it ends: {count}."
+    "overlapping_slices",
+    "Slices that outlast the one around them are on lanes of their own, and both count in full: {count}.",
 )
-SHORTENED = Notice("shortened_slices", "Slices that overlap too many others were cut short: {count}.", True)
+BAD_ARGUMENTS = Notice("unreadable_arguments", "Arguments that could not be read were left out: {count}.")
 TOO_SHORT = Notice(
     "short_slices",
     "clang left out its shortest slices, at least {count}, so calls are too few and their time counts to "

@@ -3,6 +3,8 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -67,6 +69,17 @@ def _sorted(parts: list[Ints]) -> Ints:
     return rows.take(order, axis=0)
 
 
+@contextmanager
+def scratch_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TimeloomError(
+            f"cannot sort the events in {tempfile.gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with more free space."
+        ) from None
+
+
 class Sorter:
     """Rows of integers, which come back in lexicographic order. Here the first axis is the row."""
 
@@ -94,15 +107,10 @@ class Sorter:
         self.add(np.stack(np.broadcast_arrays(*columns), axis=1))
 
     def _spill(self) -> None:
-        try:
+        with scratch_errors():
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             self._file.write(_sorted(self._waiting).data)
             self._file.flush()
-        except OSError as error:
-            raise TimeloomError(
-                f"cannot sort the events in {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from None
         self._runs.append(self._runs[-1] + self._held)
         self._waiting, self._held = [], 0
 
@@ -143,6 +151,11 @@ class Sorter:
         for batch in self.batches():
             for first in range(0, len(batch), 10_000):
                 yield from batch[first : first + 10_000].tolist()
+
+
+def in_batches(rows: Iterator[tuple[int, ...]]) -> Iterator[Ints]:
+    while batch := list(islice(rows, 10_000)):
+        yield np.array(batch)
 
 
 class Cursor:

@@ -3,32 +3,25 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from functools import cache
-from itertools import chain, count, islice, takewhile
+from functools import cache, lru_cache
+from itertools import chain, compress, count, islice, repeat, takewhile
 from pathlib import Path
 
 import numpy as np
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.foreign.chrome.tasks import Tasks, is_async, naming
 from timeloom.formats.foreign.reading.regions import ORIGIN
 from timeloom.formats.foreign.writing.namesakes import origins
-from timeloom.formats.model import (
-    KIND_BITS,
-    KIND_MASK,
-    LEAVE,
-    METRIC_KINDS,
-    NONE,
-    LinkKind,
-    TrackKind,
-    async_time,
-)
+from timeloom.formats.foreign.writing.tasks import thread_title
+from timeloom.formats.model import KIND_BITS, KIND_MASK, LEAVE, METRIC_KINDS, NONE, LinkKind, TrackKind
 from timeloom.formats.profiles.costs import kept_regions
 from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.streams import batches, event_batches
+from timeloom.formats.query.streams import EventBatch, batches, event_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import Readings, Samples
 
@@ -44,14 +37,10 @@ _NO_SOURCES = "Functions keep only their names, not their modules and source fil
 _NO_WAITS = "Links became flows: their kinds and waits were left out, and sizes and tags are only arguments."
 _NO_HEAP = "The heap's stacks have no times, so they are left out. pprof holds them."
 _BACKWARDS = "Links that end before they start were left out."
-_RENUMBERED = "The format has no hosts, so processes whose ids clash were given new ones."
+_RENUMBERED = "The format has no hosts and cannot reuse an id, so ids that clash were replaced."
 _AS_SLICES = (
     "Samples are also drawn as slices, on threads of their own. The starts and ends of those are estimates."
 )
-
-
-def _text(words: str) -> str:
-    return json.dumps(words)
 
 
 class _Events:
@@ -69,91 +58,53 @@ class _Events:
         self.metrics: set[int] = set()  # Those that have samples.
         self.losses: dict[str, None] = {}
 
-        taken = {number for thread in trace.threads for number in (thread.pid, thread.tid)}
-        self._unused = (number for number in count(2_000_000_000) if number not in taken)
-        self._chosen = list(range(len(trace.threads)) if selection.threads is None else selection.threads)
-        self._lanes = {
-            track.thread
-            for track in trace.tracks
-            if track.kind == TrackKind.REGIONS and trace.metrics[track.metric].name == async_time().name
-        }
-        self._pids: dict[int, int] = {}
-        self._mains: dict[int, int] = {}  # By pid.
-        self._number_processes()
-
-    def _number_processes(self) -> None:
-        hosts: dict[int, str] = {}
-        renumbered = cache(lambda *_: next(self._unused))
-        for index in self._chosen:
-            thread = self._trace.threads[index]
-            self._pids[index] = pid = thread.pid
-            if hosts.setdefault(pid, thread.host) != thread.host:
-                self._pids[index] = pid = renumbered(thread.host, pid)
-                self.losses[_RENUMBERED] = None
-            if index not in self._lanes and (pid not in self._mains or thread.tid == thread.pid):
-                self._mains[pid] = index
+        self._arguments = lru_cache(1 << 12)(
+            lambda row: "" if row == NONE else f',"args":{trace.store.string(row)}'
+        )
+        self.tasks = Tasks(trace, selection)
+        self._place = self.tasks.place
+        if self.tasks.renumbered:
+            self.losses[_RENUMBERED] = None
 
     def _region_name(self, region: int) -> str:
         """With the member that tells it from a namesake."""
         self._named.add(region)
-        name, origin = _text(self._trace.regions[region].name), self._origins.get(region)
+        name, origin = json.dumps(self._trace.regions[region].name), self._origins.get(region)
         return f'{name},"{ORIGIN}":{json.dumps(origin)}' if origin else name
-
-    def _place(self, thread: int) -> str:
-        pid, tid = self._pids[thread], self._trace.threads[thread].tid
-        if thread in self._lanes:
-            tid = self._trace.threads[self._mains[pid]].tid if pid in self._mains else pid
-        return f'"pid":{pid},"tid":{tid}'
 
     def _ts(self, time: int) -> str:
         time -= self._window[0]
         return f'"ts":{time // 1000}.{time % 1000:03}'
 
-    def _names(self) -> Iterator[str]:
-        def named(what: str, place: str, name: str) -> str:
-            return f'{{"ph":"M",{place},"name":"{what}","args":{{"name":{_text(name)}}}}}'
-
-        several_hosts = len({thread.host for thread in self._trace.threads}) > 1
-        for index in self._mains.values():
-            thread = self._trace.threads[index]
-            words = [
-                thread.process.name,
-                "" if thread.rank is None else f"rank {thread.rank}",
-                thread.host if several_hosts else "",
-            ]
-            if name := ", ".join(filter(None, words)):
-                yield named("process_name", self._place(index), name)
-        for index in self._chosen:
-            if index not in self._lanes and (name := self._trace.threads[index].name):
-                yield named("thread_name", self._place(index), name)
+    def _timed(self, batch: EventBatch, head: Callable[[int], str]) -> Iterator[str]:
+        whole, fraction = np.divmod(batch.times - self._window[0], 1000)
+        arguments = repeat("") if batch.arguments is None else map(self._arguments, batch.arguments.tolist())
+        heads = map(head, batch.codes.tolist())
+        return map('{},"ts":{}.{:03}{}}}'.format, heads, whole.tolist(), fraction.tolist(), arguments)
 
     def _calls(self, track: int, thread: int) -> Iterator[str]:
         """As beginnings and ends, which say how calls of no length nest. Whole slices would not."""
         place, phases = self._place(thread), "BE"
-        if thread in self._lanes:
+        if is_async(self._trace.threads[thread]):
             place, phases = f'{place},"cat":"async","id2":{{"local":"{thread:#x}"}}', "be"
 
         @cache
         def head(code: int) -> str:
             name, remark = self._name(code >> KIND_BITS), REMARKS[code & KIND_MASK]
-            return f'{{"ph":"{phases[code & LEAVE]}",{place},"name":{name}{remark},"ts":'
+            return f'{{"ph":"{phases[code & LEAVE]}",{place},"name":{name}{remark}'
 
-        for times, codes, _ in event_batches(self._trace, track, self._window, self._selection.dropped):
-            whole, fraction = np.divmod(times - self._window[0], 1000)
-            yield from map(
-                "{}{}.{:03}}}".format, map(head, codes.tolist()), whole.tolist(), fraction.tolist()
-            )
+        for batch in event_batches(self._trace, track, self._window, self._selection.dropped):
+            yield from self._timed(batch, head)
 
     def _marks(self, track: int, thread: int) -> Iterator[str]:
-        place = self._place(thread)
-        for times, codes, _ in event_batches(self._trace, track, self._window):
-            enters = codes & LEAVE == 0
-            for time, code in zip(times[enters].tolist(), codes[enters].tolist(), strict=True):
-                yield f'{{"ph":"i",{place},"name":{self._name(code >> KIND_BITS)},"s":"t",{self._ts(time)}}}'
+        head = f'{{"ph":"i",{self._place(thread)},"s":"t","name":'
+        for batch in event_batches(self._trace, track, self._window):
+            marks = self._timed(batch, lambda code: head + self._name(code >> KIND_BITS))
+            yield from compress(marks, (batch.codes & LEAVE == 0).tolist())
 
     def _readings(self, track: int, thread: int) -> Iterator[str]:
         counter = self._trace.counters[self._trace.tracks[track].metric]
-        head = f'{{"ph":"C",{self._place(thread)},"name":{_text(counter.name)}'
+        head = f'{{"ph":"C",{self._place(thread)},"name":{json.dumps(counter.name)}'
         for rows in batches(self._trace, Readings, track, self._window):
             for time, value in zip(rows.time.tolist(), rows.reading.tolist(), strict=True):
                 if counter.unit or counter.cumulative:
@@ -172,8 +123,8 @@ class _Events:
         """Perfetto does not show `P` events, so runs of samples are also a flame chart, in CPU time."""
         index = self._trace.tracks[track].metric
         metric, sampled = self._trace.metrics[index], self._trace.threads[thread]
-        head = f'{{"ph":"P",{self._place(thread)},"name":{_text(metric.name)},"timeloom":"sample"'
-        place = f'"pid":{self._pids[thread]},"tid":{next(self._unused)}{_DRAWN}'
+        head = f'{{"ph":"P",{self._place(thread)},"name":{json.dumps(metric.name)},"timeloom":"sample"'
+        place = self.tasks.spare_place(thread) + _DRAWN
         opened: tuple[int, ...] = ()
         last, ns = max(self._window[0], sampled.start), ns_per_unit(self._trace, metric)
         drawn = self._selection.metric or self._trace.cpu_metric in (None, metric)
@@ -203,8 +154,12 @@ class _Events:
                 last = time
         if opened:
             yield from move_to((), last)
-            title = _text(f"{sampled.name or 'thread'} {sampled.tid}: {metric.name} samples")
-            yield f'{{"ph":"M",{place},"name":"thread_name","args":{{"name":{title}}}}}'
+            title = (
+                f"{sampled.name} {sampled.tid}"
+                if sampled.name and not sampled.lane
+                else thread_title(sampled)
+            )
+            yield naming("thread_name", place, f"{title}: {metric.name} samples")
             self.losses[_AS_SLICES] = None
 
     def _flows(self) -> Iterator[str]:
@@ -216,7 +171,7 @@ class _Events:
                 if end < start:
                     self.losses[_BACKWARDS] = None
                     continue
-                category = _text(LinkKind(kind).name.lower())
+                category = json.dumps(LinkKind(kind).name.lower())
                 shared = f'"cat":{category},"name":{category if region == NONE else self._name(region)}'
                 shared += f',"id":{next(ids)}'
                 known = {
@@ -237,7 +192,7 @@ class _Events:
                     yield index, track.thread
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._names()
+        yield from self.tasks.names()
         writers = {
             TrackKind.REGIONS: self._calls,
             TrackKind.SAMPLES: self._samples,
@@ -279,16 +234,14 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
             "Convert it to speedscope, collapsed, pprof or callgrind."
         )
     events = _Events(trace, selection)
-    with path.open("w", encoding="ascii") as file:
+    with path.open("w", encoding="utf-8") as file:
         file.writelines(chain(['{"traceEvents":['], _listed(events), ['\n],\n"stackFrames":{']))
         file.writelines(_listed(events.stack_frames()))
         metrics = {
             trace.metrics[index].name: asdict(trace.metrics[index]) for index in sorted(events.metrics)
         }
-        members: dict[str, object] = {
-            "displayTimeUnit": "ns",
-            "timeloom": {"complete": trace.complete and _NO_COUNTS not in events.losses, "metrics": metrics},
-        }
+        own = {"complete": trace.complete and _NO_COUNTS not in events.losses, "metrics": metrics}
+        members: dict[str, object] = {"displayTimeUnit": "ns", "timeloom": own | events.tasks.notes()}
         if trace.run.started is not None:
             members["baseTimeNanoseconds"] = trace.run.started + selection.window[0]
         if trace.run.host:

@@ -17,8 +17,10 @@ EARLIEST, LATEST = -(10**18), 35 * 10**17
 
 STRING_LENGTHS = 32
 
-# Of an event: where it ends, where `ts` and `dur` begin (or 0), and a hash of `ph`, `name`, `pid` and `tid`.
-END, TS, DUR, KIND = range(4)
+# Of an event: where it ends, where `ts` and `dur` begin (or 0), a hash of `ph`, `name`, `pid` and `tid`, and
+# where `args` begins and ends (or 0, unless it is an object with something in it).
+END, TS, DUR, KIND, ARGS, ARGS_END = range(COLUMNS := 6)
+_ARGS = int.from_bytes(b"args")
 _TS, _DUR, _PH, _NAME, _PID, _TID = map(int.from_bytes, (b"ts", b"dur", b"ph", b"name", b"pid", b"tid"))
 
 _QUOTE, _ESCAPE, _COMMA, _COLON, _NEWLINE, _SPACE = b'"\\,:\n '
@@ -42,7 +44,7 @@ def find_objects(text: Bytes, found: Ints, strings: Flags) -> tuple[int, int, in
     Returns their number, why and where the search stopped, and the greatest depth. A lost quote or bracket
     is noticed where the text stops making sense, or it would swallow all the events that follow.
     """
-    count = depth = deepest = arrays = at = key = value = ts = dur = kind = 0
+    count = depth = deepest = arrays = at = key = value = ts = dur = kind = args = args_end = 0
     previous, size = _COMMA, text.size
     while at < size:
         byte = np.int64(text[np.uint64(at)])
@@ -55,6 +57,8 @@ def find_objects(text: Bytes, found: Ints, strings: Flags) -> tuple[int, int, in
             ts, dur = value if key == _TS else ts, value if key == _DUR else dur
             if key == _PH or key == _NAME or key == _PID or key == _TID:  # noqa: SIM109
                 kind = _mixed(kind + key, text, value, at)
+            elif key == _ARGS and text[value] == _OPEN_OBJECT and text[value + 1] != _CLOSE_OBJECT:
+                args, args_end = value, at
             key = 0
         if not depth and byte != _OPEN_OBJECT:
             if byte != _COMMA:
@@ -84,8 +88,8 @@ def find_objects(text: Bytes, found: Ints, strings: Flags) -> tuple[int, int, in
             depth -= 1
             if not depth:
                 found[count, END], found[count, TS], found[count, DUR] = at + 1, ts, dur
-                found[count, KIND] = kind
-                key = ts = dur = kind = 0
+                found[count, KIND], found[count, ARGS], found[count, ARGS_END] = kind, args, args_end
+                key = ts = dur = kind = args = args_end = 0
                 count += 1
                 if count == len(found):
                     return count, FULL, at + 1, deepest

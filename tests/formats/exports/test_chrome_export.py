@@ -9,7 +9,18 @@ from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, LinkKind, Metric, Region, async_time
+from timeloom.formats.model import (
+    KIND_BITS,
+    LEAVE,
+    NONE,
+    Counter,
+    Lane,
+    LaneKind,
+    LinkKind,
+    Metric,
+    Region,
+    async_time,
+)
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.links import link_batches
@@ -75,7 +86,8 @@ def test_samples_are_drawn_as_slices_that_do_not_come_back_as_time(tmp_path):
 def test_names_marks_counters_links_and_lanes_come_back(tmp_path):
     with Builder(tmp_path / "t.h5") as builder:
         builder.run.command, builder.run.started = ["solve", "two words"], 17 * 10**17 + 1
-        one, other, lane = builder.thread("a", 5, 5), builder.thread("b", 5, 5), builder.thread("a", 5, 99)
+        one, other = builder.thread("a", 5, 5), builder.thread("b", 5, 5)
+        lane = builder.new_thread(builder.process("a", 5), None, Lane(LaneKind.ASYNC))
         builder.threads[one].name, builder.threads[one].process.rank, builder.threads[other].name = (
             "main",
             0,

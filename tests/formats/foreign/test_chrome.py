@@ -11,13 +11,15 @@ from synthetic import plain_calls, plain_paths, random_events
 
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.exporting import export
 from timeloom.formats.foreign.chrome import document, nesting, sorting
 from timeloom.formats.foreign.reading.json_scanning import ABSENT, INVALID, nanoseconds
-from timeloom.formats.model import KIND_BITS, LEAVE, TrackKind
+from timeloom.formats.model import KIND_BITS, LEAVE, Lane, LaneKind, TrackKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
+from timeloom.formats.query.arguments import decoded
 from timeloom.formats.query.links import link_batches
-from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.selection import Selection, select
 from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.store.schema import Readings
 
@@ -141,16 +143,84 @@ def test_equal_slices_nest_in_the_order_that_the_writer_keeps(load, children_fir
     assert paths(load(slices[::-1] if children_first else slices))["main", "outer", "inner"] == (1, 5000)
 
 
-def test_a_slice_that_outlasts_its_parent_keeps_its_length(load):
-    trace = load([whole("a", 0, 10), whole("b", 6, 10), whole("c", 8, 4)])
-    assert flat(trace) == {"a": (1, 6, 10), "b": (1, 6, 10), "c": (1, 4, 4)}
+def calls(trace, kind=TrackKind.REGIONS):
+    """Name, start and end in microseconds, and arguments."""
+    found, stack = [], []
+    for track in Selection().tracks(trace, kind).tolist():
+        for times, codes, strings in event_batches(trace, track, WHOLE):
+            for place, (time, code) in enumerate(zip(times.tolist(), codes.tolist(), strict=True)):
+                arguments = {} if strings is None else decoded(trace, int(strings[place]))
+                if code & LEAVE:
+                    start, first = stack.pop()
+                    found.append(
+                        (trace.regions[code >> KIND_BITS].name, start, time / 1000, first | arguments)
+                    )
+                else:
+                    stack.append((time / 1000, arguments))
+    return sorted(found, key=lambda call: call[:3])
+
+
+def test_a_slice_that_outlasts_its_parent_goes_whole_onto_a_lane_of_its_thread(load):
+    trace = load(
+        [whole("a", 0, 10), whole("b", 6, 10), whole("c", 8, 4), whole("d", 9, 5), whole("e", 20, 1)]
+    )
+    assert flat(trace) == {"a": (1, 10, 10), "b": (1, 6, 10), "c": (1, 4, 4), "d": (1, 5, 5), "e": (1, 1, 1)}
+    lane = Lane(LaneKind.OVERLAP, 0)
+    assert [(t.tid, t.lane) for t in trace.threads] == [(1, None), (None, lane), (None, lane)]
+    assert profile(trace, select(trace, None, None, None, [1])).total == 26_000
     assert notices(trace) == {"overlapping_slices": 2}
 
 
-def test_overlaps_without_number_are_bounded_and_reported(load):
-    trace = load([whole("request", start, 1000) for start in range(500)])
-    assert flat(trace)["request"][0] == 500
-    assert trace.events < 5000 and not trace.complete
+def test_many_overlaps_take_as_few_lanes_as_fit_and_lose_nothing(load, small_pieces):
+    trace = load([whole("request", start, 40) for start in range(500)])
+    assert flat(trace) == {"request": (500, 20_000, 20_000)}
+    assert len(trace.threads) == 40 and trace.complete
+
+
+def test_processes_lanes_and_arguments_are_kept():
+    with open_any(PROGRAMS / "overlapping_lanes.json") as trace:
+        assert calls(trace) == [
+            ("GET", 0, 70, {"url": "/a"}),
+            ("GET", 20, 120, {"url": "/b"}),
+            ("parse", 30, 40, {"size": 12}),
+        ]
+        assert [process.name for process in trace.processes] == ["front", "back"]
+        lane = "front", None, Lane(LaneKind.ASYNC)
+        found = [(thread.process.name, thread.tid, thread.lane) for thread in trace.threads]
+        assert found == [("front", 1, None), ("back", 2, None), lane, lane]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arguments_stay_with_their_slices_however_those_are_written(load, small_pieces, tmp_path, seed):
+    chance, events, expected = random.Random(seed), [], []
+    times = chance.sample(range(1, 1000), 120)
+    for number, (start, end) in enumerate(map(sorted, zip(times[:60], times[60:], strict=True))):
+        first = chance.choice([{}, {"n": number, "deep": {"é": [number, None, '}"']}}])
+        name, last = f"f{number}", chance.choice([{}, {"result": -number}])
+        if phases := chance.choice(["BE", "be", ""] if seed else ["BE"]):
+            events.append(event(phases[0], start, name, id=number % 7, args=first))
+            events.append(event(phases[1], end, name, id=number % 7, args=last))
+        else:
+            events.append(whole(name, start, end - start, args=first | last))
+        expected.append((name, start, end, first | last))
+    chance.shuffle(events)
+    trace = load([*events, event("i", 0, "start", args={"k": [1.5]})])
+    for name in ("copy.json", "copy.h5"):
+        export(trace, Selection(), tmp_path / name)
+        export(trace, Selection(None, 300_000, 600_000), tmp_path / f"part.{name}")
+        with open_any(tmp_path / name) as copy, open_any(tmp_path / f"part.{name}") as part:
+            assert calls(copy) == calls(trace) == sorted(expected)
+            assert calls(copy, TrackKind.MARKS) == [("start", 0, 0, {"k": [1.5]})]
+            inside = {name: given for name, start, end, given in expected if start < 600 and end >= 300}
+            assert {name: given for name, _, _, given in calls(part)} == inside
+
+
+def test_arguments_that_are_not_strict_json_are_mended_or_counted(load):
+    values = [b'{"x":NaN}', b'{"x":"\xe9"}', b'{"x":1e999}', b'"stripped"', b'{"x":%b}' % (b"9" * 5000)]
+    events = (b'{"ph":"X","name":"f","ts":%d,"dur":1,"args":%b}' % each for each in enumerate(values))
+    trace = load(b"[%b]" % b",".join(events))
+    assert [call[3] for call in calls(trace)] == [{"x": None}, {"x": "é"}, {"x": None}, {}, {}]
+    assert notices(trace) == {"unreadable_arguments": 1}
 
 
 def test_slices_with_no_end_last_as_long_as_what_is_around_them(load):
@@ -167,7 +237,7 @@ def test_slices_with_no_end_last_as_long_as_what_is_around_them(load):
         ("B0a B1b E2z E4a", {"a": (1, 3, 4), "b": (1, 1, 1)}, "renamed_ends"),
         ("B0a B5b E5a E9b", {"a": (1, 5, 5), "b": (1, 4, 4)}, "swapped_ends"),
         ("B0a B1b E4a B5c E6c", {"a": (1, 1, 4), "b": (1, 3, 3), "c": (1, 1, 1)}, "unfinished_slices"),
-        ("B0a B1b E4a E6b", {"a": (1, 1, 4), "b": (1, 5, 5)}, "overlapping_slices"),
+        ("B0a B1b E4a E6b", {"a": (1, 4, 4), "b": (1, 5, 5)}, "overlapping_slices"),
         ("B0a B5b E7b", {"a": (1, 5, 7), "b": (1, 2, 2)}, "unfinished_slices"),
     ],
 )

@@ -6,12 +6,15 @@ import time
 import pytest
 from support import TIMELOOM, lacking, require, run, timeloom
 
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.places import spool_of
+from timeloom.recorder.uprobes.definition import tracefs
 
 HOOKS = "-finstrument-functions"
+OWN_IDS = "unshare", "--pid", "--fork", "--mount-proc", TIMELOOM
 WAYS = pytest.mark.parametrize("options", [[], ["--no-sample"]], ids=["sampled", "logged"])
 
 
@@ -144,9 +147,8 @@ def test_processes_in_pid_namespaces_stay_apart(tmp_path, build, unshare, option
     "options", [[], ["--no-sample"], ["--no-instrument"]], ids=["both", "logged", "sampled"]
 )
 def test_two_that_had_one_id_stay_apart(tmp_path, build, unshare, kind, options):
-    recorder = "unshare", "--pid", "--fork", "--mount-proc", TIMELOOM
     program = build("reused_ids.c", HOOKS, "-pthread")
-    done = timeloom("record", "-o", tmp_path / "run.h5", *options, "--", program, kind, command=recorder)
+    done = timeloom("record", "-o", tmp_path / "run.h5", *options, "--", program, kind, command=OWN_IDS)
     with Trace(tmp_path / "run.h5") as trace:
         threads = {thread.name: i for i, thread in enumerate(trace.threads) if thread.tid == int(done.stdout)}
         assert list(threads) == ["first", "second"]
@@ -168,3 +170,16 @@ def test_perf_data_gives_parents_and_lifetimes(tmp_path, build):
         one, two = (p for p in trace.processes if p.parent and p.parent.name == "sh")
     assert one.parent is two.parent and one.start < one.end < two.start < two.end < one.parent.end
     assert (one.command, one.exit_status) == ([], None)
+
+
+def test_two_threads_that_had_one_id_keep_their_own_probed_calls(tmp_path, build, unshare):
+    try:
+        tracefs()
+    except TimeloomError as error:
+        lacking(str(error))
+    options = "--no-sample", "--no-instrument", "--probe", "early", "--probe", "late"
+    program = build("reused_ids.c", "-pthread")
+    timeloom("record", "-o", tmp_path / "run.h5", *options, "--", program, "thread", command=OWN_IDS)
+    with Trace(tmp_path / "run.h5") as trace:
+        found = {thread.name: work_of(trace, i, "time") for i, thread in enumerate(trace.threads)}
+    assert found == {"first": {"early": 1}, "second": {"late": 1}}

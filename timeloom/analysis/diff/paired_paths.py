@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from timeloom.analysis.branches import Children, children_of
 from timeloom.analysis.diff.matching import stable_name
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.model import NONE, PROBE_INDEX
+from timeloom.formats.model import PROBE_INDEX
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.query.trees import Tree
+from timeloom.formats.query.trees import graft
 
 BASE, NEW = range(2)
 
@@ -37,28 +37,21 @@ class PairedPaths:
 
 def paired_paths(base: Sequence[Trace], new: Sequence[Trace], selection: Selection) -> PairedPaths:
     """Whole runs, matched by the names that hold across builds. Every run must have stacks for the metric."""
-    labels: dict[str, int] = {}
-    nodes, figures, count = [], [], 0
+    labels, nodes, parts = dict[str, int](), dict[tuple[int, int], int](), []
     for side, runs in enumerate((base, new)):
         for trace in runs:
             tree, costs = path_costs(trace, selection)
             own = np.flatnonzero(tree.region != PROBE_INDEX)  # As in a comparison's totals.
-            tree, places = tree.part(own)
+            tree, kept = tree.part(own)
             exclusive = np.zeros((1, len(tree)), np.int64)
-            exclusive[0, places] = costs.exclusive[own]
-            regions, ranks = np.unique(tree.region, return_inverse=True)
-            names = (stable_name(selection.regions(trace)[region].name) for region in regions.tolist())
-            label = np.array([labels.setdefault(name, len(labels)) for name in names], np.int64)[ranks]
-            parent = np.where(tree.parent == NONE, NONE, tree.parent + count)
-            nodes.append(np.array([parent, label, tree.depth, np.full(len(tree), side)], np.int64))
+            exclusive[0, kept] = costs.exclusive[own]
+            names = [labels.setdefault(stable_name(r.name), len(labels)) for r in selection.regions(trace)]
+            places = graft(tree.edges(), np.array(names), lambda *edge: nodes.setdefault(edge, len(nodes)))
             divisor = len(runs) * selection.chosen_metric(trace).scale
-            figures.append(np.vstack([exclusive, tree.subtree_sums(exclusive)]) / divisor)
-            count += len(tree)
-    parent, label, depth, sides = np.hstack(nodes)
-    joined, place = Tree(parent, label, depth, np.zeros_like(depth)).regrouped(label)
-    parent, label = joined.parent, joined.region
-    sums, seen = np.zeros((2, 2, parent.size)), np.zeros((2, parent.size), np.bool_)
-    for total, values in zip(sums, np.hstack(figures), strict=True):
-        np.add.at(total, (sides, place), values)
-    seen[sides, place] = True
+            parts.append((side, places[:-1], np.vstack([exclusive, tree.subtree_sums(exclusive)]) / divisor))
+    sums, seen = np.zeros((2, 2, len(nodes))), np.zeros((2, len(nodes)), np.bool_)
+    for side, places, figures in parts:
+        sums[:, side] += [np.bincount(places, each, len(nodes)) for each in figures]
+        seen[side, places] = True
+    parent, label = np.array(list(nodes), np.int64).reshape(-1, 2).T
     return PairedPaths(list(labels), label, parent, sums[0], sums[1], seen)

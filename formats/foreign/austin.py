@@ -4,8 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import accumulate, chain
+from functools import cache, partial
 
 from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import Builder
@@ -14,6 +13,7 @@ from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import HEADING_LINES, NEGATIVE, SKIPPED_LINES, UNENDED
 from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stacks import StackTotals
 from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Location, Metric, Notice, RegionKind
 
 NO_MODE = Notice(
@@ -37,7 +37,6 @@ _INVALID = "INVALID"
 
 _CPU_TIME, _GROWTH, _RELEASE, _WEIGHT = "cpu time", "memory growth", "memory release", "weight"
 _UNITS = {TIME: "ns", _CPU_TIME: "ns", _GROWTH: "bytes", _RELEASE: "bytes", _WEIGHT: "count"}
-_BATCH = 1000  # Stacks.
 
 
 def recognises(source: Source) -> bool:
@@ -74,25 +73,13 @@ def _is_compressed(totals: Iterable[_Totals], interval: int) -> bool:
     return long and all(samples == 1 for samples, _ in counts)
 
 
-def _add(source: Source, builder: Builder, thread: int, metric: int, total: _Totals) -> None:
-    @cache
-    def place(text: str) -> tuple[int, int]:
-        frame = _FRAME.fullmatch(text)
-        file, name, line = frame.groups("") if frame else ("", text, "")
-        if not name or (name == _INVALID and not file):
-            return UNKNOWN_INDEX, NONE
-        region = builder.region(region_named(name, file=file, kind=RegionKind.PYTHON))
-        return region, builder.location(Location(0, file, int(line))) if whole(line) else NONE
-
-    texts = list(total.samples)
-    for batch in (texts[first : first + _BATCH] for first in range(0, len(texts), _BATCH)):
-        stacks = [list(map(place, text.split(";"))) for text in batch]
-        check_depth(source, max(map(len, stacks)))
-        regions = [region for region, _ in chain.from_iterable(stacks)]
-        offsets = list(accumulate(map(len, stacks), initial=0))
-        samples, values = ([column[text] for text in batch] for column in (total.samples, total.values))
-        places = [stack[-1][1] for stack in stacks]
-        builder.add_stack_totals(thread, metric, (regions, offsets), samples, values, places)
+def _place(builder: Builder, text: str) -> tuple[int, int]:
+    frame = _FRAME.fullmatch(text)
+    file, name, line = frame.groups("") if frame else ("", text, "")
+    if not name or (name == _INVALID and not file):
+        return UNKNOWN_INDEX, NONE
+    region = builder.region(region_named(name, file=file, kind=RegionKind.PYTHON))
+    return region, builder.location(Location(0, file, int(line))) if whole(line) else NONE
 
 
 def _with_lines(stack: str) -> str:
@@ -133,9 +120,16 @@ def read(source: Source, builder: Builder) -> None:
 
     builder.drop_timeline()
     summed = _is_compressed((totals[TIME] or totals[_CPU_TIME]).values(), whole(remarks.get("interval", "")))
+    stacks, place = StackTotals(builder), cache(partial(_place, builder))
     for name, threads in totals.items():
         for thread, total in threads.items():
             # A sample of memory is a change of any size, so their number says nothing of the error.
             counted = _UNITS[name] == "ns" and not summed
-            metric = Metric(name, _UNITS[name], "sampled", "samples" if counted else "weights")
-            _add(source, builder, thread, builder.metric(metric), total)
+            metric = builder.metric(
+                Metric(name, _UNITS[name], "sampled", "samples" if counted else "weights")
+            )
+            for text, samples in total.samples.items():
+                regions, places = zip(*map(place, text.split(";")), strict=True)
+                check_depth(source, len(regions))
+                stacks.add(thread, metric, regions, samples, total.values[text], places[-1])
+    stacks.flush()

@@ -1,8 +1,6 @@
 """IgProf's dumps: a header, then one line for each node of a call tree, parents first."""
 
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import PurePosixPath
 
@@ -11,6 +9,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import CUT_SHORT, HEADING_LINES, SKIPPED_LINES, UNENDED
 from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stacks import StackTotals
 from timeloom.formats.model import UNKNOWN_INDEX, Metric, Notice, Region
 
 NAMELESS = Notice(
@@ -32,21 +31,10 @@ _FRAME = re.compile(
 _COUNTER = re.compile(rf" V({_NUMBER})(?:=\(([^()]+)\))?:\(({_NUMBER}),({_NUMBER}),{_NUMBER}\)")
 _LEAKS = re.compile(rf"(?:;LK=\((?:0x{_NUMBER}|\(nil\)),{_NUMBER}\))*+")
 _TICKS = "PERF_TICKS"
-_BATCH_FRAMES = 1 << 18
 
 
 def recognises(source: Source) -> bool:
     return any(_HEADER.fullmatch(line.strip()) for line in source.first_lines[:200])
-
-
-@dataclass(slots=True)
-class _Stacks:
-    """One counter's stacks that the builder has not had yet."""
-
-    regions: list[int] = field(default_factory=list)
-    offsets: list[int] = field(default_factory=lambda: [0])
-    events: list[int] = field(default_factory=list)
-    values: list[int] = field(default_factory=list)
 
 
 class _Maxima:
@@ -77,7 +65,7 @@ class _Dump:
         self._functions: dict[str, int] = {}
         self._counters: dict[str, int] = {}
         self._stack: list[int] = []
-        self._stacks: defaultdict[int, _Stacks] = defaultdict(_Stacks)
+        self._totals = StackTotals(builder)
         self._maxima: dict[int, _Maxima] = {}
         self._ticks: int | None = None
 
@@ -148,22 +136,10 @@ class _Dump:
         elif events or value:
             if metric == self._ticks:
                 events, value = value, value * (self._tick or 1)
-            stacks = self._stacks[metric]
-            stacks.regions += self._stack
-            stacks.offsets.append(len(stacks.regions))
-            stacks.events.append(events)
-            stacks.values.append(value)
-            if len(stacks.regions) > _BATCH_FRAMES:
-                self._flush(metric)
-
-    def _flush(self, metric: int) -> None:
-        stacks = self._stacks.pop(metric)
-        frames = stacks.regions, stacks.offsets
-        self._builder.add_stack_totals(self._thread, metric, frames, stacks.events, stacks.values)
+            self._totals.add(self._thread, metric, self._stack.copy(), events, value)
 
     def finish(self) -> None:
-        for metric in list(self._stacks):
-            self._flush(metric)
+        self._totals.flush()
         for metric, maxima in self._maxima.items():
             own = [maxima.own.get(region, 0) for region in maxima.below]
             below = list(maxima.below.values())

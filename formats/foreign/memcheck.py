@@ -8,6 +8,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.reading.figures import BAD_FIGURES, whole
 from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stacks import StackTotals
 from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, UNKNOWN, UNKNOWN_INDEX, Location, Metric, Notice
 
@@ -175,12 +176,9 @@ def read(source: Source, builder: Builder) -> None:
             builder.note(NOT_AT_EXIT)
     builder.note(SHALLOW, sum(len(leak.stack) >= log.callers for leak in log.leaks))
     thread = builder.thread("", log.pid, log.pid)  # A record's <tid> is the thread that ran the check.
+    totals = StackTotals(builder)
     for (name, unit), rows in _costs(log.leaks).items():
         metric = builder.metric(Metric(name, unit, "exact", "weights"))
-        regions: list[int] = []
-        offsets = [0]
-        for leak, _ in rows:
-            regions += leak.stack[::-1] or [UNKNOWN_INDEX]
-            offsets.append(len(regions))
-        values, places = [value for _, value in rows], [leak.location for leak, _ in rows]
-        builder.add_stack_totals(thread, metric, (regions, offsets), [1] * len(rows), values, places)
+        for leak, value in rows:
+            totals.add(thread, metric, leak.stack[::-1] or [UNKNOWN_INDEX], 1, value, leak.location)
+    totals.flush()

@@ -20,10 +20,10 @@ from timeloom.formats.foreign.reading.notices import INCOMPLETE_NOTE
 from timeloom.formats.foreign.reading.regions import ORIGIN
 from timeloom.formats.foreign.writing.metric_notes import metric_note
 from timeloom.formats.foreign.writing.namesakes import origins
+from timeloom.formats.foreign.writing.tasks import chosen_threads
 from timeloom.formats.foreign.writing.totals_only import (
     CAPPED,
     chosen_metrics,
-    chosen_threads,
     is_capped,
     scale_losses,
     totals_losses,

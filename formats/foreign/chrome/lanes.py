@@ -91,8 +91,8 @@ def _placed(threads: ThreadTable, families: Sorter) -> Iterator[tuple[int, ...]]
     lanes_of = cache(lambda pid: Lanes(threads, pid, Lane(LaneKind.ASYNC)))
     lane = 0
     for first, _, thread, start, end, tag in families.rows():
-        if start == _HEADER:
-            lane = lanes_of(threads.keys[thread][0]).take(first, end)
+        if start == _HEADER:  # An export names the lane.
+            lane = thread if thread in threads.lanes else lanes_of(threads.keys[thread][0]).take(first, end)
         else:
             yield lane, start, -end, tag
 

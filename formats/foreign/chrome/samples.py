@@ -1,7 +1,7 @@
 """Samples (`P` events), whose stacks are in the file's `stackFrames`."""
 
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +14,15 @@ from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import NEGATIVE
 from timeloom.formats.foreign.reading.regions import ORIGIN, region_from, region_named
 from timeloom.formats.foreign.reading.source import Source
-from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Basis, Metric, async_time
+from timeloom.formats.foreign.writing.metric_notes import described_metric
+from timeloom.formats.model import NONE, TIME, UNKNOWN_INDEX, Metric, async_time
 
 
 def _metric(name: str | None, members: dict[str, Any]) -> Metric:
     """An export describes its metrics."""
-    match member(members, "timeloom", "metrics", name or ""):
-        case {"unit": str(unit), "basis": basis, "form": "samples" | "weights" as form, "scale": int(scale)}:
-            if (
-                name
-                and name not in (TIME, async_time().name)
-                and basis in get_args(Basis)
-                and 0 < scale < 2**62
-            ):
-                return Metric(name, unit, basis, form, scale)
+    own = described_metric(member(members, "timeloom", "metrics", name or ""))
+    if own and own.form in ("samples", "weights") and own.name == name not in ("", TIME, async_time().name):
+        return own
     if name == v8.METRIC:
         return Metric(name, "ns", "sampled")
     return Metric("samples" if name is None else f"{name} samples", "count", "sampled")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -47,19 +48,9 @@ def _merge_sort(rows: Ints, order: Ints, spare: Ints) -> None:
         width *= 2
 
 
-@kernel
-def _count_until(rows: Ints, bound: Ints) -> int:
+def _count_until(rows: Ints, bound: list[int]) -> int:
     """How many of the sorted rows do not come after `bound`, which may have fewer columns."""
-    low, high = 0, len(rows)
-    while low < high:
-        middle, column = (low + high) // 2, 0
-        while column < bound.size - 1 and rows[middle, column] == bound[column]:
-            column += 1
-        if rows[middle, column] > bound[column]:
-            high = middle
-        else:
-            low = middle + 1
-    return low
+    return bisect_right(range(len(rows)), bound, key=lambda row: rows[row, : len(bound)].tolist())
 
 
 def _sorted(parts: list[Ints]) -> Ints:
@@ -140,7 +131,7 @@ class Sorter:
             if not (lasts := [head[-1].tolist() for head in heads if len(head)]):
                 return
             # No row that is still on disk comes before the least of the last rows read.
-            bound, parts = np.array(min(lasts)), []
+            bound, parts = min(lasts), []
             for run, head in enumerate(heads):
                 if count := _count_until(head, bound):
                     parts.append(head[:count])
@@ -167,7 +158,7 @@ class Cursor:
 
     def until(self, track: int, time: int = FOREVER) -> Iterator[Ints]:
         """The rows that have not been taken yet, up to and including this time of this track."""
-        while self._rows is not None and (count := _count_until(self._rows, np.array([track, time]))):
+        while self._rows is not None and (count := _count_until(self._rows, [track, time])):
             rows = self._rows
             self._rows = rows[count:] if count < len(rows) else next(self._batches, None)
             yield rows[:count]

@@ -9,13 +9,9 @@ import msgspec
 
 from timeloom.formats.foreign.chrome.threads import PROCESS_FACTS, ProcessNote, ThreadNote
 from timeloom.formats.foreign.writing.tasks import living_threads, process_title, repeats, thread_title
-from timeloom.formats.model import LaneKind, Process, Thread
+from timeloom.formats.model import Process, Thread
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-
-
-def is_async(thread: Thread) -> bool:
-    return bool(thread.lane and thread.lane.kind == LaneKind.ASYNC)
 
 
 def naming(what: str, place: str, name: str) -> str:
@@ -23,15 +19,12 @@ def naming(what: str, place: str, name: str) -> str:
 
 
 class Tasks:
-    """Async slices are written as their main thread's. Any other lane is a thread with an unused id."""
+    """A lane is a thread with an unused id."""
 
     def __init__(self, trace: Trace, selection: Selection) -> None:
         self._trace, self._window = trace, selection.window
-        living = living_threads(trace, selection)
-        self._threads = {
-            index: trace.threads[index] for index in living if not is_async(trace.threads[index])
-        }
-        having = {trace.threads[index].process for index in living}
+        self._threads = {index: trace.threads[index] for index in living_threads(trace, selection)}
+        having = {thread.process for thread in self._threads.values()}
         self._processes = [process for process in trace.processes if process in having]
         taken = {number for thread in trace.threads for number in (thread.pid, thread.tid)}
         self._unused = (number for number in count(2_000_000_000) if number not in taken)
@@ -52,9 +45,7 @@ class Tasks:
         )
 
     def place(self, index: int) -> str:
-        thread = self._trace.threads[index]
-        tid = self._tids[self._trace.main_threads[thread.process] if is_async(thread) else index]
-        return f'"pid":{self._pids[thread.process]},"tid":{tid}'
+        return f'"pid":{self._pids[self._trace.threads[index].process]},"tid":{self._tids[index]}'
 
     def spare_place(self, index: int) -> str:
         """Another thread in the same process."""

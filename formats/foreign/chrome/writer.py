@@ -12,11 +12,20 @@ from pathlib import Path
 import numpy as np
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.foreign.chrome.tasks import Tasks, is_async, naming
+from timeloom.formats.foreign.chrome.tasks import Tasks, naming
 from timeloom.formats.foreign.reading.regions import ORIGIN
 from timeloom.formats.foreign.writing.namesakes import origins
 from timeloom.formats.foreign.writing.tasks import thread_title
-from timeloom.formats.model import KIND_BITS, KIND_MASK, LEAVE, METRIC_KINDS, NONE, LinkKind, TrackKind
+from timeloom.formats.model import (
+    KIND_BITS,
+    KIND_MASK,
+    LEAVE,
+    METRIC_KINDS,
+    NONE,
+    LaneKind,
+    LinkKind,
+    TrackKind,
+)
 from timeloom.formats.profiles.costs import kept_regions
 from timeloom.formats.profiles.sampled_time import ns_per_unit
 from timeloom.formats.query.links import link_batches
@@ -85,7 +94,7 @@ class _Events:
     def _calls(self, track: int, thread: int) -> Iterator[str]:
         """As beginnings and ends, which say how calls of no length nest. Whole slices would not."""
         place, phases = self._place(thread), "BE"
-        if is_async(self._trace.threads[thread]):
+        if (lane := self._trace.threads[thread].lane) and lane.kind == LaneKind.ASYNC:
             place, phases = f'{place},"cat":"async","id2":{{"local":"{thread:#x}"}}', "be"
 
         @cache

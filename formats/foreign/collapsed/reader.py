@@ -12,6 +12,7 @@ from timeloom.formats.foreign.reading.limits import check_depth
 from timeloom.formats.foreign.reading.notices import HEADING_LINES, ROUNDED, SKIPPED_LINES, UNENDED
 from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stacks import StackTotals
 from timeloom.formats.model import UNKNOWN, Metric, Notice, Region
 
 DIFFERENTIAL = Notice(
@@ -29,7 +30,6 @@ _COUNT = re.compile(r"[0-9]{1,40}(\.[0-9]{0,40})?([eE][-+]?[0-9]{1,2})?")
 _ANNOTATIONS = {"_[k]": "[kernel]", "_[j]": "", "_[i]": "", "_[w]": ""}  # And the module that each implies.
 _MOST_SAMPLES = 10_000_000  # Hours of sampling. Periods, ns or bytes soon add up to more.
 _VERY_DEEP = 1000
-_BATCH = 200_000  # Frames.
 
 
 def _parsed(line: str) -> tuple[str, str] | None:
@@ -113,31 +113,19 @@ def read(source: Source, builder: Builder) -> None:
     ]
     sums = [0] * len(metrics)
     region = cache(lambda frame: builder.region(_region(frame)))
-    regions: list[int] = []
-    figures: list[int] = []
-    offsets, found = [0], False
-
-    def flush() -> None:
-        for column, metric in enumerate(metrics):
-            values = figures[column :: len(metrics)]
-            sums[column] += sum(values)
-            builder.add_stack_totals(thread, metric, (regions, offsets), values, values)
-        del regions[:], offsets[1:], figures[:]
-
+    totals, found = StackTotals(builder), False
     for stack, *counts in _stacks(source, builder, two_counts):
         check_depth(source, stack.count(";") + 1)
-        regions += map(region, stack.split(";"))
-        offsets.append(len(regions))
-        for count in counts:
-            exact = (int(count) if count.isdigit() else Decimal(count)) * scale
-            figures.append(round(exact))
-            builder.note(ROUNDED, figures[-1] != exact)
-        if len(regions) >= _BATCH:
-            flush()
+        regions = list(map(region, stack.split(";")))
+        for metric, count in zip(metrics, counts, strict=True):
+            value = round(exact := (int(count) if count.isdigit() else Decimal(count)) * scale)
+            builder.note(ROUNDED, value != exact)
+            sums[metric] += value
+            totals.add(thread, metric, regions, value, value)
         found = True
     if not found:
         raise DamagedError(f"{source.path} has no line with a stack and a count. Check what wrote it.")
-    flush()
+    totals.flush()
     builder.note(NOT_SAMPLES, scale == 1 and max(sums) > _MOST_SAMPLES)
-    for metric in builder.metrics if scale > 1 or max(sums) > _MOST_SAMPLES else ():
-        metric.form = "weights"
+    for known in builder.metrics if scale > 1 or max(sums) > _MOST_SAMPLES else ():
+        known.form = "weights"

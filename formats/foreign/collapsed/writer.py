@@ -44,7 +44,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         f"threads ({len(threads):,} are summed)": len(threads) > 1,
         "modules and source files": any(region.module or region.file for region in used),
     }
-    sentences = losses(trace, selection, negative, [name for name, lost in lacking.items() if lost])
+    sentences = losses(trace, selection, negative, lacking)
     if alike := len(origins(list(used))):
         sentences.append(f"Functions that share a name cannot be told apart: {alike:,}.")
     if changed:

@@ -115,15 +115,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         file.writelines(f"{line}\n" for line in document.lines())
 
     lacking = {"the timeline": trace.has_timeline, f"threads ({len(threads):,} are summed)": len(threads) > 1}
-    lacking |= document.lacking
-    sentences = no_place_for(trace, selection, [name for name, lost in lacking.items() if lost])
-    sentences += [
-        f"The figures of {metric.name} are maxima, so sums of them mean nothing."
-        for metric in metrics
-        if metric.form == "maxima"
-    ]
-    if document.negative:
-        sentences.append(f"Negative figures were left out: {document.negative:,}.")
+    sentences = no_place_for(trace, selection, metrics, document.negative, lacking | document.lacking)
     if document.changed:
         sentences.append(f"Names whose control characters were replaced: {len(document.changed):,}.")
     return sentences

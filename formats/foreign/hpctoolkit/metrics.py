@@ -3,14 +3,8 @@
 import re
 from dataclasses import dataclass
 
-# For each unit of theirs, ours and how many of ours it is.
-_UNITS = {
-    **dict.fromkeys(("s", "sec", "seconds"), ("ns", 10**9)),
-    **dict.fromkeys(("ms", "msec", "milliseconds"), ("ns", 10**6)),
-    **dict.fromkeys(("us", "usec", "microseconds"), ("ns", 10**3)),
-    **dict.fromkeys(("ns", "nsec", "nanoseconds"), ("ns", 1)),
-    **dict.fromkeys(("b", "bytes"), ("bytes", 1)),
-}
+from timeloom.formats.foreign.reading.figures import UNITS
+
 _STATISTIC = re.compile(r":(Sum|Mean|StdDev|CfVar|Min|Max|%CfVar|Sources?|NumSrc)(-?accum2?)?$")
 _THREAD = re.compile(r"\.?\[([0-9]{1,9}),([0-9]{1,9})\]$")
 
@@ -18,10 +12,10 @@ _THREAD = re.compile(r"\.?\[([0-9]{1,9}),([0-9]{1,9})\]$")
 def unit_of(name: str, declared: str = "") -> tuple[str, int]:
     """A unit is declared, or else stands in the name: `CPUTIME (usec)`."""
     if declared and declared.lower() not in ("events", "samples"):
-        return _UNITS.get(declared.lower(), (declared, 1))
+        return UNITS.get(declared.lower(), (declared, 1))
     for word in re.findall(r"\((\w+)\)", name):
-        if word.lower() in _UNITS:
-            return _UNITS[word.lower()]
+        if word.lower() in UNITS:
+            return UNITS[word.lower()]
     return ("bytes", 1) if re.search(r"\bBytes\b", name) else ("count", 1)
 
 

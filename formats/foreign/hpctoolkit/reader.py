@@ -14,6 +14,8 @@ from timeloom.formats.foreign.reading.figures import BAD_FIGURES, whole
 from timeloom.formats.foreign.reading.notices import ROUNDED
 from timeloom.formats.foreign.reading.regions import region_named
 from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stacks import StackTotals
+from timeloom.formats.foreign.reading.tasks import Tasks
 from timeloom.formats.foreign.reading.xml_stream import Element, elements, has_root
 from timeloom.formats.model import NONE, UNKNOWN_INDEX, Location, Metric, Notice, RegionKind
 
@@ -39,7 +41,6 @@ _SCOPES = ("PF", "Pr", "L", "C", "S")
 _PLACEHOLDERS = ("<program root>", "<thread root>", "<partial call paths>", "<no activity>")
 _DATABASES = (b"HPCTOOLKITmeta", b"HPCTOOLKITprof", b"HPCTOOLKITctxt", b"HPCTOOLKITtrce", b"HPCPROF-tmsdb")
 _PRECISION = 2e-5  # Of a difference between values that have six digits.
-_BATCH = 1 << 20  # Frames.
 
 
 def recognises(source: Source) -> bool:
@@ -185,23 +186,15 @@ class _Feed:
     def add(self, thread: int, column: Column, own: Floats) -> None:
         unit, factor = unit_of(column.name)
         metric = self._builder.metric(Metric(column.name, unit, "sampled", "weights"))
-        rows = np.flatnonzero(own)
         self._builder.note(ROUNDED, int(np.count_nonzero(own % 1)) if factor == 1 else 0)
-        regions: list[int] = []
-        offsets, costs, places = [0], [], []
-        for row in rows:
+        totals = StackTotals(self._builder)
+        for row in np.flatnonzero(own):
             stack, frame = [], int(self._frames[row])
             while frame != NONE:
                 frame, region = self._callers[frame]
                 stack.append(region)
-            regions += reversed(stack)
-            offsets.append(len(regions))
-            costs.append(round(float(own[row]) * factor))
-            places.append(self._locations[row])
-            if len(regions) > _BATCH or row == rows[-1]:
-                ones = [1] * len(costs)
-                self._builder.add_stack_totals(thread, metric, (regions, offsets), ones, costs, places)
-                regions, offsets, costs, places = [], [0], [], []
+            totals.add(thread, metric, stack[::-1], 1, round(float(own[row]) * factor), self._locations[row])
+        totals.flush()
 
 
 def _parsed(source: Source, builder: Builder) -> _Experiment:
@@ -243,27 +236,25 @@ def read(source: Source, builder: Builder) -> None:
         for key, c in columns.items()
         if c.inclusive and c.additive
     }
-    summed = False
+    summed, tasks = False, Tasks(builder)
     for key in experiment.chosen_columns():
         column, values = columns[key], experiment.column_values(key)
         own, total = feed.own(values, column), stated.get((column.name, column.thread))
         builder.note(UNACCOUNTED, total is not None and not math.isclose(own.sum(), total, rel_tol=1e-4))
         position = experiment.thread_columns.get(column, NONE)
         if column.thread:
-            thread = builder.thread("", *column.thread)
-            builder.threads[thread].process.rank = column.thread[0]
-            feed.add(thread, column, own)
+            rank, tid = column.thread
+            feed.add(tasks.thread(tasks.process("", rank, rank), tid), column, own)
         elif files and add_up_to(files, position, nodes, values):
             for file in files:
-                thread = builder.thread(file.host, file.pid, file.thread)
-                builder.threads[thread].process.rank = file.rank
+                thread = tasks.thread(tasks.process(file.host, file.pid, file.rank), file.thread)
                 part = file.values(position, nodes)
                 if part is None:
                     raise DamagedError(f"{file.path} changed while it was read. Try again.")
                 feed.add(thread, column, feed.own(part, column))
         else:
             summed = True
-            thread = builder.thread("", 0, 0)
+            thread = tasks.thread(tasks.process("", 0), 0)
             builder.threads[thread].name = "all threads"
             feed.add(thread, column, own)
     builder.note(THREADS_SUMMED, summed and bool(files))

@@ -13,7 +13,13 @@ from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.otf2.definitions import SINCE_START, Definitions, Quantity, decode
 from timeloom.formats.foreign.otf2.events import Batch
-from timeloom.formats.foreign.otf2.library import ARTIFICIAL_ROLE, MODULE_PREFIX, UNDEFINED, LibraryError
+from timeloom.formats.foreign.otf2.library import (
+    ARTIFICIAL_ROLE,
+    MODULE_PREFIX,
+    STREAM_LOCATION,
+    UNDEFINED,
+    LibraryError,
+)
 from timeloom.formats.foreign.otf2.messages import Messages
 from timeloom.formats.foreign.otf2.worker import Worker
 from timeloom.formats.foreign.reading.limits import DEEPEST
@@ -25,8 +31,11 @@ from timeloom.formats.model import (
     TIME,
     UNKNOWN_INDEX,
     Counter,
+    Lane,
+    LaneKind,
     Metric,
     Notice,
+    Process,
     Region,
     RegionKind,
 )
@@ -77,6 +86,8 @@ class _Import:
         self._messages = Messages(definitions)
         self._region = cache(self._define_region)
         self._stack = cache(self._define_stack)
+        self._thread = cache(self._define_thread)
+        self._processes: dict[int, Process] = {}
         self._counters: set[tuple[int, str]] = set()
         self._damaged: set[int] = set()
         self._counts: dict[int, int] = {}  # Events, by location.
@@ -102,6 +113,8 @@ class _Import:
         self._messages.link(builder)
         if self._anchor.with_suffix(".marker").exists():
             self._markers()
+        for group, known in self._processes.items():
+            known.parent = self._processes.get(self._definitions.group(group)[1])
         hosts = {thread.host for thread in builder.threads}
         builder.run.host = hosts.pop() if len(hosts) == 1 else ""
 
@@ -171,12 +184,17 @@ class _Import:
         regions = list(frames.values())[::-1] or [UNKNOWN_INDEX]
         return int(self._builder.stacks(regions, [0, len(regions)])[0])
 
-    def _thread(self, location: int) -> int:
-        definitions = self._definitions
-        process = definitions.process(location)
-        index = self._builder.thread(definitions.host(process), process, location % 2**63)
-        thread = self._builder.threads[index]
-        thread.name, thread.process.rank = definitions.name(location), definitions.ranks.get(process)
+    def _define_thread(self, location: int) -> int:
+        builder, definitions = self._builder, self._definitions
+        if (group := definitions.process(location)) not in self._processes:
+            self._processes[group] = process = builder.new_process(definitions.host(group), group)
+            process.name, process.rank = (
+                definitions.group(group)[0] or f"Process {group}",
+                definitions.ranks.get(group),
+            )
+        lane = Lane(LaneKind.STREAM) if definitions.locations[location][1] == STREAM_LOCATION else None
+        index = builder.new_thread(self._processes[group], None if lane else location % 2**63, lane)
+        builder.threads[index].name = definitions.name(location)
         return index
 
     def _main_thread(self, location: int) -> int:
@@ -228,7 +246,9 @@ class _Import:
             for time in batch.span:
                 builder.saw(self._thread(location), time)
         builder.settle(batch.settled)
-        builder.run.command = builder.run.command or batch.command
+        if batch.command:
+            builder.run.command = builder.run.command or batch.command
+            builder.threads[self._main_thread(location)].process.command = batch.command
         for notice, count in batch.notices.items():
             builder.note(notice, count)
 

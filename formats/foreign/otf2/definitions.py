@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from timeloom.formats.base.text import encoding_of
 from timeloom.formats.foreign.otf2.library import (
     ASYNCHRONOUS,
     COMM_GROUP,
@@ -101,6 +102,11 @@ class Definitions:
         _, kind, _, creator = self._tables["LocationGroup"].get(group, (0, 0, 0, UNDEFINED))
         return int(group if creator == UNDEFINED or kind == 1 else creator)
 
+    def group(self, process: int) -> tuple[str, int]:
+        """Its name, and the process that made it or UNDEFINED."""
+        name, _, _, creator = self._tables["LocationGroup"].get(process, (UNDEFINED,) * 4)
+        return self.text(name), creator
+
     def is_metric(self, location: int) -> bool:
         return bool(self.locations[location][1] == METRIC_LOCATION)
 
@@ -169,7 +175,4 @@ class Definitions:
 
 def decode(text: bytes | None) -> str:
     """OTF2 names no encoding."""
-    try:
-        return (text or b"").decode()
-    except UnicodeDecodeError:
-        return (text or b"").decode("latin-1")
+    return (text or b"").decode(*encoding_of(b""))

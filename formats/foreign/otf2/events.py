@@ -8,6 +8,7 @@ import struct
 from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 from timeloom.formats.foreign.otf2.definitions import SINCE_LAST, UNTIL_NEXT, Definitions, Quantity
@@ -277,13 +278,11 @@ class Decoder:
             self._probed["request", fields[4]] = probed
         return self.alive(0, ticks)
 
-    def receive_probed(self, _l: int, ticks: int, *fields: int) -> int:
-        probed = self._probed.pop(("message", fields[3]), None)
+    def receive_probed(self, _l: int, ticks: int, *fields: int, by: str = "message") -> int:
+        probed = self._probed.pop((by, fields[3]), None)
         return self._arrive(ticks, *probed, fields[4]) if probed else self.other(0, ticks)
 
-    def complete_probed(self, _l: int, ticks: int, *fields: int) -> int:
-        probed = self._probed.pop(("request", fields[3]), None)
-        return self._arrive(ticks, *probed, fields[4]) if probed else self.other(0, ticks)
+    complete_probed = partialmethod(receive_probed, by="request")
 
     def collective(self, _l: int, ticks: int, *fields: int) -> int:
         request = fields[8] if fields[8:] else None

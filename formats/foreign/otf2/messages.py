@@ -9,6 +9,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.matching import match_collectives, match_messages
 from timeloom.formats.foreign.otf2.definitions import Definitions
 from timeloom.formats.model import NONE
+from timeloom.formats.perf.records import groups
 from timeloom.formats.store.schema import Ends, Members, Role
 
 _FROM_ROOT = (1, 4, 5)  # Broadcast and the scatters.
@@ -28,15 +29,13 @@ class Messages:
     def _peers(self, process: int, communicators: Ints, ranks: Ints) -> tuple[Ints, Ints, Ints]:
         """For each row: the rank's process or NONE, the communicator's size, and its number of groups."""
         peers, sizes, sides = np.full((3, ranks.size), NONE)
-        order = np.argsort(communicators, kind="stable")
-        references, firsts = np.unique(communicators[order], return_index=True)
-        for reference, rows in zip(references.tolist(), np.split(order, firsts)[1:], strict=True):
-            if communicator := self._communicator(reference):
-                groups = communicator.groups or ([process],)
+        for rows in groups(communicators):
+            if communicator := self._communicator(int(communicators[rows[0]])):
+                parties = communicator.groups or ([process],)
                 # In an intercommunicator, ranks are those of the other group.
-                group = groups[-1] if len(groups) == 1 or process in groups[0] else groups[0]
+                group = parties[-1] if len(parties) == 1 or process in parties[0] else parties[0]
                 peers[rows] = np.array([*group, NONE])[np.minimum(ranks[rows], len(group))]
-                sizes[rows], sides[rows] = communicator.size, len(groups)
+                sizes[rows], sides[rows] = communicator.size, len(parties)
         return peers, sizes, sides
 
     def add(self, thread: int, process: int, tables: dict[str, Ints]) -> None:

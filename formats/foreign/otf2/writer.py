@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import count
 from operator import itemgetter
 from pathlib import Path
 
@@ -24,7 +25,9 @@ from timeloom.formats.foreign.otf2.records import (
     ArchiveWriter,
     Record,
 )
+from timeloom.formats.foreign.writing.tasks import living_threads, process_title, repeats, thread_title
 from timeloom.formats.model import KIND_BITS, KIND_MASK, NONE, LinkKind, RegionKind, TrackKind
+from timeloom.formats.perf.records import groups
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.streams import batches, event_batches
@@ -37,7 +40,7 @@ _ARCHIVE_FILE = re.compile(r"\d+\.(evt|def|snap)")
 _COMPANIONS = ("", ".def", ".marker")  # Beside the anchor, by suffix.
 _USER_PARADIGM, _COMPILER_PARADIGM = 1, 2
 _FUNCTION_ROLE, _CODE_ROLE = 1, 4
-_PROCESS = _CPU_THREAD = _PROCESS_SCOPE = _SHARED_MEMORY = _ABSTRACT = _DECIMAL = 1
+_PROCESS = _PROCESS_SCOPE = _SHARED_MEMORY = _ABSTRACT = _DECIMAL = 1
 _SINCE_START, _LEVEL_UNTIL_NEXT = 0x00, 0x31
 _MOST_UNUSED = 4096  # Ranks or communicators that are defined only so that the others keep their numbers.
 
@@ -127,14 +130,15 @@ def _rows(*columns: Ints | int) -> Iterator[Record]:
 class _Export:
     def __init__(self, trace: Trace, selection: Selection, archive: ArchiveWriter) -> None:
         self._trace, self._selection, self._archive = trace, selection, archive
-        self._window = start, end = selection.window
+        self._window = selection.window
         self._lost: dict[str, int] = defaultdict(int)
-        chosen = range(len(trace.threads)) if selection.threads is None else sorted(set(selection.threads))
-        self._threads = [i for i in chosen if trace.threads[i].end >= start and trace.threads[i].start < end]
-        tids = [-1 if (tid := trace.threads[thread].tid) is None else tid for thread in self._threads]
-        distinct = len(set(tids)) == len(tids) and min(tids, default=0) >= 0
-        self._locations = dict(zip(self._threads, tids if distinct else range(len(tids)), strict=True))
-        self._spare = max(self._locations.values(), default=0)  # The last location in use.
+        self._threads = living_threads(trace, selection)
+        tids = [NONE if (tid := trace.threads[thread].tid) is None else tid for thread in self._threads]
+        self._spare = count(max([0, *tids]) + 1)  # The locations that are free.
+        self._locations = {
+            thread: next(self._spare) if again or tid < 0 else tid
+            for thread, tid, again in zip(self._threads, tids, repeats(tids), strict=True)
+        }
         self._groups: dict[int, int] = {}  # By thread.
         self._ranks = np.zeros(len(trace.threads), np.int64)
         self._nodes: dict[str, int] = {}
@@ -160,8 +164,9 @@ class _Export:
             events = self._events(calls[thread]) if thread in calls else ()
             # At equal times, a message arrives before its call leaves and is sent after its call is entered.
             records = heapq.merge(*received[thread], events, *sent[thread], key=itemgetter(0))
-            name = trace.threads[thread].name or f"Thread {trace.threads[thread].tid}"
-            self._location(location, name, _CPU_THREAD, self._groups[thread], records)
+            lane = trace.threads[thread].lane
+            kind = otf2.STREAM_LOCATION if lane and lane.kind == model.LaneKind.STREAM else otf2.CPU_THREAD
+            self._location(location, thread_title(trace.threads[thread]), kind, self._groups[thread], records)
         self._define_world(world, communicators)
         self._counters()
         self._marks()
@@ -187,25 +192,30 @@ class _Export:
             kind = roles.get(region.kind, _FUNCTION_ROLE), paradigm, 0
             self._archive.define("Region", "IIIbbIIII", *names, *kind, region.file, region.line, region.line)
 
-    def _process(self, name: str, host: str) -> int:
+    def _process(self, name: str, host: str, parent: int = otf2.UNDEFINED) -> int:
         archive = self._archive
         if not self._nodes:
             archive.define("SystemTreeNode", "III", "machine", "machine", otf2.UNDEFINED)
         if host not in self._nodes:
             self._nodes[host] = archive.define("SystemTreeNode", "III", host, "node", 0)
             archive.write("SystemTreeNodeDomain", "Ib", self._nodes[host], _SHARED_MEMORY)
-        return archive.define("LocationGroup", "IbII", name, _PROCESS, self._nodes[host], otf2.UNDEFINED)
+        return archive.define("LocationGroup", "IbII", name, _PROCESS, self._nodes[host], parent)
 
     def _define_processes(self, has_messages: bool) -> dict[int, int]:
         """Returns the location that stands for each rank."""
         processes = defaultdict(list)
-        for index in self._threads:
-            processes[self._trace.threads[index].host, self._trace.threads[index].pid].append(index)
+        for index in sorted(self._threads, key=lambda index: bool(self._trace.threads[index].lane)):
+            processes[self._trace.threads[index].process].append(index)
         world: dict[int, int] = {}
+        defined: dict[model.Process | None, int] = {}
         unplaced = []
-        for (host, pid), threads in processes.items():
-            rank = self._trace.threads[threads[0]].rank
-            group = self._process(f"Process {pid}" if rank is None else f"MPI Rank {rank}", host)
+        for process in filter(processes.__contains__, self._trace.processes):  # Parents come first.
+            threads, rank = processes[process], process.rank
+            name = f"Process {process.pid}" if rank is None else f"MPI Rank {rank}"
+            name = process_title(process) if process.label not in ("", name) else name
+            defined[process] = group = self._process(
+                name, process.host, defined.get(process.parent, otf2.UNDEFINED)
+            )
             self._groups |= dict.fromkeys(threads, group)
             if rank is not None and rank not in world and 0 <= rank < len(processes) + _MOST_UNUSED:
                 world[rank], self._ranks[threads] = self._locations[threads[0]], rank
@@ -222,8 +232,8 @@ class _Export:
             return
         size = max(world) + 1
         for rank in sorted(set(range(size)) - set(world)):
-            world[rank] = self._spare = self._spare + 1
-            self._location(world[rank], "", _CPU_THREAD, self._process(f"MPI Rank {rank}", ""), ())
+            world[rank] = next(self._spare)
+            self._location(world[rank], "", otf2.CPU_THREAD, self._process(f"MPI Rank {rank}", ""), ())
         locations = [world[rank] for rank in range(size)]
         for kind, members in ((otf2.COMM_LOCATIONS, locations), (otf2.COMM_GROUP, range(size))):
             group = self._archive.define("Group", "IbbIIL", "", kind, otf2.MPI_PARADIGM, 0, size, members)
@@ -231,8 +241,8 @@ class _Export:
             self._archive.define("Comm", "IIII", f"Comm {number}", group, otf2.UNDEFINED, 0)
 
     def _location(self, location: int, name: str, kind: int, group: int, records: Iterable[Record]) -> None:
-        count = self._archive.events(location, records)
-        self._archive.write("Location", "QIbQI", location, name, kind, count, group)
+        written = self._archive.events(location, records)
+        self._archive.write("Location", "QIbQI", location, name, kind, written, group)
 
     def _events(self, track: int) -> Iterator[Record]:
         for times, codes, _ in event_batches(self._trace, track, self._window, self._selection.dropped):
@@ -275,11 +285,11 @@ class _Export:
 
         sent: _Streams = defaultdict(list)
         received: _Streams = defaultdict(list)
-        for thread, rows in _by_thread(links.source):
+        for rows in groups(links.source):
             fields = receiver[rows], communicator[rows], tag[rows], size[rows]
-            sent[thread].append(_rows(links.start[rows], SEND, *fields))
-        for thread, rows in _by_thread(links.target):
-            late = rows[early[rows]]
+            sent[links.source[rows[0]]].append(_rows(links.start[rows], SEND, *fields))
+        for rows in groups(links.target):
+            thread, late = links.target[rows[0]], rows[early[rows]]
             kinds = np.where(early[rows], POST, RECEIVE)
             firsts = _rows(posted[rows], kinds, sender[rows], communicator[rows], tag[rows], size[rows], rows)
             received[thread].append((*row[:2], row[-1]) if row[1] == POST else row[:-1] for row in firsts)
@@ -299,13 +309,11 @@ class _Export:
                 classes[track.metric] = archive.define(
                     "MetricClass", "bAbb", 1, [member], otf2.ASYNCHRONOUS, _ABSTRACT
                 )
-            self._spare += 1
+            location = next(self._spare)
             # The records name the instance, which names their location, which knows how many they are.
             records = self._readings(index, archive.next_metric)
-            self._location(self._spare, counter.name, otf2.METRIC_LOCATION, group, records)
-            archive.define(
-                "MetricInstance", "IQbQ", classes[track.metric], self._spare, _PROCESS_SCOPE, group
-            )
+            self._location(location, counter.name, otf2.METRIC_LOCATION, group, records)
+            archive.define("MetricInstance", "IQbQ", classes[track.metric], location, _PROCESS_SCOPE, group)
 
     def _readings(self, track: int, metric: int) -> Iterator[Record]:
         for rows in batches(self._trace, Readings, track, self._window):
@@ -319,9 +327,3 @@ class _Export:
                     times[marks].tolist(), (codes[marks] >> KIND_BITS).tolist(), strict=True
                 ):
                     self._archive.mark(self._locations[track.thread], time, self._trace.regions[region].name)
-
-
-def _by_thread(threads: Ints) -> Iterator[tuple[int, Ints]]:
-    order = np.argsort(threads, kind="stable")
-    known, firsts = np.unique(threads[order], return_index=True)
-    return zip(known.tolist(), np.split(order, firsts)[1:], strict=True)

@@ -22,6 +22,7 @@ UNCLOSED = Notice(
 
 _RECORD = re.compile(r"(?<!\S)PERF_RECORD_[A-Z]")
 _LOST = re.compile(r"PERF_RECORD_LOST\w*:? lost:? ?([0-9]{1,15})")
+_FORK = re.compile(r"PERF_RECORD_FORK\(([0-9]{1,9}):[0-9]+\):\(([1-9][0-9]{0,8}):")
 _FACT = re.compile(r"# (hostname|os release|cpudesc|cmdline) *: (.*)")
 _CHAIN_LINE = re.compile(r"\t(?=[ 0-9a-f]{16}(?: |$)) *[0-9a-f]+(?: |$)")
 _PERF_EVENT = re.compile(r"\w+:\w+|.*(clock|cycles|instructions|faults|misses|branches)\b.*")
@@ -100,6 +101,7 @@ class _Sample:
 class _Parser:
     def __init__(self, source: Source, builder: Builder) -> None:
         self.facts: dict[str, str] = {}
+        self.parents: dict[int, int] = {}
         self.read_together = False
         self.open: _Sample | None = None
         self._source, self._builder = source, builder
@@ -142,6 +144,8 @@ class _Parser:
             return True
         if "PERF_RECORD_" in line and _RECORD.search(line):
             self._builder.note(LOST, int(lost[1]) if (lost := _LOST.search(line)) else 0)
+            if (fork := _FORK.search(line)) and fork[1] != fork[2]:
+                self.parents[int(fork[1])] = int(fork[2])
             return True
         return False
 
@@ -199,4 +203,4 @@ def read(source: Source, builder: Builder) -> None:
     _describe_run(builder, parser.facts)
     if not (parser.read_together or table.read_together):
         builder.run.sampled_apart = True
-    table.finish()
+    table.finish(parser.parents)

@@ -2,13 +2,13 @@
 
 import re
 from array import array
-from itertools import accumulate, chain
 
 import numpy as np
 
 from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.perf_script.lines import Frame, Heading, Task
+from timeloom.formats.foreign.reading.stacks import flattened
 from timeloom.formats.model import (
     NONE,
     TRUNCATED_INDEX,
@@ -106,7 +106,8 @@ class SampleTable:
         self._builder.threads[thread].name = self._names[index]
         return thread
 
-    def finish(self) -> None:
+    def finish(self, parents: dict[int, int]) -> None:
+        """`parents` are by pid."""
         from timeloom.formats.perf.records import groups
 
         builder, stacks = self._builder, list(self._stacks)
@@ -119,20 +120,19 @@ class SampleTable:
         lacking = np.bincount(events[periods == NONE], minlength=len(self._events)).tolist()
         metrics = [self._metric(event, lacking[index]) for event, index in self._events.items()]
         threads = [self._thread(key, index) for key, index in self._tasks.items()]
+        processes = {process.pid: process for process in builder.processes}
+        for pid in processes.keys() & parents:
+            processes[pid].ppid, processes[pid].parent = parents[pid], processes.get(parents[pid])
         values, origin = np.where(periods == NONE, 1, periods), times.min()
         starts = range(0, 0 if untimed else len(stacks), _BATCH)
-        indices = np.array([i for at in starts for i in builder.stacks(*_joined(stacks[at : at + _BATCH]))])
+        indices = np.array([i for at in starts for i in builder.stacks(*flattened(stacks[at : at + _BATCH]))])
         for group in groups(events, tasks):
             track = threads[tasks[group[0]]], metrics[events[group[0]]]
             group = group[np.argsort(times[group], kind="stable")]
             for rows in np.split(group, range(_BATCH, len(group), _BATCH)):
                 if untimed:
-                    frames = _joined([stacks[path] for path in paths[rows].tolist()])
+                    frames = flattened([stacks[path] for path in paths[rows].tolist()])
                     builder.add_stack_totals(*track, frames, np.ones_like(rows), values[rows], places[rows])
                 else:
                     columns = times[rows] - origin, values[rows], indices[paths[rows]], places[rows]
                     builder.add_samples(*track, *columns)
-
-
-def _joined(stacks: list[tuple[int, ...]]) -> tuple[list[int], list[int]]:
-    return list(chain.from_iterable(stacks)), list(accumulate(map(len, stacks), initial=0))

@@ -1,10 +1,9 @@
 """The protobuf profiles of Go, gperftools and the many profilers that write for pprof."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import reduce
 from typing import Any
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
@@ -12,10 +11,13 @@ from timeloom.formats.base.text import shell_words
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.pprof.frames import Frames
 from timeloom.formats.foreign.pprof.messages import profile_class
+from timeloom.formats.foreign.reading.figures import UNITS
 from timeloom.formats.foreign.reading.notices import CUT_SHORT, INCOMPLETE, INCOMPLETE_NOTE, NEGATIVE
 from timeloom.formats.foreign.reading.source import Source
+from timeloom.formats.foreign.reading.stacks import StackTotals
+from timeloom.formats.foreign.reading.tasks import Tasks
 from timeloom.formats.foreign.writing.metric_notes import noted_metric
-from timeloom.formats.model import NONE, Form, Metric, Notice
+from timeloom.formats.model import NONE, Form, Lane, LaneKind, Metric, Notice
 
 BAD_SAMPLES = Notice(
     "bad_samples", "Samples without one value for each sample type were left out: {count}.", missing=True
@@ -30,27 +32,19 @@ _VALUE_TYPE = re.compile(rb"([\x08\x10\x18][\x80-\xff]{0,9}[\0-\x7f]){0,3}")
 _SAMPLE_TYPE, _STRING = 1 << 3 | 2, 6 << 3 | 2
 _TAGS = {n << 3 | 2 for n in (1, 2, 3, 4, 5, 6, 11, 13)} | {n << 3 for n in (7, 8, 9, 10, 12, 13, 14, 15)}
 
-_UNITS = {
-    spelling: converted
-    for spellings, converted in {
-        "nanosecond nanoseconds ns": ("ns", 1),
-        "microsecond microseconds us": ("ns", 10**3),
-        "millisecond milliseconds ms": ("ns", 10**6),
-        "second seconds sec s": ("ns", 10**9),
-        "byte bytes b": ("bytes", 1),
-        "kilobyte kilobytes kb": ("bytes", 2**10),
-        "megabyte megabytes mb": ("bytes", 2**20),
-    }.items()
-    for spelling in spellings.split()
-}
+_UNITS = (
+    UNITS
+    | dict.fromkeys(("kilobyte", "kilobytes", "kb"), ("bytes", 2**10))
+    | dict.fromkeys(("megabyte", "megabytes", "mb"), ("bytes", 2**20))
+)
 _LABELS = (
     dict.fromkeys(("tid", "thread_id", "thread id", "thread.id", "threadid"), "tid")
     | dict.fromkeys(("thread", "thread_name", "thread name", "thread.name", "threadname"), "name")
     | dict.fromkeys(("pid", "process_id", "process.pid"), "pid")
-    | {"host": "host", "rank": "rank"}
+    | {key: key for key in ("host", "rank", "process", "lane", "process_instance", "thread_instance")}
 )
+_LANES = {kind.name.lower(): Lane(kind) for kind in LaneKind}
 _MOST_TYPES = 1000
-_BATCH = 500_000  # Frames.
 
 
 @dataclass(frozen=True)
@@ -95,9 +89,9 @@ def _parsed(source: Source, builder: Builder) -> Any:
     try:
         profile = profile_class().FromString(data)
     except DecodeError:
-        whole = max((end for _, _, end in _fields(data) if end <= len(data)), default=0)
+        intact = max((end for _, _, end in _fields(data) if end <= len(data)), default=0)
         try:
-            profile = profile_class().FromString(data[:whole])
+            profile = profile_class().FromString(data[:intact])
         except DecodeError as error:
             raise DamagedError(f"{source.path} is a damaged pprof profile. {remedy}") from error
         builder.note(CUT_SHORT)
@@ -140,7 +134,7 @@ class _Threads:
     """Threads as labels name them. One that has a name and no number is given the next number."""
 
     def __init__(self, frames: Frames, builder: Builder) -> None:
-        self._frames, self._builder = frames, builder
+        self._frames, self._builder, self._tasks = frames, builder, Tasks(builder)
         self._numbers: dict[str, int] = {}
 
     def of(self, sample: Any) -> int:
@@ -150,38 +144,34 @@ class _Threads:
                 found[key] = self._frames.text(label.str) or str(label.num)
         numbers = {key: int(text) for key, text in found.items() if re.fullmatch(r"[0-9]{1,18}", text)}
         name = found.get("name", "" if "tid" in numbers else found.get("tid", ""))
-        if "tid" not in numbers and name:
+        if not (lane := _LANES.get(found.get("lane", ""))) and "tid" not in numbers and name:
             numbers["tid"] = self._numbers.setdefault(found.get("tid", name), len(self._numbers) + 1)
-        index = self._builder.thread(found.get("host", ""), numbers.get("pid", 0), numbers.get("tid", 0))
-        thread = self._builder.threads[index]
-        thread.name, thread.process.rank = name or thread.name, numbers.get("rank")
+        pid, tid, nth_process, nth_thread = (
+            numbers.get(key, 0) for key in ("pid", "tid", "process_instance", "thread_instance")
+        )
+        process = self._tasks.process(found.get("host", ""), pid, numbers.get("rank"), nth_process)
+        thread = self._builder.threads[
+            index := self._tasks.thread(process, None if lane else tid, lane, nth_thread)
+        ]
+        thread.name, process.name = name or thread.name, found.get("process", process.name)
         return index
 
 
-_Sample = tuple[list[int], int, list[int]]  # Regions, place and values.
+class _Totals(StackTotals):
+    """Also of the metrics that an export notes as having calls, or no stacks."""
 
-
-def _add(builder: Builder, thread: int, column: _Column, samples: list[_Sample]) -> None:
-    at, counted = column.values, column.counts
-    samples = [sample for sample in samples if sample[2][at] or (counted is not None and sample[2][counted])]
-    stacks, places = [sample[0] for sample in samples], [sample[1] for sample in samples]
-    values = [sample[2][at] * column.factor for sample in samples]
-    counts = [1 if counted is None else max(0, sample[2][counted]) for sample in samples]
-    metric, leaves = builder.metric(column.metric), [stack[-1] for stack in stacks]
-    if not column.metric.has_stacks:
-        builder.add_function_totals(thread, metric, leaves, values, None if counted is None else counts)
-    elif column.metric.form == "calls":
-        paths = []
-        for stack in stacks:
-            path = NONE
-            for region in stack:
-                path = builder.path(path, region)
-            paths.append(path)
-        builder.add_call_totals(thread, paths, leaves, counts, values, metric)
-    else:
-        frames = [region for stack in stacks for region in stack]
-        offsets = list(accumulate(map(len, stacks), initial=0))
-        builder.add_stack_totals(thread, metric, (frames, offsets), counts, values, places)
+    def _write(
+        self, thread: int, metric: int, stacks: Sequence[Sequence[int]], *columns: Sequence[int]
+    ) -> None:
+        builder, leaves = self._builder, [stack[-1] for stack in stacks]
+        counts, values, _ = columns
+        if not builder.metrics[metric].has_stacks:
+            builder.add_function_totals(thread, metric, leaves, values, counts)
+        elif builder.metrics[metric].form == "calls":
+            paths = [reduce(builder.path, stack, NONE) for stack in stacks]
+            builder.add_call_totals(thread, paths, leaves, counts, values, metric)
+        else:
+            super()._write(thread, metric, stacks, *columns)
 
 
 def _describe(profile: Any, frames: Frames, builder: Builder) -> None:
@@ -214,23 +204,15 @@ def read(source: Source, builder: Builder) -> None:
         if builder.metric(column.metric) != number:
             raise DamagedError(f"{source.path} has two metrics named {column.metric.name!r}. Rename one.")
 
-    waiting: defaultdict[int, list[_Sample]] = defaultdict(list)
-
-    def flush() -> None:
-        for thread, samples in waiting.items():
-            for column in columns:
-                _add(builder, thread, column, samples)
-        waiting.clear()
-
-    held, types = 0, len(profile.sample_type)
+    totals = _Totals(builder)
     for sample in profile.sample:
-        if len(sample.value) != types:
+        if len(values := list(sample.value)) != len(profile.sample_type):
             builder.note(BAD_SAMPLES)
             continue
-        regions, place = frames.stack(sample.location_id)
-        waiting[threads.of(sample)].append((regions, place, list(sample.value)))
-        held += len(regions) + types
-        if held > _BATCH:
-            flush()
-            held = 0
-    flush()
+        (regions, place), thread = frames.stack(sample.location_id), threads.of(sample)
+        for metric, column in enumerate(columns):
+            value, count = values[column.values], None if column.counts is None else values[column.counts]
+            if value or count:
+                count = (1 if column.metric.has_stacks else NONE) if count is None else max(0, count)
+                totals.add(thread, metric, regions, count, value * column.factor, place)
+    totals.flush()

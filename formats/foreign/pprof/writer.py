@@ -12,10 +12,10 @@ from timeloom.formats.base.arrays import Ints
 from timeloom.formats.foreign.pprof.messages import profile_class
 from timeloom.formats.foreign.reading.notices import INCOMPLETE_NOTE
 from timeloom.formats.foreign.writing.metric_notes import metric_note
+from timeloom.formats.foreign.writing.tasks import chosen_threads, instances
 from timeloom.formats.foreign.writing.totals_only import (
     CAPPED,
     chosen_metrics,
-    chosen_threads,
     is_capped,
     scale_losses,
     totals_losses,
@@ -61,10 +61,12 @@ def _samples(trace: Trace, selection: Selection, losses: list[str]) -> Iterator[
             yield stack, value, count
 
 
-def _labels(thread: Thread, strings: _Strings) -> list[dict[str, int]]:
+def _labels(thread: Thread, instance: tuple[int, int], strings: _Strings) -> list[dict[str, int]]:
     """All are text, because pprof drops a number that is 0."""
-    rank = "" if thread.rank is None else str(thread.rank)
-    texts = {"host": thread.host, "pid": thread.pid, "tid": thread.tid, "thread": thread.name, "rank": rank}
+    texts = {"host": thread.host, "pid": thread.pid, "process": thread.process.label, "tid": thread.tid}
+    texts |= {"thread": thread.name, "rank": "" if thread.rank is None else str(thread.rank)}
+    texts |= {"lane": thread.lane.kind.name.lower() if thread.lane else ""}
+    texts |= zip(("process_instance", "thread_instance"), instance, strict=True)
     return [{"key": strings[key], "str": strings[str(text)]} for key, text in texts.items() if text]
 
 
@@ -121,7 +123,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         tables.comment.append(strings[INCOMPLETE_NOTE])
 
     used: set[int] = set()
-    types = len(tables.sample_type)
+    types, nth = len(tables.sample_type), instances(trace)
     # Messages that follow one another are read as one, so samples can be written as they come.
     with path.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
         batch, held = profile_class()(sample_type=tables.sample_type), 0
@@ -129,7 +131,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         for chosen, column, counts in columns:
             having = set(trace.track_rows.thread[chosen.tracks(trace)].tolist())
             for thread in filter(having.__contains__, chosen_threads(trace, selection)):
-                labels = _labels(trace.threads[thread], strings)
+                labels = _labels(trace.threads[thread], nth[thread], strings)
                 for stack, value, count in _samples(trace, replace(chosen, threads=[thread]), losses):
                     values = [0] * types
                     values[column] = value

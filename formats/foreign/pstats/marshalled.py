@@ -6,6 +6,8 @@ The `marshal` module itself trusts its input: it builds code objects, and damage
 import struct
 from collections.abc import Iterator
 
+from timeloom.formats.base.text import encoding_of
+
 _REMEMBERED = 0x80  # In a type byte: later values may refer to this one.
 _DEEPEST = 6
 _LONGEST_INTEGER = 8  # In digits of 15 bits.
@@ -92,11 +94,7 @@ class Unmarshaller:
         raise ValueError
 
     def _text(self, kind: str) -> str:
-        data = self._take(self._integer(1 if kind in "zZ" else 4))
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("latin-1")
+        text = self._take(self._integer(1 if kind in "zZ" else 4)).decode(*encoding_of(b""))
         if kind == "t":
             self._interned.append(text)
         return text

@@ -11,12 +11,8 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.pstats.reader import NO_FILE, NOTES
 from timeloom.formats.foreign.reading.notices import INCOMPLETE_NOTE
 from timeloom.formats.foreign.writing.metric_notes import metric_note
-from timeloom.formats.foreign.writing.totals_only import (
-    chosen_metrics,
-    chosen_threads,
-    is_capped,
-    totals_losses,
-)
+from timeloom.formats.foreign.writing.tasks import chosen_threads
+from timeloom.formats.foreign.writing.totals_only import chosen_metrics, is_capped, totals_losses
 from timeloom.formats.model import NONE
 from timeloom.formats.profiles.arcs import Arcs, arcs, path_arcs
 from timeloom.formats.profiles.costs import function_costs, path_costs
@@ -46,9 +42,7 @@ class _Keys(dict[int, Key]):
 
 def _rows(*columns: Ints | None) -> list[list[int]]:
     """What is unknown is zero."""
-    assert columns[0] is not None
-    table = np.array([np.zeros_like(columns[0]) if column is None else column for column in columns])
-    return list(table.T.tolist())
+    return list(np.array(np.broadcast_arrays(*(0 if each is None else each for each in columns))).T.tolist())
 
 
 def _zeroed(column: Ints | None) -> Ints | None:

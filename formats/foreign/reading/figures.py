@@ -14,6 +14,15 @@ BAD_FIGURES = Notice(
 
 FIGURE = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?"
 
+# For the units of other tools: ours, and how many of ours each is.
+UNITS = {
+    **dict.fromkeys(("s", "sec", "second", "seconds"), ("ns", 10**9)),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), ("ns", 10**6)),
+    **dict.fromkeys(("us", "usec", "microsecond", "microseconds"), ("ns", 10**3)),
+    **dict.fromkeys(("ns", "nsec", "nanosecond", "nanoseconds"), ("ns", 1)),
+    **dict.fromkeys(("b", "byte", "bytes"), ("bytes", 1)),
+}
+
 _FIGURE = re.compile(FIGURE)
 _WHOLE = re.compile(r"[0-9]{1,18}")
 _FINEST = 1_000_000

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from timeloom.formats.foreign.reading.notices import INCOMPLETE, ROUNDED
 from timeloom.formats.foreign.reading.regions import FIXED_BY_NAME, region_from, region_named
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.reading.stretches import DRAWN_FROM_SAMPLES, Stretches
+from timeloom.formats.foreign.speedscope.layout import File, Profile, load
 from timeloom.formats.model import (
     ENTER,
     INHERIT,
@@ -32,9 +32,6 @@ from timeloom.formats.model import (
     Metric,
     Notice,
 )
-
-if TYPE_CHECKING:
-    from timeloom.formats.foreign.speedscope.layout import File, Profile
 
 EMPTY_STACKS = Notice("empty_stacks", "Samples with no frames were taken for idle and left out: {count}.")
 NO_WEIGHT = Notice(
@@ -77,7 +74,7 @@ def recognises(source: Source) -> bool:
     return keys >= {"profiles", "shared"} or bool(_SIGNS.search(decoded(source.head)))
 
 
-def _frames(file: "File", builder: Builder) -> tuple[Ints, Ints]:
+def _frames(file: File, builder: Builder) -> tuple[Ints, Ints]:
     """Each frame's region and location, and after them those of a frame that is not defined."""
     frames, exporter = file.frames, (file.exporter or "").lower()
     lines = defaultdict(set)
@@ -96,18 +93,18 @@ def _frames(file: "File", builder: Builder) -> tuple[Ints, Ints]:
     return np.array([*regions, builder.region(UNKNOWN)]), np.array([*places, NONE])
 
 
-def _figures(profile: "Profile") -> list[float]:
+def _figures(profile: Profile) -> list[float]:
     return [event.at for event in profile.events] if profile.is_evented else profile.weights
 
 
-def _has_calls(file: "File") -> bool:
+def _has_calls(file: File) -> bool:
     """speedscope saves any profile as events, and so do samplers such as pyinstrument and dotnet-trace."""
     if file.exporter:
         return file.exporter == "timeloom"
     return not any(frame.name in _DOTNET_LEAVES for frame in file.frames)
 
 
-def _metric(profile: "Profile", profiles: list["Profile"], has_calls: bool) -> Metric:
+def _metric(profile: Profile, profiles: list[Profile], has_calls: bool) -> Metric:
     """Events and samples of one unit are different measures, so they are never added up."""
     if profile.unit in _NANOSECONDS:
         name, unit, scale = TIME, "ns", 1
@@ -130,7 +127,7 @@ def _inexact(figures: "np.typing.NDArray[np.float64]") -> "np.typing.NDArray[np.
 
 
 class _Import:
-    def __init__(self, source: Source, builder: Builder, file: "File", timeline: bool) -> None:
+    def __init__(self, source: Source, builder: Builder, file: File, timeline: bool) -> None:
         self._source, self._builder, self._timeline = source, builder, timeline
         self._regions, self._places = _frames(file, builder)
 
@@ -140,7 +137,7 @@ class _Import:
         self._builder.note(NO_FRAME, int(undefined.sum()))
         return np.where(undefined, NONE, indices)
 
-    def _nested(self, profile: "Profile", times: Ints, end: int) -> Iterator[Ints]:
+    def _nested(self, profile: Profile, times: Ints, end: int) -> Iterator[Ints]:
         """Times and codes, in which every enter has its leave."""
         builder, events = self._builder, profile.events
         builder.note(UNSORTED, int(np.count_nonzero(times[1:] < times[:-1])))
@@ -170,7 +167,7 @@ class _Import:
         builder.note(NEVER_RETURNED, len(stack))
         yield np.tile([[end], [UNFINISHED]], len(stack))
 
-    def events(self, profile: "Profile", thread: int, metric: int, factor: int, origin: int) -> None:
+    def events(self, profile: Profile, thread: int, metric: int, factor: int, origin: int) -> None:
         builder = self._builder
         times = np.array([round(event.at * factor) - origin for event in profile.events], np.int64)
         if (last := int(times.max(initial=0))) >= FOREVER:
@@ -184,7 +181,7 @@ class _Import:
         for when, codes in self._nested(profile, times, end):
             add(when, codes)
 
-    def samples(self, profile: "Profile", thread: int, metric: int, factor: int, clock: int | None) -> None:
+    def samples(self, profile: Profile, thread: int, metric: int, factor: int, clock: int | None) -> None:
         """`clock` is the time of the first, if there is a timeline."""
         builder, count, total = self._builder, min(len(profile.samples), len(profile.weights)), clock or 0
         builder.note(NO_WEIGHT, abs(len(profile.samples) - len(profile.weights)))
@@ -213,14 +210,12 @@ class _Import:
                 )
 
 
-def _start(profile: "Profile", factor: int) -> int:
+def _start(profile: Profile, factor: int) -> int:
     starts = [event.at for event in profile.events] + ([] if profile.start is None else [profile.start])
     return round(min(starts, default=0) * factor)
 
 
 def read(source: Source, builder: Builder) -> None:
-    from timeloom.formats.foreign.speedscope.layout import load
-
     file = load(source, builder)
     profiles = [profile for profile in file.profiles if profile.events or profile.samples]
     if not profiles:

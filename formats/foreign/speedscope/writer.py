@@ -14,6 +14,7 @@ from timeloom.formats.foreign.chrome.writer import REMARKS
 from timeloom.formats.foreign.reading.regions import ORIGIN, Origin
 from timeloom.formats.foreign.writing.namesakes import origins
 from timeloom.formats.foreign.writing.stacks import figure_text, losses, nothing_to_write, weighted_stacks
+from timeloom.formats.foreign.writing.tasks import instances, process_title
 from timeloom.formats.model import INHERIT, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED, Region, TrackKind
 from timeloom.formats.profiles.costs import kept_regions
 from timeloom.formats.query.selection import Selection
@@ -41,6 +42,7 @@ class _Writer:
         dropped = np.zeros(len(trace.regions), np.bool_) if selection.dropped is None else selection.dropped
         self._kept = kept_regions(trace.stacks, dropped)
         self._stack = lru_cache(1 << 14)(self._stack_text)
+        self._instances = instances(trace)
         self.frames: dict[int, int] = {}  # By region.
         self.profiles = self.negative = self.inherited = self.unfinished = 0
 
@@ -59,16 +61,15 @@ class _Writer:
         self._file.write("]")
 
     def _begin(self, kind: str, thread: int, start: int) -> None:
-        known = self._trace.threads[thread]
-        rank = "" if known.rank is None else f"rank {known.rank}, "
-        ids = f"{known.host} {known.pid}/{known.tid}".lstrip()
-        name = f"{known.name or 'thread'} ({rank}{ids})"
-        fields = {
-            "type": kind,
-            "name": name,
-            "unit": _UNITS.get(self._metric.unit, "none"),
-            "startValue": start,
-        }
+        known, nth = self._trace.threads[thread], self._instances[thread]
+        ids = known.pid, "lane" if known.lane else known.tid
+        pid, tid = (f"{each} #{n + 1}" if n else each for each, n in zip(ids, nth, strict=True))
+        process = process_title(known.process).removeprefix(known.name + ", ")
+        where = ", ".join(
+            filter(None, (process * (process != known.name), f"{known.host} {pid}/{tid}".lstrip()))
+        )
+        name, unit = f"{known.name or 'thread'} ({where})", _UNITS.get(self._metric.unit, "none")
+        fields = {"type": kind, "name": name, "unit": unit, "startValue": start}
         self._file.write(f"{',' * bool(self.profiles)}\n{_json(fields)[:-1]},")
         self.profiles += 1
 
@@ -157,7 +158,7 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         "throttled calls (their time looks like their callers')": TrackKind.COUNTS in kinds,
         "modules": any(region.module for region in regions),
     }
-    sentences = losses(trace, selection, writer.negative, [name for name, lost in lacking.items() if lost])
+    sentences = losses(trace, selection, writer.negative, lacking)
     if writer.inherited:
         sentences.append(
             f"Other tools count calls that began before the window or a fork: {writer.inherited:,}."

@@ -1,10 +1,12 @@
 """A metric described in a comment, for formats that have no field for its basis, form or scale."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
-from typing import get_args
 
-from timeloom.formats.model import Basis, Form, Metric
+import msgspec
+
+from timeloom.formats.model import Metric
 
 _PREFIX = "timeloom metric "
 
@@ -14,23 +16,23 @@ def metric_note(metric: Metric, column: int, counts: int | None = None) -> str:
     return _PREFIX + json.dumps(asdict(metric) | {"column": column, "counts": counts})
 
 
+def described_metric(fields: object) -> Metric | None:
+    """None unless they are a valid one's."""
+    with suppress(msgspec.ValidationError):
+        metric = msgspec.convert(fields, Metric)
+        return metric if 0 < metric.scale < 2**62 else None
+    return None
+
+
 def noted_metric(comment: str, columns: int) -> tuple[Metric, int, int | None] | None:
     """What `metric_note` was given, or None for any other comment."""
-    if not comment.startswith(_PREFIX):
-        return None
-    try:
-        fields = json.loads(comment.removeprefix(_PREFIX))
-        column, counts = fields.pop("column"), fields.pop("counts")
-        metric = Metric(**fields)
-        (metric.name + metric.unit).encode()
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return None
-    indices = [column] if counts is None else [column, counts]
-    sound = (
-        all(type(index) is int and 0 <= index < columns for index in indices)
-        and type(metric.scale) is int
-        and 0 < metric.scale < 2**62
-        and metric.basis in get_args(Basis)
-        and metric.form in get_args(Form)
-    )
-    return (metric, column, counts) if sound else None
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        match comment.startswith(_PREFIX) and msgspec.json.decode(comment.removeprefix(_PREFIX)):
+            case {"column": int(column), "counts": int() | None as counts, **fields}:
+                if (
+                    0 <= column < columns
+                    and 0 <= (counts or 0) < columns
+                    and (metric := described_metric(fields))
+                ):
+                    return metric, column, counts
+    return None

@@ -36,23 +36,28 @@ def nothing_to_write(trace: Trace, metric: Metric) -> TimeloomError:
     )
 
 
-def no_place_for(trace: Trace, selection: Selection, also: list[str]) -> list[str]:
-    """A sentence on `also` and on what the selection holds beside its metrics, if there is any."""
-    lost = also + [name for kind, name in _SERIES.items() if selection.tracks(trace, kind).size]
-    if trace.links:
-        lost.append("links between threads")
-    return [f"The format has no place for: {', '.join(lost)}."] if lost else []
+def series_in(trace: Trace, selection: Selection) -> list[str]:
+    return [name for kind, name in _SERIES.items() if selection.tracks(trace, kind).size]
 
 
-def losses(trace: Trace, selection: Selection, negative: int, also: list[str]) -> list[str]:
-    """`negative` figures were left out, and `also` names what else the format has no place for."""
+def no_place_for(
+    trace: Trace, selection: Selection, metrics: list[Metric], negative: int, lacking: dict[str, bool]
+) -> list[str]:
+    """`negative` figures were left out, and `lacking` says what else the format has no place for."""
+    maxima = (metric.name for metric in metrics if metric.form == "maxima")
+    sentences = [f"The figures of {name} are maxima, so sums of them mean nothing." for name in maxima]
+    if negative:
+        sentences.append(f"Negative figures were left out: {negative:,}.")
+    lost = [name for name, lacks in lacking.items() if lacks] + series_in(trace, selection)
+    lost += ["links between threads"] * bool(trace.links)
+    return sentences + [f"The format has no place for: {', '.join(lost)}."] * bool(lost)
+
+
+def losses(trace: Trace, selection: Selection, negative: int, lacking: dict[str, bool]) -> list[str]:
+    """As `no_place_for`, of a format that holds the stacks of one metric."""
     metric, sentences = selection.chosen_metric(trace), []
     if others := [other.name for other in trace.metrics if other.name != metric.name]:
         sentences.append(f"The file holds {metric.name} alone. Pass --metric for: {', '.join(others)}.")
     if not metric.has_stacks:
         sentences.append(f"{metric.name} has no stacks, so each function is a stack of one frame.")
-    if metric.form == "maxima":
-        sentences.append(f"The figures of {metric.name} are maxima, so sums of them mean nothing.")
-    if negative:
-        sentences.append(f"Negative figures were left out: {negative:,}.")
-    return sentences + no_place_for(trace, selection, also)
+    return sentences + no_place_for(trace, selection, [metric], negative, lacking)

@@ -28,7 +28,7 @@ def repeats(keys: Iterable[Hashable]) -> list[int]:
 
 
 def instances(trace: Trace) -> list[tuple[int, int]]:
-    """For each thread, how many processes had its pid before, and how many of its process's threads its tid."""
+    """For each thread, how many earlier processes have its pid, and how many earlier siblings its tid."""
     earlier = dict(zip(trace.processes, repeats((p.host, p.pid) for p in trace.processes), strict=True))
     own = repeats((thread.process, thread.tid) for thread in trace.threads)
     return [(earlier[thread.process], count) for thread, count in zip(trace.threads, own, strict=True)]

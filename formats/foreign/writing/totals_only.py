@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from timeloom.formats.model import MORE_PATHS_INDEX, Metric, TrackKind
+from timeloom.formats.foreign.writing.stacks import series_in
+from timeloom.formats.model import MORE_PATHS_INDEX, Metric
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
@@ -17,10 +18,6 @@ def chosen_metrics(trace: Trace, selection: Selection) -> list[Metric]:
     return [first, *(metric for metric in known if metric != first and selection.metric is None)]
 
 
-def chosen_threads(trace: Trace, selection: Selection) -> list[int]:
-    return list(range(len(trace.threads)) if selection.threads is None else selection.threads)
-
-
 def is_capped(tree: Tree) -> bool:
     return bool((tree.region == MORE_PATHS_INDEX).any())
 
@@ -29,11 +26,7 @@ def totals_losses(trace: Trace, selection: Selection, metrics: Iterable[Metric],
     """`name` is the format's."""
     losses = []
     if trace.has_timeline:
-        others = {TrackKind.MARKS: "marks", TrackKind.COUNTER: "counters", TrackKind.STATES: "thread states"}
-        lost = [
-            "the timeline",
-            *(what for kind, what in others.items() if selection.tracks(trace, kind).size),
-        ]
+        lost = ["the timeline", *series_in(trace, selection)]
         if selection.metric is None and not selection.is_whole(trace):
             lost += [metric.name for metric in trace.metrics if metric.whole_run]
         losses.append(f"{name} holds totals only. Left out: {', '.join(lost)}.")

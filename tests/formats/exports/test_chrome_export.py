@@ -88,6 +88,7 @@ def test_names_marks_counters_links_and_lanes_come_back(tmp_path):
         builder.run.command, builder.run.started = ["solve", "two words"], 17 * 10**17 + 1
         one, other = builder.thread("a", 5, 5), builder.thread("b", 5, 5)
         lane = builder.new_thread(builder.process("a", 5), None, Lane(LaneKind.ASYNC))
+        builder.threads[lane].name = "async 1"
         builder.threads[one].name, builder.threads[one].process.rank, builder.threads[other].name = (
             "main",
             0,

@@ -8,7 +8,7 @@ from support import PROGRAMS, timeloom, timeloom_json
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
-from timeloom.formats.model import KIND_BITS, LEAVE, Metric, Notice, Region
+from timeloom.formats.model import KIND_BITS, LEAVE, Lane, LaneKind, Metric, Notice, Region, async_time
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
@@ -85,3 +85,75 @@ def test_sampled_cycles_do_not_come_back_from_pstats_as_exact_time(tmp_path):
         export(trace, Selection(), tmp_path / "o.pstats")
         with open_any(tmp_path / "o.pstats") as copy:
             assert copy.metrics == trace.metrics and profile(copy).total == 2.5
+
+
+def family(path):
+    """A shell, two children with one pid, two threads with one tid, and a lane of each kind."""
+    with Builder(path) as builder:
+        shell, first, second = (builder.new_process("host", pid) for pid in (1, 2, 2))
+        shell.name, shell.command = "sh", ["sh"]
+        for child, file, status in ((first, "a.c", 0), (second, "b.c", 3)):
+            child.name, child.command, child.parent, child.exit_status = "cc", ["cc", file], shell, status
+        lanes = [(first, None, Lane(kind, 1 if kind == LaneKind.OVERLAP else None)) for kind in LaneKind]
+        tasks = [(shell, 1), (first, 2), (second, 2), (second, 2), *lanes, lanes[-1]]
+        for number, task in enumerate(tasks):
+            metric = builder.metric(async_time()) if task is lanes[0] else None
+            codes = [builder.region(Region(f"f{number}")) << KIND_BITS, LEAVE]
+            builder.add_events(builder.new_thread(*task), [10 * number, 11 * number + 1], codes, metric)
+    return open_any(path)
+
+
+@pytest.mark.parametrize("name", ["o.json", "o.speedscope.json", "o.pprof", "o.otf2"])
+def test_threads_and_processes_with_one_number_stay_apart(tmp_path, name):
+    def totals(trace, by):
+        return sorted(row.exclusive for row in profile(trace, Selection("time"), by).rows)
+
+    with family(tmp_path / "t.h5") as trace:
+        export(trace, Selection("time"), tmp_path / name)
+    with open_any(tmp_path / name) as copy:
+        own = [profile(copy, Selection(threads=[n])).total for n in range(len(copy.threads))]
+        assert sorted(filter(None, own)) == [1, 2, 3, 4, 6, 7, 8]
+        if name == "o.speedscope.json":
+            assert [thread.name for thread in copy.threads][2:5] == [
+                "thread (cc b.c, host 2 #2/2)",
+                "thread (cc b.c, host 2 #2/2 #2)",
+                "thread (cc a.c, host 2/lane #2)",
+            ]
+            return
+        assert totals(copy, "process") == [1, 7, 23]
+        assert [process.label for process in copy.processes] == ["sh", "cc a.c", "cc b.c"]
+        assert [thread.lane for thread in copy.threads].count(Lane(LaneKind.STREAM)) == 2
+        if name != "o.pprof":
+            assert [process.parent for process in copy.processes] == [None, *copy.processes[:1] * 2]
+
+
+def test_chrome_json_gives_back_all_that_is_known_of_processes(tmp_path):
+    def facts(trace):
+        threads = [(t.pid, t.tid or 0, t.start, t.end, t.lane) for t in trace.threads]
+        return list(map(repr, trace.processes)), sorted(threads)
+
+    with family(tmp_path / "t.h5") as trace:
+        export(trace, Selection(), tmp_path / "o.json")
+        with open_any(tmp_path / "o.json") as copy:
+            assert facts(copy) == facts(trace)
+
+
+@pytest.mark.parametrize("name", ["o.folded", "o.pstats", "o.xml", "o.callgrind"])
+def test_formats_that_sum_threads_sum_lanes_too(tmp_path, name):
+    with family(tmp_path / "t.h5") as trace:
+        export(trace, Selection("time"), tmp_path / name)
+    with open_any(tmp_path / name) as copy:
+        assert profile(copy).total == 31
+
+
+def test_ranks_with_one_pid_come_back_from_pprof_as_two_processes(tmp_path):
+    with Builder(tmp_path / "t.h5") as builder:
+        for rank in range(2):
+            (process := builder.new_process("", 0)).rank = rank
+            builder.add_events(
+                builder.new_thread(process, 0), [0, 5], [builder.region(REGIONS[0]) << KIND_BITS, LEAVE]
+            )
+    with open_any(tmp_path / "t.h5") as trace:
+        export(trace, Selection(), tmp_path / "o.pprof")
+    with open_any(tmp_path / "o.pprof") as copy:
+        assert [thread.rank for thread in copy.threads] == [0, 1]

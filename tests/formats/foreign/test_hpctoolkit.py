@@ -45,7 +45,7 @@ FLAT = """<PROFILE version="3.0"><PROFILEHDR/><PROFILEPARAMS><TARGET name="app"/
 def write_thread(folder, rank, exclusive):
     rows = [struct.pack(">dd", 0, exclusive.get(node, 0)) for node in range(1, 9)]
     header = b"HPCPROF-metricdb__00.10b" + struct.pack(">II", 8, 2)
-    (folder / f"1.app-{rank:06}-000-a8c0-{70 + rank}-0.metric-db").write_bytes(header + b"".join(rows))
+    (folder / f"1.app-{rank:06}-000-a8c0-70-0.metric-db").write_bytes(header + b"".join(rows))
 
 
 def test_loops_and_inlined_code_count_once_with_their_frame(opened):

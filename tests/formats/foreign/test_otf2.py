@@ -13,7 +13,7 @@ from support import require, run
 
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import LinkKind
+from timeloom.formats.model import Lane, LaneKind, LinkKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.links import link_batches
@@ -303,3 +303,21 @@ def test_a_non_blocking_collective_is_waited_for_from_the_start_of_the_wait(tmp_
                 writer.non_blocking_collective_complete(40, otf2.CollectiveOp.BARRIER, world, 0, 0, 0, 4)
     with opened(tmp_path) as trace:
         assert links(trace, LinkKind.COLLECTIVE) == [(1, 30, 0, 10, 40)]
+
+
+def test_location_groups_are_processes_and_streams_are_lanes(tmp_path):
+    with making(tmp_path, 2) as made:
+        group = made.locations[1].group
+        device = made.define.location_group(
+            "GPU", otf2.LocationGroupType.ACCELERATOR, group.system_tree_parent, group
+        )
+        stream = made.define.location("stream 7", type=otf2.LocationType.ACCELERATOR_STREAM, group=device)
+        made.ranks.append(made.writer.event_writer_from_location(stream))
+        for rank in range(3):
+            made.calls(rank, 1)
+    with opened(tmp_path) as trace:
+        assert [(t.process.name, t.name, t.tid, t.lane) for t in trace.threads] == [
+            ("rank 0", "main", 0, None),
+            ("rank 1", "main", 1, None),
+            ("rank 1", "stream 7", None, Lane(LaneKind.STREAM)),
+        ]

@@ -106,3 +106,12 @@ def test_a_log_with_times_is_not_taken_for_samples(tmp_path):
 def test_a_control_character_among_the_blanks_before_a_period_is_a_blank(tmp_path, line):
     with opened(tmp_path, f"{line}\n{CHAIN}\n") as trace:
         assert paths(trace) == {PATH: 700}
+
+
+def test_a_fork_gives_a_process_its_parent(tmp_path):
+    forks = [(13, 13, 12), (12, 12, 7), (13, 14, 13)]
+    text = "".join(f"sh 12/12 5.000001: PERF_RECORD_FORK({p}:{t}):({by}:{by})\n" for p, t, by in forks)
+    text += "".join(f"sh {pid}/{pid} 5.000002: 700 cycles: \n{CHAIN}\n" for pid in (12, 13))
+    with opened(tmp_path, text) as trace:
+        shell, child = trace.processes
+        assert (shell.ppid, shell.parent, child.ppid, child.parent) == (7, None, 12, shell)

@@ -15,6 +15,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.symbols.resolver import Symbols
+from timeloom.recorder.commands import CommandLog
 from timeloom.recorder.drain import Drain, Policy, Treatment
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.preload import with_probe
@@ -63,8 +64,8 @@ def draining(folder, policy=LOGGED):
     summarized = policy.summarize
     origin = time.monotonic_ns()
     spool.write_header(Header(Run(host="here"), origin, True, False, finished=True, summarized=summarized))
-    with Drain(spool.events, tsc_is_usable(), policy) as drain:
-        drain.start()
+    with CommandLog(spool.commands, None) as commands, Drain(spool.events, tsc_is_usable(), policy) as drain:
+        drain.start(commands.descriptor)
         yield spool, drain
 
 

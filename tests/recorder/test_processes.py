@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+from probing import spooling
 from support import TIMELOOM, lacking, require, run, timeloom
 
 from timeloom.formats.base.errors import TimeloomError
@@ -11,7 +12,7 @@ from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.places import spool_of
-from timeloom.recorder.uprobes.definition import tracefs
+from timeloom.formats.spool.reader import build_trace
 
 HOOKS = "-finstrument-functions"
 OWN_IDS = "unshare", "--pid", "--fork", "--mount-proc", TIMELOOM
@@ -118,7 +119,10 @@ def test_a_childs_secret_is_in_no_file_of_the_spool(tmp_path):
 
 
 def test_a_very_long_command_is_cut_between_words(tmp_path):
-    with recorded(tmp_path, "sh", "-c", "env true $(seq 10000 20000); true") as trace:
+    with spooling(tmp_path) as (spool, environment):
+        run("sh", "-c", "env true $(seq 10000 20000); true", env=environment)
+    build_trace(spool, spool.trace)
+    with Trace(spool.trace) as trace:
         (command,) = (p.command for p in trace.processes if p.name == "true")
     assert command == ["true", *map(str, range(10000, 12665)), "..."]
 
@@ -173,6 +177,8 @@ def test_perf_data_gives_parents_and_lifetimes(tmp_path, build):
 
 
 def test_two_threads_that_had_one_id_keep_their_own_probed_calls(tmp_path, build, unshare):
+    from timeloom.recorder.uprobes.definition import tracefs  # Capstone cannot load under .ci/sanitize.
+
     try:
         tracefs()
     except TimeloomError as error:

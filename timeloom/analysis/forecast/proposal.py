@@ -109,14 +109,16 @@ def _fewest(forecaster: Forecaster, choices: Choices, density: Density, targets:
 def _for_targets(
     forecaster: Forecaster, choices: Choices, targets: Targets, density_of: Callable[[Flags], Density]
 ) -> Flags:
-    density = density_of(choices.dropped)
+    """A filtered trace has a smaller fixed part, so the first filter that fits may leave out too much."""
+    density, fitting = density_of(choices.dropped), list[Flags]()
     for _ in range(_REMEASURED):
         trial = _without(choices, _fewest(forecaster, choices, density, targets))
         again = density_of(trial.dropped)
         if not any(targets.excess(forecaster.forecast(trial, again), MARGIN)):
-            break
-        density = replace(again, per_event=np.maximum(again.per_event, density.per_event))
-    return trial.dropped
+            fitting.append(trial.dropped)
+        measured = again.per_event * ~trial.dropped  # That trace says nothing of the regions that it lacks.
+        density = replace(again, per_event=np.maximum(measured, density.per_event))
+    return min(fitting, key=np.count_nonzero, default=trial.dropped)
 
 
 def propose(

@@ -2,17 +2,20 @@
 
 import os
 import tempfile
+from collections import deque
+from itertools import compress, repeat
 from typing import IO
 
+import msgspec
 import numpy as np
 
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
-from timeloom.formats.foreign.chrome.document import mended, parsed
+from timeloom.formats.foreign.chrome.document import UNREADABLE, mended, parsed
 from timeloom.formats.foreign.chrome.nesting import ORDER_SHIFT
 from timeloom.formats.foreign.chrome.sorting import scratch_errors
-from timeloom.formats.model import LEAVE
+from timeloom.formats.model import LEAVE, NONE
 
 
 def _cells(tags: Ints) -> Ints:
@@ -43,13 +46,19 @@ class Arguments:
 
     def add(self, tags: Ints, text: bytes, spans: Ints) -> None:
         values = [text[start:end] for start, end in zip(*spans.T.tolist(), strict=True)]
-        cells = _cells(tags)
-        if values and parsed(b"[%b]" % b",".join(values)) is None:
-            values = [value if parsed(value) is not None else mended(value) for value in values]
-            self._builder.note(notices.BAD_ARGUMENTS, values.count(b""))
-            cells, values = cells[list(map(bool, values))], list(filter(None, values))
-        if values:
-            self._table(cells)[cells] = np.add(self._builder.strings(list(map(bytes.decode, values))), 1)
+        if not values:
+            return
+        distinct = list(dict.fromkeys(values))
+        try:
+            deque(map(msgspec.json.decode, distinct), 0)
+            valid = distinct
+        except UNREADABLE:
+            valid = [value if parsed(value) is not None else mended(value) for value in distinct]
+        strings = self._builder.strings(list(map(bytes.decode, filter(None, valid))))
+        rows = dict(zip(compress(distinct, valid), strings, strict=True))
+        found, cells = np.fromiter(map(rows.get, values, repeat(NONE)), np.int64), _cells(tags)
+        self._builder.note(notices.BAD_ARGUMENTS, int(np.count_nonzero(found == NONE)))
+        self._table(cells)[cells] = found + 1
 
     def joined(self, slices: Ints) -> Ints:
         """Slices without their last column, the tag of their end. Its arguments go to their own leaves."""

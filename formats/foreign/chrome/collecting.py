@@ -155,9 +155,10 @@ class Collection:
         if b"avg ms" in words:
             rows = chosen(_WHOLE)
             phases[rows[[self._is_total(events[row]) for row in rows.tolist()]]] = _OTHER
-        kept = ((phases <= _MARK) | (phases == _ASYNC)) & (spans[:, 0] > 0)
-        kept[np.flatnonzero(drawn)] = False
-        self.arguments.add(tags[kept], text, spans[kept])
+        if (kept := spans[:, 0] > 0).any():
+            kept &= (phases <= _MARK) | (phases == _ASYNC)
+            kept[np.flatnonzero(drawn)] = False
+            self.arguments.add(tags[kept], text, spans[kept])
         begun = np.unique(regions[chosen(_WHOLE, _BEGIN)], return_counts=True)
         self._begun.update(dict(zip(*(column.tolist() for column in begun), strict=True)))
         self._add_slices(*(column[chosen(_WHOLE)] for column in (threads, times, ends, tags)))

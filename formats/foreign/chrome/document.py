@@ -80,7 +80,7 @@ _BACKSLASH = ord("\\")
 
 _DECODER = msgspec.json.Decoder(Event)
 _CHECKER = msgspec.json.Decoder(_Unread)
-_UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 _KEPT = {
     *("baseTimeNanoseconds", "beginningOfTime", "host_name", "metadata"),
     *("stackFrames", "timeloom", "viztracer_metadata"),
@@ -100,21 +100,21 @@ def parsed(text: bytes | Raw) -> Any:
     """Any JSON value, or None."""
     try:
         return msgspec.json.decode(text)
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
 
 
 def mended(text: bytes) -> bytes:
     """Python writes NaN, and printf leaves tabs and Latin-1 in strings. Empty if it is beyond repair."""
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         return msgspec.json.encode(json.loads(_as_utf8(text), strict=False))
     return b""
 
 
 def _event(text: bytes) -> Event | None:
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         return _DECODER.decode(text)
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         return _DECODER.decode(mended(text))
     return None
 
@@ -202,7 +202,7 @@ class Document:
             else:
                 events = _DECODER.decode_lines(text)
             start = len(text)
-        except _UNREADABLE:
+        except UNREADABLE:
             rows = []
             for row, end in enumerate(found[:, scan.END].tolist()):
                 if event := _event(text[start:end]):

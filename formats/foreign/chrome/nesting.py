@@ -180,10 +180,10 @@ def _nest(slices: Ints, last: int, stack: Ints, state: Ints, out: Ints, moved: I
 
     A slice that outlasts the one around it is `moved`, and takes along all that follow within it.
     """
-    depth, count = state[DEPTH], 0
+    depth, moving, moved_end, count = state[DEPTH], state[MOVING] > 0, state[MOVED_END], 0
     for row in range(len(slices)):
         start, end, tag = slices[row, 1], min(-slices[row, 2], last), slices[row, 3]
-        if state[MOVING] and start < state[MOVED_END] and (end <= state[MOVED_END] or tag & LEAVE):
+        if moving and start < moved_end and (end <= moved_end or tag & LEAVE):
             moved[row] = WITHIN
             continue
         while depth and stack[depth - 1, 0] <= start:
@@ -191,16 +191,16 @@ def _nest(slices: Ints, last: int, stack: Ints, state: Ints, out: Ints, moved: I
             kind = UNFINISHED if stack[depth, 1] & LEAVE else LEAVE
             out[0, count], out[1, count] = stack[depth, 0], stack[depth, 1] & ~CODE_MASK | kind
             count += 1
-        state[MOVING] = depth > 0 and end > stack[depth - 1, 0] and not tag & LEAVE
-        if state[MOVING]:
-            moved[row], state[MOVED_END] = OUTLASTING, end
+        moving = depth > 0 and end > stack[depth - 1, 0] and not tag & LEAVE
+        if moving:
+            moved[row], moved_end = OUTLASTING, end
             state[MOVED] += 1
         elif start < FOREVER:
             stack[depth, 0], stack[depth, 1] = min(end, stack[depth - 1, 0]) if depth else end, tag
             out[0, count], out[1, count] = start, tag & ~LEAVE
             state[ENDLESS] += tag & LEAVE
             count, depth = count + 1, depth + 1
-    state[DEPTH] = depth
+    state[DEPTH], state[MOVING], state[MOVED_END] = depth, moving, moved_end
     return count
 
 

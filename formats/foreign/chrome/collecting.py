@@ -132,8 +132,9 @@ class Collection:
         ends = self._ends(phases, times, lengths)
         untimed = (phases < _METADATA) & ((times <= INVALID) | (ends == INVALID))
         self._builder.note(notices.UNTIMED, int(np.count_nonzero(untimed)))
-        self._builder.note(notices.OTHER_PHASES, int(np.count_nonzero(phases == _OTHER)))
-        self._builder.note(notices.OTHER_FIGURES, int(np.count_nonzero(phases == _DUMP)))
+        counts = np.bincount(phases, minlength=_OTHER + 1)
+        self._builder.note(notices.OTHER_PHASES, counts[_OTHER])
+        self._builder.note(notices.OTHER_FIGURES, counts[_DUMP])
         phases[untimed] = _OTHER
         self.drawn.update(threads[np.flatnonzero(drawn)].tolist())
         orders = self._count + np.arange(times.size)
@@ -146,6 +147,8 @@ class Collection:
             phases[[event.timeloom == "drawn" for event in events]] = _OTHER  # Samples over again.
 
         def chosen(*wanted: int) -> Ints:
+            if not counts[wanted[0] : wanted[-1] + 1].any():
+                return orders[:0]
             return np.flatnonzero((phases >= wanted[0]) & (phases <= wanted[-1]))
 
         def each(rows: Ints) -> list[tuple[Event, int, int, int]]:
@@ -161,7 +164,8 @@ class Collection:
             self.arguments.add(tags[kept], text, spans[kept])
         begun = np.unique(regions[chosen(_WHOLE, _BEGIN)], return_counts=True)
         self._begun.update(dict(zip(*(column.tolist() for column in begun), strict=True)))
-        self._add_slices(*(column[chosen(_WHOLE)] for column in (threads, times, ends, tags)))
+        rows = chosen(_WHOLE)
+        self._add_slices(*(column[rows] for column in (threads, times, ends, tags)))
         for sorter, rows in ((self.edges, chosen(_BEGIN, _END)), (self.marks, chosen(_MARK))):
             sorter.add_columns(threads[rows], times[rows], tags[rows])
         self._add_readings(each(chosen(_COUNTER)))

@@ -44,8 +44,9 @@ def find_objects(text: Bytes, found: Ints, strings: Flags) -> tuple[int, int, in
     Returns their number, why and where the search stopped, and the greatest depth. A lost quote or bracket
     is noticed where the text stops making sense, or it would swallow all the events that follow.
     """
-    count = depth = deepest = arrays = at = key = value = ts = dur = kind = args = args_end = 0
+    count = depth = deepest = arrays = at = key = value = ts = dur = kind = 0
     previous, size = _COMMA, text.size
+    found[0, ARGS] = found[0, ARGS_END] = 0
     while at < size:
         byte = np.int64(text[np.uint64(at)])
         if byte <= _SPACE:
@@ -58,7 +59,7 @@ def find_objects(text: Bytes, found: Ints, strings: Flags) -> tuple[int, int, in
             if key == _PH or key == _NAME or key == _PID or key == _TID:  # noqa: SIM109
                 kind = _mixed(kind + key, text, value, at)
             elif key == _ARGS and text[value] == _OPEN_OBJECT and text[value + 1] != _CLOSE_OBJECT:
-                args, args_end = value, at
+                found[count, ARGS], found[count, ARGS_END] = value, at
             key = 0
         if not depth and byte != _OPEN_OBJECT:
             if byte != _COMMA:
@@ -88,11 +89,12 @@ def find_objects(text: Bytes, found: Ints, strings: Flags) -> tuple[int, int, in
             depth -= 1
             if not depth:
                 found[count, END], found[count, TS], found[count, DUR] = at + 1, ts, dur
-                found[count, KIND], found[count, ARGS], found[count, ARGS_END] = kind, args, args_end
-                key = ts = dur = kind = args = args_end = 0
+                found[count, KIND] = kind
+                key = ts = dur = kind = 0
                 count += 1
                 if count == len(found):
                     return count, FULL, at + 1, deepest
+                found[count, ARGS] = found[count, ARGS_END] = 0
         previous = int(byte)
         at += 1
     return count, EXHAUSTED, size, deepest

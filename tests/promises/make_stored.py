@@ -102,7 +102,8 @@ def make_traces(folder):
     claims["arcs.h5"] = {"calls": {"fib": fibs}}
     printed("convert", "requests.json", "-o", "requests.h5")
     claims["requests.h5"] = {"calls": {"accept": 1, "parse": 1}}
-    claims["probed.h5"] = only(record("--no-sample", "--probe", "step", "-o", "probed.h5", "./team"), "calls")
+    claims["steps.h5"] = record("--no-sample", "--probe", "step", "-o", "steps.h5", "./team", status=None)
+    printed("recover", "steps.h5.spool")
     for name in claims:
         (shutil.copytree if Path(name).is_dir() else shutil.copy)(name, folder / name)
     return {name: checked(folder / name, claimed, trace_figures) for name, claimed in claims.items()}

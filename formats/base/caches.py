@@ -27,3 +27,12 @@ def cache_folder(name: str, writing: bool = True) -> Path | None:
             if ours and (not writing or os.access(folder, os.W_OK)):
                 return folder
     return None
+
+
+def prune(newest: Path, most_bytes: int) -> None:
+    """Remove the oldest files of its kind beside it, beyond so many bytes."""
+    kept = 0
+    for entry in sorted(newest.parent.glob(f"*{newest.suffix}"), key=lambda entry: -entry.stat().st_mtime):
+        kept += entry.stat().st_size
+        if kept > most_bytes and entry != newest:
+            entry.unlink()

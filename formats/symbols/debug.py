@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from timeloom.formats.base.caches import cache_folder
+from timeloom.formats.base.caches import cache_folder, prune
 from timeloom.formats.symbols.elf import Elf, read_elf
 
 _CACHE_ABOVE = 256 << 10  # A smaller file converts about as fast as it loads.
@@ -73,11 +73,7 @@ def _store(table: Any, path: Path) -> None:
                 stream.flush()
                 os.fsync(stream.fileno())
             temporary.replace(path)
-        kept = 0
-        for entry in sorted(path.parent.glob("*.symcache"), key=lambda entry: -entry.stat().st_mtime):
-            kept += entry.stat().st_size
-            if kept > _CACHE_LIMIT and entry != path:
-                entry.unlink()
+        prune(path, _CACHE_LIMIT)
 
 
 def _load(path: Path, build_id: str) -> Any:

@@ -18,7 +18,7 @@ _SYMBOL_64 = [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("v
 _SYMBOL_32 = [("name", "u4"), ("value", "u4"), ("size", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2")]
 _RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<u8")])
 _NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
-_EXECUTABLE, _COMPRESSED = 4, 0x800
+_WRITABLE, _LOADED, _EXECUTABLE, _COMPRESSED = 1, 2, 4, 0x800
 _MOST_GROWTH, _SMALL_SECTION = 100, 256 << 20  # Real DWARF unpacks to about five times its size.
 _UNREADABLE = (OSError, ELFError, ConstructError, ValueError, IndexError, OverflowError, struct.error)
 
@@ -35,6 +35,17 @@ class Symbol(NamedTuple):
     indirect: bool = False  # Whether its code only picks the function that calls are to reach.
 
 
+class Section(NamedTuple):
+    """One that is loaded."""
+
+    name: str
+    start: int
+    end: int
+    executable: bool
+    writable: bool
+    stored: bool  # Otherwise it is zeros.
+
+
 @dataclass(slots=True)
 class Elf:
     """One file's tables, read at once, so that a rebuild cannot change them under us."""
@@ -47,6 +58,7 @@ class Elf:
     unwind_table_address: int
     has_dwarf: bool
     debug_link: tuple[str, int] | None  # A file name and its CRC-32.
+    sections: list[Section]
     path: Path | None = None
     wrappers: range = range(0)  # In the probe, the addresses that recorder/native/probe/layout.ld sets apart.
     overstates_size: bool = False  # Whether a compressed section claims more bytes than it can hold.
@@ -137,6 +149,14 @@ class _Reader:
             unwind_table_address=table.p_vaddr if table else 0,
             has_dwarf=".debug_info" in self.sections or ".zdebug_info" in self.sections,
             debug_link=(_text(link, 0), struct.unpack(self.order + "I", link[-4:])[0]) if link else None,
+            sections=[
+                Section(
+                    _text(self.names, each.sh_name), each.sh_addr, each.sh_addr + each.sh_size,
+                    bool(each.sh_flags & _EXECUTABLE), bool(each.sh_flags & _WRITABLE), each.sh_type != "SHT_NOBITS",
+                )
+                for each in self.headers
+                if each.sh_flags & _LOADED
+            ],  # fmt: skip
             path=path,
             wrappers=range(wrappers.sh_addr, wrappers.sh_addr + wrappers.sh_size) if wrappers else range(0),
             overstates_size=any(map(self._overstates_size, self.headers)),

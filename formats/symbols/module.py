@@ -20,7 +20,8 @@ from timeloom.formats.symbols.openings import Openings
 
 Frames = tuple[tuple[Region, ...], Location]
 
-_PROBE_LIBRARY = "libtimeloom-probe.so"
+STUBS = "/memfd:timeloom-stubs-"  # As in recorder/native/patch/plan.h.
+_PROBE_LIBRARIES = "libtimeloom-probe.so", "libtimeloom-patch.so"
 _WRAPPER_LIBRARY = re.compile(r"libtimeloom-(mpi|openmp|waits|heap)\.so")
 _HOOKS = ("__cyg_profile_func_enter@plt", "__cyg_profile_func_exit@plt")
 _CLONE = re.compile(
@@ -70,7 +71,7 @@ class Module:
         self.elf = elf
         self._file_name = PurePosixPath(path).name
         self._ours = WRAPPER if _WRAPPER_LIBRARY.fullmatch(self._file_name) else None
-        self._ours = PROBE if self._file_name == _PROBE_LIBRARY else self._ours
+        self._ours = PROBE if self._file_name in _PROBE_LIBRARIES or path.startswith(STUBS) else self._ours
         debug = separate_debug_file(elf) if elf and not elf.has_dwarf and not self._ours else None
         self._all = (elf.symbols + elf.stubs if elf else []) + (debug.symbols if debug else [])
         self._by_start: dict[int, Symbol] = {}

@@ -7,7 +7,7 @@ from typing import Protocol
 from timeloom.formats.model import Notice, Region, Run
 from timeloom.formats.symbols.copies import FROM_MEMORY, Copies, is_time
 from timeloom.formats.symbols.elf import Elf, read_elf
-from timeloom.formats.symbols.module import Module
+from timeloom.formats.symbols.module import STUBS, Module
 
 VDSO = "[vdso]"
 _DELETED = " (deleted)"
@@ -67,7 +67,9 @@ class Symbols:
         key = path, build_id[:_KERNEL_BUILD_ID_DIGITS]
         if (module := self._modules.get(key)) is None:
             deleted, path = path.endswith(_DELETED), path.removesuffix(_DELETED)
-            if build_id and not is_time(build_id):
+            if path.startswith(STUBS):
+                module = Module(path, None)
+            elif build_id and not is_time(build_id):
                 module = self._described(path, self._with_build_id(path, build_id), build_id)
             else:
                 module = self._without_build_id(path, build_id, deleted)

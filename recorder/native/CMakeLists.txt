@@ -61,7 +61,21 @@ foreach(part probe waits heap)
 endforeach()
 
 # The heap's stacks are unwound with the sampler's reader of unwind tables.
-target_sources(timeloom-heap PRIVATE unwind/cfi.c)
+target_sources(timeloom-heap PRIVATE unwind/cfi.c unwind/steps.c)
+
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" TIMELOOM_PATCHES)
+if(TIMELOOM_PATCHES)
+  file(GLOB patching CONFIGURE_DEPENDS patch/*.c)
+  target_sources(timeloom-probe PRIVATE ${patching} unwind/cfi.c unwind/steps.c)
+  # See patch/patch.h. Nor may the compiler turn a loop into a call of libc.
+  set_source_files_properties(${patching} probe/timer.c probe/transfers.c probe/tree.c
+                              PROPERTIES COMPILE_OPTIONS "-mgeneral-regs-only;-fno-builtin")
+  library(patch patch/preload)
+  target_link_libraries(timeloom-patch PRIVATE timeloom-probe)
+  target_link_options(timeloom-patch PRIVATE -Wl,-z,initfirst)
+  set_target_properties(timeloom-patch PROPERTIES INSTALL_RPATH "$ORIGIN")
+endif()
 
 # Built here so that `timeloom demo` needs no compiler.
 add_executable(thumbnails demo/thumbnails.c)

@@ -17,7 +17,7 @@
 
 #include "processes.h"
 
-#define ARENA_MAGIC 0x07616e6572616c74u /* "tlarena", then the version of this layout. */
+#define ARENA_MAGIC 0x08616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
@@ -35,6 +35,8 @@ enum {
     LOG_BYTES = 44 << 20,
     LOG_INDEX_SIZE = 2 * MAX_DEFINITIONS,
     NAME_BYTES = 16,
+    MAX_CELLS = 1 << 19,
+    CELLS_BYTES = MAX_CELLS * 8,
 };
 
 /* A ring word is `code << 32 | low half of the time`, and a code is `definition << KIND_BITS | kind`,
@@ -61,7 +63,8 @@ enum definition_kind {
 };
 enum { UNDEFINED = 0 }; /* The id of a function that did not fit in the log. */
 
-enum unseen { UNSEEN_FOREIGN, UNSEEN_NO_ACCESS, UNSEEN_OWN_HOOKS, UNSEEN_APART, UNSEEN_LATE_PYTHON };
+enum unseen { UNSEEN_FOREIGN, UNSEEN_NO_ACCESS, UNSEEN_OWN_HOOKS, UNSEEN_APART, UNSEEN_LATE_PYTHON,
+              UNSEEN_UNPATCHED, UNSEEN_ALTERED, UNSEEN_RUNNING };
 
 /* Each has a share of the log, so that names made at run time cannot crowd out the program's code. */
 enum quota { QUOTA_NATIVE, QUOTA_PYTHON, QUOTA_MADE, QUOTA_PATTERNS, QUOTA_LAST_RESORT, QUOTAS };
@@ -101,13 +104,15 @@ enum count {
     COUNTS,
 };
 
-enum policy { POLICY_THROTTLE = 1, POLICY_LOG = 2, POLICY_SUMMARIZE = 4, POLICY_FILTER = 8 };
-enum treatment { TREATMENT_AWAITED, TREATMENT_DEFAULT, TREATMENT_EXCLUDE, TREATMENT_KEEP };
+enum policy { POLICY_THROTTLE = 1, POLICY_LOG = 2, POLICY_SUMMARIZE = 4, POLICY_FILTER = 8, POLICY_PATCH = 16 };
+/* That of a module with a plan is TREATMENT_PATCH plus the recorder's descriptor of the plan. */
+enum treatment { TREATMENT_AWAITED, TREATMENT_DEFAULT, TREATMENT_EXCLUDE, TREATMENT_KEEP, TREATMENT_PATCH };
+enum throttling { NEVER_THROTTLED, THROTTLED, THROTTLED_BEFORE };
 
 /* What all threads know of one definition. */
 struct shared_function {
     _Atomic uint32_t treatment; /* A futex. */
-    _Atomic bool throttled;
+    _Atomic uint8_t throttling;
     bool manual;
     _Atomic uint64_t tally;
     _Atomic uint64_t spilled_calls, spilled_ticks; /* What found no space in a tree or in the spool. */
@@ -123,6 +128,26 @@ struct node {
 _Static_assert(RING_BYTES + TREE_NODES * sizeof(struct node) == SLOT_BYTES, "");
 enum { KEY_LOGGED = 1, MORE_KEY = (MAX_DEFINITIONS - 1) << 1 };
 enum { NO_NODE, ROOT_NODE, SPILL_NODE };
+
+/* A stub counts a patched function's calls down in its thread's cell for it, until the probe loads the cell
+ * again. Meanwhile the calls belong to `node`, whose `ticks` are NODE_HAS_CELL plus the cell's index.
+ *
+ * Cell 0 is the watch: a stub calls the probe if the stack pointer is not below it. A thread's cells take the
+ * place of the tree in a second slot, so that a late store of 0 to the watch can only hit NO_NODE. */
+union cell {
+    _Atomic uint64_t word;
+    struct {
+        int32_t left;
+        uint32_t loaded : 32 - NODE_BITS, node : NODE_BITS;
+    };
+};
+#define NODE_HAS_CELL (UINT64_C(1) << 63)
+_Static_assert(RING_BYTES + CELLS_BYTES == SLOT_BYTES, "");
+
+/* A call that takes a cell below 0 is counted by the probe. */
+static inline uint32_t calls_in(const union cell *cell) {
+    return cell->loaded - (cell->left > 0 ? (uint32_t)cell->left : 0);
+}
 
 /* A logged call's time holds that of the counted calls below it, and the probe's. A transfer is a node whose
  * ticks say how much. Its key is `KEY_TRANSFER | logged call's node << TRANSFER_BITS | kind`, and its parent
@@ -149,6 +174,7 @@ struct slot {
     _Atomic uint32_t node_count;
     /* The drain reads these after `head` and `node_count`. A ring grows only before it first wraps. */
     _Atomic uint32_t ring_words, node_capacity;
+    _Atomic uint32_t cell_slot; /* One more than the index of the slot that has its cells, or 0. */
     _Alignas(64) _Atomic uint64_t tail;
     _Atomic uint32_t waiting; /* A futex: 1 while the thread waits for space. */
     _Alignas(64) _Atomic uint32_t live;
@@ -278,6 +304,10 @@ static inline void futex_wake(_Atomic uint32_t *word) {
 
 static inline void ring_doorbell(struct arena *shared) {
     if (!atomic_exchange(&shared->doorbell, 1)) futex_wake(&shared->doorbell);
+}
+
+static inline void give_back_slot(struct arena *shared, uint32_t index) {
+    shared->claimed[index / 64] &= ~(UINT64_C(1) << index % 64);
 }
 
 /* Sends every thread to the slow path at its next logged event. */

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import struct
 import subprocess
 from bisect import bisect_right
 from collections import defaultdict
@@ -14,16 +15,22 @@ from pathlib import Path
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import plain_name
 from timeloom.formats.symbols.debug import separate_debug_file
-from timeloom.formats.symbols.elf import Symbol, read_elf
+from timeloom.formats.symbols.elf import Section, Symbol, read_elf
 from timeloom.formats.symbols.module import demangle
 
 _X86_64 = re.compile(rb"\x7fELF\x02\x01.{12}\x3e\x00", re.DOTALL)
+_EXECUTABLE_TYPE = 2
+_TEXT_RELOCATIONS, _FLAGS, _FLAG_TEXT_RELOCATIONS = 22, 30, 4
 _SPLIT_OFF = re.compile(r"\.(cold|part)\b")
 _CLONE = re.compile(r"\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized)\b.*")
 
 
 class Binary:
     """An executable or a library."""
+
+    # Why a function gets no probe, of either kind.
+    HOOKED = "it logs itself through its hooks"
+    PICKS = "it only picks one of several implementations when the program starts"
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -34,21 +41,23 @@ class Binary:
             )
         self.elf, self.data = elf, Path(path).read_bytes()
         self.is_x86_64 = bool(_X86_64.match(self.data))
+        self.is_fixed = self.data[16] == _EXECUTABLE_TYPE  # Whether its addresses are the same in every run.
+        self.is_libc = bool(re.match(r"libc[.-]", os.path.basename(path)))
 
     @cached_property
-    def _symbols(self) -> list[Symbol]:
+    def symbols(self) -> list[Symbol]:
         debug = None if self.elf.has_dwarf else separate_debug_file(self.elf)
         return self.elf.symbols + (debug.symbols if debug else [])
 
     @cached_property
     def _starts(self) -> list[int]:
-        return sorted({symbol.start for symbol in self._symbols})
+        return sorted({symbol.start for symbol in self.symbols})
 
     @cached_property
     def _families(self) -> dict[str, list[Symbol]]:
         """Each function with its clones and parts."""
         families = defaultdict(list)
-        for symbol in self._symbols:
+        for symbol in self.symbols:
             families[_CLONE.sub("", symbol.name)].append(symbol)
         return families
 
@@ -65,6 +74,40 @@ class Binary:
     @property
     def is_go(self) -> bool:
         return b"\xff Go buildinf:" in self.data and b".gopclntab\0" in self.data
+
+    @property
+    def has_text_relocations(self) -> bool:
+        dynamic = b"".join(self.bytes_of(each) for each in self.elf.sections if each.name == ".dynamic")
+        tags = dict(struct.iter_unpack("<qq", dynamic[: len(dynamic) // 16 * 16]))
+        return _TEXT_RELOCATIONS in tags or bool(tags.get(_FLAGS, 0) & _FLAG_TEXT_RELOCATIONS)
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return {symbol.start: symbol.name for symbol in self.symbols}
+
+    def name_at(self, start: int) -> str:
+        return demangle(self._names[start]) if start in self._names else f"{os.path.basename(self.path)}+{start:#x}"
+
+    def is_part_of(self, part: int, function: int) -> bool:
+        """Whether the compiler split the one off the other, so that a call between them is none in the source."""
+        name, whole = self._names.get(part, ""), self._names.get(function, "")
+        return ".part" in name and ".part" not in whole and _CLONE.sub("", name) == _CLONE.sub("", whole)
+
+    def with_parts(self, function: Symbol) -> list[int]:
+        """Its start, and those of the parts that the compiler made functions of."""
+        family = self._families[_CLONE.sub("", function.name)]
+        parts = (s for s in family if ".part" in s.name and ".cold" not in s.name and function.unit in ("", s.unit))
+        return [function.start, *(part.start for part in parts)]
+
+    def bytes_of(self, section: Section) -> bytes:
+        return self.read(section.start, section.end - section.start) if section.stored else b""
+
+    def read(self, address: int, size: int) -> bytes:
+        """As much of it as the file has."""
+        for offset, length, start in self.elf.segments:
+            if start <= address < start + length:
+                return self.data[address - start + offset : min(address - start + size, length) + offset]
+        return b""
 
     def find(self, text: str) -> tuple[list[Symbol], bool]:
         """The functions that a name or a pattern stands for, and whether it was a pattern."""
@@ -107,6 +150,11 @@ def _listed(*command: str) -> dict[str, str]:
     return {}
 
 
+def library_pattern(name: str) -> re.Pattern[str]:
+    """A file name, with or without its `lib` and its endings."""
+    return re.compile(rf"(lib)?{re.escape(name)}(\.(cpython-[\w-]+|abi3)|-[0-9a-f]{{8}})?(\.so)?(\.[0-9]+)*")
+
+
 class Program:
     """The executable of a command, or of a running process, and its libraries."""
 
@@ -138,11 +186,11 @@ class Program:
                     found[os.path.basename(path[0])] = self._theirs(path[0], link)
         return found
 
-    def library(self, name: str) -> str:
-        """`name` is a path, or a file name with or without its `lib` and its endings."""
+    def library(self, name: str) -> str | None:
+        """`name` is a path, or as for `library_pattern`."""
         if "/" in name:
             return os.path.realpath(name)
-        pattern = re.compile(rf"(lib)?{re.escape(name)}(\.so)?(\.[0-9]+)*")
+        pattern = library_pattern(name)
         own = {os.path.basename(self.executable): self.executable} | self.libraries
         for file, path in own.items():
             if pattern.fullmatch(file):
@@ -150,4 +198,4 @@ class Program:
         for file, path in _listed("/sbin/ldconfig", "-p").items():
             if pattern.fullmatch(file):
                 return os.path.realpath(path)
-        raise TimeloomError(f"the program has no library {name!r}. Give --probe its path, as PATH:SYMBOL.")
+        return None

@@ -1,6 +1,5 @@
 """From the words of `--probe` to the instructions that get a probe."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,10 +12,11 @@ from timeloom.formats.spool.uprobe_file import Exit, Site
 from timeloom.formats.symbols.elf import Symbol
 from timeloom.formats.symbols.module import Module, demangle
 from timeloom.recorder.patching.binaries import Binary, Program
-from timeloom.recorder.patching.exits import Body, Point, Unprobeable, longjmps
+from timeloom.recorder.patching.exits import Body, Unprobeable, decode, longjmps
+from timeloom.recorder.patching.words import Word, check_binary
+from timeloom.recorder.uprobes.points import Point, points
 
 MOST_FUNCTIONS = 256
-_IN_LIBRARY = re.compile(r"([^:\[(<]+):(?!:)(.*)", re.DOTALL)
 _RUNTIME = re.compile(r"lib(c|stdc\+\+|c\+\+abi)[.-]")
 _HOOK = "__cyg_profile_func_enter@plt"
 _HOOKED = Notice("probed-hooks", "Functions that log themselves through their hooks got no uprobe: {count}.")
@@ -35,14 +35,14 @@ class Choice:
         if (function := (binary.path, binary.elf.build_id, symbol.start)) in self.functions:
             return
         if symbol.indirect:
-            raise Unprobeable("it only picks one of several implementations when the program starts")
+            raise Unprobeable(Binary.PICKS)
         if not symbol.sized and symbol.end == symbol.start + 1:
             raise Unprobeable("its symbol does not say where it ends")
-        body = Body(symbol.start, binary.parts(symbol))
+        body = Body(symbol.start, {at: decode(at, code) for at, code in binary.parts(symbol).items()})
         if hooks_log and any(stub.start in body.targets for stub in binary.elf.stubs if stub.name == _HOOK):
             self.notices.append((_HOOKED, 1))
             return
-        for address, point in body.points(len(self.functions)).items():
+        for address, point in points(body, len(self.functions)).items():
             shared = self.points.setdefault((binary.path, binary.offset(address)), point)
             shared.site.enters = max(shared.site.enters, point.site.enters)
         self.functions.append(function)
@@ -56,36 +56,15 @@ class Choice:
             self.points.setdefault((binary.path, offset), Point(Site())).site.exit = Exit.UNWINDS
 
 
-def _unknown(binary: Binary, text: str, in_library: bool) -> TimeloomError:
-    if near := difflib.get_close_matches(text, binary.spellings):
-        remedy = f"Did you mean {' or '.join(near)}?"
-    else:
-        remedy = "It may be inlined or stripped: `nm -C` and `nm -CD` list the names."
-    if not in_library and any(stub.name == f"{text}@plt" for stub in binary.elf.stubs):
-        remedy = f"It calls one in a library: pass --probe LIBRARY:{text}."
-    return TimeloomError(f"{binary.path} has no function {text!r}. {remedy}")
-
-
-def _check(binary: Binary) -> None:
-    if not binary.is_x86_64:
-        raise TimeloomError(f"--probe reads only x86-64 code, and {binary.path} has none. Use samples.")
-    if binary.is_go:
-        raise TimeloomError(
-            f"{binary.path} is a Go program, whose calls move between threads and stacks, so --probe cannot"
-            " time them. Use samples."
-        )
-
-
 def choose(words: Sequence[str], program: Program, rules: Filter, hooks_log: bool) -> Choice:
     """`hooks_log` says whether an instrumented function is logged anyway."""
     choice, binaries = Choice(), cache(Binary)
     for word in words:
-        qualified = _IN_LIBRARY.fullmatch(word)
-        binary = binaries(program.library(qualified[1]) if qualified else program.executable)
-        _check(binary)
-        symbols, is_pattern = binary.find(text := qualified[2] if qualified else word)
-        if not symbols:
-            raise _unknown(binary, text, bool(qualified))
+        library = (parsed := Word.of(word)).library
+        if not (path := program.library(library) if library else program.executable):
+            raise TimeloomError(f"the program has no library {library!r}. Give --probe its path, as PATH:SYMBOL.")
+        check_binary(binary := binaries(path))
+        symbols, is_pattern = parsed.symbols(binary)
         module = Module(binary.path, binary.elf)
         for symbol in symbols:
             if rules.excludes(region := module.function(symbol.start)):
@@ -100,7 +79,7 @@ def choose(words: Sequence[str], program: Program, rules: Filter, hooks_log: boo
                 choice.notices.append((skipped, 1))
             if len(choice.functions) > MOST_FUNCTIONS:
                 raise TimeloomError(
-                    f"--probe takes at most {MOST_FUNCTIONS} functions, and {word!r} makes it more. Narrow"
+                    f"uprobes take at most {MOST_FUNCTIONS} functions, and {word!r} makes it more. Narrow"
                     " it, or rebuild with `timeloom instrument`."
                 )
     if choice.functions:

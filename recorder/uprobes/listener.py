@@ -17,7 +17,7 @@ from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, Field
 from timeloom.formats.spool.uprobe_file import MORE, ROUND, Table, earliest, pack_round
 from timeloom.recorder.machine import kernel_now
-from timeloom.recorder.patching.choice import Choice
+from timeloom.recorder.uprobes.choice import Choice
 from timeloom.recorder.sampling.native import open_event
 from timeloom.recorder.sampling.plan import ENABLE
 from timeloom.recorder.sampling.pmus import online_cpus

@@ -21,7 +21,7 @@ from timeloom.formats.spool.places import spool_of
 from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.spool.uprobe_kernels import nest
 from timeloom.recorder.patching.binaries import Program
-from timeloom.recorder.patching.choice import choose
+from timeloom.recorder.uprobes.choice import choose
 from timeloom.recorder.uprobes.definition import tracefs
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.command import RecordOptions, record

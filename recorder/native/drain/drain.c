@@ -127,7 +127,7 @@ EXPORT uint32_t drain_next_definition(struct drain *drain, char *copy, uint32_t 
     return size;
 }
 
-EXPORT void drain_set_treatment(struct drain *drain, uint32_t id, enum treatment treatment) {
+EXPORT void drain_set_treatment(struct drain *drain, uint32_t id, uint32_t treatment) {
     if (id >= MAX_DEFINITIONS) return;
     drain->arena->functions[id].treatment = treatment;
     futex_wake(&drain->arena->functions[id].treatment);

@@ -42,6 +42,7 @@ struct drain {
     uint64_t counts[COUNTS];
     uint64_t streams, listed_streams;
     struct reader readers[MAX_SLOTS], *live[MAX_SLOTS];
+    union cell *watches[MAX_SLOTS]; /* The timer's own views. */
     struct process_record process_records[CELL_ROWS * 64];
     struct writer writer;
 };

@@ -156,7 +156,12 @@ static void look_at(struct drain *drain, struct reader *reader) {
         ring = viewed(drain, &reader->ring_view, offset, words * sizeof *ring);
     if (backed && capacity > FIRST_NODES && capacity <= TREE_NODES)
         tree = viewed(drain, &reader->tree_view, offset + RING_BYTES, capacity * sizeof *tree);
-    if (!reader->unmapped && (!ring || !tree || reader->snapshot.node_count > capacity)) {
+    uint32_t cell_slot = slot->cell_slot - 1;
+    bool has_cells = backed && cell_slot < drain->backed_slots;
+    if (has_cells)
+        reader->snapshot.cells = viewed(drain, &drain->readers[cell_slot].tree_view,
+                                        ring_offset(drain->log_shift, cell_slot) + RING_BYTES, CELLS_BYTES);
+    if (!reader->unmapped && (!ring || !tree || (has_cells && !reader->snapshot.cells) || reader->snapshot.node_count > capacity)) {
         reader->unmapped = true;
         drain->arena->counts[COUNT_LOST_THREADS]++;
     }
@@ -247,8 +252,13 @@ static void end_stream(struct drain *drain, struct reader *reader, uint64_t now,
     if (reader->tail > RESIDENT_WORDS || reader->snapshot.node_count > RESIDENT_NODES)
         drain_discard(drain, index, 1);
     *reader = (struct reader){.slot = slot, .ring_view = reader->ring_view, .tree_view = reader->tree_view};
+    uint32_t cell_slot = atomic_exchange(&slot->cell_slot, 0) - 1;
+    if (cell_slot < drain->backed_slots) {
+        drain_discard(drain, cell_slot, 1);
+        give_back_slot(drain->arena, cell_slot);
+    }
     slot->live = false;
-    drain->arena->claimed[index / 64] &= ~(UINT64_C(1) << index % 64);
+    give_back_slot(drain->arena, index);
 }
 
 static int by_stream(const void *left, const void *right) {

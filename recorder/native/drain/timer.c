@@ -1,5 +1,6 @@
 /* The thread that makes the timer tick, by which probe/timer.c times the calls that are only counted. */
 #include <sched.h>
+#include <sys/mman.h>
 
 #include "drain.h"
 
@@ -25,6 +26,19 @@ static void ask_for_short_turns(void) {
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/* Stubs do not read the timer. With a watch of 0, each thread's next stub calls the probe. */
+static void clear_watches(struct drain *drain) {
+    for (uint32_t index = 0; index < drain->arena->slots_used && index < MAX_SLOTS; index++) {
+        uint32_t cell_slot = drain->arena->slots[index].cell_slot - 1;
+        if (cell_slot >= drain->backed_slots) continue;
+        union cell **watch = &drain->watches[cell_slot];
+        if (!*watch || *watch == MAP_FAILED)
+            *watch = mmap(NULL, sizeof **watch, PROT_READ | PROT_WRITE, MAP_SHARED, drain->memory,
+                          (off_t)(ring_offset(drain->log_shift, cell_slot) + RING_BYTES));
+        if (*watch != MAP_FAILED && (*watch)->word) (*watch)->word = 0;
+    }
+}
+
 void *timer_run(void *argument) {
     struct drain *drain = argument;
     struct timer *timer = &drain->arena->timer;
@@ -44,6 +58,9 @@ void *timer_run(void *argument) {
         timer->slow_before = previous;
         previous = timer->latest;
         timer->latest = read_ticks(drain->use_tsc);
+        if (drain->arena->policy & POLICY_PATCH) clear_watches(drain);
     }
+    for (union cell **watch = drain->watches; watch < drain->watches + MAX_SLOTS; watch++)
+        if (*watch && *watch != MAP_FAILED) munmap(*watch, sizeof **watch);
     return NULL;
 }

@@ -7,9 +7,13 @@ enum { BLOCK_NODES = 1 << 14, MOST_NODE_BYTES = 2 * 5 + 3 * 10 };
 
 _Static_assert(sizeof(struct tree_body) + BLOCK_NODES * MOST_NODE_BYTES <= MOST_BODY_BYTES, "");
 
-static struct figures read_figures(const struct node *node) {
-    return (struct figures){atomic_load_explicit(&node->calls, memory_order_relaxed),
-                            atomic_load_explicit(&node->ticks, memory_order_relaxed)};
+/* A thread empties a cell before it adds the calls to the node. So with the cell read last, a race can only
+ * leave calls out, which the next snapshot finds. */
+static struct figures read_figures(const struct snapshot *snapshot, uint32_t index, struct figures told) {
+    struct figures now = {snapshot->nodes[index].calls, snapshot->nodes[index].ticks};
+    if (!(now.ticks & NODE_HAS_CELL)) return now;
+    union cell cell = {snapshot->cells ? snapshot->cells[now.ticks % MAX_CELLS].word : 0};
+    return (struct figures){later(told.calls, now.calls + (cell.node == index ? calls_in(&cell) : 0)), 0};
 }
 
 static enum part part_of(const struct node *node) {
@@ -29,7 +33,7 @@ static bool write_piece(struct snapshot *snapshot, enum part part, bool tells_cu
     for (uint32_t index = first; index < end; index++) {
         struct figures told = (read[index - first] = snapshot->told[index]).figures;
         if (snapshot->told[index].part != part) continue;
-        struct figures now = read[index - first].figures = read_figures(&snapshot->nodes[index]);
+        struct figures now = read[index - first].figures = read_figures(snapshot, index, told);
         if (now.calls == told.calls && now.ticks == told.ticks) continue;
         out = put_varint(put_varint(put_varint(out, index), now.calls - told.calls), now.ticks - told.ticks);
         body.rows++;
@@ -69,8 +73,8 @@ bool snapshot_write(struct snapshot *snapshot, enum part part, bool tells_curren
 }
 
 static struct figures untold(const struct snapshot *snapshot, uint32_t index) {
-    struct figures now = read_figures(&snapshot->nodes[index]), told = {0, 0};
-    if (index < snapshot->told_count) told = snapshot->told[index].figures;
+    struct figures told = index < snapshot->told_count ? snapshot->told[index].figures : (struct figures){0, 0};
+    struct figures now = read_figures(snapshot, index, told);
     return (struct figures){now.calls - told.calls, now.ticks - told.ticks};
 }
 

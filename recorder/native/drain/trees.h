@@ -18,6 +18,7 @@ struct told {
 /* How much of one thread's tree the spool has been told. */
 struct snapshot {
     const struct node *nodes;
+    const union cell *cells;
     struct told *told;
     uint32_t told_count, node_count;
     uint64_t stream, ticks[PARTS];

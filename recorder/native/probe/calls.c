@@ -33,12 +33,12 @@ void calls_free(void) {
     self.calls = self.top = self.last = NULL;
 }
 
-static bool grow(void) {
-    size_t full = capacity();
+bool calls_grow(void) {
+    size_t full = capacity(), depth = (size_t)(self.top - self.calls);
     struct call *calls = enlarge(self.calls, full * sizeof *calls, GROWTH * full * sizeof *calls);
     if (!calls) return false;
     self.calls = calls;
-    self.top = calls + full - 1;
+    self.top = calls + depth;
     self.last = calls + GROWTH * full - 1;
     return true;
 }
@@ -85,7 +85,7 @@ static void begin(struct call *call, uint32_t code, uint64_t time) {
 }
 
 static void push(struct call call, uint32_t code, uint64_t time) {
-    if (self.top == self.last && !grow()) {
+    if (self.top == self.last && !calls_grow()) {
         thread_mute();
         return;
     }
@@ -160,4 +160,14 @@ void calls_leave(const struct call *call, uint64_t time) {
     }
     close_skipped(leaving, time);
     pop(time);
+}
+
+/* For a patched call, whose anchor is exact. One that was only counted is mostly not on the shadow stack. */
+void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack) {
+    const struct call *open = self.top;
+    while ((off_stack ? open->anchor == OFF_STACK && open->sp < anchor : open->anchor < anchor)) open--;
+    const struct call *leaving = NULL;
+    for (const struct call *call = open; call > self.calls && call->sp == anchor; call--) leaving = call;
+    close_skipped(leaving ? leaving : open, time);
+    if (leaving) pop(time);
 }

@@ -26,6 +26,10 @@ INLINE bool fast_path_open(void) {
     return self.generation == atomic_load_explicit(&process->generation, memory_order_relaxed) && same_tick();
 }
 
+/* A hook looks at the tick as it begins and as it ends. One that came in between fell in the probe's own
+ * time. */
+INLINE bool more_is_due(void) { return !same_tick() || self.generation == STALE; }
+
 INLINE bool log_quickly(uint32_t code, uint64_t time) {
     struct slot *slot = self.slot;
     uint64_t head = atomic_load_explicit(&slot->head, memory_order_relaxed);

@@ -60,10 +60,6 @@ INLINE bool leave_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     return true;
 }
 
-/* A hook looks at the tick as it begins and as it ends. One that came in between fell in the probe's own
- * time. */
-INLINE bool more_is_due(void) { return !same_tick() || self.generation == STALE; }
-
 EXPORT void __cyg_profile_func_enter(void *function, void *caller) {
     uintptr_t sp = STACK_POINTER(), site = (uintptr_t)__builtin_return_address(0);
     bool done = false;

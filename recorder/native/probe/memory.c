@@ -116,8 +116,8 @@ static void *view_at(uint64_t offset, size_t size, uint64_t space) {
     return view;
 }
 
-void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset) {
-    uint32_t index = (uint32_t)(self.slot - arena->slots);
+void *view_enlarge(const struct slot *slot, void *view, size_t size, size_t new_size, size_t offset) {
+    uint32_t index = (uint32_t)(slot - arena->slots);
     uint64_t space = address_space(), budget = space / VIEW_SHARE;
     if (view) budget -= budget / 4; /* That is kept for the threads that have no view yet. */
     if (index >= arena->backed_slots || view_bytes + new_size - size > budget) return NULL;

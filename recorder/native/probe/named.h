@@ -42,8 +42,9 @@ INLINE void named_enter(uint32_t code) {
     bool done = false;
     if (LIKELY(!self.busy && code >> KIND_BITS)) {
         set_busy(busy_mark(sp));
+        bool open = fast_path_open() && (LIKELY(!self.cells) || patching.reveal(frame_above(sp), true));
         struct call *top = self.top;
-        if (LIKELY(fast_path_open() && top != self.last && top->anchor >= sp &&
+        if (LIKELY(open && top != self.last && top->anchor >= sp &&
                    code >> KIND_BITS < self.function_capacity)) {
             uint32_t mode = function_of(code)->mode;
             top[1] = named_call(top, code, mode);

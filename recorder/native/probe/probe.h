@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "../arena.h"
+#include "../unwind/steps.h"
 #include "wrapping.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -32,6 +33,11 @@ struct function {
     uint32_t open;
     uint64_t since; /* The start of the outermost open call. */
     int64_t ticks;
+
+    bool patched;
+    uint32_t timer_ticks;  /* Those that found a new call of it open, since its last review. */
+    uint64_t stretch_start;
+    uint64_t loaded, reviewed; /* All that its cell was given, and its calls as of that review. */
 };
 
 /* An open call. Its stack addresses tell whether longjmp or an exception has skipped its leave. */
@@ -51,6 +57,8 @@ enum { OFF_STACK = 0 }; /* On a signal stack, whose addresses say nothing about 
 /* A named call (Python's, or a manual region) has no frame of its own. It takes its parent's place on the
  * stack, as an inlined call does, and its code stands in for its function. */
 enum { NAMED_SITE = 1 };
+/* A patched call has its patch_site as its function, and its anchor is exact. */
+enum { PATCHED_SITE = 2 };
 static inline uintptr_t named_function(uint32_t code) { return ~(uintptr_t)(code >> KIND_BITS); }
 static inline struct call named_call(const struct call *parent, uint32_t code, uint32_t mode) {
     return (struct call){named_function(code), NAMED_SITE, parent->caller, parent->anchor, parent->sp,
@@ -97,6 +105,12 @@ struct thread {
     _Atomic uint32_t deferred_count;
     bool use_tsc, ring_may_grow, tree_may_grow;
 
+    union cell *cells;
+    const union cell *stub_cells; /* What stubs use: `cells`, or no_cells, whose watch sends all to the probe. */
+    struct places *places;
+    uint64_t rate_head, rate_time; /* Since when the thread's rate of events is being measured. */
+    bool over_budget, lacks_cells, retired;
+
     uint32_t pid; /* The process to which `slot` belongs. */
     uint32_t recording;
     uint64_t unloads;
@@ -122,9 +136,20 @@ struct process {
     size_t slab_blocks;
 };
 
+/* What the layers below ../patch need of it. */
+struct patching {
+    /* Puts the counted calls that are open at a frame on the shadow stack. See patch/frames.c. */
+    bool (*reveal)(struct frame frame, bool quickly);
+    void (*replay)(struct deferred *event);
+    void (*free)(void);
+    bool interpreter; /* Whether Python's interpreter is patched, so that its calls are not Python's. */
+};
+
 #pragma GCC visibility push(hidden)
 
 /* state.c */
+extern struct patching patching;
+extern const union cell no_cells;
 extern _Thread_local struct thread self __attribute__((tls_model("initial-exec")));
 extern struct arena *arena, *whole_arena; /* They differ while only the head is mapped. */
 extern struct process *process, unattached;
@@ -145,8 +170,8 @@ void release(void *memory, size_t size);
 /* The bytes that the process may map. */
 uint64_t address_space(void);
 bool view_whole_arena(void);
-/* A longer view of the thread's part of the shared file, from `offset`. NULL if none can be afforded. */
-void *view_enlarge(void *view, size_t size, size_t new_size, size_t offset);
+/* A longer view of a slot's part of the shared file, from `offset`. NULL if none can be afforded. */
+void *view_enlarge(const struct slot *slot, void *view, size_t size, size_t new_size, size_t offset);
 void view_release(void *view, size_t size);
 
 /* identity.c. The first gives the process's id in its own namespace. */
@@ -212,6 +237,7 @@ void waiting_review(void);
 
 /* stream.c */
 enum { NOW = 0 };
+struct slot *stream_take_free_slot(void);
 bool stream_open(void);
 uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time);
 uint64_t stream_log(uint32_t code, uint64_t time);
@@ -221,6 +247,7 @@ void stream_close(void);
 
 /* functions.c */
 uint32_t functions_mode(uint32_t code);
+void functions_review(uint32_t code, uint64_t calls);
 void functions_flush(void);
 void functions_recount_open(void);
 void functions_free(void);
@@ -245,6 +272,8 @@ void calls_enter(struct call call, uint64_t time, bool off_stack);
 void calls_leave(const struct call *call, uint64_t time);
 void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time);
 void calls_leave_named(uint32_t code, uint64_t time);
+void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack);
+bool calls_grow(void);
 void calls_inherit(void);
 void calls_free(void);
 
@@ -261,6 +290,7 @@ bool section_attach(const char *address, enum process_event event);
 bool section_ready(void);
 void section_hold(struct section *section, uintptr_t sp);
 bool section_open(struct section *section, uintptr_t sp);
+bool section_open_at(struct section *section, uintptr_t sp, const struct frame *origin, uint32_t hook);
 void section_close(const struct section *section);
 void section_catch_up(uintptr_t sp);
 void section_after_hook(uintptr_t sp, uint32_t mode);
@@ -286,6 +316,17 @@ static inline struct function *function_of(uint32_t code) { return &self.functio
 
 /* Where the running function keeps its return address. */
 #define STACK_POINTER() ((uintptr_t)__builtin_frame_address(0) + sizeof(uintptr_t))
+
+/* The frame that called the function whose STACK_POINTER this is. */
+static inline struct frame frame_above(uintptr_t sp) {
+    const uintptr_t *words = (const uintptr_t *)sp;
+    return (struct frame){words[0] - 1, sp + sizeof sp, words[-1]};
+}
+
+/* Stubs leave the probe alone until the innermost call on the shadow stack returns, or the timer ticks. */
+static inline void set_watch(void) {
+    if (self.cells) atomic_store_explicit(&self.cells->word, self.top->anchor, memory_order_relaxed);
+}
 
 /* A hook's place on the stack and a part of what is stored there, in one word, so that no signal can
  * come between the two. If that place changes, a handler has jumped out of the hook. */

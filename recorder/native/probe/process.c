@@ -64,7 +64,10 @@ static void begin(enum process_event event, bool attaching) {
     errno = error;
 }
 
-void process_notice_fork(void) { begin(PROCESS_FORKED, false); }
+void process_notice_fork(void) {
+    self.stub_cells = &no_cells; /* They are the parent's. */
+    begin(PROCESS_FORKED, false);
+}
 
 void process_check_fork(void) {
     if (!process->pid) begin(PROCESS_FOUND, false);

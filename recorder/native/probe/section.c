@@ -51,10 +51,11 @@ void section_defer(const struct call *call, bool leaves) {
         return;
     }
     events[index] = (struct deferred){*call, NOW, leaves, call->sp >= busy_sp()};
-    if (!leaves) events[index].call.anchor = find_anchor(call->sp, call->caller);
+    if (!leaves && call->site != PATCHED_SITE) events[index].call.anchor = find_anchor(call->sp, call->caller);
     atomic_signal_fence(memory_order_seq_cst);
     events[index].time = read_ticks(arena->use_tsc); /* Marks the event as whole. */
     self.generation = STALE;
+    self.stub_cells = &no_cells; /* So that its exit comes here too. */
 }
 
 static void replay(void) {
@@ -62,7 +63,9 @@ static void replay(void) {
         struct deferred *event = &self.deferred[index];
         const struct site *known;
         if (event->time == NOW) continue;
-        if (event->leaves) {
+        if (event->call.site == PATCHED_SITE) {
+            patching.replay(event);
+        } else if (event->leaves) {
             calls_leave(&event->call, event->time);
         } else if ((known = sites_learn(event->call.site, event->call.function))) {
             event->call.code = known->code;
@@ -152,20 +155,22 @@ bool section_ready(void) {
 /* A section in which nothing can be logged. */
 void section_hold(struct section *section, uintptr_t sp) {
     uint64_t blocked = ~FAULTS;
-    section->error = errno;
-    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &section->signals, sizeof blocked);
+    call_kernel(SYS_rt_sigprocmask, SIG_BLOCK, (long)&blocked, (long)&section->signals, sizeof blocked);
     self.busy = busy_mark(sp);
     self.in_section = true;
+    self.stub_cells = &no_cells; /* Our own calls of a patched libc are not the program's. */
     self.generation = STALE;
+    section->error = errno;
 }
 
-/* `hook` is as for timer_follow. */
-static bool open_section(struct section *section, uintptr_t sp, uint32_t hook) {
+/* `origin` is where the program is, unless that is the caller of the hook. `hook` is as for timer_follow. */
+bool section_open_at(struct section *section, uintptr_t sp, const struct frame *origin, uint32_t hook) {
     bool abandoned = self.busy;
     section_hold(section, sp);
     if (self.muted || !section_ready()) return false;
     uint64_t generation = process->generation; /* Read first, so that a change from here on is noticed. */
     if (!prepare_thread(abandoned)) return false;
+    if (self.cells) patching.reveal(origin ? *origin : frame_above(sp), false);
     self.section_depth = (uint32_t)(self.top - self.calls);
     if (self.delegated) remote_leave_apply();
     timer_follow(hook);
@@ -175,14 +180,19 @@ static bool open_section(struct section *section, uintptr_t sp, uint32_t hook) {
 }
 
 /* Returns whether events can be logged. The section must be closed either way. */
-bool section_open(struct section *section, uintptr_t sp) { return open_section(section, sp, 0); }
+bool section_open(struct section *section, uintptr_t sp) { return section_open_at(section, sp, NULL, 0); }
 
 void section_close(const struct section *section) {
     if (!self.slot || self.muted || switched_off) self.generation = STALE;
+    if (self.cells && self.pid == process->pid) {
+        set_watch();
+        if (self.tick_seen != *self.tick) self.cells->word = 0;
+        self.stub_cells = self.cells;
+    }
+    errno = section->error;
     self.in_section = false;
     self.busy = 0;
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &section->signals, NULL, sizeof section->signals);
-    errno = section->error;
+    call_kernel(SYS_rt_sigprocmask, SIG_SETMASK, (long)&section->signals, 0, sizeof section->signals);
 }
 
 /* Logs what is due: the events that a handler deferred, or the calls that a child has inherited. */
@@ -195,7 +205,7 @@ void section_catch_up(uintptr_t sp) {
 /* The same after the fast path of a hook, for a call of this mode. */
 void section_after_hook(uintptr_t sp, uint32_t mode) {
     struct section section;
-    open_section(&section, sp, mode);
+    section_open_at(&section, sp, NULL, mode);
     section_close(&section);
 }
 
@@ -231,5 +241,6 @@ void thread_retire(void) {
     if (self.deferred) release(self.deferred, DEFERRED_BYTES);
     self.deferred = NULL;
     self.deferred_count = 0;
+    self.retired = true;
     section_close(&section);
 }

@@ -1,4 +1,5 @@
 /* What the probe does as a program starts and ends, or as it begins and ends a recording of itself. */
+#include "environment.h"
 #include "linking.h"
 #include "named.h"
 
@@ -50,6 +51,7 @@ __attribute__((constructor(101))) static void at_start(int argument_count, char 
     self.busy = busy_mark(STACK_POINTER());
     self.in_section = true;
     bool ready = section_ready();
+    if (patching.free) environment_read(); /* ../patch ran before libc, which has put the first one back. */
     self.in_section = false;
     self.busy = 0;
 #ifdef __GLIBC__ /* No other libc gives a constructor the arguments, or a handler the status. */

@@ -5,7 +5,9 @@
 
 static const _Atomic uint64_t no_tick;
 _Thread_local struct thread self
-    __attribute__((tls_model("initial-exec"))) = {.generation = STALE, .tick = &no_tick};
+    __attribute__((tls_model("initial-exec"))) = {.generation = STALE, .tick = &no_tick, .stub_cells = &no_cells};
+const union cell no_cells;
+struct patching patching;
 
 struct process unattached = {.generation = STALE - 1};
 static _Atomic uint64_t generations;
@@ -36,9 +38,6 @@ void thread_forget_modes(void) {
 }
 
 bool on_signal_stack(void) {
-    int error = errno;
-    stack_t stack;
-    bool on = syscall(SYS_sigaltstack, NULL, &stack) == 0 && stack.ss_flags & SS_ONSTACK;
-    errno = error;
-    return on;
+    stack_t stack = {0};
+    return !call_kernel(SYS_sigaltstack, 0, (long)&stack, 0, 0) && stack.ss_flags & SS_ONSTACK;
 }

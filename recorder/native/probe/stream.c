@@ -11,7 +11,7 @@ enum {
     GROWTH = 32,
 };
 
-static struct slot *take_free_slot(void) {
+struct slot *stream_take_free_slot(void) {
     for (uint32_t word = 0; word < MAX_SLOTS / 64; word++)
         for (uint64_t taken = arena->claimed[word]; ~taken;) {
             uint32_t bit = (uint32_t)__builtin_ctzll(~taken), index = word * 64 + bit;
@@ -29,7 +29,7 @@ static struct slot *claim_slot(void) {
     enum { WAIT_MS = 100, REST_NS = 1000000000 };
     static _Atomic uint64_t hopeless_until;
     struct slot *slot = NULL;
-    for (int waited = 0; recorder_lives() && !(slot = take_free_slot()); waited++) {
+    for (int waited = 0; recorder_lives() && !(slot = stream_take_free_slot()); waited++) {
         if (monotonic_ns() < hopeless_until) break;
         if (waited == WAIT_MS) hopeless_until = monotonic_ns() + REST_NS;
         ring_doorbell(arena);
@@ -67,6 +67,7 @@ bool stream_open(void) {
     self.stopped = arena->stopped;
     self.unattended = false;
     self.epoch = self.epoch_words = 0;
+    self.rate_head = self.rate_time = 0;
     slot->node_count = 0;
     slot->current = ROOT_NODE;
     slot->head = slot->tail = slot->finished = slot->remote_leave = self.delegated = 0;
@@ -91,6 +92,7 @@ void stream_finish(void) {
 static size_t ring_bytes(void) { return ((size_t)self.ring_mask + 1) * sizeof *self.ring; }
 
 void stream_close(void) {
+    if (patching.free) patching.free();
     if (self.ring != self.slot->first_ring) view_release(self.ring, ring_bytes());
     if (self.nodes != self.slot->first_nodes)
         view_release(self.nodes, self.node_capacity * sizeof *self.nodes);
@@ -103,7 +105,7 @@ void stream_close(void) {
 static void grow_ring(void) {
     size_t size = ring_bytes(), new_size = size * GROWTH < RING_BYTES ? size * GROWTH : RING_BYTES;
     bool first = self.ring == self.slot->first_ring;
-    uint64_t *larger = view_enlarge(first ? NULL : self.ring, first ? 0 : size, new_size, 0);
+    uint64_t *larger = view_enlarge(self.slot, first ? NULL : self.ring, first ? 0 : size, new_size, 0);
     self.ring_may_grow = larger && new_size < RING_BYTES;
     if (!larger) return;
     if (first) memcpy(larger, self.ring, size);

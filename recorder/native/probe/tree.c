@@ -52,7 +52,7 @@ static bool grow_nodes(void) {
     size_t each = sizeof *self.nodes, size = self.node_capacity * each;
     bool first = self.nodes == self.slot->first_nodes;
     struct node *larger =
-        view_enlarge(first ? NULL : self.nodes, first ? 0 : size, capacity * each, RING_BYTES);
+        view_enlarge(self.slot, first ? NULL : self.nodes, first ? 0 : size, capacity * each, RING_BYTES);
     self.tree_may_grow = larger && capacity < TREE_NODES;
     if (!larger) return false;
     if (first) memcpy(larger, self.nodes, size);

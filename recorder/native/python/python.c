@@ -88,6 +88,7 @@ static int on_audit(const char *event, object *arguments, void *data) {
 
 __attribute__((constructor)) static void await_interpreter(void) {
     int error = errno;
+    if (patching.interpreter) return;
     if (Py_IsInitialized && recording_number() && python_api_find() && !py.Py_IsInitialized()) {
         py.PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw);
         struct allocator noting = raw;

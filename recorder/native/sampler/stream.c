@@ -147,6 +147,8 @@ static void add_switch(struct stream *stream, const struct perf_event_header *re
 }
 
 /* `words` is the end of a sample: the registers' ABI, the registers, then the stack copy and its sizes. */
+enum { SAMPLED_IP_REGISTER = 8 };
+
 static size_t unwind_sample(struct stream *stream, const struct process *process, bool in_kernel,
                             const uint64_t *words, size_t count, uint64_t *chain, size_t capacity) {
     /* DWARF's numbers for ax bx cx dx si di bp sp ip r8-r15, the order in which the kernel gives them. */
@@ -186,7 +188,8 @@ static void add_sample(struct stream *stream, const struct perf_event_header *re
             unwind_sample(stream, process_of(&stream->processes, record_task(record).pid), in_kernel,
                           words + rest, count - rest, chain + length, CHAIN_LIMIT - length);
         /* A precise event knows its instruction better than the interrupted registers do. */
-        if (!in_kernel && user > 1) chain[length + 1] = words[SAMPLE_IP];
+        if (!in_kernel && user > 1 && chain[length + 1] == words[rest + 1 + SAMPLED_IP_REGISTER])
+            chain[length + 1] = words[SAMPLE_IP];
         length += user;
     } else if (length > KERNEL_CHAIN_LIMIT) {
         chain[length++] = CONTEXT_TRUNCATED;

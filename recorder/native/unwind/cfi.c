@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-enum { REMEMBERED_LIMIT = 8 };
+enum { REMEMBERED_LIMIT = 8, OMITTED = 0xff };
 
 /* A frame description entry, with what it takes from its common entry. */
 struct entry {
-    uint64_t start, size, code_factor, data_factor;
+    uint64_t start, size, code_factor, data_factor, handlers;
     bool signal_frame;
     struct cursor initial, instructions;
 };
@@ -35,26 +35,30 @@ static bool read_entry(const struct module *module, uint64_t at, struct entry *e
     entry->data_factor = read_sleb(&common);
     if ((version == 1 ? read_unsigned(&common, 1) : read_uleb(&common)) != PROGRAM_COUNTER) return false;
 
-    unsigned encoding = 0;
+    unsigned encoding = 0, handlers_encoding = OMITTED;
     uint64_t letter = read_unsigned(&letters, 1);
     bool augmented = letter == 'z';
     if (letter && !augmented) return false;
     entry->signal_frame = false;
     if (augmented) {
-        uint64_t size = read_uleb(&common);
+        uint64_t length = read_uleb(&common);
         struct cursor data = common;
-        skip(&common, size);
+        skip(&common, length);
         while ((letter = read_unsigned(&letters, 1))) {
             if (letter == 'R') encoding = read_unsigned(&data, 1);
             else if (letter == 'P') read_pointer(&data, read_unsigned(&data, 1) & 0x0f);
-            else if (letter == 'L') skip(&data, 1);
+            else if (letter == 'L') handlers_encoding = read_unsigned(&data, 1);
             else if (letter == 'S') entry->signal_frame = true;
             else return false;
         }
     }
     entry->start = read_pointer(&own, encoding);
     entry->size = read_pointer(&own, encoding & 0x0f);
-    if (augmented) skip(&own, read_uleb(&own));
+    uint64_t size = augmented ? read_uleb(&own) : 0;
+    struct cursor data = own, raw = own;
+    bool handles = handlers_encoding != OMITTED && read_pointer(&raw, handlers_encoding & 0x0f);
+    entry->handlers = handles ? read_pointer(&data, handlers_encoding) : 0;
+    skip(&own, size);
     entry->initial = common;
     entry->instructions = own;
     return !own.failed && !common.failed;
@@ -127,6 +131,16 @@ static bool run(const struct entry *entry, struct cursor c, uint64_t address, st
     return !c.failed;
 }
 
+static bool read_row(const struct module *module, size_t row, struct entry *entry) {
+    return read_entry(module, module->table_base - module->frames.address + (uint64_t)module->table[row].entry, entry);
+}
+
+struct extent cfi_extent(const struct module *module, size_t row) {
+    struct entry entry;
+    if (!read_row(module, row, &entry)) return (struct extent){0};
+    return (struct extent){entry.start, entry.start + entry.size, entry.handlers};
+}
+
 bool cfi_rules(const struct module *module, uint64_t address, struct rules *rules) {
     int64_t wanted = (int64_t)(address - module->table_base);
     size_t low = 0, high = module->table_size;
@@ -137,8 +151,7 @@ bool cfi_rules(const struct module *module, uint64_t address, struct rules *rule
     }
     if (!low) return false;
     struct entry entry;
-    uint64_t at = module->table_base - module->frames.address + (uint64_t)module->table[low - 1].entry;
-    if (!read_entry(module, at, &entry) || address - entry.start >= entry.size) return false;
+    if (!read_row(module, low - 1, &entry) || address - entry.start >= entry.size) return false;
     *rules = (struct rules){.cfa.kind = UNDEFINED, .signal_frame = entry.signal_frame};
     return run(&entry, entry.initial, address, rules) && run(&entry, entry.instructions, address, rules);
 }

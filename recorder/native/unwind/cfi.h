@@ -23,5 +23,11 @@ struct rules {
 /* False where no entry covers the address, or the entry is damaged. */
 bool cfi_rules(const struct module *module, uint64_t address, struct rules *rules);
 
+/* The code that a row of the search table describes, and its table of exception handlers or 0. */
+struct extent {
+    uint64_t start, end, handlers;
+};
+struct extent cfi_extent(const struct module *module, size_t row);
+
 /* Builds the search table from .eh_frame itself. */
 void cfi_index(struct module *module);

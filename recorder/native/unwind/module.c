@@ -132,8 +132,18 @@ static void load_unindexed(struct module *module, const struct image *image) {
     if (module->frames.data) cfi_index(module);
 }
 
+/* The recorder made the plan, and holds it open for the whole run. */
+static void load_plan(struct module *module) {
+    struct image image = {.fd = atoi(module->path + strlen(PLAN_NAME))};
+    struct stat status;
+    if (fstat(image.fd, &status) || status.st_ino != module->inode) return;
+    image.size = (uint64_t)status.st_size;
+    module->plan = image_read(&image, 0, image.size);
+}
+
 static void load(struct module *module) {
     module->loaded = true;
+    if (!strncmp(module->path, PLAN_NAME, strlen(PLAN_NAME))) return load_plan(module);
     struct image image = image_open(module->path);
     if (image.segments && image.header.e_machine == EM_X86_64 &&
         same_build(image_build_id(&image), module->build_id)) {
@@ -187,6 +197,7 @@ void modules_free(struct module *list) {
         free(list->segments);
         free((void *)list->frames.data);
         free(list->table);
+        free(list->plan);
         free(list);
     }
 }

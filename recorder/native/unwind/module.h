@@ -3,6 +3,7 @@
 
 #include <elf.h>
 
+#include "../patch/plan.h"
 #include "cursor.h"
 
 enum { BUILD_ID_SIZE = 20 }; /* As much as a perf record holds. */
@@ -29,6 +30,7 @@ struct module {
     struct table_row *table;
     size_t table_size;
     uint64_t table_base;
+    struct plan *plan; /* If its code is the stubs of a patched module. */
 };
 
 /* Finds or adds a module. NULL for code that has no file, and when memory runs out. */

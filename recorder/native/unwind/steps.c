@@ -1,9 +1,11 @@
 /* Reduces the unwind tables of loaded code to steps, with the sampler's reader of those tables. */
+#include "steps.h"
+
+#include <dlfcn.h>
 #include <link.h>
 #include <sys/auxv.h>
 
-#include "../../unwind/cfi.h"
-#include "heap.h"
+#include "cfi.h"
 
 enum { OP_DEREF = 0x06, OP_BREG0 = 0x70, ENTRY_CODE_SIZE = 64 };
 
@@ -42,7 +44,10 @@ struct dl_find_object {
 static int (*find_object)(void *, struct dl_find_object *);
 
 void steps_prepare(void) {
+    struct dl_find_object object;
     if (!(find_object = dlsym(RTLD_DEFAULT, "_dl_find_object"))) dlerror();
+    /* patch/preload has one under any glibc. */
+    if (find_object && find_object((void *)steps_prepare, &object)) find_object = NULL;
 }
 
 static void find(struct search *search) {

@@ -64,6 +64,22 @@ static bool step_by_frame_pointer(const struct stack_copy *stack, struct registe
            stack_read(stack, frame + 8, &registers->values[PROGRAM_COUNTER]);
 }
 
+/* Makes the registers those of the instruction that a stub stands for. */
+static const struct stub_row *leave_stub(const struct process *process, const struct mapping *stubs,
+                                         uint64_t inside, struct registers *registers) {
+    const struct plan *plan = stubs->module->plan;
+    const struct stub_row *row = plan_row(plan, inside - stubs->start + stubs->offset);
+    for (const struct mapping *own = process->mappings; row && own < process->mappings + process->count; own++) {
+        if (!own->module || strncmp(own->module->path, plan->path, strlen(plan->path))) continue;
+        uint64_t pc = own->start - own->offset - plan->code_shift + row->address;
+        if (pc - own->start >= own->end - own->start || pc - inside + INT32_MAX > UINT32_MAX) continue;
+        registers->values[PROGRAM_COUNTER] = pc;
+        registers->values[STACK_POINTER] += row->depth;
+        return row;
+    }
+    return NULL;
+}
+
 size_t unwind(struct rule_cache *cache, const struct process *process, struct registers registers,
               const struct stack_copy *stack, uint64_t *chain, size_t capacity) {
     size_t length = 0;
@@ -76,6 +92,14 @@ size_t unwind(struct rule_cache *cache, const struct process *process, struct re
         struct module *module = mapping ? mapping->module : NULL;
         if (module && !module_address(module, inside - mapping->start + mapping->offset, &address))
             module = NULL;
+        const struct stub_row *row;
+        if (mapping && mapping->module && mapping->module->plan &&
+            (row = leave_stub(process, mapping, inside, &registers))) {
+            if (row->ours && exact) chain[length++] = PERF_CONTEXT_USER;
+            if (row->ours) chain[length++] = pc;
+            exact = true;
+            continue;
+        }
         const struct rules *rules = module ? rules_at(cache, module, address) : NULL;
 
         /* A handler returns to the first instruction of the signal trampoline, which nothing called. */

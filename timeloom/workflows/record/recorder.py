@@ -37,7 +37,7 @@ from timeloom.workflows.record.options import RecordOptions
 from timeloom.workflows.record.size_limit import left_over, share_out
 
 if TYPE_CHECKING:
-    from timeloom.recorder.patching.choice import Choice
+    from timeloom.recorder.uprobes.choice import Choice
     from timeloom.recorder.uprobes.listener import Listener
 
 

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "../../probe/wrapping.h"
+#include "../../unwind/steps.h"
 
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
@@ -21,20 +22,6 @@ enum { OWN_MALLOC, OWN_NEW, NO_TABLES };
 
 /* Places and stacks share one range of ids. These three are stacks, and the last is a place too. */
 enum { ID_BITS = 23, ROOT = 0, TRUNCATED_ROOT = 1, TABLE_FULL = 2, FIRST_ID = 3 };
-
-enum base { BASE_NONE, BASE_SP, BASE_BP, BASE_CFA };
-
-/* How to get from a frame to its caller. A return address with no base marks the outermost frame, and a CFA
- * with none a frame that cannot be unwound. */
-struct step {
-    int32_t cfa_offset, bp_offset, pc_offset;
-    uint8_t cfa_base, bp_base, pc_base;
-    bool cfa_is_stored, signal_frame, loses_bp;
-};
-
-/* steps.c */
-void steps_prepare(void);
-struct step step_at(uintptr_t address);
 
 /* stacks.c */
 bool stacks_prepare(void);

@@ -7,7 +7,7 @@
 
 #include "heap.h"
 
-enum { DEEPEST = 512, CACHE_BITS = 15, CACHE_WAYS = 4, PAGE_BITS = 12, KNOWN_PAGES = 64, ADDRESS_BITS = 48 };
+enum { DEEPEST = 512, CACHE_BITS = 15, CACHE_WAYS = 4, ADDRESS_BITS = 48 };
 enum { IDS = 1 << ID_BITS, MOST_IDS = IDS / 4 * 3, OFFSET_BITS = 43, REMEMBERED = 96, RECENT_BITS = 14 };
 enum { NOT_BEGUN, BEGINNING, BEGUN };
 
@@ -131,48 +131,20 @@ static inline struct site site_at(uintptr_t address, uint64_t unloads) {
     return learn(address, tag, ways);
 }
 
-/* Wrong tables, or the base of a coroutine's stack, can lead anywhere. The kernel reads a signal mask before
- * it rejects the request, which tells whether an address is readable. */
-static inline bool load(uintptr_t address, uintptr_t *value) {
-    uintptr_t page = address >> PAGE_BITS, *known = &scratch->readable_pages[page % KNOWN_PAGES];
-    if (!page || address % sizeof *value) return false;
-    if (__builtin_expect(*known != page, 0)) {
-        if (!syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof(uint64_t)) || errno != EINVAL)
-            return false;
-        *known = page;
-    }
-    *value = *(const uintptr_t *)address;
-    return true;
-}
-
-static inline uintptr_t located(enum base base, int32_t offset, uintptr_t sp, uintptr_t bp, uintptr_t cfa) {
-    return (__builtin_expect(base == BASE_CFA, 1) ? cfa : base == BASE_SP ? sp : bp) + (uintptr_t)offset;
-}
-
 /* Fills in places, innermost first, and returns the root that they hang from. */
-static uint32_t unwind(const uintptr_t *frame, uintptr_t pc, uint32_t *places, size_t *depth) {
+static uint32_t unwind(const uintptr_t *base, uintptr_t caller, uint32_t *places, size_t *depth) {
     uint64_t unloads = timeloom_probe_unloads();
-    uintptr_t sp = (uintptr_t)(frame + 2), bp = frame[0], previous = 0;
+    struct frame frame = {caller - 1, (uintptr_t)(base + 2), base[0]};
     struct site site = {0};
-    for (bool interrupted = false; *depth < DEEPEST;) {
-        uintptr_t inside = pc - !interrupted; /* A call can end its function. */
-        if (inside != previous) site = site_at(inside, unloads);
-        previous = inside;
-        struct step step = site.step;
+    for (uintptr_t previous = 0; *depth < DEEPEST;) {
+        if (frame.pc != previous) site = site_at(frame.pc, unloads);
+        previous = frame.pc;
         places[(*depth)++] = site.place;
 #ifndef __x86_64__
         break;
 #endif
-        if (!step.pc_base) return ROOT;
-        uintptr_t cfa = (step.cfa_base == BASE_SP ? sp : bp) + (uintptr_t)step.cfa_offset;
-        if (!step.cfa_base || (step.cfa_is_stored && !load(cfa, &cfa))) break;
-        if (cfa <= sp && !step.signal_frame) break; /* A handler may have a stack of its own. */
-        if (!load(located(step.pc_base, step.pc_offset, sp, bp, cfa), &pc)) break;
-        if (!pc) return ROOT;
-        if (step.loses_bp || (step.bp_base && !load(located(step.bp_base, step.bp_offset, sp, bp, cfa), &bp)))
-            bp = 0;
-        sp = cfa;
-        interrupted = step.signal_frame;
+        if (!step_up(&site.step, &frame, scratch->readable_pages)) break;
+        if (frame.pc == UINTPTR_MAX) return ROOT;
     }
     return TRUNCATED_ROOT;
 }

@@ -1,0 +1,171 @@
+"""Answers the probe's question about each module of a run: with a plan, or that there is none."""
+
+import hashlib
+import os
+import pickle
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
+
+from timeloom.formats.base.c_enums import enums
+from timeloom.formats.base.caches import cache_folder, prune
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.outputs import whole_file
+from timeloom.formats.filters import Filter
+from timeloom.formats.model import Notice
+from timeloom.formats.symbols.module import Module
+from timeloom.recorder.libraries import library
+from timeloom.recorder.patching.binaries import Binary, Program
+from timeloom.recorder.patching.wishes import Plan, Wish
+from timeloom.recorder.patching.words import Word, check_binary
+
+# What is in force during an analysis, given a text and the share that is done.
+Progress = Callable[[str, Callable[[], float | None]], AbstractContextManager[object]]
+
+_RUNTIME = re.compile(r"(lib(c|stdc\+\+|c\+\+abi)|ld)[.-]")  # These have landings, or load modules.
+_LOADER = re.compile(r"ld[.-]")
+_CACHE_BYTES = 500 << 20
+_NAMED = 3
+_INTERPRETER = Notice("patched-python", "The interpreter's own functions are logged, and so Python's are not.")
+
+
+@cache
+def _planners_digest() -> bytes:
+    """A plan is good only for the code that made it, and for the probe that it was made for."""
+    files = *sorted(Path(__file__).parent.glob("*.py")), library("probe")
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+def _cached_plan(binary: Binary, wish: Wish, progress: Progress) -> Plan:
+    # A stripped copy has the same build id, and fewer names to go by.
+    identity = binary.elf.build_id or hashlib.sha256(binary.data).hexdigest(), len(binary.symbols)
+    asked = wish.everything, *map(sorted, (wish.functions, wish.excluded, wish.kept))
+    key = hashlib.sha256(_planners_digest() + repr((identity, asked)).encode()).hexdigest()
+    file = (folder := cache_folder("plans")) and folder / f"{key}.plan"
+    with suppress(OSError, pickle.UnpicklingError, EOFError):
+        if file and isinstance(plan := pickle.loads(file.read_bytes()), Plan):
+            return plan
+    from timeloom.recorder.patching.plan import make_plan
+
+    done = [0.0]
+    with progress(f"analysing {os.path.basename(binary.path)}, which later runs will reuse", lambda: done[0]):
+        plan = make_plan(binary, wish, lambda share: done.__setitem__(0, share))
+    if file:
+        with suppress(OSError, TimeloomError):
+            with whole_file(file, force=True) as temporary:
+                temporary.write_bytes(pickle.dumps(plan))
+            prune(file, _CACHE_BYTES)
+    return plan
+
+
+class Planner:
+    """The modules that can be found beforehand are analysed at once, so that a mistake shows before the run.
+
+    `leftovers` are the words that name a function which cannot be patched, and the error for each.
+    """
+
+    def __init__(
+        self, words: Sequence[str], program: Program, rules: Filter, progress: Progress = lambda *_: nullcontext()
+    ) -> None:
+        self._words, self._rules, self._progress = {word: Word.of(word) for word in words}, rules, progress
+        self._executable = program.executable
+        self._plans: dict[tuple[str, str], tuple[Plan, list[tuple[Notice, int]]]] = {}
+        self._descriptors: list[int] = []
+        self._unmet = {text for text, word in self._words.items() if word.library}
+        self._next_cell = 1  # The first is the watch.
+        self.leftovers: dict[str, TimeloomError] = {}
+        self.patched: list[str] = []  # Modules.
+        self.excluded = 0
+        self._notices: list[tuple[Notice, int]] = []
+        self._known = {text: self._foreseen(word, program) for text, word in self._words.items()}
+        for path in dict.fromkeys(filter(None, self._known.values())):
+            self._plan(Binary(path))
+
+    def _foreseen(self, word: Word, program: Program) -> str | None:
+        """None for a library that only the run can find."""
+        return program.executable if word.library is None else program.library(word.library)
+
+    def _wish(self, binary: Binary) -> tuple[Wish, dict[int, str], set[int]]:
+        """Also the word of each function that is named outright, and those that a pattern other than `*` names."""
+        words = {t: w for t, w in self._words.items() if self._known[t] == binary.path or w.names_file(binary.path)}
+        if words:
+            check_binary(binary)
+            if _LOADER.match(os.path.basename(binary.path)) or binary.has_text_relocations:
+                raise TimeloomError(f"{binary.path} cannot be patched, as the loader changes or runs its code. Use samples.")
+        everything = any(word.pattern == "*" for word in words.values())
+        named, matched = {}, set()
+        for text, word in words.items():
+            symbols, is_pattern = ([], True) if word.pattern == "*" else word.symbols(binary)
+            matched.update(start for symbol in symbols for start in binary.with_parts(symbol))
+            named |= {symbol.start: text for symbol in symbols if not is_pattern}
+        judged = {*matched, *binary.elf.function_starts()} if everything else matched
+        regions = dict(zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True)) if self._rules else {}
+        excluded = frozenset(start for start, region in regions.items() if self._rules.excludes(region))
+        kept = frozenset(start for start, region in regions.items() if self._rules.insists_on(region))
+        return Wish(everything, frozenset(matched), excluded, kept), named, matched
+
+    def _remarks(self, binary: Binary, plan: Plan, matched: set[int]) -> Iterator[tuple[Notice, int]]:
+        name, reasons = os.path.basename(binary.path), defaultdict(list)
+        if plan.patched or plan.refused:
+            total = len(plan.patched) + len(plan.refused)
+            yield Notice("patched", f"Functions of {name} that are patched: {{count}} of {total:,}."), len(plan.patched)
+        for start, reason in plan.refused.items():
+            reasons[reason, start in matched and reason != binary.HOOKED].append(start)
+        for (reason, asked), starts in reasons.items():
+            names = ", ".join(binary.name_at(start) for start in starts[:_NAMED])
+            text = f"Not patched in {name}, and so only sampled, where {reason}: {{count}}, such as {names}."
+            yield Notice("not-probed" if asked else "not-patched", text, missing=asked), len(starts)
+        if plan.patches_interpreter:
+            yield _INTERPRETER, 1
+
+    def _plan(self, binary: Binary) -> tuple[Plan, list[tuple[Notice, int]]]:
+        if (key := (binary.path, binary.elf.build_id or str(hash(binary.data)))) not in self._plans:
+            wish, named, matched = self._wish(binary)
+            plan = _cached_plan(binary, wish, self._progress)
+            for start in named.keys() & plan.refused.keys():
+                if (reason := plan.refused[start]) != binary.HOOKED:
+                    problem = f"cannot probe {binary.name_at(start)}: {reason}."
+                    self.leftovers[named[start]] = TimeloomError(f"{problem} Probe its caller instead.")
+            self.excluded += len(wish.excluded)
+            self._plans[key] = plan, list(self._remarks(binary, plan, matched))
+        return self._plans[key]
+
+    def descriptor_for(self, path: str) -> int | None:
+        """That of a module's plan, which stays open until `close`."""
+        met = {text for text, word in self._words.items() if self._known[text] == path or word.names_file(path)}
+        if not met and not _RUNTIME.match(os.path.basename(path)):
+            return None
+        self._unmet -= met
+        try:
+            plan, remarks = self._plan(Binary(path))
+            if self._next_cell + len(plan.patched) > enums("arena.h").MAX_CELLS:
+                raise TimeloomError(f"{path} takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}.")
+        except (TimeloomError, OSError) as error:
+            self._notices += [(Notice("not-probed", f"Not patched: {error}", missing=True), 1)] * bool(met)
+            return None
+        self._notices += remarks
+        self.patched += [path] * bool(plan.patched)
+        if not plan.image:
+            return None
+        descriptor = self._share(plan.placed(path, self._next_cell))
+        self._next_cell += len(plan.patched)
+        return descriptor
+
+    def _share(self, image: bytes) -> int:
+        """The name says which descriptor it is, so that the sampler can read it."""
+        self._descriptors.append(descriptor := os.open(os.devnull, os.O_RDONLY))
+        with open(os.memfd_create(f"timeloom-stubs-{descriptor}"), "wb") as file:
+            file.write(image)
+            os.dup2(file.fileno(), descriptor, inheritable=False)
+        return descriptor
+
+    def notices(self) -> list[tuple[Notice, int]]:
+        text = "No library was loaded that --probe {} names, so it has no calls."
+        return self._notices + [(Notice("library-unloaded", text.format(word)), 1) for word in sorted(self._unmet)]
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())

@@ -1,0 +1,37 @@
+"""What is asked of one module, and the plan that answers it. Importing this loads no disassembler."""
+
+import os
+import struct
+from dataclasses import dataclass
+
+from timeloom.formats.base.c_enums import enums
+
+PLAN = enums("patch/plan.h")
+# first_cell, traits, the module's bounds and the edits', code_shift, size, the tables and the path.
+HEADER = struct.Struct(f"<8x8I{2 * PLAN.TABLES}I{PLAN.PLAN_PATH_BYTES}s")
+
+
+@dataclass(frozen=True)
+class Wish:
+    """Functions are known by their addresses. Landings are patched whatever is wished."""
+
+    everything: bool = False  # Also the functions that have no name.
+    functions: frozenset[int] = frozenset()
+    excluded: frozenset[int] = frozenset()
+    kept: frozenset[int] = frozenset()  # Those that are never throttled.
+
+
+@dataclass(frozen=True)
+class Plan:
+    image: bytes  # Empty if there is nothing to patch.
+    patched: list[int]
+    refused: dict[int, str]  # With the reason.
+
+    @property
+    def patches_interpreter(self) -> bool:
+        return bool(self.image and HEADER.unpack_from(self.image)[1] & PLAN.PLAN_OF_INTERPRETER)
+
+    def placed(self, path: str, first_cell: int) -> bytes:
+        """The image for one run."""
+        _, *numbers, _ = HEADER.unpack_from(self.image)
+        return HEADER.pack(first_cell, *numbers, os.fsencode(path)) + self.image[HEADER.size :]

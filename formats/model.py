@@ -216,6 +216,11 @@ class Thread:
     lane: Lane | None = None
 
     @property
+    def owner(self) -> int | None:
+        """Of a lane, the thread that ran its slices."""
+        return self.lane.owner if self.lane else None
+
+    @property
     def host(self) -> str:
         return self.process.host
 

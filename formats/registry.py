@@ -23,7 +23,7 @@ HDF5 = "hdf5"
 
 # The first that recognises a file reads it, so the least particular come last.
 FORMATS = {
-    HDF5: Format("timeloom", None, "hdf5", "*.h5 *.hdf5"),
+    HDF5: Format("timeloom", None, "own_trace", "*.h5 *.hdf5"),
     "otf2": Format("OTF2", "otf2.reader", "otf2.writer", "*.otf2"),
     "perf-data": Format("perf.data", "perf_data"),
     "pstats": Format("pstats", "pstats.reader", "pstats.writer", "*.pstats *.prof"),

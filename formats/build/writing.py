@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import count, filterfalse
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -36,8 +37,8 @@ from timeloom.formats.store.writer import StoreWriter
 LONGEST_NAME = 1_000_000
 LARGEST_SUM = 9e18  # Far enough below 2**63 that rounding does not matter.
 
-_KNOWN_STRINGS = 1 << 16
-_SHORT_STRING = 256
+_REMEMBERED_BYTES = 1 << 23
+_BYTES_A_STRING = 150  # In memory, beside its text.
 
 
 def _masked_name(name: str) -> str:
@@ -88,7 +89,7 @@ class TraceWriter:
         self.tracks: list[Track] = []
         self.path_tree = self.stack_tree = Tree.empty()
         self.notices = collections.Counter[Notice]()
-        self.string_count = 0
+        self.string_count = self._remembered_bytes = 0
         self._counters: dict[Counter, int] = {}
         self._strings: dict[str, int] = {}
         self._latest_processes: dict[tuple[str, int], Process] = {}
@@ -137,15 +138,14 @@ class TraceWriter:
         return len(names)
 
     def strings(self, texts: Sequence[str]) -> list[int]:
-        """Their rows. Only recent, short strings are remembered, so another may be stored again."""
-        if len(self._strings) > _KNOWN_STRINGS:
-            self._strings.clear()
-        new = [text for text in dict.fromkeys(texts) if text not in self._strings]
-        rows = {text: row for row, text in enumerate(new, self.string_count)}
-        self.store.add_strings(new)
+        """Their rows. Only recent strings are remembered, so one may be stored again."""
+        if self._remembered_bytes > _REMEMBERED_BYTES:
+            self._strings, self._remembered_bytes = {}, 0
+        new = list(filterfalse(self._strings.__contains__, dict.fromkeys(texts)))
+        self._strings.update(zip(new, count(self.string_count)))
+        self._remembered_bytes += self.store.add_strings(new) + _BYTES_A_STRING * len(new)
         self.string_count += len(new)
-        self._strings.update((text, row) for text, row in rows.items() if len(text) <= _SHORT_STRING)
-        return [rows[text] if text in rows else self._strings[text] for text in texts]
+        return list(map(self._strings.__getitem__, texts))
 
     def new_process(self, host: str, pid: int) -> Process:
         """Another one, even if these numbers are taken."""

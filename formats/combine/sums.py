@@ -116,7 +116,7 @@ def _owners(trace: Trace) -> list[Owner]:
         )
         for p in trace.processes
     }  # fmt: skip
-    return [
+    owners = [
         Owner(
             processes[t.process],
             t.lane.kind if t.lane else NONE,
@@ -126,6 +126,7 @@ def _owners(trace: Trace) -> list[Owner]:
         )
         for t in trace.threads
     ]
+    return [owners[index if t.owner is None else t.owner] for index, t in enumerate(trace.threads)]
 
 
 class Series(NamedTuple):

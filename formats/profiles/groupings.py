@@ -222,8 +222,15 @@ def _by_owner(trace: Trace, selection: Selection, wanted: Flags, processes: bool
         :, (rows[1] != 0) | (rows[2:4] > 0).any(axis=0)
     ]
     timed = selection.chosen_metric(trace).follows_time
-    if processes:
-        threads = np.array([trace.main_threads[each.process] for each in trace.threads], np.int64)[threads]
+    owners = [
+        trace.main_threads[each.process]
+        if processes
+        else index
+        if not each.lane or each.lane.owner is None
+        else each.lane.owner
+        for index, each in enumerate(trace.threads)
+    ]
+    threads = np.array(owners, np.int64)[threads]
     costs = Costs(
         threads,
         values,

@@ -103,9 +103,7 @@ class Selection:
 def threads_numbered(trace: Trace, tids: Sequence[int]) -> list[int]:
     """All that have one of these ids, and the lanes of their overlapping slices."""
     own = {index for index, thread in enumerate(trace.threads) if thread.tid in tids}
-    return [
-        n for n, thread in enumerate(trace.threads) if n in own or (thread.lane and thread.lane.owner in own)
-    ]
+    return [n for n, thread in enumerate(trace.threads) if n in own or thread.owner in own]
 
 
 def select(

@@ -70,8 +70,11 @@ class _Columns:
     datasets: list[Any] = field(default_factory=list)
 
 
-def _utf8(text: str) -> bytes:
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace")
+def _terminated(texts: Collection[str]) -> bytes:
+    """Each as UTF-8 with a zero byte after it, and none within."""
+    if (whole := "\0".join([*texts, ""])).count("\0") > len(texts):
+        whole = "".join(text.replace("\0", "\\x00") + "\0" for text in texts)
+    return whole.encode(errors="backslashreplace")
 
 
 class StoreWriter:
@@ -96,7 +99,7 @@ class StoreWriter:
         for key, value in attributes.items():
             if isinstance(value, str) and value:
                 # Strings of fixed length lie in checksummed metadata; the usual kind does not.
-                data = _utf8(value)
+                data = _terminated([value])[:-1]
                 self._file.attrs.create(key, data, dtype=h5py.string_dtype(length=len(data)))
             elif isinstance(value, int):
                 self._file.attrs[key] = np.int64(value)
@@ -122,10 +125,12 @@ class StoreWriter:
     def _add_text(self, group: str, column: Declared, data: bytes) -> int:
         return self._add(group, (column,), _TEXT_CHUNK, np.frombuffer(data, np.uint8)[None])
 
-    def add_strings(self, texts: Iterable[str]) -> None:
-        encoded = [_utf8(text) + b"\0" for text in texts]
-        start = self._add_text(Strings.group, Strings.texts[0], b"".join(encoded))
-        self.append(Strings.of(end=start + np.cumsum(list(map(len, encoded)))))
+    def add_strings(self, texts: Collection[str]) -> int:
+        """Returns their bytes."""
+        data = _terminated(texts)
+        start = self._add_text(Strings.group, Strings.texts[0], data)
+        self.append(Strings.of(end=start + 1 + np.flatnonzero(np.frombuffer(data, np.uint8) == 0)))
+        return len(data)
 
     def write(self, table: type[Table], objects: Collection[object] = (), **given: Iterable[Any]) -> None:
         """A whole table. A column that is not `given` holds the objects' attribute of its name."""
@@ -138,7 +143,7 @@ class StoreWriter:
         if table.numbers:
             self.append(table(np.array([list(values(column)) for column in table.numbers], np.int64)))
         for column in table.texts:
-            self._add_text(table.group, column, b"".join(_utf8(text) + b"\0" for text in values(column)))
+            self._add_text(table.group, column, _terminated(list(values(column))))
 
     def _flush(self, columns: _Columns, count: int) -> None:
         columns.datasets = columns.datasets or [

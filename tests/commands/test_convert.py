@@ -73,8 +73,12 @@ def test_a_dropped_functions_cost_goes_to_its_caller(rich):
 @pytest.mark.parametrize(("window", "exclude"), [((None, None), []), (MIDDLE, []), (MIDDLE, ["b", "y"])])
 def test_a_copy_has_the_profiles_of_its_selection(rich, tmp_path, window, exclude):
     def figures(trace, selection, by):
-        records = profile(trace, selection, by).records()
-        return sorted(str(record) for record in records if record["exclusive"] or record["calls"])
+        records = profile(trace, selection, by).records()  # A copy's times count from its own start.
+        return sorted(
+            str(record | {"start": 0, "end": 0})
+            for record in records
+            if record["exclusive"] or record["calls"]
+        )
 
     with Trace(rich) as trace:
         with Builder(tmp_path / "copy.h5") as builder:

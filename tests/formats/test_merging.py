@@ -15,7 +15,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine import pairing
 from timeloom.formats.combine.clocks import Clocks, align
 from timeloom.formats.combine.sessions import is_session, jobs_of
-from timeloom.formats.foreign.hdf5 import write
+from timeloom.formats.foreign.own_trace import write
 from timeloom.formats.model import (
     KIND_BITS,
     LEAVE,

@@ -85,7 +85,7 @@ def test_a_profile_by_process_says_what_each_worked_on_also_in_a_sum(family):
                 ("cc1 b.c", 105, 5, 1),
                 ("cc1 a.c", 10, 5, 0),
             ]
-            assert len(profile(trace, by="thread").rows) == 3
+            assert len(profile(trace, by="thread").rows) == 2
 
 
 def test_a_window_keeps_the_processes_that_lived_in_it(family, tmp_path):

@@ -32,7 +32,7 @@ from promises.figures import (
 from support import ROOT, TIMELOOM, run
 
 import timeloom
-from timeloom.formats.spool.places import brought_out, spool_named
+from timeloom.formats.spool.places import brought_out, spool_named, spools_in
 from timeloom.recorder.libraries import library
 
 PLACE = Path("/tmp/example")
@@ -70,7 +70,9 @@ def prepare():
 
 def said(*command, status=0):
     """What the program says that it did."""
-    return json.loads(run(*command, status=status, env=ENVIRONMENT).stdout.splitlines()[0])
+    done = run(*command, status=status, env=ENVIRONMENT)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout.splitlines()[0])
 
 
 def record(*words, under=(), status=0):
@@ -220,6 +222,8 @@ def main():
             namespaces = "unshare", "--uts", "--mount", "--pid", "--fork", "--mount-proc"
             sys.exit(subprocess.call([*namespaces, sys.executable, "-m", __spec__.name, "--inside"]))
         finally:
+            for spool in spools_in(PLACE):  # Those that a failure left, out of the namespace's reach.
+                spool.remove()
             PLACE.rmdir()
 
 

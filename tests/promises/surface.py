@@ -37,7 +37,8 @@ EXAMPLES = {
 }
 # For timeloom's own reports. The manual shows none of them, so they are no promise.
 _INTERNAL = {
-    f"Profile.{name}" for name in "by columns each_record facts row_count rows[].key rows[].region".split()
+    f"Profile.{name}"
+    for name in ["by", "columns", "each_record", "facts", "row_count", "rows[].key", "rows[].region"]
 }
 _MAPS = {"settings", "notices", "events", "labels"}  # Their keys are data.
 
@@ -60,7 +61,7 @@ def _attributes(name, kind):
         for member in {*vars(kind), *inspect.get_annotations(kind)}:
             if member in ("__enter__", "__call__"):
                 yield f"{name}.{member}"
-            elif f"{name}.{member}" in _INTERNAL:
+            elif _INTERNAL.fullmatch(f"{name}.{member}"):
                 continue
             elif inspect.isfunction(value := getattr(kind, member, None)) and not member.startswith("_"):
                 yield from _function(f"{name}.{member}", value)

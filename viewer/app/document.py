@@ -17,8 +17,8 @@ from bokeh.models.widgets.inputs import Select
 
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import SerialQueue, open_channel
-from timeloom.viewer.app.finding import SERIAL_CHANNELS
 from timeloom.viewer.app.queries import Queries, metric_choices
+from timeloom.viewer.app.search import SERIAL_CHANNELS
 
 # These two read well on both the light and the dark page, which shows through the plot.
 _GREY = "#7d8694"

@@ -13,7 +13,7 @@ from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import TIME
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.app import finding, linking
+from timeloom.viewer.app import linking, search
 from timeloom.viewer.app.channel import Answer, Query, Question, width_of
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels import PANELS, changes
@@ -78,7 +78,7 @@ class Queries:
             "pointer": self.pointer,
             "arrows": self.arrows,
             "arrows.end": partial(linking.call_at_end, self._tracks),
-            **{name: partial(query, trace) for name, query in finding.QUERIES.items()},
+            **{name: partial(query, trace) for name, query in search.QUERIES.items()},
             **{f"panel.{name}": partial(self.panel, panel) for name, panel in PANELS.items()},
         }
         if self._comparison:

@@ -223,11 +223,7 @@ def _by_owner(trace: Trace, selection: Selection, wanted: Flags, processes: bool
     ]
     timed = selection.chosen_metric(trace).follows_time
     owners = [
-        trace.main_threads[each.process]
-        if processes
-        else index
-        if not each.lane or each.lane.owner is None
-        else each.lane.owner
+        trace.main_threads[each.process] if processes else index if each.owner is None else each.owner
         for index, each in enumerate(trace.threads)
     ]
     threads = np.array(owners, np.int64)[threads]

@@ -3,7 +3,7 @@
 import numpy as np
 from fuzzing import cases
 
-from timeloom.formats.build.weave import (
+from timeloom.formats.build.roles import (
     EVALUATOR,
     INTERPRETED,
     INTERPRETER,
@@ -11,8 +11,8 @@ from timeloom.formats.build.weave import (
     NATIVE,
     WRAPPED,
     WRAPPER,
-    weave,
 )
+from timeloom.formats.build.weave import weave
 from timeloom.formats.model import (
     FIXED_REGIONS,
     KIND_BITS,

@@ -32,7 +32,7 @@ from promises.figures import (
 from support import ROOT, TIMELOOM, run
 
 import timeloom
-from timeloom.formats.spool.places import brought_out, spool_named, spools_in
+from timeloom.formats.spool.places import spool_named, spools_in
 from timeloom.recorder.libraries import library
 
 PLACE = Path("/tmp/example")
@@ -112,7 +112,10 @@ def make_traces(folder):
 
 
 def pack(name, archive):
-    brought_out(spool_named(Path(name)))
+    for spool in [spool_named(Path(name))] if name.endswith(".spool") else spools_in(Path(name)):
+        if spool.hidden_for:
+            shutil.move(spool.folder, spool.name)
+            spool.remove_hidden_folder()
     with tarfile.open(archive, "w:xz") as members:
         for path in sorted(Path(name).rglob("*")):
             if path.name in ("run.json", "events", "samples", "uprobes"):

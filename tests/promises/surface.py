@@ -37,8 +37,7 @@ EXAMPLES = {
 }
 # For timeloom's own reports. The manual shows none of them, so they are no promise.
 _INTERNAL = {
-    f"Profile.{name}"
-    for name in ["by", "columns", "each_record", "facts", "row_count", "rows[].key", "rows[].region"]
+    f"Profile.{name}" for name in "by columns each_record facts row_count rows[].key rows[].region".split()
 }
 _MAPS = {"settings", "notices", "events", "labels"}  # Their keys are data.
 
@@ -61,7 +60,7 @@ def _attributes(name, kind):
         for member in {*vars(kind), *inspect.get_annotations(kind)}:
             if member in ("__enter__", "__call__"):
                 yield f"{name}.{member}"
-            elif _INTERNAL.fullmatch(f"{name}.{member}"):
+            elif f"{name}.{member}" in _INTERNAL:
                 continue
             elif inspect.isfunction(value := getattr(kind, member, None)) and not member.startswith("_"):
                 yield from _function(f"{name}.{member}", value)

@@ -185,7 +185,8 @@ def test_two_threads_that_had_one_id_keep_their_own_probed_calls(tmp_path, build
         lacking(str(error))
     options = "--no-sample", "--no-instrument", "--probe", "early", "--probe", "late"
     program = build("reused_ids.c", "-pthread")
-    timeloom("record", "-o", tmp_path / "run.h5", *options, "--", program, "thread", command=OWN_IDS)
+    done = timeloom("record", "-o", tmp_path / "run.h5", *options, "--", program, "thread", command=OWN_IDS)
     with Trace(tmp_path / "run.h5") as trace:
-        found = {thread.name: work_of(trace, i, "time") for i, thread in enumerate(trace.threads)}
+        threads = {thread.name: i for i, thread in enumerate(trace.threads) if thread.tid == int(done.stdout)}
+        found = {name: work_of(trace, thread, "time") for name, thread in threads.items()}
     assert found == {"first": {"early": 1}, "second": {"late": 1}}

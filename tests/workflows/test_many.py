@@ -76,10 +76,11 @@ def printed(*arguments, verb=command):
 
 def figures(*arguments):
     found = json.loads(printed(*arguments, "--format", "json"))
-    for row in (
-        found["rows"] if "path" in arguments else ()
-    ):  # A sum has one basis for all of a function's paths.
-        del row["basis"]
+    for row in found["rows"]:
+        if "path" in arguments:  # A sum has one basis for all of a function's paths.
+            del row["basis"]
+        if "process" in arguments:  # Nor have its traces one clock.
+            del row["start"], row["end"]
     return found | {"rows": sorted(found["rows"], key=json.dumps), "warnings": sorted(found["warnings"])}
 
 

@@ -39,7 +39,7 @@ def _write_trace(
     choose: "Callable[[Trace], Selection]",
     whole: bool,
 ) -> None:
-    from timeloom.formats.foreign.hdf5 import write
+    from timeloom.formats.foreign.own_trace import write
     from timeloom.formats.query.trace import Trace
     from timeloom.viewer.reports.summary import written
 

@@ -37,7 +37,8 @@ EXAMPLES = {
 }
 # For timeloom's own reports. The manual shows none of them, so they are no promise.
 _INTERNAL = {
-    f"Profile.{name}" for name in "by columns each_record facts row_count rows[].key rows[].region".split()
+    f"Profile.{name}"
+    for name in ["by", "columns", "each_record", "facts", "row_count", "rows[].key", "rows[].region"]
 }
 _MAPS = {"settings", "notices", "events", "labels"}  # Their keys are data.
 

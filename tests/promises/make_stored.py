@@ -32,7 +32,7 @@ from promises.figures import (
 from support import ROOT, TIMELOOM, run
 
 import timeloom
-from timeloom.formats.spool.places import brought_out, spool_named
+from timeloom.formats.spool.places import spool_named, spools_in
 from timeloom.recorder.libraries import library
 
 PLACE = Path("/tmp/example")
@@ -70,7 +70,9 @@ def prepare():
 
 def said(*command, status=0):
     """What the program says that it did."""
-    return json.loads(run(*command, status=status, env=ENVIRONMENT).stdout.splitlines()[0])
+    done = run(*command, status=status, env=ENVIRONMENT)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout.splitlines()[0])
 
 
 def record(*words, under=(), status=0):
@@ -110,7 +112,10 @@ def make_traces(folder):
 
 
 def pack(name, archive):
-    brought_out(spool_named(Path(name)))
+    for spool in [spool_named(Path(name))] if name.endswith(".spool") else spools_in(Path(name)):
+        if spool.hidden_for:
+            shutil.move(spool.folder, spool.name)
+            spool.remove_hidden_folder()
     with tarfile.open(archive, "w:xz") as members:
         for path in sorted(Path(name).rglob("*")):
             if path.name in ("run.json", "events", "samples", "uprobes"):
@@ -220,6 +225,8 @@ def main():
             namespaces = "unshare", "--uts", "--mount", "--pid", "--fork", "--mount-proc"
             sys.exit(subprocess.call([*namespaces, sys.executable, "-m", __spec__.name, "--inside"]))
         finally:
+            for spool in spools_in(PLACE):  # Those that a failure left, out of the namespace's reach.
+                spool.remove()
             PLACE.rmdir()
 
 

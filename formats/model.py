@@ -323,6 +323,7 @@ class Run:
     imported: str = ""  # The format that it was read from.
     logged: bool = False  # Whether timeloom's probe logged its calls.
     probed: list[str] = field(default_factory=list)  # The functions that uprobes logged.
+    patched: list[str] = field(default_factory=list)  # The modules whose functions were patched.
     filtered_live: bool = False  # Whether a filter was applied while it was recorded,
     filtered_later: bool = False  # or to a copy of the trace.
     sampled_apart: bool = False  # Whether each sampled event has samples of its own.
@@ -347,6 +348,7 @@ class Run:
             "session": "yes" * self.in_session,
             **{name: getattr(self, fact) for name, fact in FACT_NAMES.items()},
             "probed functions": "; ".join(self.probed),
+            "patched modules": "; ".join(self.patched),
             "sampled events": "independent" if self.sampled_apart else _WITH_A_CLOCK * self.clock_apart,
             "clock error": self.clock_remark if self.clock_error is None else f"{self.clock_error} ns",
             "summed timelines": self.summed_timelines or None,
@@ -378,6 +380,7 @@ class Track:
 _ROUTINE = {
     "no-hardware-counters", "kernel-unseen", "kernel-unnamed", "events-apart", "rate-limited",
     "blocking-only", "stalled-us", "closed-late", "unfinished_calls", "capped_paths", "idle-rules",
+    "patched", "not-patched", "estimated-paths",
 }  # fmt: skip
 
 

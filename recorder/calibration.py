@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from statistics import median
@@ -15,6 +16,7 @@ from statistics import median
 from timeloom.formats.base.caches import cache_folder
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.base.scratch import scratch_folder
+from timeloom.formats.filters import Filter
 from timeloom.recorder.drain import Drain, Policy, Treatment
 from timeloom.recorder.libraries import compiled, library
 from timeloom.recorder.machine import tsc_is_usable
@@ -62,15 +64,28 @@ def _figures(
             run.kill()
 
 
+def _patching(drain: Drain, program: str, parts: ExitStack) -> None:
+    from timeloom.recorder.judge import Judge
+    from timeloom.recorder.patching.binaries import Program
+    from timeloom.recorder.patching.planner import Planner
+
+    planner = parts.enter_context(closing(Planner(["*"], Program(program, None), Filter())))
+    parts.enter_context(Judge(drain, Filter(), None, planner))
+
+
 def _recorded(command: Sequence[str], environment: Mapping[str, str], policy: Policy) -> list[float]:
     """The ns of one call and of a function's first, or infinity where that cannot be measured."""
     with (
         suppress(Exception),
         scratch_folder() as folder,
         Drain(Path(folder, "events"), tsc_is_usable(), policy) as drain,
+        ExitStack() as parts,
     ):
         drain.start()
-        took = _figures(command, with_probe(environment, drain.address), drain if policy.judged else None)
+        if policy.patched:
+            _patching(drain, command[0], parts)
+        environment = with_probe(environment, drain.address, ["patch"] * policy.patched)
+        took = _figures(command, environment, drain if policy.judged else None)
         # An interpreter that the probe does not support logs nothing, and says nothing about the cost.
         if drain.stop().streams or policy.judged:
             return took[:2]
@@ -80,18 +95,20 @@ def _recorded(command: Sequence[str], environment: Mapping[str, str], policy: Po
 def _measure(language: str, command: Sequence[str]) -> dict[str, float]:
     # This process may itself be recorded, and the program must not log to that recording.
     environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD" and not k.startswith("TIMELOOM_")}
-    unrecorded, recorded = [], []
+    unrecorded, recorded, ways = [], [], _WAYS
+    if patched := language == "patched":  # An excluded function is not patched.
+        ways = {way: replace(policy, patched=True) for way, policy in ways.items() if not policy.judged}
     # A shared machine changes its speed for longer than one process runs. A recording meets its slow
     # stretches too, so the best pass would say too little.
     for _ in range(_PASSES):
         unrecorded.append(_figures(command, environment))
-        recorded.append([_recorded(command, environment, policy) for policy in _WAYS.values()])
+        recorded.append([_recorded(command, environment, policy) for policy in ways.values()])
     bare, bare_first, *unhooked = map(median, zip(*unrecorded, strict=True))
-    typical = {way: median(each[at][0] for each in recorded) for at, way in enumerate(_WAYS)}
+    typical = {way: median(each[at][0] for each in recorded) for at, way in enumerate(ways)}
     costs = {language + way: took - bare for way, took in typical.items() if took < inf}
     if (first := median(each[0][1] for each in recorded)) < inf:
         costs[f"{language} first"] = first - bare_first
-    costs |= {f"{language} hooks": bare - took for took in unhooked}
+    costs |= {f"{language} hooks": bare - took for took in unhooked if not patched}
     return {name: round(max(0, cost), 3) for name, cost in costs.items()} if language in costs else {}
 
 
@@ -119,11 +136,14 @@ def _cached(
     return costs
 
 
-def call_costs(interpreter: str = "", fresh: bool = False, keep: bool = True) -> dict[str, float]:
+def call_costs(
+    interpreter: str = "", patched: bool = False, fresh: bool = False, keep: bool = True
+) -> dict[str, float]:
     """The ns that recording adds to one call, as far as they can be measured. This never raises or prints.
 
-    The keys are "native" and, given an executable named python3*, "python" for a logged call, and each of
-    those with " counted", " excluded", " summarized" and, for a function's first call, " first".
+    The keys for a logged call are "native", "patched" if that is asked for and, given an executable named
+    python3*, "python". Each also comes with " counted", " excluded", " summarized" and, for a function's
+    first call, " first".
     "native hooks" is what the compiler's hooks cost when nothing records.
 
     The figures are kept until the next boot or build, unless `fresh` ones are wanted.
@@ -133,6 +153,10 @@ def call_costs(interpreter: str = "", fresh: bool = False, keep: bool = True) ->
     with suppress(Exception):
         program = compiled("calibration")
         costs |= _cached(program, fresh, keep, lambda: _measure("native", [str(program)]))
+    with suppress(Exception):
+        if patched:
+            plain = compiled("calibration-plain")
+            costs |= _cached(plain, fresh, keep, lambda: _measure("patched", [str(plain)]))
     with suppress(Exception):
         python = Path(shutil.which(interpreter) or "").resolve()
         if python.name.startswith("python3") and python.is_file():

@@ -109,8 +109,8 @@ def _uprobes() -> Finding:
     try:
         cost = probed_call_cost()
     except TimeloomError as error:
-        return Finding("uprobes", False, "`record --probe` is not possible here", str(error))
-    return Finding("uprobes", True, f"`record --probe` adds about {format_time(round(cost))} to a call")
+        return Finding("uprobes", False, "`record --probe` cannot take --pid or a static program", str(error))
+    return Finding("uprobes", True, f"for --probe with --pid, at about {format_time(round(cost))} a call")
 
 
 def _countable(names: list[str], kernel_visible: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Self
 
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.errors import RecordError
-from timeloom.formats.spool.definitions import Definition, definition_parser
+from timeloom.formats.spool.definitions import Defined, Definition, definition_parser
 from timeloom.recorder.libraries import library
 
 _C = enums("arena.h")
@@ -31,6 +31,7 @@ class Policy:
     summarize: bool = False  # Without `log`: time every call by its path, exactly.
     judged: bool = False  # Each new function waits for `Drain.judge`.
     spool_limit: int | None = None  # The most bytes that the drain writes.
+    patched: bool = False  # Each new module waits for `Drain.judge`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,7 @@ class Drain:
         policy = self.policy
         flags = policy.throttle * _C.POLICY_THROTTLE | policy.log * _C.POLICY_LOG
         flags |= policy.summarize * _C.POLICY_SUMMARIZE | policy.judged * _C.POLICY_FILTER
+        flags |= policy.patched * _C.POLICY_PATCH
         limit = 2**62 if policy.spool_limit is None else min(max(0, policy.spool_limit), 2**62)
         handle = self._native.drain_start(
             self.memory, self._file.fileno(), commands, self._use_tsc, flags, ctypes.c_uint64(limit)
@@ -98,9 +100,11 @@ class Drain:
             with self._in_use:
                 handle = self._handle
                 size = handle and self._native.drain_next_definition(handle, buffer, len(buffer), wait)
-            if size and (definition := self._parse(buffer[:size])):  # type: ignore[arg-type]
-                return definition
-            if not size and not wait:
+            if size:
+                definition = self._parse(buffer[:size])  # type: ignore[arg-type]
+                if self.policy.patched if definition.kind == Defined.MODULE else self.policy.judged:
+                    return definition
+            elif not wait:
                 return None
             if not handle:
                 time.sleep(wait / 1000)

@@ -1,17 +1,21 @@
-"""Applies a filter during a run. The probe knows no names, so it asks about each new function."""
+"""Answers the probe during a run. It knows no names, so it asks about each new function and module."""
 
 import os
 import re
 import shutil
 import threading
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import Notice, Region, Run
+from timeloom.formats.spool.definitions import Defined, Definition
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.drain import Drain, Treatment
+
+if TYPE_CHECKING:
+    from timeloom.recorder.patching.planner import Planner
 
 _POLL_SECONDS = 0.02
 _MAY_NAME_A_LINE = re.compile(r"(@|^\\?[!*?[]).*\d")
@@ -30,8 +34,8 @@ class _Unheard:
 class Judge:
     """A thread that answers the probe for as long as the `with` block lasts."""
 
-    def __init__(self, drain: Drain, rules: Filter, program: str | None) -> None:
-        self._drain, self._rules = drain, rules
+    def __init__(self, drain: Drain, rules: Filter, program: str | None, planner: "Planner | None") -> None:
+        self._drain, self._rules, self._planner = drain, rules, planner
         self._symbols = Symbols(_Unheard())
         # The exact line of an OpenMP construct takes tenths of a second to find, and few patterns need it.
         self._quickly = not any(_MAY_NAME_A_LINE.search(rule.pattern) for rule in rules.rules)
@@ -41,7 +45,7 @@ class Judge:
         self.excluded = 0
         # Reading a large program's symbols takes long, and the program would wait for it.
         path = os.path.realpath(shutil.which(program) or program) if program else ""
-        if elf := read_elf(Path(path)):
+        if rules and (elf := read_elf(Path(path))):
             self._symbols.module(path, elf.build_id)
 
     def __enter__(self) -> Self:
@@ -58,11 +62,17 @@ class Judge:
             return int(Treatment.EXCLUDE)
         return int(Treatment.KEEP if self._rules.insists_on(region) else Treatment.DEFAULT)
 
+    def _verdict(self, asked: Definition) -> int:
+        if asked.kind != Defined.MODULE:
+            return self._treatment(asked.region(self._symbols, self._quickly))
+        plan = self._planner.descriptor_for(asked.texts[0]) if self._planner else None
+        return int(Treatment.DEFAULT if plan is None else Treatment.PATCH + plan)
+
     def _run(self) -> None:
         while not self._stopping:
             if asked := self._drain.next_definition(_POLL_SECONDS):
                 try:
-                    treatment = self._treatment(asked.region(self._symbols, self._quickly))
+                    treatment = self._verdict(asked)
                 except Exception:  # The program is waiting, so it gets an answer whatever went wrong.
                     self._failures += 1
                     treatment = Treatment.DEFAULT

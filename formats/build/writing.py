@@ -193,6 +193,7 @@ class TraceWriter:
         store.write(schema.Command, word=masked_command(run.command))
         store.write(schema.Settings, name=run.settings, value=map(masked_text, run.settings.values()))
         store.write(schema.Probed, name=run.probed)
+        store.write(schema.Patched, path=run.patched)
         picoseconds = [round(ns * 1000) for ns in run.call_costs.values()]
         store.write(schema.CallCosts, name=run.call_costs, picoseconds=picoseconds)
         store.write(schema.Modules, path=run.build_ids, build_id=run.build_ids.values())

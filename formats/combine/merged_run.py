@@ -201,6 +201,7 @@ def merged_run(parts: Sequence[Part]) -> Run:
     )
     merged.imported = some(_distinct(run.imported for run in runs), 3)
     merged.probed = _distinct(name for run in runs for name in run.probed)
+    merged.patched = _distinct(path for run in runs for path in run.patched)
     for fact in ("logged", "filtered_live", "filtered_later", "sampled_apart", "clock_apart"):
         setattr(merged, fact, any(getattr(run, fact) for run in runs))
     merged.sampled_apart &= not merged.clock_apart

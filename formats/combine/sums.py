@@ -183,6 +183,7 @@ def _common(one: Run, other: Run) -> Run:
         **alike,
         command=one.command if one.command == other.command else [],
         probed=one.probed if one.probed == other.probed else [],
+        patched=one.patched if one.patched == other.patched else [],
         settings=dict(one.settings.items() & other.settings.items()),
     )
 

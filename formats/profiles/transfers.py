@@ -49,9 +49,9 @@ def _call_costs(trace: Trace) -> CallCosts:
     hooks, counting = known.get("native hooks", 0.0), known.get("native counted", 0.0)
     logged = np.where(python, known.get("python", 0), known.get("native", 0) + hooks * native)
     counted = np.where(python, known.get("python counted", 0), np.where(native, hooks, counting))
-    return CallCosts(
-        np.where(trace.probed, known.get("uprobe", 0), logged), counted, hooks / (counting or np.inf)
-    )
+    logged = np.select([trace.probed, trace.patched], [known.get("uprobe", 0), known.get("patched", 0)], logged)
+    counted = np.where(trace.patched, known.get("patched counted", 0), counted)
+    return CallCosts(logged, counted, hooks / (counting or np.inf))
 
 
 def call_costs(trace: Trace) -> CallCosts:
@@ -71,7 +71,7 @@ def _implied_transfers(trace: Trace, selection: Selection) -> Transfers:
     each = ratio(
         (own - np.bincount(moves.source_region[stalls], moves.time[stalls], own.size)).clip(0), taken
     )
-    native = trace.kinds[regions] == RegionKind.NATIVE
+    native = (trace.kinds[regions] == RegionKind.NATIVE) & ~trace.patched[regions]
     hooks = calls * native * trace.run.call_costs.get("native counted", 0.0)
     times = np.rint(np.append(calls * (each + costs.counted / 2)[regions], hooks)).astype(np.int64)
     kinds = np.repeat([TransferKind.COUNTED, TransferKind.PROBE], calls.size)

@@ -126,6 +126,7 @@ class Trace:
                 name: ps / 1000 for name, ps in self._pairs(schema.CallCosts, "name", "picoseconds").items()
             },
             probed=store.columns(schema.Probed)["name"],
+            patched=store.columns(schema.Patched)["path"],
             **store.attributes(),
         )
         return version1.upgraded_run(run) if store.version == 1 else run
@@ -336,6 +337,12 @@ class Trace:
         return np.array(
             [region.kind == RegionKind.NATIVE and region.name in names for region in self.regions]
         )
+
+    @cached_property
+    def patched(self) -> Flags:
+        """For each region, whether a patch logged it, if anything did."""
+        paths = set(self.run.patched)
+        return np.array([r.kind == RegionKind.NATIVE and r.module in paths for r in self.regions]) & ~self.probed
 
     @cached_property
     def transfers(self) -> schema.Transfers:

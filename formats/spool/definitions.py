@@ -42,18 +42,15 @@ class Definition:
         return Region(f"{name} @{place}", "", module, file, line, RegionKind.LIBRARY)
 
 
-def definition_parser(
-    modules: dict[int, tuple[str, str]] | None = None,
-) -> Callable[[bytes], Definition | None]:
-    """Takes whole records in order. A module gives None, and is remembered for those that name it."""
+def definition_parser(modules: dict[int, tuple[str, str]] | None = None) -> Callable[[bytes], Definition]:
+    """Takes whole records in order. A module is remembered for those that name it."""
     modules = {} if modules is None else modules
 
-    def parse(record: bytes) -> Definition | None:
+    def parse(record: bytes) -> Definition:
         number, _, kind, module, address = HEAD.unpack_from(record)
         texts = (*map(os.fsdecode, record[HEAD.size :].split(b"\0")), "", "")
-        if kind != Defined.MODULE:
-            return Definition(number, kind, texts, modules.get(module), address)
-        modules[number] = texts[0], texts[1]
-        return None
+        if kind == Defined.MODULE:
+            modules[number] = texts[0], texts[1]
+        return Definition(number, kind, texts, modules.get(module), address)
 
     return parse

@@ -207,9 +207,9 @@ class EventFeed:
             if start + size > len(log):
                 break
             definition = self._parse(log[start : start + size])
-            if definition and kind == Defined.UNSEEN:
+            if kind == Defined.UNSEEN:
                 self._note_unseen(address, definition.texts[0])
-            elif definition:
+            elif kind != Defined.MODULE:
                 region = definition.region(self._symbols)
                 if kind == Defined.MANUAL:
                     region = self._manual.setdefault(region.name, region)

@@ -109,6 +109,13 @@ _UNSEEN = {
         "late-python",
         "was opened with dlopen, too late for the probe to follow its interpreter",
     ),
+    _C.UNSEEN_UNPATCHED: (
+        "unpatched",
+        "could not be patched, as the system forbids changing code, a hardware shadow stack is on, or there"
+        " was no space near it",
+    ),
+    _C.UNSEEN_ALTERED: ("altered-code", "was not patched, as its code in memory differs from its file's"),
+    _C.UNSEEN_RUNNING: ("already-running", "was not patched, as other threads may have been running its code"),
 }
 
 

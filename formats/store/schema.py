@@ -53,6 +53,10 @@ class Probed(Table, group="probed"):
     name = Text()
 
 
+class Patched(Table, group="patched"):
+    path = Text()
+
+
 class CallCosts(Table, group="call_costs"):
     name = Text()
     picoseconds = Column(-(10**12), 10**12)

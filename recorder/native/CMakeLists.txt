@@ -87,4 +87,6 @@ install(TARGETS thumbnails RUNTIME DESTINATION timeloom/lib COMPONENT demo)
 # Built here so that the probe's cost can be measured without a compiler.
 add_executable(calibration calibration/calls.c)
 target_compile_options(calibration PRIVATE -O2 -finstrument-functions)
-install(TARGETS calibration RUNTIME DESTINATION timeloom/lib COMPONENT calibration)
+add_executable(calibration-plain calibration/calls.c) # For patching.
+target_compile_options(calibration-plain PRIVATE -O2)
+install(TARGETS calibration calibration-plain RUNTIME DESTINATION timeloom/lib COMPONENT calibration)

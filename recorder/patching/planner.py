@@ -19,11 +19,8 @@ from timeloom.formats.model import Notice
 from timeloom.formats.symbols.module import Module
 from timeloom.recorder.libraries import library
 from timeloom.recorder.patching.binaries import Binary, Program
-from timeloom.recorder.patching.wishes import Plan, Wish
+from timeloom.recorder.patching.wishes import Plan, Progress, Wish, no_progress
 from timeloom.recorder.patching.words import Word, check_binary
-
-# What is in force during an analysis, given a text and the share that is done.
-Progress = Callable[[str, Callable[[], float | None]], AbstractContextManager[object]]
 
 _RUNTIME = re.compile(r"(lib(c|stdc\+\+|c\+\+abi)|ld)[.-]")  # These have landings, or load modules.
 _LOADER = re.compile(r"ld[.-]")
@@ -64,11 +61,15 @@ def _cached_plan(binary: Binary, wish: Wish, progress: Progress) -> Plan:
 class Planner:
     """The modules that can be found beforehand are analysed at once, so that a mistake shows before the run.
 
-    `leftovers` are the words that name a function which cannot be patched, and the error for each.
+    `leftovers` has an error for each function that is named outright and cannot be patched.
     """
 
     def __init__(
-        self, words: Sequence[str], program: Program, rules: Filter, progress: Progress = lambda *_: nullcontext()
+        self,
+        words: Sequence[str],
+        program: Program,
+        rules: Filter,
+        progress: Progress = no_progress,
     ) -> None:
         self._words, self._rules, self._progress = {word: Word.of(word) for word in words}, rules, progress
         self._executable = program.executable
@@ -76,7 +77,7 @@ class Planner:
         self._descriptors: list[int] = []
         self._unmet = {text for text, word in self._words.items() if word.library}
         self._next_cell = 1  # The first is the watch.
-        self.leftovers: dict[str, TimeloomError] = {}
+        self.leftovers: list[TimeloomError] = []
         self.patched: list[str] = []  # Modules.
         self.excluded = 0
         self._notices: list[tuple[Notice, int]] = []
@@ -88,19 +89,19 @@ class Planner:
         """None for a library that only the run can find."""
         return program.executable if word.library is None else program.library(word.library)
 
-    def _wish(self, binary: Binary) -> tuple[Wish, dict[int, str], set[int]]:
-        """Also the word of each function that is named outright, and those that a pattern other than `*` names."""
+    def _wish(self, binary: Binary) -> tuple[Wish, set[int], set[int]]:
+        """Also the functions that are named outright, and those that a pattern other than `*` names."""
         words = {t: w for t, w in self._words.items() if self._known[t] == binary.path or w.names_file(binary.path)}
         if words:
             check_binary(binary)
             if _LOADER.match(os.path.basename(binary.path)) or binary.has_text_relocations:
                 raise TimeloomError(f"{binary.path} cannot be patched, as the loader changes or runs its code. Use samples.")
         everything = any(word.pattern == "*" for word in words.values())
-        named, matched = {}, set()
-        for text, word in words.items():
+        named, matched = set[int](), set[int]()
+        for word in words.values():
             symbols, is_pattern = ([], True) if word.pattern == "*" else word.symbols(binary)
             matched.update(start for symbol in symbols for start in binary.with_parts(symbol))
-            named |= {symbol.start: text for symbol in symbols if not is_pattern}
+            named |= {symbol.start for symbol in symbols if not is_pattern}
         judged = {*matched, *binary.elf.function_starts()} if everything else matched
         regions = dict(zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True)) if self._rules else {}
         excluded = frozenset(start for start, region in regions.items() if self._rules.excludes(region))
@@ -125,10 +126,10 @@ class Planner:
         if (key := (binary.path, binary.elf.build_id or str(hash(binary.data)))) not in self._plans:
             wish, named, matched = self._wish(binary)
             plan = _cached_plan(binary, wish, self._progress)
-            for start in named.keys() & plan.refused.keys():
+            for start in sorted(named & plan.refused.keys()):
                 if (reason := plan.refused[start]) != binary.HOOKED:
                     problem = f"cannot probe {binary.name_at(start)}: {reason}."
-                    self.leftovers[named[start]] = TimeloomError(f"{problem} Probe its caller instead.")
+                    self.leftovers.append(TimeloomError(f"{problem} Probe its caller instead."))
             self.excluded += len(wish.excluded)
             self._plans[key] = plan, list(self._remarks(binary, plan, matched))
         return self._plans[key]
@@ -142,9 +143,9 @@ class Planner:
         try:
             plan, remarks = self._plan(Binary(path))
             if self._next_cell + len(plan.patched) > enums("arena.h").MAX_CELLS:
-                raise TimeloomError(f"{path} takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}.")
-        except (TimeloomError, OSError) as error:
-            self._notices += [(Notice("not-probed", f"Not patched: {error}", missing=True), 1)] * bool(met)
+                raise TimeloomError(f"it takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}.")
+        except Exception as error:  # The program is waiting, and runs as well unpatched.
+            self._notices += [(Notice("not-probed", f"{path} is not patched: {error}", True), 1)] * bool(met)
             return None
         self._notices += remarks
         self.patched += [path] * bool(plan.patched)

@@ -2,6 +2,8 @@
 
 import os
 import struct
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from timeloom.formats.base.c_enums import enums
@@ -9,6 +11,13 @@ from timeloom.formats.base.c_enums import enums
 PLAN = enums("patch/plan.h")
 # first_cell, traits, the module's bounds and the edits', code_shift, size, the tables and the path.
 HEADER = struct.Struct(f"<8x8I{2 * PLAN.TABLES}I{PLAN.PLAN_PATH_BYTES}s")
+
+# What is in force during an analysis, given a text and the share that is done.
+Progress = Callable[[str, Callable[[], float | None]], AbstractContextManager[object]]
+
+
+def no_progress(text: str, share: Callable[[], float | None]) -> AbstractContextManager[object]:
+    return nullcontext()
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from timeloom.formats.base.errors import RecordError
-from timeloom.recorder.patching.exits import Point
+from timeloom.recorder.uprobes.points import Point
 
 _MOUNTS = (Path("/sys/kernel/tracing"), Path("/sys/kernel/debug/tracing"))
 _DESCRIPTORS = Path("/proc/self/fd")
@@ -54,8 +54,8 @@ def tracefs() -> Path:
     if mount is not None and os.access(_DESCRIPTORS / str(mount) / "uprobe_events", os.W_OK):
         return _DESCRIPTORS / str(mount)
     if os.geteuid():
-        raise RecordError("--probe needs root. Record with sudo, or rebuild with `timeloom instrument`.")
-    raise RecordError("--probe needs a kernel with uprobes, and tracefs. A container must be privileged.")
+        raise RecordError("uprobes need root. Record with sudo.")
+    raise RecordError("uprobes need a kernel that has them, and tracefs. A container must be privileged.")
 
 
 @contextmanager

@@ -14,10 +14,11 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import StackSums
 
 _ADVICE = {
-    "native": "Build the program with `timeloom instrument`, or put regions in it.",
+    "native": "`timeloom record --probe '*' -- COMMAND` logs them with no rebuild, on x86-64. Or build the"
+    " program with `timeloom instrument`.",
     "python": "`timeloom record -- COMMAND` logs Python's calls with CPython 3.11 or later, unless it is "
     "given --no-instrument. Add --c-calls for functions written in C.",
-    "rust": "For Rust, name the functions to log with `timeloom record --probe NAME`.",
+    "rust": "`timeloom record --probe '*' -- COMMAND` logs Rust's calls, on x86-64.",
     "go": "Go's calls cannot be logged. `timeloom profile` shows its samples.",
     "node": "JavaScript's calls cannot be logged. `timeloom profile` shows its samples.",
     "java": "Java's calls cannot be logged. `timeloom profile` shows its samples.",

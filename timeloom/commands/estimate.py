@@ -67,7 +67,7 @@ def _scale(texts: tuple[str, ...]) -> tuple[float, int | None]:
     "probes",
     multiple=True,
     metavar="SYMBOL",
-    help="Include this function; repeatable. Needs root.",
+    help="Include these functions of an unmodified binary, as `record` would; repeatable.",
 )
 @click.option("--budget", type=SIZE, help="Propose a filter that keeps the file under this size.")
 @click.option(
@@ -138,7 +138,7 @@ def command(
 
     question = Question(rules, throttle, Scale(*factors), Targets(budget, max_overhead), bool(write_filter))
     if words:
-        options = RecordOptions(command=words, locks=locks, io=io, heap=heap, probes=probes)
+        options = RecordOptions(command=words, locks=locks, io=io, heap=heap, probes=probes, progress=working)
         with narrating() as narrate:
             result = estimate_command(options, question, narrate)
     else:

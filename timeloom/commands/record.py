@@ -9,6 +9,7 @@ import click
 from timeloom.commands.options import FOLDER, PATH, PROGRAM, SHARE, SIZE, TIME, Whole, filter_options
 from timeloom.commands.printing import narrating, say
 from timeloom.commands.push_options import patience_option, push_options
+from timeloom.commands.progress import working
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.filters import load_filter
 from timeloom.recorder.sampling.events import cache_names, hardware_names, software_names
@@ -70,7 +71,7 @@ def _fraction(context: click.Context, parameter: click.Parameter, text: str | No
 @click.option("--heap", is_flag=True, help="Sum the heap's allocations by call stack.")
 @click.option(
     "--probe", "probes", multiple=True, metavar="SYMBOL",
-    help="Log this function of an unmodified binary; repeatable. Needs root, and costs microseconds a call.",
+    help="Log these functions of an unmodified binary, as in '*' or 'libz:deflate*'; repeatable.",
 )  # fmt: skip
 @click.option("--wait-children", is_flag=True, help="Go on until the program's children have ended too.")
 @click.option("--pid", type=_POSITIVE, metavar="PID", help="Sample a running process, and leave it running.")
@@ -121,7 +122,7 @@ def command(
         raise TimeloomError("--session-dir and --fraction run a job once. Drop --repeat.")
     if fraction is not None:
         run_unless_among(fraction, options["command"], say)
-    asked = RecordOptions(**options, rules=load_filter(filter_file, exclude, include))
+    asked = RecordOptions(**options, rules=load_filter(filter_file, exclude, include), progress=working)
     outlive_signals()
     if session_dir:
         recording = record_rank(asked, session_dir, say)

@@ -57,9 +57,9 @@ def _unpredicted(trace: Trace, visits: Visits, costs: Mapping[str, float], scale
         yield f"The program failed with status {status}, so a good run may be quite different."
     if not visits.timed:
         yield f"{trace.path} has no times, so nothing is predicted to be throttled or proposed for a filter."
-    for language, kind in (("native", RegionKind.NATIVE), ("python", RegionKind.PYTHON)):
-        if language not in costs and visits.calls[visits.of_kind(kind)].any():
-            yield f"The added time leaves out {language} calls: their cost could not be measured."
+    for source in ("native", "patched", "python"):
+        if source not in costs and visits.calls[visits.logged_by(source)].any():
+            yield f"The added time leaves out {source} calls: their cost could not be measured."
 
 
 class Estimate:

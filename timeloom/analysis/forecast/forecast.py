@@ -79,10 +79,10 @@ class Forecaster:
         self._hooks = costs.get("native hooks", 0)
         self._own = visits.exclusive / np.maximum(visits.calls, 1)
         self._logged_cost, self._counted_cost, self._excluded_cost = (
-            cost_of_each(visits.regions, costs, way, visits.probed) for way in ("", " counted", " excluded")
+            cost_of_each(visits.sources, costs, way) for way in ("", " counted", " excluded")
         )
-        self._hooked = visits.hooked
-        self._first_cost = cost_of_each(visits.regions, costs, " first", visits.probed) * (visits.calls > 0)
+        self._hooked, self._patched = visits.hooked, visits.logged_by("patched")
+        self._first_cost = cost_of_each(visits.sources, costs, " first") * (visits.calls > 0)
         self._wrapped = visits.of_kind(RegionKind.LIBRARY)
         self._functions = (
             visits.of_kind(RegionKind.NATIVE, RegionKind.PYTHON) & ~visits.probed | self._wrapped
@@ -120,16 +120,17 @@ class Forecaster:
         cost = np.where(
             kept, share * self._logged_cost + (1 - share) * self._counted_cost, self._excluded_cost
         )
-        costs = [(cost + self._hooked * extra).clip(0) * ~gone for extra in visits.extra]
+        hooked = self._hooked & (kept | ~self._patched)
+        costs = [(cost + hooked * extra).clip(0) * ~gone for extra in visits.extra]
         # Nothing measured these calls, which may find the probe cold.
         if gone.any() or not any(visits.extra):
-            costs[2] = np.maximum(costs[2], (self._logged_cost + self._hooked * visits.extra[2]) * ~gone)
+            costs[2] = np.maximum(costs[2], (self._logged_cost + hooked * visits.extra[2]) * ~gone)
         duration = self.duration
         if gone.any():  # The program gets faster too, though its other functions keep their time.
             saved = visits.wall_time(np.where(gone, self._hooks, 0.0))
             rest = visits.wall_time(np.where(gone, 0.0, self._own))
             duration = max(duration - saved * length, min(duration, rest * length))
-        filtering = choices.dropped.any() and not gone.any()
+        filtering = (choices.dropped & ~self._patched).any() and not gone.any()
         once = float(self._first_cost @ ~gone) + visits.filter_wait * filtering
         times = (visits.wall_time(each) * length + once for each in costs)
         least, added, most = (round(time + (duration + time) * self._sampling) for time in times)

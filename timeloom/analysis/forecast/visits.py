@@ -56,11 +56,16 @@ def region_types(regions: list[Region], tree: Tree) -> list[str]:
     return types
 
 
-def cost_of_each(regions: list[Region], costs: Mapping[str, float], way: str, probed: Flags) -> Reals:
+def _sources(trace: Trace) -> list[str]:
+    """What logs each region, as the keys of `Run.call_costs` begin."""
+    python = trace.kinds == RegionKind.PYTHON
+    return list(np.select([trace.probed, trace.patched, python], ["uprobe", "patched", "python"], "native"))
+
+
+def cost_of_each(sources: list[str], costs: Mapping[str, float], way: str) -> Reals:
     """The ns of one call of each region. `way` is a suffix of the keys of `Run.call_costs`."""
-    native, python = (costs.get(language + way, costs.get(language, 0)) for language in ("native", "python"))
-    hooked = np.array([python if region.kind == RegionKind.PYTHON else native for region in regions], float)
-    return np.where(probed, 0 if way == " excluded" else costs.get("uprobe", 0), hooked)
+    known = {"uprobe excluded": 0, "patched excluded": 0, **costs}
+    return np.array([known.get(source + way, known.get(source, 0)) for source in sources], float)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class Visits:
     duration: float  # Of the run, had nothing recorded it.
     parallelism: float  # How many threads ran at once, on average.
     defined: int  # The regions that another tool's trace would have to number.
-    probed: Flags  # Whether uprobes log it.
+    sources: list[str]
     timed: bool = True  # Otherwise only the calls are known, and the times are 0 or infinite.
     # The ns by which a native call costs this program more than the calibration's: least, likeliest and most.
     extra: tuple[float, float, float] = (0, 0, 0)
@@ -89,10 +94,17 @@ class Visits:
     def processes(self) -> int:
         return len(set(self.process[self.by_thread[0]].tolist()) or set(self.process.tolist()))
 
+    def logged_by(self, *sources: str) -> Flags:
+        return np.isin(self.sources, sources)
+
+    @property
+    def probed(self) -> Flags:
+        return self.logged_by("uprobe")
+
     @property
     def hooked(self) -> Flags:
-        """Whether native code in the process itself logs it: a compiler's hooks, a wrapper or timeloom.h."""
-        return ~self.of_kind(RegionKind.PYTHON, RegionKind.ARTIFICIAL) & ~self.probed
+        """Whether native code in the process logs it: a compiler's hooks, a patch, a wrapper or timeloom.h."""
+        return self.logged_by("native", "patched") & ~self.of_kind(RegionKind.ARTIFICIAL)
 
     def of_kind(self, *kinds: RegionKind) -> Flags:
         return np.array([region.kind in kinds for region in self.regions])
@@ -127,7 +139,7 @@ def _no_visits(trace: Trace) -> Visits:
     calls, zeros, nobody = np.zeros(size, np.int64), np.zeros(size), np.zeros((3, 0), np.int64)
     return Visits(
         trace.regions, ["USR"] * size, calls, zeros, zeros, zeros, nobody, _processes(trace),
-        duration=trace.duration, parallelism=1, defined=0, probed=trace.probed,
+        duration=trace.duration, parallelism=1, defined=0, sources=_sources(trace),
     )  # fmt: skip
 
 
@@ -170,7 +182,7 @@ def _recorded_costs(trace: Trace, calls: Ints) -> Reals:
     costs = trace.run.call_costs if trace.is_recording else {}
     counted = totals(trace, CountSums, Selection().tracks(trace, TrackKind.COUNTS), 0, FOREVER)
     share = np.bincount(counted.region, counted.calls, calls.size) / np.maximum(calls, 1)
-    logged, unlogged = (cost_of_each(trace.regions, costs, way, trace.probed) for way in ("", " counted"))
+    logged, unlogged = (cost_of_each(_sources(trace), costs, way) for way in ("", " counted"))
     each: Reals = (1 - share) * logged + share * unlogged
     return each
 
@@ -197,7 +209,8 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
         filter_wait=stalled / visits.parallelism * trace.run.filtered_live,
         samples_per_ns=trace.samples / max(1, trace.duration) / visits.parallelism,
     )
-    hooks, sampled = trace.run.call_costs.get("native hooks", 0.0), _sampled_in_probe(trace)
+    hooks = 0.0 if trace.run.patched else trace.run.call_costs.get("native hooks", 0.0)
+    sampled = _sampled_in_probe(trace)
     others = visits.calls[visits.of_kind(RegionKind.PYTHON) | visits.probed].sum()
     if sampled and (calls := visits.calls[native].sum()) > others:
         most = (sampled - (visits.calls * native) @ each) / calls

@@ -30,7 +30,7 @@ def _costs(trace: Trace) -> dict[str, float]:
     if RegionKind.PYTHON in trace.kinds:
         ran = [path for path in trace.run.build_ids if module_name(path).startswith("python3")]
         python = next(filter(os.path.exists, ran), "" if "python" in trace.run.call_costs else sys.executable)
-    costs = trace.run.call_costs | call_costs(python)
+    costs = trace.run.call_costs | call_costs(python, bool(trace.run.patched))
     if trace.probed.any():
         from timeloom.recorder.uprobes.cost import probed_call_cost
 
@@ -46,7 +46,7 @@ def estimate_trace(trace: Trace, question: Question, spooled: int | None = None)
     """`spooled` is given for a run made just now: the bytes that its events took."""
     visits = read_visits(trace, len(os.sched_getaffinity(0)))
     estimate = Estimate(trace, visits, question, _costs(trace), spooled)
-    hooked = visits.of_kind(RegionKind.NATIVE) & ~visits.probed & (visits.calls > 0)
+    hooked = visits.of_kind(RegionKind.NATIVE) & visits.logged_by("native") & (visits.calls > 0)
     rebuild = Rebuild(visits.regions, hooked)
     if question.targets or question.wants_filter:
         estimate.propose(rebuild.companions)
@@ -74,7 +74,7 @@ def estimate_command(options: RecordOptions, question: Question, say: Callable[[
         options = replace(options, output=folder / "run.h5", hides_spool=False)
         if question.rules or question.targets or question.wants_filter:  # Times the filter's decisions.
             options = replace(options, rules=Filter([Rule("*", False, "name", "")]))
-        if not options.probes and not options.heap:  # Neither can be counted without being logged.
+        if not options.heap:  # Allocations cannot be counted without being logged.
             options = replace(options, throttle=question.throttle, most_events=_MOST_EVENTS)
         with _stdout_to_stderr():
             recording = record(options, say)

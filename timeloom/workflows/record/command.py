@@ -39,7 +39,8 @@ class Launch(Recorder):
             drain = parts.enter_context(self.new_drain(spool, use_tsc)) if options.instrument else None
             environment = original_environment()
             if drain:
-                environment = with_probe(environment, drain.address, options.wrappers)
+                wrappers = [*options.wrappers, *["patch"] * bool(self.planner)]
+                environment = with_probe(environment, drain.address, wrappers)
             if options.c_calls:
                 environment["TIMELOOM_C_CALLS"] = "1"
             if options.locks or options.io:
@@ -64,7 +65,7 @@ class Launch(Recorder):
                         program.outlasts(math.inf, or_children=True)
                     self._note_survivors(program.survivors())
             if self.drained:
-                if not self.drained.processes and not options.probes:
+                if not self.drained.processes and (self.planner or not options.probes):
                     self.notices.append((why_not_loaded(options.command[0]), 1))
                 silent = not self.drained.streams and not options.probes
                 self.lacks_instrumentation = bool(self.drained.processes) and silent

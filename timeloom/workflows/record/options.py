@@ -8,6 +8,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.outputs import refuse_existing
 from timeloom.formats.base.units import format_size
 from timeloom.formats.filters import Filter
+from timeloom.recorder.patching.wishes import Progress, no_progress
 from timeloom.workflows.record.size_limit import SMALLEST
 
 
@@ -35,7 +36,7 @@ class RecordOptions:
     locks: bool = False  # Whether contended waits for locks and conditions are logged.
     io: bool = False  # Whether I/O and sleeps that block are logged.
     heap: bool = False
-    probes: Sequence[str] = ()  # Functions to log through uprobes.
+    probes: Sequence[str] = ()  # Functions to log in binaries that have no hooks.
     pid: int | None = None
     earlier_children: bool = True  # Whether those that `pid` has already are sampled too.
     cgroup: Path | None = None
@@ -43,6 +44,7 @@ class RecordOptions:
     duration: int | None = None  # In ns.
     aslr: bool = True
     pin: str | None = None  # CPUs, as in 0-2,5.
+    progress: Progress = field(default=no_progress, compare=False)
 
     @property
     def wrappers(self) -> list[str]:
@@ -75,8 +77,6 @@ class RecordOptions:
                 raise TimeloomError(f"{option} applies only to a command that timeloom starts. Drop it.")
         if self.probes and (self.cgroup is not None or self.all_cpus):
             raise TimeloomError("--probe is for one program, not for --cgroup or --all-cpus. Use --pid.")
-        if self.probes and self.summarize:
-            raise TimeloomError("--probe logs each call, which --summarize does not. Drop one of them.")
         if not self.sample and not self.probes and targets and (self.command or not log_calls):
             raise TimeloomError("--pid, --cgroup and --all-cpus only take samples. Drop --no-sample.")
         if not self.sample and not log_calls and not self.probes:

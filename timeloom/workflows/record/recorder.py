@@ -37,6 +37,7 @@ from timeloom.workflows.record.options import RecordOptions
 from timeloom.workflows.record.size_limit import left_over, share_out
 
 if TYPE_CHECKING:
+    from timeloom.recorder.patching.planner import Planner
     from timeloom.recorder.uprobes.choice import Choice
     from timeloom.recorder.uprobes.listener import Listener
 
@@ -60,32 +61,17 @@ def _target(options: RecordOptions) -> Target | None:
     return AllCpus() if options.all_cpus else None
 
 
-def _choose_probes(options: RecordOptions, logs_calls: bool) -> "Choice":
-    from timeloom.recorder.patching import binaries, choice
-    from timeloom.recorder.uprobes import definition
-
-    definition.tracefs()
-    name = options.command[0] if options.command else None
-    if name is not None and not shutil.which(name):
-        raise cannot_run(name, errno.EACCES if "/" in name and os.access(name, os.F_OK) else errno.ENOENT)
-    try:
-        program = binaries.Program(name, options.pid)
-        return choice.choose(options.probes, program, options.rules, logs_calls)
-    except OSError as error:
-        raise RecordError(f"cannot read the program for --probe: {error}. Check that it exists.") from None
-
-
 def _call_setting(options: RecordOptions) -> str:
     return (
         "summarized" if options.summarize else "logged, with throttling" if options.throttle else "all logged"
     )
 
 
-def _call_costs(options: RecordOptions, interpreter: str, keep: bool) -> dict[str, float]:
+def _call_costs(options: RecordOptions, interpreter: str, patched: bool, keep: bool) -> dict[str, float]:
     """What a call in the trace's profile has cost."""
-    costs = call_costs(interpreter, keep=keep)
+    costs = call_costs(interpreter, patched, keep=keep)
     if options.summarize:
-        costs |= {kind: costs[key] for kind in ("native", "python") if (key := f"{kind} summarized") in costs}
+        costs |= {key.split()[0]: cost for key, cost in costs.items() if key.endswith(" summarized")}
     return {key: cost for key, cost in costs.items() if key.partition(" ")[2] in ("", "counted", "hooks")}
 
 
@@ -116,7 +102,12 @@ class Recorder(ABC):
         self.advice = ""
         self._kept, self._folder = Kept(), os.path.realpath("/proc/self/cwd")
         self.helpers: set[int] = set()  # Our own children, which are not the program's.
-        self._probes = _choose_probes(options, logs_calls) if options.probes else None
+        self.planner: Planner | None = None
+        self._probes: Choice | None = None
+        if options.probes:
+            from timeloom.workflows.record.probes import choose_probes
+
+            self.planner, self._probes = choose_probes(options, logs_calls)
         self._plan: Plan | None = None
         if options.sample:
             with self._without_samples_if_forbidden():
@@ -128,21 +119,28 @@ class Recorder(ABC):
     def new_drain(self, spool: Spool, use_tsc: bool) -> Drain:
         options = self.options
         logs, limit = not options.summarize, options.most_events or self.limits.events
-        policy = Policy(logs and options.throttle, logs, options.summarize, bool(options.rules), limit)
+        throttle, patched = logs and options.throttle, bool(self.planner)
+        policy = Policy(throttle, logs, options.summarize, bool(options.rules), limit, patched)
         return Drain(spool.events, use_tsc, policy)
 
     @contextmanager
-    def _filtering(self, drain: Drain | None) -> Iterator[None]:
-        if not drain or not self.options.rules:
+    def _judging(self, drain: Drain | None) -> Iterator[None]:
+        if not drain or not (self.options.rules or self.planner):
             yield
             return
         from timeloom.recorder.judge import Judge  # A plain recording does not wait for its numpy.
 
-        with Judge(drain, self.options.rules, self.command[0] if self.options.command else None) as judge:
+        rules, program = self.options.rules, self.command[0] if self.options.command else None
+        with Judge(drain, rules, program, self.planner) as judge:
             yield
         self.notices += judge.notices()
-        self.facts.filtered_live = True
-        self.facts.settings["filter"] = f"{counted(judge.excluded, 'function')} left out"
+        if self.planner:
+            self.notices += self.planner.notices()
+            self.facts.patched = self.planner.patched
+            judge.excluded += self.planner.excluded
+        if rules:
+            self.facts.filtered_live = True
+            self.facts.settings["filter"] = f"{counted(judge.excluded, 'function')} left out"
 
     def _listen(self, spool: Spool, pid: int, parts: ExitStack) -> "Listener | None":
         if not self._probes:
@@ -213,7 +211,7 @@ class Recorder(ABC):
     @contextmanager
     def recording(self, spool: Spool, drain: Drain | None, use_tsc: bool, pid: int = 0) -> Iterator[Header]:
         """Samples and drains while it is open. With no target, `pid` is sampled from its next exec."""
-        with self._filtering(drain), ExitStack() as sampling:
+        with self._judging(drain), ExitStack() as sampling:
             origin, listener = None, self._listen(spool, pid, sampling)
             if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
                 root = self.target.pid if isinstance(self.target, Process) else os.getpid()
@@ -247,7 +245,8 @@ class Recorder(ABC):
             text = f"The spool could not be written ({cause}); {{count}} events were lost."
             self.notices.append((Notice("dropped-events", text, missing=True), self.drained.dropped_events))
         if self.drained and self.drained.streams:
-            header.run.call_costs = _call_costs(self.options, self.drained.interpreter, self.keeps_call_costs)
+            used = self.drained.interpreter, bool(header.run.patched)
+            header.run.call_costs = _call_costs(self.options, *used, self.keeps_call_costs)
         if listener:
             header.run.call_costs |= _uprobe_cost()
         header.finished = True
@@ -274,6 +273,8 @@ class Recorder(ABC):
 
     def close(self) -> None:
         self._kept.close()
+        if self.planner:
+            self.planner.close()
         if self.follower:
             self.follower.close()
 

@@ -1,0 +1,66 @@
+"""Whether the functions of --probe are patched in memory, or get uprobes."""
+
+import errno
+import os
+import shutil
+import stat
+from contextlib import suppress
+from typing import NamedTuple
+
+from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.recorder.launch import cannot_run
+from timeloom.recorder.loaded_image import is_static
+from timeloom.recorder.patching.binaries import Program
+from timeloom.recorder.patching.planner import Planner
+from timeloom.recorder.uprobes.choice import Choice, choose
+from timeloom.recorder.uprobes.definition import tracefs
+from timeloom.workflows.record.options import RecordOptions
+
+
+class Probes(NamedTuple):
+    planner: Planner | None
+    uprobes: Choice | None
+
+
+def _why_unpatched(options: RecordOptions, program: Program, logs_calls: bool) -> str:
+    """Why the probe cannot get into the program, if it cannot."""
+    if not options.command:
+        return "a running process"
+    if not logs_calls:
+        return "with --no-instrument"
+    status = os.stat(program.executable)
+    for bit, owner, own in (stat.S_ISUID, status.st_uid, os.getuid()), (stat.S_ISGID, status.st_gid, os.getgid()):
+        if status.st_mode & bit and owner != own:
+            return "a set-user-ID or set-group-ID program"
+    with open(program.executable, "rb") as file:
+        return "a static program" * is_static(file)
+
+
+def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probes:
+    if cause := _why_unpatched(options, program, logs_calls):
+        if options.summarize:
+            raise TimeloomError(f"--probe cannot patch {cause}, and uprobes log each call. Drop --summarize.")
+        try:
+            tracefs()
+        except RecordError as error:
+            raise RecordError(f"--probe cannot patch {cause}, and {error}") from None
+        return Probes(None, choose(options.probes, program, options.rules, logs_calls))
+    planner = Planner(options.probes, program, options.rules, options.progress)
+    if not planner.leftovers:
+        return Probes(planner, None)
+    if not options.summarize:
+        with suppress(TimeloomError):
+            tracefs()
+            return Probes(None, choose(options.probes, program, options.rules, logs_calls))
+    raise planner.leftovers[0]
+
+
+def choose_probes(options: RecordOptions, logs_calls: bool) -> Probes:
+    """If a function that is named outright cannot be patched, all get uprobes, where those are allowed."""
+    name = options.command[0] if options.command else None
+    if name is not None and not shutil.which(name):
+        raise cannot_run(name, errno.EACCES if "/" in name and os.access(name, os.F_OK) else errno.ENOENT)
+    try:
+        return _choose(options, Program(name, options.pid), logs_calls)
+    except OSError as error:
+        raise RecordError(f"cannot read the program for --probe: {error}. Check that it exists.") from None

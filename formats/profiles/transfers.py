@@ -49,7 +49,9 @@ def _call_costs(trace: Trace) -> CallCosts:
     hooks, counting = known.get("native hooks", 0.0), known.get("native counted", 0.0)
     logged = np.where(python, known.get("python", 0), known.get("native", 0) + hooks * native)
     counted = np.where(python, known.get("python counted", 0), np.where(native, hooks, counting))
-    logged = np.select([trace.probed, trace.patched], [known.get("uprobe", 0), known.get("patched", 0)], logged)
+    logged = np.select(
+        [trace.probed, trace.patched], [known.get("uprobe", 0), known.get("patched", 0)], logged
+    )
     counted = np.where(trace.patched, known.get("patched counted", 0), counted)
     return CallCosts(logged, counted, hooks / (counting or np.inf))
 

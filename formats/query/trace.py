@@ -342,7 +342,9 @@ class Trace:
     def patched(self) -> Flags:
         """For each region, whether a patch logged it, if anything did."""
         paths = set(self.run.patched)
-        return np.array([r.kind == RegionKind.NATIVE and r.module in paths for r in self.regions]) & ~self.probed
+        return (
+            np.array([r.kind == RegionKind.NATIVE and r.module in paths for r in self.regions]) & ~self.probed
+        )
 
     @cached_property
     def transfers(self) -> schema.Transfers:

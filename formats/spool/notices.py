@@ -115,7 +115,10 @@ _UNSEEN = {
         " was no space near it",
     ),
     _C.UNSEEN_ALTERED: ("altered-code", "was not patched, as its code in memory differs from its file's"),
-    _C.UNSEEN_RUNNING: ("already-running", "was not patched, as other threads may have been running its code"),
+    _C.UNSEEN_RUNNING: (
+        "already-running",
+        "was not patched, as other threads may have been running its code",
+    ),
 }
 
 

@@ -151,12 +151,16 @@ class _Reader:
             debug_link=(_text(link, 0), struct.unpack(self.order + "I", link[-4:])[0]) if link else None,
             sections=[
                 Section(
-                    _text(self.names, each.sh_name), each.sh_addr, each.sh_addr + each.sh_size,
-                    bool(each.sh_flags & _EXECUTABLE), bool(each.sh_flags & _WRITABLE), each.sh_type != "SHT_NOBITS",
+                    _text(self.names, each.sh_name),
+                    each.sh_addr,
+                    each.sh_addr + each.sh_size,
+                    bool(each.sh_flags & _EXECUTABLE),
+                    bool(each.sh_flags & _WRITABLE),
+                    each.sh_type != "SHT_NOBITS",
                 )
                 for each in self.headers
                 if each.sh_flags & _LOADED
-            ],  # fmt: skip
+            ],
             path=path,
             wrappers=range(wrappers.sh_addr, wrappers.sh_addr + wrappers.sh_size) if wrappers else range(0),
             overstates_size=any(map(self._overstates_size, self.headers)),

@@ -86,17 +86,23 @@ class Binary:
         return {symbol.start: symbol.name for symbol in self.symbols}
 
     def name_at(self, start: int) -> str:
-        return demangle(self._names[start]) if start in self._names else f"{os.path.basename(self.path)}+{start:#x}"
+        return (
+            demangle(self._names[start])
+            if start in self._names
+            else f"{os.path.basename(self.path)}+{start:#x}"
+        )
 
     def is_part_of(self, part: int, function: int) -> bool:
-        """Whether the compiler split the one off the other, so that a call between them is none in the source."""
+        """Whether the compiler split the one off the other. The source has no call between them."""
         name, whole = self._names.get(part, ""), self._names.get(function, "")
         return ".part" in name and ".part" not in whole and _CLONE.sub("", name) == _CLONE.sub("", whole)
 
     def with_parts(self, function: Symbol) -> list[int]:
         """Its start, and those of the parts that the compiler made functions of."""
         family = self._families[_CLONE.sub("", function.name)]
-        parts = (s for s in family if ".part" in s.name and ".cold" not in s.name and function.unit in ("", s.unit))
+        parts = (
+            s for s in family if ".part" in s.name and ".cold" not in s.name and function.unit in ("", s.unit)
+        )
         return [function.start, *(part.start for part in parts)]
 
     def bytes_of(self, section: Section) -> bytes:

@@ -77,7 +77,13 @@ class Body:
                 raise Unprobeable("a loop in it cannot be told from a call")
             return None
         if each.target is not None:
-            return Exit.LOOPS if each.target == self.start else None if self.holds(each.target) else Exit.JUMPS_OUT
+            return (
+                Exit.LOOPS
+                if each.target == self.start
+                else None
+                if self.holds(each.target)
+                else Exit.JUMPS_OUT
+            )
         if each.code[0] == _NOTRACK or _JUMP_TABLE.search(each.operand):
             return None
         return Exit.JUMPS_TO_WITNESS if REGISTER.fullmatch(each.operand) else Exit.JUMPS_OUT

@@ -22,12 +22,19 @@ class Frames:
 
     def __init__(self, binary: Binary) -> None:
         self._binary, self._native, rows = binary, ctypes.CDLL(str(library("sampler"))), ctypes.c_uint64()
-        self._native.tables_open.restype, self._native.tables_frameless.restype = ctypes.c_void_p, ctypes.c_bool
+        self._native.tables_open.restype, self._native.tables_frameless.restype = (
+            ctypes.c_void_p,
+            ctypes.c_bool,
+        )
         self._tables = ctypes.c_void_p(self._native.tables_open(os.fsencode(binary.path), ctypes.byref(rows)))
         extents = np.zeros((rows.value, 3), np.uint64)
         if rows.value:
             self._native.tables_extents(self._tables, ctypes.c_void_p(extents.ctypes.data))
-        code = [each for each in binary.elf.sections if each.executable and not each.name.startswith((".plt", ".iplt"))]
+        code = [
+            each
+            for each in binary.elf.sections
+            if each.executable and not each.name.startswith((".plt", ".iplt"))
+        ]
         pieces = [row for row in extents.tolist() if any(s.start <= row[0] < row[1] <= s.end for s in code)]
         self.ends = {start: end for start, end, _ in pieces}
         self.starts = sorted(self.ends)

@@ -59,10 +59,21 @@ def _switch_labels(pieces: Pieces, parts: set[int]) -> set[int]:
     if not any(map(_is_indirect_jump, code)):
         return set()
     loaded = set(_loaded(pieces, code))
-    labels = {each for each in loaded if pieces.frames.piece_at(each) in parts and not pieces.is_function(each)} 
+    labels = {
+        each for each in loaded if pieces.frames.piece_at(each) in parts and not pieces.is_function(each)
+    }
     tables = [each for each in loaded if pieces.frames.piece_at(each) is None]
-    found = {t for table in tables for origin in (table, *labels) for t in _table_targets(pieces, parts, table, origin)}
-    if labels and not found and not any(pieces.references.pointers(p + 1, pieces.frames.ends[p]) for p in parts):
+    found = {
+        t
+        for table in tables
+        for origin in (table, *labels)
+        for t in _table_targets(pieces, parts, table, origin)
+    }
+    if (
+        labels
+        and not found
+        and not any(pieces.references.pointers(p + 1, pieces.frames.ends[p]) for p in parts)
+    ):
         raise Unprobeable("it computes where it jumps")
     return found | labels
 
@@ -80,7 +91,9 @@ def _parts(pieces: Pieces, start: int) -> tuple[set[int], set[int], set[int]]:
                 target = jump.target or 0
                 if jump.operation == "call":
                     continue
-                if frames.piece_at(target) is not None and not (target in frames.ends and pieces.is_function(target)):
+                if frames.piece_at(target) is not None and not (
+                    target in frames.ends and pieces.is_function(target)
+                ):
                     reached.add(target)
             reached.update(pieces.arriving(part, at_start=part != start))
         if not (found := {frames.piece_at(address) for address in reached | pads} - parts):
@@ -99,7 +112,14 @@ def _is_switch(code: list[Instruction], place: int, has_pointers: bool) -> bool:
         source = jump
     else:
         earlier = (each for each in code[max(0, place - _LOOKBACK) : place][::-1])
-        source = next((e for e in earlier if e.operand.partition(",")[0] == jump.operand and e.operation not in ("cmp", "test")), jump)
+        source = next(
+            (
+                e
+                for e in earlier
+                if e.operand.partition(",")[0] == jump.operand and e.operation not in ("cmp", "test")
+            ),
+            jump,
+        )
         if source.operation == "add":
             return True
         if source is jump or source.operation not in ("mov", "pop"):
@@ -145,7 +165,9 @@ def function_at(pieces: Pieces, start: int, with_exits: bool = True) -> Function
     body = Body(start, {part: pieces.code(part) for part in parts})
     if reads_flags(body.parts[start], 0):
         raise Unprobeable("it takes or returns a value in the flags")
-    held = (pointer for part in parts for pointer in pieces.references.pointers(part, pieces.frames.ends[part]))
+    held = (
+        pointer for part in parts for pointer in pieces.references.pointers(part, pieces.frames.ends[part])
+    )
     pointers = set(held).intersection(body.instructions) - {start}
     switches.intersection_update(body.instructions)
     if start in switches:

@@ -1,7 +1,8 @@
 """Chooses the instructions that move to a stub, so that a jump to the stub fits in their place.
 
 A door is a moved instruction at whose old address the program may still arrive. It needs five bytes for its
-jump, before the next door or the next instruction that stays. So the moved runs grow until each door has them.
+jump, before the next door or the next instruction that stays. So the moved runs grow until each door has
+them.
 """
 
 from collections import defaultdict
@@ -83,22 +84,38 @@ class _Chooser:
     def _absorb(self, address: int, calls: bool = False) -> bool:
         """Move it and all that leads to it, so that it is no door."""
         wanted = [address, *self._feeders(address)]
-        if address in self._fixed or address in self.islands or not all(self._can_move(each, calls) for each in wanted):
+        if (
+            address in self._fixed
+            or address in self.islands
+            or not all(self._can_move(each, calls) for each in wanted)
+        ):
             return False
         self.moved.update(wanted)
         return True
 
     def _widen(self, door: int, limit: int) -> bool:
         """One step, the cheapest first: moved jumps and calls slow the program."""
-        if limit in self._code and not self._feeders(limit) and self.is_padding(limit) and self._absorb(limit):
+        if (
+            limit in self._code
+            and not self._feeders(limit)
+            and self.is_padding(limit)
+            and self._absorb(limit)
+        ):
             return True
         for address in (door, limit):
-            if all(self._code[each].end == address for each in self._feeders(address)) and self._absorb(address):
+            if all(self._code[each].end == address for each in self._feeders(address)) and self._absorb(
+                address
+            ):
                 return True
         if self._absorb(door) or self._absorb(limit) or self._absorb(limit, calls=True):
             return True
         call = self._before.get(door)
-        if not call or call.operation != "call" or is_short(call) or not self._can_move(call.address, calls=True):
+        if (
+            not call
+            or call.operation != "call"
+            or is_short(call)
+            or not self._can_move(call.address, calls=True)
+        ):
             return False
         self.moved.add(call.address)
         return limit - door >= SHORT_JUMP_BYTES and self.islands.setdefault(call.address, door) == door
@@ -114,7 +131,9 @@ class _Chooser:
         while cramped := sorted(filter(self._is_cramped, self.moved)):
             for door in cramped:
                 before = len(self.moved), len(self.islands)
-                if self._is_cramped(door) and not (self._widen(door, self._limit(door)) and before != (len(self.moved), len(self.islands))):
+                if self._is_cramped(door) and not (
+                    self._widen(door, self._limit(door)) and before != (len(self.moved), len(self.islands))
+                ):
                     raise Unprobeable("there is no space for a jump at its entry or at an exit")
 
     def result(self) -> Moved:

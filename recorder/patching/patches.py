@@ -40,7 +40,9 @@ def _patch(pieces: Pieces, function: Function, entry: int | None, checks: dict[i
         each
         for each in direct
         if each.address not in moved.instructions and not is_short(each) and each.operation != "xbegin"
-        if each.target in moved.instructions or each.target in pieces.frames.ends or each.address in tail_jumps
+        if each.target in moved.instructions
+        or each.target in pieces.frames.ends
+        or each.address in tail_jumps
     ]
     spans = [(first, part[-1].end) for first, part in body.parts.items()]
     return Patch(body.start, spans, entry, checks, tail_jumps, loops, moved, branches)
@@ -60,4 +62,6 @@ def patch_for_calls(pieces: Pieces, function: Function) -> Patch:
 
 def patch_for_site(pieces: Pieces, function: Function, address: int, kind: int) -> Patch:
     """The function's own calls are not counted."""
-    return _patch(pieces, function, None, {_first(function) if address == function.body.start else address: kind})
+    return _patch(
+        pieces, function, None, {_first(function) if address == function.body.start else address: kind}
+    )

@@ -60,7 +60,9 @@ class Pieces:
         """Where other code jumps or calls into it. Calls of its start do not count."""
         starts, end, found = self.frames.starts, self.frames.ends[piece], []
         sources = (self.references.sources if at_start else self.references.inner_sources)(piece, end)
-        near = starts[max(0, bisect_right(starts, piece - _SHORT_REACH) - 1) : bisect_left(starts, end + _SHORT_REACH)]
+        near = starts[
+            max(0, bisect_right(starts, piece - _SHORT_REACH) - 1) : bisect_left(starts, end + _SHORT_REACH)
+        ]
         others = set(near)
         for source in sources:
             if (other := self.frames.piece_at(source)) is None or self.leaving(other) is None:
@@ -72,15 +74,18 @@ class Pieces:
         return found + [jump.address for jump in jumps if first <= (jump.target or 0) < end]
 
     def _is_function(self, piece: int) -> bool:
-        """Or else it is a part of one. Where a stripped file leaves doubt, it is safer to take it for a part."""
+        """Or else a part of one. Where a stripped file leaves doubt, it is safer to take it for a part."""
         if not self.frames.frameless(piece):
             return False
         if piece in self.names or self.references.is_called(piece):
             return ".cold" not in self.names.get(piece, "")
         if (leaving := self.leaving(piece)) is None:
             return self.references.is_taken(piece)
-        returns_to_parent = any(self.frames.piece_at(jump.target or 0) not in (None, jump.target) and
-                                self._is_called(self.frames.piece_at(jump.target or 0) or 0) for jump in leaving)
+        returns_to_parent = any(
+            self.frames.piece_at(jump.target or 0) not in (None, jump.target)
+            and self._is_called(self.frames.piece_at(jump.target or 0) or 0)
+            for jump in leaving
+        )
         shares_red_zone = piece % _ALIGNMENT and any("[rsp - " in each.operand for each in self.code(piece))
         if returns_to_parent or shares_red_zone:
             return False
@@ -89,10 +94,16 @@ class Pieces:
             return True
         jumps = [jump for caller in callers if caller is not None for jump in self.leaving(caller) or ()]
         kinds = {jump.operation for jump in jumps if jump.target == piece}
-        return kinds == {"jmp"} and not piece % _ALIGNMENT and not any("[rsp - " in each.operand for each in self.code(piece))
+        return (
+            kinds == {"jmp"}
+            and not piece % _ALIGNMENT
+            and not any("[rsp - " in each.operand for each in self.code(piece))
+        )
 
     def _is_called(self, piece: int) -> bool:
-        return self.frames.frameless(piece) and (piece in self.names or self.references.is_called(piece) or self.references.is_taken(piece))
+        return self.frames.frameless(piece) and (
+            piece in self.names or self.references.is_called(piece) or self.references.is_taken(piece)
+        )
 
     def padding(self, piece: int) -> list[Instruction]:
         """The no-ops between it and what follows."""

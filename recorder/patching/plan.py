@@ -22,9 +22,11 @@ _PROBES_OWN = {"syscall", "__errno_location", "clock_gettime", "mmap", "munmap",
 
 
 def _landings(pieces: Pieces) -> Iterator[tuple[int, int]]:
-    """Where the calls end that an exception or a longjmp abandons; and where the loader announces a module."""
+    """Where an exception or a longjmp comes to rest, and where the loader announces a module."""
     kinds = {"__cxa_begin_catch": SiteKind.LANDING, "_dl_debug_state": SiteKind.LOADER}
-    yield from {symbol.start: kinds[symbol.name] for symbol in pieces.binary.symbols if symbol.name in kinds}.items()
+    yield from {
+        symbol.start: kinds[symbol.name] for symbol in pieces.binary.symbols if symbol.name in kinds
+    }.items()
     for section in pieces.binary.elf.sections:
         for at in longjmps(pieces.binary.bytes_of(section)) if section.executable else ():
             yield section.start + at, SiteKind.LANDING
@@ -80,7 +82,11 @@ class _Layout:
         """As if the plan lay at the module's address 0."""
         if place.kind in (MODULE, TRAMPOLINE):
             return place.key
-        return self.sites + place.key * _SITE.size if place.kind == SITE else self.code + self._stubs.labels[place]
+        return (
+            self.sites + place.key * _SITE.size
+            if place.kind == SITE
+            else self.code + self._stubs.labels[place]
+        )
 
     def linked_code(self) -> tuple[bytes, list[int]]:
         """And the offsets of its distances to the module."""
@@ -91,7 +97,7 @@ class _Layout:
         return bytes(code) + bytes(-len(code) % mmap.PAGESIZE), to_module
 
     def edits(self, patches: Collection[Patch]) -> tuple[list[tuple[int, int]], bytes, bytes, list[int]]:
-        """Their addresses and sizes, their old and new bytes, and where the latter have distances to the plan."""
+        """Their addresses and sizes, their old and new bytes, and where those have distances to the plan."""
         spans, old, new, to_plan = [], bytearray(), bytearray(), []
         for patch in patches:
             for address, code, place in self._stubs.edits(patch):
@@ -120,7 +126,10 @@ def _image(binary: Binary, patches: Mapping[int, Patch], kept: Collection[int]) 
         "ROWS": (b"".join(_ROW.pack(layout.code + at, *rest) for at, *rest in stubs.rows), _ROW.size),
         "TO_MODULE": (_words(to_module), 4),
         "TO_PLAN": (_words([layout.code + len(code) + at for at in to_plan]), 4),
-        **{name: (_words([layout.code + at for at in stubs.offsets[name]]), 4) for name in ("TO_THREAD", "TO_CELLS")},
+        **{
+            name: (_words([layout.code + at for at in stubs.offsets[name]]), 4)
+            for name in ("TO_THREAD", "TO_CELLS")
+        },
     }
     image, extents = bytearray(layout.code), {_TABLES.SITES: (layout.sites, len(stubs.sites))}
     for number, site in enumerate(stubs.sites):

@@ -5,8 +5,8 @@ import os
 import pickle
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -26,7 +26,9 @@ _RUNTIME = re.compile(r"(lib(c|stdc\+\+|c\+\+abi)|ld)[.-]")  # These have landin
 _LOADER = re.compile(r"ld[.-]")
 _CACHE_BYTES = 500 << 20
 _NAMED = 3
-_INTERPRETER = Notice("patched-python", "The interpreter's own functions are logged, and so Python's are not.")
+_INTERPRETER = Notice(
+    "patched-python", "The interpreter's own functions are logged, and so Python's are not."
+)
 
 
 @cache
@@ -91,11 +93,15 @@ class Planner:
 
     def _wish(self, binary: Binary) -> tuple[Wish, set[int], set[int]]:
         """Also the functions that are named outright, and those that a pattern other than `*` names."""
-        words = {t: w for t, w in self._words.items() if self._known[t] == binary.path or w.names_file(binary.path)}
+        words = {
+            t: w for t, w in self._words.items() if self._known[t] == binary.path or w.names_file(binary.path)
+        }
         if words:
             check_binary(binary)
             if _LOADER.match(os.path.basename(binary.path)) or binary.has_text_relocations:
-                raise TimeloomError(f"{binary.path} cannot be patched, as the loader changes or runs its code. Use samples.")
+                raise TimeloomError(
+                    f"{binary.path} cannot be patched, as the loader changes or runs its code. Use samples."
+                )
         everything = any(word.pattern == "*" for word in words.values())
         named, matched = set[int](), set[int]()
         for word in words.values():
@@ -103,7 +109,11 @@ class Planner:
             matched.update(start for symbol in symbols for start in binary.with_parts(symbol))
             named |= {symbol.start for symbol in symbols if not is_pattern}
         judged = {*matched, *binary.elf.function_starts()} if everything else matched
-        regions = dict(zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True)) if self._rules else {}
+        regions = (
+            dict(zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True))
+            if self._rules
+            else {}
+        )
         excluded = frozenset(start for start, region in regions.items() if self._rules.excludes(region))
         kept = frozenset(start for start, region in regions.items() if self._rules.insists_on(region))
         return Wish(everything, frozenset(matched), excluded, kept), named, matched
@@ -112,7 +122,10 @@ class Planner:
         name, reasons = os.path.basename(binary.path), defaultdict(list)
         if plan.patched or plan.refused:
             total = len(plan.patched) + len(plan.refused)
-            yield Notice("patched", f"Functions of {name} that are patched: {{count}} of {total:,}."), len(plan.patched)
+            yield (
+                Notice("patched", f"Functions of {name} that are patched: {{count}} of {total:,}."),
+                len(plan.patched),
+            )
         for start, reason in plan.refused.items():
             reasons[reason, start in matched and reason != binary.HOOKED].append(start)
         for (reason, asked), starts in reasons.items():
@@ -136,14 +149,18 @@ class Planner:
 
     def descriptor_for(self, path: str) -> int | None:
         """That of a module's plan, which stays open until `close`."""
-        met = {text for text, word in self._words.items() if self._known[text] == path or word.names_file(path)}
+        met = {
+            text for text, word in self._words.items() if self._known[text] == path or word.names_file(path)
+        }
         if not met and not _RUNTIME.match(os.path.basename(path)):
             return None
         self._unmet -= met
         try:
             plan, remarks = self._plan(Binary(path))
             if self._next_cell + len(plan.patched) > enums("arena.h").MAX_CELLS:
-                raise TimeloomError(f"it takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}.")
+                raise TimeloomError(
+                    f"it takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}."
+                )
         except Exception as error:  # The program is waiting, and runs as well unpatched.
             self._notices += [(Notice("not-probed", f"{path} is not patched: {error}", True), 1)] * bool(met)
             return None
@@ -165,7 +182,9 @@ class Planner:
 
     def notices(self) -> list[tuple[Notice, int]]:
         text = "No library was loaded that --probe {} names, so it has no calls."
-        return self._notices + [(Notice("library-unloaded", text.format(word)), 1) for word in sorted(self._unmet)]
+        return self._notices + [
+            (Notice("library-unloaded", text.format(word)), 1) for word in sorted(self._unmet)
+        ]
 
     def close(self) -> None:
         while self._descriptors:

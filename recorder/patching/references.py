@@ -1,6 +1,6 @@
 """Everything in a file that may refer to its code, found without decoding it.
 
-Any bytes that look like a jump count as one. So nothing is missed, and only a candidate's source need be decoded.
+Any bytes that look like a jump count as one. So nothing is missed, and only a candidate's source is decoded.
 """
 
 import numpy as np
@@ -42,10 +42,15 @@ class References:
             elif section.name.startswith(".rela") or (in_place and (binary.is_fixed or section.writable)):
                 skipped = -section.start % 8
                 values = np.frombuffer(data, "<i8", max(0, len(data) - skipped) // 8, min(skipped, len(data)))
-                values = values[_RELOCATION_WORDS - 1 :: _RELOCATION_WORDS] if section.name.startswith(".rela") else values
+                values = (
+                    values[_RELOCATION_WORDS - 1 :: _RELOCATION_WORDS]
+                    if section.name.startswith(".rela")
+                    else values
+                )
                 pointers.append(np.tile(values, (2, 1)))
         self._jumps, self._calls, self._loaded, self._pointers = (
-            (rows := np.hstack(each))[:, np.argsort(rows[0])].copy("C") for each in (jumps, calls, loaded, pointers)
+            (rows := np.hstack(each))[:, np.argsort(rows[0])].copy("C")
+            for each in (jumps, calls, loaded, pointers)
         )
 
     def sources(self, start: int, end: int) -> list[int]:
@@ -57,7 +62,9 @@ class References:
     def inner_sources(self, start: int, end: int) -> list[int]:
         """The same without the jumps to its start."""
         sources: list[int] = [
-            source for rows in (self._jumps, self._calls) for source in rows[1, _between(rows[0], start + 1, end)].tolist()
+            source
+            for rows in (self._jumps, self._calls)
+            for source in rows[1, _between(rows[0], start + 1, end)].tolist()
         ]
         return sources
 

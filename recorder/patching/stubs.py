@@ -1,7 +1,7 @@
 """Assembles the stubs of a module's patches, and the changes to its own code.
 
-Flags and the red zone are dead at an entry and at an exit. Every register is kept, since gcc lets a caller rely
-on those that its callee does not touch.
+Flags and the red zone are dead at an entry and at an exit. Every register is kept, since gcc lets a caller
+rely on those that its callee does not touch.
 """
 
 import struct
@@ -128,7 +128,11 @@ class Stubs:
             return Place(_COUNTED, patch.entry or 0)
         if branch.operation == "call" or branch.address in patch.tail_jumps:
             callee = self._callee(patch, target)
-            return callee if branch.operation == "call" or callee.kind == _COUNTED else Place(_TAIL, branch.address)
+            return (
+                callee
+                if branch.operation == "call" or callee.kind == _COUNTED
+                else Place(_TAIL, branch.address)
+            )
         return Place(_MOVED if target in patch.moved.instructions else MODULE, target)
 
     def _copy(self, each: Instruction, code: bytes) -> None:
@@ -179,13 +183,19 @@ class Stubs:
             self._refer(_JUMP, Place(MODULE, each.end))
 
     def _add(self, patch: Patch) -> None:
-        moved = [each for each in patch.moved.instructions.values() if each.address not in patch.moved.padding]
+        moved = [
+            each for each in patch.moved.instructions.values() if each.address not in patch.moved.padding
+        ]
         for each in moved:
             if each.address == patch.entry and each is moved[0]:
                 self.code += bytes([_TRAP]) * (-len(self.code) % _ALIGNMENT)
             self._add_moved(patch, each)
         for jump in (*moved, *patch.branches):
-            if jump.address in patch.tail_jumps and (place := self.destination(patch, jump)).kind == _TAIL and place not in self.labels:
+            if (
+                jump.address in patch.tail_jumps
+                and (place := self.destination(patch, jump)).kind == _TAIL
+                and place not in self.labels
+            ):
                 self._add_tail(patch, jump)
 
     def edits(self, patch: Patch) -> Iterator[tuple[int, bytes, Place | None]]:

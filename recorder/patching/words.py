@@ -46,7 +46,8 @@ class Word(NamedTuple):
 def check_binary(binary: Binary) -> None:
     if not binary.is_x86_64:
         raise TimeloomError(
-            f"--probe reads only x86-64 code, and {binary.path} has none. Use samples, or `timeloom instrument`."
+            f"--probe reads only x86-64 code, and {binary.path} has none."
+            " Use samples, or `timeloom instrument`."
         )
     moves = (_MOVES_STACKS[each.name] for each in binary.symbols if each.name in _MOVES_STACKS)
     if cause := "is a Go program" if binary.is_go else next(moves, ""):

@@ -62,7 +62,9 @@ def choose(words: Sequence[str], program: Program, rules: Filter, hooks_log: boo
     for word in words:
         library = (parsed := Word.of(word)).library
         if not (path := program.library(library) if library else program.executable):
-            raise TimeloomError(f"the program has no library {library!r}. Give --probe its path, as PATH:SYMBOL.")
+            raise TimeloomError(
+                f"the program has no library {library!r}. Give --probe its path, as PATH:SYMBOL."
+            )
         check_binary(binary := binaries(path))
         symbols, is_pattern = parsed.symbols(binary)
         module = Module(binary.path, binary.elf)

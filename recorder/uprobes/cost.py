@@ -11,8 +11,8 @@ from timeloom.formats.base.scratch import scratch_folder
 from timeloom.formats.filters import Filter
 from timeloom.formats.spool.uprobe_file import HIT_BYTES
 from timeloom.recorder.patching.binaries import Program
-from timeloom.recorder.uprobes.choice import choose
 from timeloom.recorder.sampling.targets import Process
+from timeloom.recorder.uprobes.choice import choose
 from timeloom.recorder.uprobes.definition import tracefs
 from timeloom.recorder.uprobes.listener import Listener
 

@@ -17,12 +17,12 @@ from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, Field
 from timeloom.formats.spool.uprobe_file import MORE, ROUND, Table, earliest, pack_round
 from timeloom.recorder.machine import kernel_now
-from timeloom.recorder.uprobes.choice import Choice
 from timeloom.recorder.sampling.native import open_event
 from timeloom.recorder.sampling.plan import ENABLE
 from timeloom.recorder.sampling.pmus import online_cpus
 from timeloom.recorder.sampling.sampler import DUMMY, SET_OUTPUT, allow_files, event_id
 from timeloom.recorder.sampling.targets import Process
+from timeloom.recorder.uprobes.choice import Choice
 from timeloom.recorder.uprobes.definition import defined
 
 _TRACEPOINT, _RAW, _DISABLE = 2, 1 << 10, 0x2401

@@ -8,8 +8,8 @@ import click
 
 from timeloom.commands.options import FOLDER, PATH, PROGRAM, SHARE, SIZE, TIME, Whole, filter_options
 from timeloom.commands.printing import narrating, say
-from timeloom.commands.push_options import patience_option, push_options
 from timeloom.commands.progress import working
+from timeloom.commands.push_options import patience_option, push_options
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.filters import load_filter
 from timeloom.recorder.sampling.events import cache_names, hardware_names, software_names

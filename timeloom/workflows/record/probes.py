@@ -29,7 +29,10 @@ def _why_unpatched(options: RecordOptions, program: Program, logs_calls: bool) -
     if not logs_calls:
         return "with --no-instrument"
     status = os.stat(program.executable)
-    for bit, owner, own in (stat.S_ISUID, status.st_uid, os.getuid()), (stat.S_ISGID, status.st_gid, os.getgid()):
+    for bit, owner, own in (
+        (stat.S_ISUID, status.st_uid, os.getuid()),
+        (stat.S_ISGID, status.st_gid, os.getgid()),
+    ):
         if status.st_mode & bit and owner != own:
             return "a set-user-ID or set-group-ID program"
     with open(program.executable, "rb") as file:

@@ -1,6 +1,5 @@
 """What all recordings share, from claiming a spool to the trace. No array library loads before the end."""
 
-import errno
 import importlib
 import os
 import shutil
@@ -23,7 +22,6 @@ from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.keeper import Keeper
-from timeloom.recorder.launch import cannot_run
 from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours
 from timeloom.recorder.sampling.attached import AttachedSampler
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, plan_sampling

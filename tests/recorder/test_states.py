@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -104,9 +105,22 @@ def test_every_sleep_of_a_talkative_program_is_there_from_start_to_exit(rivals, 
             assert time_in_states(trace, index, thread.start, thread.end)
 
 
+def starved_sampler(*arguments):
+    """Its thread inherits the program's CPU and the lowest priority, and so falls behind."""
+
+    def start():
+        os.sched_setaffinity(0, {A_CPU})
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        return sampler_module.Sampler(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(start).result()
+
+
 def test_switches_lost_to_a_full_ring_are_counted_and_leave_states_unknown(rivals, tmp_path, monkeypatch):
     monkeypatch.setattr(sampler_module, "buffer_sizes", lambda plan, cpus: [(mmap.PAGESIZE, 512)])
-    trace = sample(tmp_path, require("taskset"), "-c", str(A_CPU), rivals, "talk", "50000")
+    pinned = require("taskset"), "-c", str(A_CPU)
+    trace = sample(tmp_path, *pinned, rivals, "talk", "50000", sampler=starved_sampler)
     assert not trace.complete
     assert GAPS in trace.notices
     assert any("thread switches: at least" in warning for warning in trace.warnings)

@@ -125,8 +125,9 @@ def test_switches_lost_to_a_full_ring_are_counted_and_leave_states_unknown(rival
     assert GAPS in trace.notices
     assert any("thread switches: at least" in warning for warning in trace.warnings)
     with Trace(trace.path) as opened:
-        for index, thread in enumerate(opened.threads):
-            assert time_in_states(opened, index, thread.start, thread.end) is None
+        # One whose later records were all lost ends before the first gap.
+        index, thread = max(enumerate(opened.threads), key=lambda each: each[1].end - each[1].start)
+        assert time_in_states(opened, index, thread.start, thread.end) is None
 
 
 def test_states_end_where_a_cut_file_does(rivals, tmp_path):

@@ -14,6 +14,7 @@ SUITES = [
     "starts",
     "sampling",
     "real_programs",
+    "patching",
     "python",
     "accuracy",
     "estimate",

@@ -46,7 +46,7 @@ def _bare(name: str) -> str:
     return re.split(r"::|\.", name)[-1].rpartition(" ")[2]
 
 
-def _shares(stacks: Stacks, logged: Collection[str]) -> Shares:
+def shares(stacks: Stacks, logged: Collection[str]) -> Shares:
     """In points. Code that is not logged counts to its caller."""
     sums = Counter[str]()
     for names, weight in stacks:
@@ -54,7 +54,7 @@ def _shares(stacks: Stacks, logged: Collection[str]) -> Shares:
     return {name: 100 * weight / sums.total() for name, weight in sums.items()}
 
 
-def _distance(what: str, ours: Shares, theirs: Shares, at_most: float | None = None) -> Result:
+def distance(what: str, ours: Shares, theirs: Shares, at_most: float | None = None) -> Result:
     gaps = {name: abs(ours.get(name, 0) - theirs.get(name, 0)) for name in ours | theirs}
     worst = max(gaps, key=gaps.__getitem__)
     figures = f"{worst} has {ours.get(worst, 0):.1f} against {theirs.get(worst, 0):.1f}"
@@ -86,22 +86,22 @@ def _py_spy_stacks(bench: Bench, *command: object) -> Stacks:
     return [([f.partition(" (")[0] for f in stack.split(";")[::-1]], int(n)) for stack, _, n in lines]
 
 
-def _work(bench: Bench) -> tuple[Shares, set[str], float]:
+def work(bench: Bench) -> tuple[Shares, set[str], float]:
     """For the last recording: the shares of its work, its logged functions, and our own share of all."""
     profile = bench.json("profile", "run.h5", "--metric", "time")
     rows = [row for row in profile["rows"] if row["name"] != OURS]
     logged = {_bare(row["name"]) for row in rows if row["calls"]}
-    shares = _shares((([row["name"]], row["exclusive"] - row["waiting"]) for row in rows), logged)
+    shares = shares((([row["name"]], row["exclusive"] - row["waiting"]) for row in rows), logged)
     return shares, logged, 100 * profile["overhead"] / profile["total"]
 
 
 def _profile(bench: Bench, what: str, peer: str, plain: Stacks) -> Iterator[Result]:
-    ours, logged, overhead = _work(bench)
+    ours, logged, overhead = work(bench)
     paths = bench.json("profile", "run.h5", "--metric", "cpu-clock", "--by", "path", "--unfold")["rows"]
     sampled = ((row["path"][::-1], row["exclusive"]) for row in paths if OURS not in row["path"])
     yield Result(f"{what}, share of {OURS}", overhead, "%")
-    yield _distance(f"{what}, distance to the run's samples", ours, _shares(sampled, logged), 5)
-    yield _distance(f"{what}, distance to {peer} on the plain build", ours, _shares(plain, logged))
+    yield distance(f"{what}, distance to the run's samples", ours, shares(sampled, logged), 5)
+    yield distance(f"{what}, distance to {peer} on the plain build", ours, shares(plain, logged))
 
 
 def _added_time(
@@ -144,9 +144,9 @@ def _judged(bench: Bench, program: Program) -> Iterator[Result]:
         rebuilt = program.build("rebuilt", "timeloom", "instrument", *filtered, program.compiler)
         ways[f"{name}, rebuilt"] = (rebuilt, *arguments), (), estimate("added_time_rebuilt", *filtered)
     bench.record("--no-sample", "--", *command)
-    ours, logged, _ = _work(bench)
-    yield _distance(
-        f"{name}, with no samples, distance to {peer} on the plain build", ours, _shares(plain, logged)
+    ours, logged, _ = work(bench)
+    yield distance(
+        f"{name}, with no samples, distance to {peer} on the plain build", ours, shares(plain, logged)
     )
     for what, (words, options, predict) in ways.items():
         bench.record(*options, "--", *words)

@@ -3,12 +3,13 @@
 import os
 import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 from support import long, run
 
+from timeloom.formats.filters import Filter
 from timeloom.formats.model import Run
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
@@ -17,7 +18,10 @@ from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.commands import CommandLog
 from timeloom.recorder.drain import Drain, Policy, Treatment
+from timeloom.recorder.judge import Judge
 from timeloom.recorder.machine import tsc_is_usable
+from timeloom.recorder.patching.binaries import Program
+from timeloom.recorder.patching.planner import Planner
 from timeloom.recorder.preload import with_probe
 
 COMPILERS = ["gcc -O2", *long("gcc -O0", "clang -O0", "clang -O2")]
@@ -90,13 +94,15 @@ def judging(drain, treatments):
 
 
 @contextmanager
-def spooling(folder, policy=LOGGED, treatments=None):
+def spooling(folder, policy=LOGGED, treatments=None, planner=None):
     """Gives a spool, and the environment in which programs log to it."""
+    policy = replace(policy, judged=bool(treatments), patched=bool(planner))
     with (
-        draining(folder, replace(policy, judged=bool(treatments))) as (spool, drain),
+        draining(folder, policy) as (spool, drain),
         judging(drain, treatments) if treatments else nullcontext(),
+        Judge(drain, Filter(), None, planner) if planner else nullcontext(),
     ):
-        yield spool, with_probe(os.environ, drain.address)
+        yield spool, with_probe(os.environ, drain.address, ["patch"] * bool(planner))
 
 
 def built(spool):
@@ -107,5 +113,13 @@ def built(spool):
 def logged(folder, *command, policy=LOGGED, treatments=None, **options):
     """The calls of a command, and its output."""
     with spooling(folder, policy, treatments) as (spool, environment):
+        output = run(*command, env=environment, **options).stdout
+    return built(spool), output
+
+
+def patched(folder, *command, words=("*",), policy=LOGGED, **options):
+    """The same for a command that `--probe` patches."""
+    planner = Planner(words, Program(str(command[0]), None), Filter())
+    with closing(planner), spooling(folder, policy, planner=planner) as (spool, environment):
         output = run(*command, env=environment, **options).stdout
     return built(spool), output

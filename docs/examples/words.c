@@ -34,10 +34,12 @@ static int matches(const struct entry *entry, const char *word) {
     return strcmp(entry->word, word) == 0;
 }
 
-static struct entry *find(const char *word) {
+int (*same)(const struct entry *, const char *) = matches;
+
+struct entry *find(const char *word) {
     struct entry **bucket = &table[hash(word) % BUCKETS];
     for (struct entry *entry = *bucket; entry; entry = entry->next)
-        if (matches(entry, word))
+        if (same(entry, word))
             return entry;
 
     struct entry *added = calloc(1, sizeof *added);
@@ -49,7 +51,7 @@ static struct entry *find(const char *word) {
     return *bucket = added;
 }
 
-static void count_page(void) {
+void count_page(void) {
     char word[LETTERS + 1];
     for (int i = 0; i < WORDS_PER_PAGE; i++) {
         next_word(word);

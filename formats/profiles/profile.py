@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["GROUPINGS", "Line", "Profile", "Ranked", "Row", "Selection", "profile", "ranked"]
 
 ORDERS = ("work", "exclusive", "inclusive", "calls")
-
+ESTIMATED_PATHS = "A throttled function of --probe has an exact count, and its split among paths is estimated."
 
 _FIGURES = ("calls", "exclusive", "inclusive", "exclusive_samples", "inclusive_samples")
 _LATER_COLUMNS = ("basis", "waiting")
@@ -137,6 +137,8 @@ def _rows(grouped: Grouped, places: Ints, metric: Metric) -> list[Row]:
 def _warnings(trace: Trace, selection: Selection, costs: Costs, by: str) -> Iterator[str]:
     metric = selection.chosen_metric(trace)
     yield from (*trace.warnings, *selection.warnings)
+    if by == "path" and is_logged(metric) and trace.paths_estimated.any():
+        yield ESTIMATED_PATHS
     if metric.form == "maxima":
         yield f"Each figure of {metric.name}, and its total, is a maximum and not a sum."
     if not metric.has_stacks and selection.folds:

@@ -342,9 +342,15 @@ class Trace:
     def patched(self) -> Flags:
         """For each region, whether a patch logged it, if anything did."""
         paths = set(self.run.patched)
-        return (
-            np.array([r.kind == RegionKind.NATIVE and r.module in paths for r in self.regions]) & ~self.probed
-        )
+        within = [region.kind == RegionKind.NATIVE and region.module in paths for region in self.regions]
+        found: Flags = np.array(within) & ~self.probed
+        return found
+
+    @cached_property
+    def paths_estimated(self) -> Flags:
+        """For each region, whether only the sum of its calls is exact, and not how they split among paths."""
+        found: Flags = self.patched & self.throttled
+        return found
 
     @cached_property
     def transfers(self) -> schema.Transfers:

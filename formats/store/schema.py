@@ -54,7 +54,7 @@ class Probed(Table, group="probed"):
 
 
 class Patched(Table, group="patched"):
-    path = Text()
+    path = Text(before="")
 
 
 class CallCosts(Table, group="call_costs"):

@@ -41,6 +41,11 @@ def _candidates(elf: Elf) -> Iterator[Path]:
             yield from (root / folder.relative_to("/") / name, root / name)
 
 
+def possible_debug_files(elf: Elf) -> list[Path]:
+    """Those that exist, without reading them."""
+    return [path for path in _candidates(elf) if path != elf.path and os.path.isfile(path)]
+
+
 def _checksum(path: Path) -> int | None:
     try:
         return zlib.crc32(path.read_bytes())
@@ -50,8 +55,8 @@ def _checksum(path: Path) -> int | None:
 
 def separate_debug_file(elf: Elf) -> Elf | None:
     """The debug file that was split from this very build, looked for where gdb looks."""
-    for path in _candidates(elf):
-        found = read_elf(path) if path != elf.path else None
+    for path in possible_debug_files(elf):
+        found = read_elf(path)
         if found is None or found.build_id != elf.build_id:
             continue
         if elf.build_id or (elf.debug_link and _checksum(path) == elf.debug_link[1]):

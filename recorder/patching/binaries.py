@@ -148,11 +148,11 @@ class Binary:
 
 
 def _listed(*command: str) -> dict[str, str]:
-    """The `NAME => PATH` lines of one of the loader's tools."""
+    """The `NAME => PATH` lines of one of the loader's tools. The loader itself has only a path."""
     with suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
-        lines = re.findall(r"^\s*(\S+) .*?=> (/.*?)(?: \(0x\w+\))?$", os.fsdecode(done.stdout), re.MULTILINE)
-        return dict(reversed(lines))
+        lines = re.findall(r"^\s*(?:(\S+) .*?=> )?(/.*?)(?: \(0x\w+\))?$", os.fsdecode(done.stdout), re.M)
+        return {name or os.path.basename(path): path for name, path in reversed(lines)}
     return {}
 
 

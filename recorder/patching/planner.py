@@ -16,6 +16,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import Notice
+from timeloom.formats.symbols.debug import possible_debug_files
 from timeloom.formats.symbols.module import Module
 from timeloom.recorder.libraries import library
 from timeloom.recorder.patching.binaries import Binary, Program
@@ -38,9 +39,18 @@ def _planners_digest() -> bytes:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
+def _version(path: str) -> object:
+    """It differs once a file is rebuilt."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
 def _cached_plan(binary: Binary, wish: Wish, progress: Progress) -> Plan:
     # A stripped copy has the same build id, and fewer names to go by.
-    identity = binary.elf.build_id or hashlib.sha256(binary.data).hexdigest(), len(binary.symbols)
+    names = len(binary.elf.symbols), [file.stat().st_size for file in possible_debug_files(binary.elf)]
+    identity = binary.elf.build_id or hashlib.sha256(binary.data).hexdigest(), names
     asked = wish.everything, *map(sorted, (wish.functions, wish.excluded, wish.kept))
     key = hashlib.sha256(_planners_digest() + repr((identity, asked)).encode()).hexdigest()
     file = (folder := cache_folder("plans")) and folder / f"{key}.plan"
@@ -75,7 +85,7 @@ class Planner:
     ) -> None:
         self._words, self._rules, self._progress = {word: Word.of(word) for word in words}, rules, progress
         self._executable = program.executable
-        self._plans: dict[tuple[str, str], tuple[Plan, list[tuple[Notice, int]]]] = {}
+        self._plans: dict[tuple[str, object], tuple[Plan, list[tuple[Notice, int]]]] = {}
         self._descriptors: list[int] = []
         self._unmet = {text for text, word in self._words.items() if word.library}
         self._next_cell = 1  # The first is the watch.
@@ -85,7 +95,11 @@ class Planner:
         self._notices: list[tuple[Notice, int]] = []
         self._known = {text: self._foreseen(word, program) for text, word in self._words.items()}
         for path in dict.fromkeys(filter(None, self._known.values())):
-            self._plan(Binary(path))
+            self._plan(path)
+        for name, path in program.libraries.items():
+            with suppress(TimeloomError):
+                if _RUNTIME.match(name):
+                    self._plan(path)
 
     def _foreseen(self, word: Word, program: Program) -> str | None:
         """None for a library that only the run can find."""
@@ -135,8 +149,9 @@ class Planner:
         if plan.patches_interpreter:
             yield _INTERPRETER, 1
 
-    def _plan(self, binary: Binary) -> tuple[Plan, list[tuple[Notice, int]]]:
-        if (key := (binary.path, binary.elf.build_id or str(hash(binary.data)))) not in self._plans:
+    def _plan(self, path: str) -> tuple[Plan, list[tuple[Notice, int]]]:
+        if (key := (path, _version(path))) not in self._plans:
+            binary = Binary(path)
             wish, named, matched = self._wish(binary)
             plan = _cached_plan(binary, wish, self._progress)
             for start in sorted(named & plan.refused.keys()):
@@ -156,7 +171,7 @@ class Planner:
             return None
         self._unmet -= met
         try:
-            plan, remarks = self._plan(Binary(path))
+            plan, remarks = self._plan(path)
             if self._next_cell + len(plan.patched) > enums("arena.h").MAX_CELLS:
                 raise TimeloomError(
                     f"it takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}."

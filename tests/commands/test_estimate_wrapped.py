@@ -56,7 +56,7 @@ def test_probed_calls_are_charged_their_own_spool_and_time(build):
         tracefs()
     except TimeloomError as error:
         lacking(str(error))
-    result = estimated(build("probed.c", "-O2"), "family", probes=["leaf"])
+    result = estimated(build("probed.c", "-O2", "-static"), "family", probes=["leaf"])
     assert result["events"] == 5600
     assert result["temporary_bytes"] - result["file_bytes"] >= 5600 * HIT_BYTES
     assert result["added_time"] > 0

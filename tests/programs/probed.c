@@ -31,9 +31,12 @@ KEPT void branch(int way) {
 
 // A loop whose head is the entry, a conditional tail call, and a function of one instruction.
 void count_down(int), maybe(int), nothing(void);
-#define FUNCTION(name, code) ".globl " #name "; .type " #name ",@function;" #name ":" code "; .size " #name ",.-" #name ";"
+#define FUNCTION(name, code)                                                                                 \
+    ".p2align 4; .globl " #name "; .type " #name ",@function;" #name ": .cfi_startproc;" code                \
+    "; .cfi_endproc; .size " #name ",.-" #name ";"
 __asm__(".text;" FUNCTION(count_down, "dec %edi; jg count_down; ret")
-        FUNCTION(maybe, "test %edi,%edi; jne leaf; push %rax; call nothing; pop %rax; ret")
+        FUNCTION(maybe, "test %edi,%edi; jne leaf; push %rax; .cfi_def_cfa_offset 16; call nothing;"
+                        "pop %rax; .cfi_def_cfa_offset 8; ret")
         FUNCTION(nothing, "ret") FUNCTION(overlapping, "jmp 1f+1; 1: mov $0xc3c3c3c3,%eax; ret"));
 
 KEPT void *work(void *unused) {

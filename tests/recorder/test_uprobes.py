@@ -1,4 +1,4 @@
-"""`record --probe`, on binaries that know nothing of it."""
+"""`record --probe` where it cannot patch: with --no-instrument or --pid, and in a static program."""
 
 import os
 import platform
@@ -45,7 +45,7 @@ def calls_and_notices(path):
 
 
 def probed(folder, command, *probes, **options):
-    options = {"sample": False} | options
+    options = {"sample": False, "instrument": False} | options
     recording = record(RecordOptions(list(map(str, command)), folder / "t.h5", probes=probes, **options))
     assert recording.exit_status == 0
     return calls_and_notices(recording.path)
@@ -53,7 +53,7 @@ def probed(folder, command, *probes, **options):
 
 def test_tail_calls_loops_switches_and_recursion_in_a_static_program_are_exact(kernel, build, tmp_path):
     names = ("leaf", "tail", "through", "descend", "branch", "count_*", "maybe", "nothing", "overlap*")
-    paths, notices = probed(tmp_path, [build("probed.c", "-O2", "-static"), "shapes"], *names)
+    paths, notices = probed(tmp_path, [build("probed.c", "-O2", "-static"), "shapes"], *names, instrument=True)
     assert paths == {
         "tail": 1,
         "through": 1,
@@ -84,7 +84,8 @@ def test_a_call_that_is_thrown_or_jumped_out_of_ends_there(kernel, build, tmp_pa
 
 def test_probed_calls_nest_with_those_of_hooks_and_none_is_logged_twice(kernel, build, tmp_path):
     flags = "-O1", "-finstrument-functions", "-finstrument-functions-exclude-function-list=work"
-    paths, notices = probed(tmp_path, [build("probed.c", *flags)], "work", "leaf")
+    flags += ("-fno-asynchronous-unwind-tables",)  # So it cannot be patched.
+    paths, notices = probed(tmp_path, [build("probed.c", *flags)], "work", "leaf", instrument=True)
     assert paths == {"main": 1, "main work": 1, "main work leaf": 100}
     assert notices["probed-hooks"] == 1
 
@@ -121,7 +122,8 @@ def test_hits_beyond_the_size_limit_are_counted(kernel, build, tmp_path):
 
 def test_a_killed_recorder_leaves_a_spool_and_nothing_in_the_kernel(kernel, build, tmp_path):
     script = f"{build('probed.c', '-O2')}; echo ran; read _"
-    command = [TIMELOOM, "record", "-o", "t.h5", "--probe", f"{build('probed.c', '-O2')}:leaf", "--"]
+    word = f"{build('probed.c', '-O2')}:leaf"
+    command = [TIMELOOM, "record", "-o", "t.h5", "--no-instrument", "--probe", word, "--"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     deadline = time.monotonic() + 120
     with subprocess.Popen([*command, "sh", "-c", script], cwd=tmp_path, **pipes) as recorder:
@@ -165,8 +167,9 @@ def test_a_go_program_is_refused():
         choose(["main.main"], Program(require("go"), None), Filter(), False)
 
 
-def test_an_ordinary_user_is_told_the_remedy(ordinary_user):
+def test_an_ordinary_user_is_told_the_remedy(ordinary_user, build):
     if os.getuid():
         lacking("this user may have been given uprobes")
-    done = ordinary_user.timeloom("record", "--probe", "main", "--", "echo", "ran", status=None)
-    assert done.returncode and "needs root" in done.stderr and "ran" not in done.stdout
+    done = ordinary_user.timeloom("record", "--probe", "main", "--", build("fib.c", "-static"), 5, status=None)
+    assert done.returncode and not done.stdout
+    assert "cannot patch a static program" in done.stderr and "root" in done.stderr

@@ -106,12 +106,13 @@ def command(
 ) -> int:
     """Sample a command and log its calls, with all its threads and children, into one trace.
 
-    Any program can be sampled. Calls are logged where it was built with `timeloom instrument`.
+    Any program can be sampled. Calls are logged with --probe, or after `timeloom instrument`.
     The exit status is the program's. With --pid, --cgroup or --all-cpus, no command is needed.
 
     \b
     Examples:
       timeloom record -- ./app input.txt
+      timeloom record --probe '*' --probe 'libz:*' -- ./app
       timeloom record -o run.h5 -e cycles,cache-misses --locks -- ./server
       timeloom record -- python3 script.py
       timeloom record --pid 4242 --duration 10s

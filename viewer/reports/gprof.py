@@ -8,7 +8,7 @@ from timeloom.formats.base.arrays import Ints
 from timeloom.formats.base.names import printable
 from timeloom.formats.model import NONE
 from timeloom.formats.profiles.arcs import Arcs, arcs
-from timeloom.formats.profiles.profile import Profile, Row
+from timeloom.formats.profiles.profile import ESTIMATED_PATHS, Profile, Row
 from timeloom.viewer.reports.columns import UNKNOWN
 from timeloom.viewer.reports.request import THROTTLED, Request, throttling_note
 
@@ -104,4 +104,5 @@ def gprof(request: Request) -> Iterator[str]:
     if (graph := arcs(request.trace, request.selection)) is not None:
         yield from ("\f", "\t\t\tCall graph", "", "")
         yield from _graph(request, graph, result.rows)
+        yield from [ESTIMATED_PATHS] * bool(graph.calls is not None and request.trace.paths_estimated.any())
     yield "\f"

@@ -9,6 +9,7 @@ from timeloom.analysis.branches import heaviest
 from timeloom.formats.base.names import printable
 from timeloom.formats.model import PROBE, PROBE_INDEX, UNLOGGED
 from timeloom.formats.profiles.costs import path_costs
+from timeloom.formats.profiles.profile import ESTIMATED_PATHS
 from timeloom.formats.query.selection import regions_in_module
 from timeloom.viewer.reports.columns import Column, aligned, figures, indented, shares
 from timeloom.viewer.reports.request import THROTTLED, Request, left_out, throttling_note
@@ -41,8 +42,10 @@ def tree(request: Request) -> Iterator[str]:
         Column("exclusive", figures(exclusive[nodes].tolist(), summary.unit)),
     ]
     regions = paths.region[nodes].tolist()
+    estimated = trace.paths_estimated[regions] & (costs.calls is not None)
     if costs.calls is not None:
-        cells = zip(regions, figures(costs.calls[nodes].tolist()), strict=True)
+        counts = zip(estimated.tolist(), figures(costs.calls[nodes].tolist()), strict=True)
+        cells = zip(regions, ("≈" * rough + text for rough, text in counts), strict=True)
         columns.append(
             Column("calls", [text * (trace.regions[r] not in (PROBE, UNLOGGED)) for r, text in cells])
         )
@@ -54,3 +57,4 @@ def tree(request: Request) -> Iterator[str]:
     )
     yield from left_out(shown.size, order.size)
     yield from throttling_note(bool(throttled[regions].any()))
+    yield from [f"≈ {ESTIMATED_PATHS}"] * bool(estimated.any())

@@ -146,9 +146,9 @@ static void add_switch(struct stream *stream, const struct perf_event_header *re
     stream->used += SWITCH_SIZE;
 }
 
-/* `words` is the end of a sample: the registers' ABI, the registers, then the stack copy and its sizes. */
 enum { SAMPLED_IP_REGISTER = 8 };
 
+/* `words` is the end of a sample: the registers' ABI, the registers, then the stack copy and its sizes. */
 static size_t unwind_sample(struct stream *stream, const struct process *process, bool in_kernel,
                             const uint64_t *words, size_t count, uint64_t *chain, size_t capacity) {
     /* DWARF's numbers for ax bx cx dx si di bp sp ip r8-r15, the order in which the kernel gives them. */

@@ -103,7 +103,7 @@ class Visits:
 
     @property
     def hooked(self) -> Flags:
-        """Whether native code in the process logs it: a compiler's hooks, a patch, a wrapper or timeloom.h."""
+        """Whether native code in the process logs it: hooks, a patch, a wrapper or timeloom.h."""
         return self.logged_by("native", "patched") & ~self.of_kind(RegionKind.ARTIFICIAL)
 
     def of_kind(self, *kinds: RegionKind) -> Flags:

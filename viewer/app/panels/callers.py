@@ -44,10 +44,11 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     fields, limit = scale.fields("inclusive"), int(options.get("limit", PAGE))
 
     def section(title: str, named: Ints, called: Ints, figures: Costs) -> dict[str, Any]:
+        rough = scale.estimated_calls(trace, by_path=figures is not own)
         rows = [
             {
                 **(_ROOT if named[at] == NONE else function(trace, int(named[at]))),
-                "cells": [scale.cell(figures, at, field, trace.throttled[called[at]]) for field in fields],
+                "cells": [scale.cell(figures, at, field, rough[called[at]]) for field in fields],
             }
             for at in largest(figures, "inclusive")[:limit].tolist()
         ]

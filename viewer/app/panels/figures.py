@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import counted, format_value
 from timeloom.formats.model import NONE, TIME, Basis, Metric, async_time
@@ -142,8 +142,12 @@ class Scale:
             "hint": hint,
         }
 
-    def cell(self, costs: Costs, place: int, field: str, throttled: bool = False) -> dict[str, Any] | None:
-        """None where the figure is unknown."""
+    def estimated_calls(self, trace: Trace, by_path: bool) -> Flags:
+        """For each region, whether a count of its calls is an estimate."""
+        return (trace.paths_estimated & by_path) if self.whole else trace.throttled
+
+    def cell(self, costs: Costs, place: int, field: str, rough: bool = False) -> dict[str, Any] | None:
+        """None where the figure is unknown. `rough` is whether the calls are an estimate."""
         column = getattr(costs, field)
         if column is None or (column[place] == NONE and (field == "calls" or not self.metric.has_stacks)):
             return None
@@ -153,7 +157,7 @@ class Scale:
             return self.amount(
                 value, None if samples is None else int(samples[place]), costs.basis(self.metric, place)
             )
-        if throttled and not self.whole:
+        if rough:
             return {"value": value, "text": f"≈{value:,}", "hint": "Estimated: the function is throttled"}
         return {"value": value, "text": f"{value:,}"}
 

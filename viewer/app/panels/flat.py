@@ -44,7 +44,7 @@ class _Group:
     def cell(self, trace: Trace, region: int, field: str) -> dict[str, Any] | None:
         """No samples is a measured zero."""
         if (place := self.place[region]) != NONE:
-            return self.scale.cell(self.costs, place, field, trace.throttled[region])
+            return self.scale.cell(self.costs, place, field, self.scale.estimated_calls(trace, False)[region])
         return self.scale.amount(0, 0) if self.scale.samples is not None and field != "calls" else None
 
 

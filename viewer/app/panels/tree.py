@@ -36,20 +36,20 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         """`heat` is how many more levels of the hot path to open."""
         costs, key, depth = branch.below(), above["key"], above["depth"] + 1
         limit = min(int(opened.get(key) or PAGE), MOST_ROWS)
-        order = largest(costs, fields[0])
+        order, rough = largest(costs, fields[0]), scale.estimated_calls(trace, bool(key) or not inverted)
         if order.size > limit:
             pending.append(
                 ({"more": order.size - limit, "key": key, "depth": depth, "limit": limit}, None, 0)
             )
         for rank, place in reversed(list(enumerate(order[:limit].tolist()))):
             region = int(costs.keys[place])
-            counted = above.get("counted") if inverted and key else bool(trace.throttled[region])
-            cells = [scale.cell(costs, place, field, bool(counted)) for field in fields]
+            called = above["called"] if inverted and key else region
+            cells = [scale.cell(costs, place, field, rough[called]) for field in fields]
             name = _key(key, trace.regions[region])
             row = {**function(trace, region), "key": name, "depth": depth, "cells": cells}
             value = getattr(costs, fields[0])[place]
             hot = rank == 0 and (not key or value >= _HOT * above["cells"][0]["value"] > 0)
-            pending.append(({**row, "counted": counted}, branch.step(region), max(heat - 1, 0) * hot))
+            pending.append(({**row, "called": called}, branch.step(region), max(heat - 1, 0) * hot))
 
     top: Branch = Callers(paths, paths.costs.keys, paths.costs.keys) if inverted else Callees(paths)
     expand(top, {"key": "", "depth": -1}, _HOT_LEVELS * (unfold == ""))

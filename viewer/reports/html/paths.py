@@ -12,6 +12,7 @@ from timeloom.formats.base.arrays import Flags
 from timeloom.formats.base.units import format_value
 from timeloom.formats.model import NONE, Metric, Region
 from timeloom.formats.profiles.costs import Costs
+from timeloom.formats.profiles.profile import ESTIMATED_PATHS
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.flame_layout import NARROWEST, flame_layout
@@ -107,6 +108,8 @@ def call_paths(trace: Trace, selections: Sequence[Selection]) -> tuple[Section, 
             heading = Heading(clipped(metric.name), paths.costs.basis(metric))
             regions, throttled = selection.regions(trace), selection.throttled(trace)
             tree.blocks += [heading, *_tree(regions, throttled, metric, _without_recursion(paths))]
+            if paths.costs.calls is not None and trace.paths_estimated.any():
+                tree.blocks.append(Note(ESTIMATED_PATHS))
             flame.blocks += [heading, *_flame(regions, metric, paths)]
     if flame.blocks:
         tree.blocks.append(Note("A function's calls of itself are part of its own row."))

@@ -1,0 +1,79 @@
+"""Other people's programs and some work for each, for bench/patching.py."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.measure import PROGRAMS, ROOT, Bench, Missing
+from bench.real_programs import build_lua
+from timeloom.recorder.patching.binaries import Program as Installed
+
+_SQL = """
+CREATE TABLE sales (id INTEGER PRIMARY KEY, shop, item, price);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400000)
+INSERT INTO sales SELECT i, i * 7919 % 1000, 'item ' || (i * 104729 % 50021), i % 997 / 7.0 FROM n;
+CREATE INDEX by_item ON sales (item);
+SELECT shop, count(DISTINCT item), round(sum(price)) FROM sales GROUP BY shop ORDER BY 3 DESC LIMIT 5;
+SELECT count(*) FROM sales a JOIN sales b USING (item) WHERE a.shop < 100 AND b.item LIKE '%7%';
+"""
+_PYTHON = """
+import ast, json, re, sys
+text = open("text").read()
+print(len(re.findall(r"\\w+\\(", text)), len(json.loads(json.dumps(sorted(set(text.split()))))))
+print(sum(len(ast.dump(ast.parse(open(path).read()))) for path in sys.argv[1:]))
+"""
+_REDIS = """
+rm -f socket
+"$@" redis-server --port 0 --unixsocket socket --save '' --enable-debug-command yes >/dev/null &
+until [ -S socket ]; do sleep 0.01; done
+redis-cli -s socket --pipe < commands
+redis-cli -s socket debug digest
+redis-cli -s socket shutdown
+wait
+"""
+
+
+@dataclass(frozen=True)
+class Program:
+    """`script` runs it behind the words in "$@". `modules` are the files to patch."""
+
+    name: str
+    script: str
+    modules: Sequence[str]
+    repeatable: bool = True  # Whether its calls are the same in every run.
+
+
+def _modules(command: str, *libraries: str) -> list[str]:
+    if not shutil.which(command):
+        raise Missing(f"{command} is not installed")
+    program = Installed(command, None)
+    return [program.executable, *(program.library(name) or name for name in libraries)]
+
+
+def _redis_commands() -> Iterator[str]:
+    for n in range(250_000):
+        key = n * 7919 % 20_011
+        yield f"SET key:{key} value-{n}\r\nZADD scores {n * 31 % 1009} member:{key}\r\n"
+        yield f"HINCRBY hash:{key % 500} field:{n % 40} 1\r\nLPUSH list:{key % 100} {n}\r\n"
+
+
+def programs(bench: Bench) -> Iterator[Program]:
+    library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    files = {"text": "".join(file.read_text() for file in library), "work.sql": _SQL, "work.py": _PYTHON}
+    for name, text in (files | {"commands": "".join(_redis_commands())}).items():
+        (bench.folder / name).write_text(text)
+    yield Program("redis-server", _REDIS, _modules("redis-server"), repeatable=False)
+    yield Program("sqlite3", '"$@" sqlite3 :memory: < work.sql', _modules("sqlite3", "libsqlite3"))
+    yield Program("zstd", '"$@" zstd -18 --single-thread --no-asyncio -c text | cksum', _modules("zstd"))
+    yield Program("xz", '"$@" xz -6 -T1 -c text | cksum', _modules("xz", "liblzma"))
+    python = f'"$@" /usr/bin/python3.11 work.py {" ".join(map(os.fspath, library[:80]))}'
+    yield Program("python3.11", python, _modules("/usr/bin/python3.11"), repeatable=False)
+    lua = build_lua(bench, "lua", "gcc")
+    yield Program("Lua", f'"$@" ./lua {PROGRAMS / "mixed.lua"}', [str(lua)])
+    if not Path("/usr/include/nlohmann").is_dir():
+        raise Missing("nlohmann-json3-dev is not installed")
+    thrower = bench.build("json_errors", "g++", ROOT / "bench" / "json_errors.cpp")
+    yield Program("nlohmann's JSON", '"$@" ./json_errors 5000', [str(thrower)])

@@ -91,8 +91,8 @@ def work(bench: Bench) -> tuple[Shares, set[str], float]:
     profile = bench.json("profile", "run.h5", "--metric", "time")
     rows = [row for row in profile["rows"] if row["name"] != OURS]
     logged = {_bare(row["name"]) for row in rows if row["calls"]}
-    shares = shares((([row["name"]], row["exclusive"] - row["waiting"]) for row in rows), logged)
-    return shares, logged, 100 * profile["overhead"] / profile["total"]
+    parts = shares((([row["name"]], row["exclusive"] - row["waiting"]) for row in rows), logged)
+    return parts, logged, 100 * profile["overhead"] / profile["total"]
 
 
 def _profile(bench: Bench, what: str, peer: str, plain: Stacks) -> Iterator[Result]:

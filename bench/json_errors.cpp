@@ -8,7 +8,8 @@ int main(int, char **words) {
     for (int round = 0; round < atoi(words[1]); round++) {
         nlohmann::json made;
         for (int i = 0; i < 40; i++)
-            made["item " + std::to_string(i * round % 97)] = {{"id", i}, {"price", i / 7.0}, {"tags", {"a", "b"}}};
+            made["item " + std::to_string(i * round % 97)] = {
+                {"id", i}, {"price", i / 7.0}, {"tags", {"a", "b"}}};
         std::string text = made.dump();
         if (round % 4 == 0) text.resize(round % text.size());
         try {

@@ -20,7 +20,9 @@ from timeloom.recorder.patching.wishes import Wish
 
 _ROUNDS = 7
 _SUBSTANTIAL = 20  # Instructions.
-_PYTHON_TESTS = "json re exceptions generators gc sort struct long float threading_local weakref sys_setprofile"
+_PYTHON_TESTS = (
+    "json re exceptions generators gc sort struct long float threading_local weakref sys_setprofile"
+)
 
 
 class Patched:
@@ -82,7 +84,9 @@ def _counts(bench: Bench, program: Program, modules: dict[str, Patched]) -> Iter
     valgrind = "valgrind", "--tool=callgrind", "--callgrind-out-file=counts"
     bench.run(*_shell(program, *valgrind, *(f"--{option}" for option in options.split())))
     peer = _callgrind_calls((bench.folder / "counts").read_text(), modules)
-    yield Result(f"{program.name}, calls of {len(ours)} functions", ours.total(), "", ("callgrind", peer.total()))
+    yield Result(
+        f"{program.name}, calls of {len(ours)} functions", ours.total(), "", ("callgrind", peer.total())
+    )
     differing = [f"{name} {ours[name]} {peer[name]}" for name in ours | peer if ours[name] != peer[name]]
     what = f"{program.name}, functions whose counts differ {differing[:8] or ''}"
     yield Result(what.strip(), len(differing), "", at_most=0)

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 __all__ = ["GROUPINGS", "Line", "Profile", "Ranked", "Row", "Selection", "profile", "ranked"]
 
 ORDERS = ("work", "exclusive", "inclusive", "calls")
-ESTIMATED_PATHS = "A throttled function of --probe has an exact count, and its split among paths is estimated."
+ESTIMATED_PATHS = (
+    "A throttled function of --probe has an exact count, and its split among paths is estimated."
+)
 
 _FIGURES = ("calls", "exclusive", "inclusive", "exclusive_samples", "inclusive_samples")
 _LATER_COLUMNS = ("basis", "waiting")

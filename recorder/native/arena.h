@@ -104,7 +104,13 @@ enum count {
     COUNTS,
 };
 
-enum policy { POLICY_THROTTLE = 1, POLICY_LOG = 2, POLICY_SUMMARIZE = 4, POLICY_FILTER = 8, POLICY_PATCH = 16 };
+enum policy {
+    POLICY_THROTTLE = 1,
+    POLICY_LOG = 2,
+    POLICY_SUMMARIZE = 4,
+    POLICY_FILTER = 8,
+    POLICY_PATCH = 16
+};
 /* That of a module with a plan is TREATMENT_PATCH plus the recorder's descriptor of the plan. */
 enum treatment { TREATMENT_AWAITED, TREATMENT_DEFAULT, TREATMENT_EXCLUDE, TREATMENT_KEEP, TREATMENT_PATCH };
 enum throttling { NEVER_THROTTLED, THROTTLED, THROTTLED_BEFORE };

@@ -9,7 +9,10 @@
 static inline long call_kernel(long number, long first, long second, long third, long fourth) {
 #ifdef __x86_64__
     register long r10 __asm__("r10") = fourth;
-    __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second), "d"(third), "r"(r10) : "rcx", "r11", "memory");
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(first), "S"(second), "d"(third), "r"(r10)
+                     : "rcx", "r11", "memory");
     return number;
 #else
     int error = errno;

@@ -83,12 +83,8 @@ class _Chooser:
 
     def _absorb(self, address: int, calls: bool = False) -> bool:
         """Move it and all that leads to it, so that it is no door."""
-        wanted = [address, *self._feeders(address)]
-        if (
-            address in self._fixed
-            or address in self.islands
-            or not all(self._can_move(each, calls) for each in wanted)
-        ):
+        wanted = {address, *self._feeders(address)} - self.moved
+        if not wanted or address in self._fixed or not all(self._can_move(each, calls) for each in wanted):
             return False
         self.moved.update(wanted)
         return True

@@ -52,6 +52,6 @@ def check_binary(binary: Binary) -> None:
     moves = (_MOVES_STACKS[each.name] for each in binary.symbols if each.name in _MOVES_STACKS)
     if cause := "is a Go program" if binary.is_go else next(moves, ""):
         raise TimeloomError(
-            f"{binary.path} {cause}, whose calls move between threads and stacks, so --probe cannot time them."
-            " Use samples."
+            f"{binary.path} {cause}, whose calls move between threads and stacks, so --probe cannot time"
+            " them. Use samples."
         )

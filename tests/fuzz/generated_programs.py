@@ -95,7 +95,9 @@ class Generator:
             return f"if (a >> {n % 8} & 1) {{ {inner()} {chance.choice(['', self.leave(number)])} }}"
         if kind == "switch":
             ends = ["break;", "break;", "", self.leave(number)]
-            cases = [f"case {c}: a ^= {c * n}; {inner() * (c < 2)} {chance.choice(ends)}" for c in range(n % 9 + 4)]
+            cases = [
+                f"case {c}: a ^= {c * n}; {inner() * (c < 2)} {chance.choice(ends)}" for c in range(n % 9 + 4)
+            ]
             return f"switch (a % {len(cases) + 1}) {{ {' '.join(cases)} default:; }}"
         if kind == "loop":
             return f"for (word i = a % 3; i--;) {{ {inner()} }}"

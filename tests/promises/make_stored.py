@@ -40,6 +40,8 @@ HOST = "example"
 LARGEST = 280_000  # Bytes.
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "HOME": str(PLACE), "PYTHONPATH": str(PLACE / "site")}
 EVERYTHING = ("-e", "cpu-clock:u", "-F", "10000", "--locks", "--io", "--heap")
+PATCHES = ("--no-sample", "--probe", "step")
+UPROBES = (*PATCHES, "--no-instrument")
 PYTHON = ("/usr/bin/python3", "-I", "-S", "squares.py")
 RANKS = ("mpirun.mpich", "-disable-auto-cleanup", "-np", "2")
 
@@ -104,8 +106,9 @@ def make_traces(folder):
     claims["arcs.h5"] = {"calls": {"fib": fibs}}
     printed("convert", "requests.json", "-o", "requests.h5")
     claims["requests.h5"] = {"calls": {"accept": 1, "parse": 1}}
-    claims["steps.h5"] = record("--no-sample", "--probe", "step", "-o", "steps.h5", "./team", status=None)
-    printed("recover", "steps.h5.spool")
+    for name, options in (("steps.h5", UPROBES), ("patched.h5", PATCHES)):
+        claims[name] = record(*options, "-o", name, "./team", status=None)
+        printed("recover", f"{name}.spool")
     for name in claims:
         (shutil.copytree if Path(name).is_dir() else shutil.copy)(name, folder / name)
     return {name: checked(folder / name, claimed, trace_figures) for name, claimed in claims.items()}
@@ -133,7 +136,8 @@ def make_spools(folder):
             record("--summarize", "--no-sample", "-o", "summed.h5", "--", "./tour", "kill", **killed), "calls"
         ),
         "script.h5.spool": record("--no-sample", "-o", "script.h5", "--", *PYTHON, "kill", **killed),
-        "probed.h5.spool": record("--no-sample", "--probe", "step", "-o", "probed.h5", "./team", **killed),
+        "probed.h5.spool": record(*UPROBES, "-o", "probed.h5", "./team", **killed),
+        "patches.h5.spool": record(*PATCHES, "-o", "patches.h5", "./team", **killed),
         "ranks": record("--no-sample", "--session-dir", "ranks", "./exchange", "kill", under=RANKS, **killed),
     }
     archives = {name: folder / f"{name}.tar.xz" for name in claims}

@@ -181,7 +181,7 @@ def test_patched_calls_nest_with_those_of_hooks_and_none_is_logged_twice(build, 
 
 
 def test_a_program_under_address_sanitizer_is_patched(build, tmp_path):
-    program = build("family.c", "-O1", "-pthread", "-fsanitize=address")
+    program = build("family.c", "-O2", "-pthread", "-fsanitize=address")
     assert patched(tmp_path, program, "threads", words=named(WORKERS))[0].tree == WORKERS
 
 

@@ -53,7 +53,9 @@ def probed(folder, command, *probes, **options):
 
 def test_tail_calls_loops_switches_and_recursion_in_a_static_program_are_exact(kernel, build, tmp_path):
     names = ("leaf", "tail", "through", "descend", "branch", "count_*", "maybe", "nothing", "overlap*")
-    paths, notices = probed(tmp_path, [build("probed.c", "-O2", "-static"), "shapes"], *names, instrument=True)
+    paths, notices = probed(
+        tmp_path, [build("probed.c", "-O2", "-static"), "shapes"], *names, instrument=True
+    )
     assert paths == {
         "tail": 1,
         "through": 1,
@@ -170,6 +172,8 @@ def test_a_go_program_is_refused():
 def test_an_ordinary_user_is_told_the_remedy(ordinary_user, build):
     if os.getuid():
         lacking("this user may have been given uprobes")
-    done = ordinary_user.timeloom("record", "--probe", "main", "--", build("fib.c", "-static"), 5, status=None)
+    done = ordinary_user.timeloom(
+        "record", "--probe", "main", "--", build("fib.c", "-static"), 5, status=None
+    )
     assert done.returncode and not done.stdout
     assert "cannot patch a static program" in done.stderr and "root" in done.stderr

@@ -65,7 +65,9 @@ def test_a_throttled_function_has_an_exact_count_and_its_paths_are_labelled(reco
 
 @pytest.mark.parametrize("option", ["--no-throttle", "--include=fib", "--summarize"])
 def test_throttling_can_be_avoided_and_then_paths_are_exact(recorded, build, option):
-    paths = timeloom_json("profile", recorded("--probe=fib", option, build("fib.c", *PLAIN), 26), "--by", "path")
+    paths = timeloom_json(
+        "profile", recorded("--probe=fib", option, build("fib.c", *PLAIN), 26), "--by", "path"
+    )
     counts = {len(row["path"]): row["calls"] for row in paths["rows"] if row["name"] == "fib"}
     assert [counts[depth] for depth in range(1, 14)] == [2**depth for depth in range(13)]
     assert sum(counts.values()) == 392_835 and paths["warnings"] == []

@@ -161,7 +161,8 @@ static void look_at(struct drain *drain, struct reader *reader) {
     if (has_cells)
         reader->snapshot.cells = viewed(drain, &drain->readers[cell_slot].tree_view,
                                         ring_offset(drain->log_shift, cell_slot) + RING_BYTES, CELLS_BYTES);
-    if (!reader->unmapped && (!ring || !tree || (has_cells && !reader->snapshot.cells) || reader->snapshot.node_count > capacity)) {
+    if (!reader->unmapped && (!ring || !tree || (has_cells && !reader->snapshot.cells) ||
+                              reader->snapshot.node_count > capacity)) {
         reader->unmapped = true;
         drain->arena->counts[COUNT_LOST_THREADS]++;
     }

@@ -73,7 +73,8 @@ bool snapshot_write(struct snapshot *snapshot, enum part part, bool tells_curren
 }
 
 static struct figures untold(const struct snapshot *snapshot, uint32_t index) {
-    struct figures told = index < snapshot->told_count ? snapshot->told[index].figures : (struct figures){0, 0};
+    struct figures told =
+        index < snapshot->told_count ? snapshot->told[index].figures : (struct figures){0, 0};
     struct figures now = read_figures(snapshot, index, told);
     return (struct figures){now.calls - told.calls, now.ticks - told.ticks};
 }

@@ -1,7 +1,7 @@
 /* The cells in which stubs count a thread's throttled calls, as arena.h describes them.
  *
- * A load of calls goes to the path of the call that found the cell empty. Loads differ at random, so each call
- * is as likely as any other to be that one. They grow with the count, which bounds their cost. */
+ * A load of calls goes to the path of the call that found the cell empty. Loads differ at random, so each
+ * call is as likely as any other to be that one. They grow with the count, which bounds their cost. */
 #include <sys/mman.h>
 
 #include "patch.h"
@@ -38,8 +38,8 @@ static void empty(union cell *cell, struct function *function) {
     function->loaded -= before.loaded - calls_in(&before);
 }
 
-/* For the call that has just been counted on top of the shadow stack. A thread that has no space for cells, or
- * for the call's path, comes to the probe for every call. */
+/* For the call that has just been counted on top of the shadow stack. A thread that has no space for
+ * cells, or for the call's path, comes to the probe for every call. */
 void cells_load(const struct patch_site *site) {
     uint32_t node = self.top->node, index = cell_of(site);
     if (!prepare() || self.cells[index].left > 0) return;
@@ -49,7 +49,8 @@ void cells_load(const struct patch_site *site) {
     uint64_t most = later(SMALLEST_LOAD, function->loaded / LOAD_SHARE);
     most = most < LARGEST_LOAD ? most : LARGEST_LOAD;
     union cell cell = {0};
-    cell.loaded = (uint32_t)(most - (self.slot->since * 0x9e3779b97f4a7c15u + function->loaded) % (most / 2 | 1));
+    cell.loaded =
+        (uint32_t)(most - (self.slot->since * 0x9e3779b97f4a7c15u + function->loaded) % (most / 2 | 1));
     cell.left = (int32_t)cell.loaded;
     cell.node = node;
     function->loaded += cell.loaded;

@@ -1,6 +1,6 @@
-/* Finds the counted calls that are open. A stub only counts them, so they reach the shadow stack when somebody
- * needs the path: at a timer tick, at the load of a cell, or for a logged call. From then on they are like
- * the counted calls of any other source, and their exits come to the probe. */
+/* Finds the counted calls that are open. A stub only counts them, so they reach the shadow stack when
+ * somebody needs the path: at a timer tick, at the load of a cell, or for a logged call. From then on they
+ * are like the counted calls of any other source, and their exits come to the probe. */
 #include <string.h>
 
 #include "../probe/linking.h"

@@ -9,7 +9,8 @@
 #include "patch.h"
 
 enum { MOST_MODULES = 1 << 14, NAP_MS = 50, NAPS_WITHOUT_HEARTBEAT = 10 };
-enum { REACH = 0x70000000, FIRST_STEP = 1 << 16, STEP_GROWTH = 8 }; /* Within a jump, and below ASan's shadow. */
+/* The reach is within a jump, and below ASan's shadow. */
+enum { REACH = 0x70000000, FIRST_STEP = 1 << 16, STEP_GROWTH = 8 };
 
 /* The loader's lock guards these. */
 static struct known {
@@ -24,7 +25,8 @@ static struct plan *_Atomic plans;
 
 const struct patch_site *modules_function_at(uintptr_t address) {
     for (const struct plan *plan = plans; plan; plan = plan->next) {
-        const struct patched_range *range = plan_search(plan, TABLE_RANGES, sizeof *range, address - plan->bias);
+        const struct patched_range *range =
+            plan_search(plan, TABLE_RANGES, sizeof *range, address - plan->bias);
         if (plan->live && range && address - plan->bias < range->end)
             return (const void *)((const char *)plan + range->site);
     }
@@ -74,7 +76,8 @@ static bool reaches(uintptr_t place, const struct plan *plan, uintptr_t bias) {
 /* Below the module, as its heap grows upwards. One at a low address has space only far above. */
 static struct plan *map_near(int file, const struct plan *header, uintptr_t bias) {
     uintptr_t start = bias + header->start, top = start > REACH ? start : REACH, hint = 0;
-    for (uintptr_t below = header->size + FIRST_STEP; below < REACH; below += FIRST_STEP + below / STEP_GROWTH) {
+    for (uintptr_t below = header->size + FIRST_STEP; below < REACH;
+         below += FIRST_STEP + below / STEP_GROWTH) {
         struct plan *plan = mmap((void *)hint, header->size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
         if (plan == MAP_FAILED) return NULL;
         if (reaches((uintptr_t)plan, header, bias)) return plan;
@@ -102,7 +105,8 @@ static bool relocate(struct plan *plan, uintptr_t bias) {
 
 static struct plan *map_plan(int descriptor, uint32_t module, uintptr_t bias) {
     struct plan *plan = plans;
-    while (plan && (plan->live || plan->module != module || !reaches((uintptr_t)plan, plan, bias))) plan = plan->next;
+    while (plan && (plan->live || plan->module != module || !reaches((uintptr_t)plan, plan, bias)))
+        plan = plan->next;
     if (plan) return plan;
     int file = open_plan(descriptor);
     if (file < 0) return NULL;
@@ -149,7 +153,7 @@ static bool apply(struct plan *plan) {
 /* A stub that stands for a call writes its return address, which such a stack would refuse. */
 static bool has_shadow_stack(void) {
     uint64_t pointer = 0;
-    __asm__ volatile(".byte 0xf3, 0x48, 0x0f, 0x1e, 0xc8" : "+a"(pointer)); /* rdsspq, or without one a no-op. */
+    __asm__ volatile(".byte 0xf3, 0x48, 0x0f, 0x1e, 0xc8" : "+a"(pointer)); /* rdsspq, or else a no-op. */
     return pointer;
 }
 
@@ -194,11 +198,13 @@ void modules_update(uintptr_t sp, bool may_be_running) {
     if (_r_debug.r_state != RT_CONSISTENT || switched_off) return;
     struct section section;
     /* A thread that has logged nothing gets no stream for this. */
-    bool open = self.slot ? section_open_at(&section, sp, &(struct frame){0}, 0) : (section_hold(&section, sp), false);
+    bool open = self.slot ? section_open_at(&section, sp, &(struct frame){0}, 0)
+                          : (section_hold(&section, sp), false);
     struct waiting waiting = {.start_ticks = read_ticks(arena->use_tsc), .start_ns = monotonic_ns()};
     if (!view_whole_arena()) count(COUNT_LOST_THREADS, 1);
     for (const struct link_map *map = forget_unloaded(); map && whole_arena == arena; map = map->l_next)
-        if (known_count < MOST_MODULES) known[known_count++] = (struct known){map, map->l_addr, patch(map, may_be_running)};
+        if (known_count < MOST_MODULES)
+            known[known_count++] = (struct known){map, map->l_addr, patch(map, may_be_running)};
     if (open) waiting_end(&waiting);
     section_close(&section);
 }
@@ -206,10 +212,12 @@ void modules_update(uintptr_t sp, bool may_be_running) {
 /* From the first constructor of the process. */
 EXPORT void timeloom_probe_patch(void) {
     struct stat tasks;
-    if (!section_ready() || !(arena->policy & POLICY_PATCH) || !(known = allocate(MOST_MODULES * sizeof *known))) return;
+    if (!section_ready() || !(arena->policy & POLICY_PATCH) ||
+        !(known = allocate(MOST_MODULES * sizeof *known)))
+        return;
     steps_prepare();
     patching = (struct patching){frames_reveal, stubs_replay, cells_free, false};
-    /* Before glibc 2.34, libpthread takes the first place, and other constructors may have started threads. */
+    /* Before glibc 2.34, libpthread comes first, and other constructors may have started threads. */
     modules_update(STACK_POINTER(), !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3);
     NO_TAIL_CALL();
 }
@@ -225,7 +233,8 @@ EXPORT void *timeloom_probe_find_next(const char *name, const void *caller) {
     void *found = NULL;
     for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
         void *own = strstr(map->l_name, "/libtimeloom-") ? NULL : linked_function(linked_of(map), name);
-        if (own && (!found || ((uintptr_t)caller > map->l_addr && caller < (const void *)map->l_ld))) found = own;
+        if (own && (!found || ((uintptr_t)caller > map->l_addr && caller < (const void *)map->l_ld)))
+            found = own;
     }
     last.caller = NULL;
     last.function = found, last.unloads = unloads;

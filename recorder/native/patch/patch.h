@@ -1,7 +1,7 @@
 /* Logging the calls of code that is patched in memory. docs/patching.md explains the design.
  *
- * A stub saves no vector register, and its caller may rely on every one. So this folder, and all that its fast
- * paths call, is compiled without them, and a slow path saves them first. */
+ * A stub saves no vector register, and its caller may rely on every one. So this folder, and all that its
+ * fast paths call, is compiled without them, and a slow path saves them first. */
 #pragma once
 
 #include "../probe/fast.h"
@@ -36,6 +36,7 @@ INLINE const struct plan *plan_of(const struct patch_site *site) {
 
 INLINE uint32_t cell_of(const struct patch_site *site) { return plan_of(site)->first_cell + site->cell; }
 
-INLINE struct call patched_call(const struct patch_site *site, uintptr_t anchor, uint32_t code, uint32_t mode) {
+INLINE struct call patched_call(const struct patch_site *site, uintptr_t anchor, uint32_t code,
+                                uint32_t mode) {
     return (struct call){(uintptr_t)site, PATCHED_SITE, 0, anchor, anchor, code, mode, NO_NODE, 0};
 }

@@ -1,5 +1,5 @@
-/* How one module is to be patched. recorder/patching/plan.py writes this into a memfd, which each process maps
- * near the module. Its last table is the stubs' code. docs/patching.md explains the design.
+/* How one module is to be patched. recorder/patching/plan.py writes this into a memfd, which each process
+ * maps near the module. Its last table is the stubs' code. docs/patching.md explains the design.
  *
  * An address is as in the module's symbol table, and an offset counts from the start of the plan. */
 #pragma once
@@ -85,7 +85,8 @@ static inline void *plan_table(const struct plan *plan, enum table table) {
 }
 
 /* The last row of a table whose first word is at most `key`, or NULL. */
-static inline const void *plan_search(const struct plan *plan, enum table table, size_t row_size, uint64_t key) {
+static inline const void *plan_search(const struct plan *plan, enum table table, size_t row_size,
+                                      uint64_t key) {
     const char *rows = plan_table(plan, table);
     size_t low = 0, high = plan->tables[table].count;
     while (low < high) {

@@ -4,12 +4,14 @@
 #include "patch.h"
 
 /* A stub comes here with its site in r11, and with the program's r11 pushed, which it takes back itself. */
-#define SAVED(step) step(rax, 24) step(rcx, 32) step(rdx, 40) step(rsi, 48) step(rdi, 56) step(r8, 64) step(r9, 72) step(r10, 80)
+#define SAVED(step) \
+    step(rax, 24) step(rcx, 32) step(rdx, 40) step(rsi, 48) step(rdi, 56) step(r8, 64) step(r9, 72) step(r10, 80)
 #define PUSH(name, offset) "push %" #name "; .cfi_offset %" #name ", -" #offset "\n"
 #define LOAD(name, offset) "mov 16-" #offset "(%rbp), %" #name "\n"
 __asm__(".pushsection .text; .p2align 4; .globl stubs_trampoline; .hidden stubs_trampoline\n"
         ".type stubs_trampoline, %function; stubs_trampoline: .cfi_startproc; endbr64\n"
-        "push %rbp; .cfi_adjust_cfa_offset 8; .cfi_offset %rbp, -16; mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n"
+        "push %rbp; .cfi_adjust_cfa_offset 8; .cfi_offset %rbp, -16\n"
+        "mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n"
         SAVED(PUSH) "and $-16, %rsp; mov %r11, %rdi; lea 24(%rbp), %rsi; mov (%rbp), %rdx; call stubs_hook\n"
         SAVED(LOAD) "leave; .cfi_def_cfa %rsp, 8; ret $8\n"
         ".cfi_endproc; .size stubs_trampoline, . - stubs_trampoline; .popsection");
@@ -26,10 +28,12 @@ INLINE struct frame caller_of(struct visit visit) {
 
 static uint32_t code_of(struct patch_site *site) {
     if (site->code) return site->code;
-    struct description function = {{.kind = DEFINE_FUNCTION, .module = plan_of(site)->module, .address = site->address}, {NULL}};
+    struct description function = {
+        {.kind = DEFINE_FUNCTION, .module = plan_of(site)->module, .address = site->address}, {NULL}};
     uint32_t id = define(&function, QUOTA_NATIVE);
     count(COUNT_UNDEFINED, id == UNDEFINED);
-    arena->functions[id].treatment = site->kept ? TREATMENT_KEEP : TREATMENT_DEFAULT; /* The plan is filtered. */
+    /* The plan has applied the filter. */
+    arena->functions[id].treatment = site->kept ? TREATMENT_KEEP : TREATMENT_DEFAULT;
     site->code = id << KIND_BITS;
     return id << KIND_BITS;
 }
@@ -43,10 +47,11 @@ static void enter(struct patch_site *site, uintptr_t anchor, uint64_t time, bool
 }
 
 void stubs_replay(struct deferred *event) {
+    struct patch_site *site = (struct patch_site *)event->call.function;
     if (event->leaves)
-        calls_leave_at(event->call.sp, event->time, event->on_signal_stack);
+        calls_leave_at(event->call.sp, event->time, event->on_signal_stack, site->kind == SITE_LANDING);
     else
-        enter((struct patch_site *)event->call.function, event->call.sp, event->time, event->on_signal_stack);
+        enter(site, event->call.sp, event->time, event->on_signal_stack);
 }
 
 static void visit_slowly(struct visit visit, uintptr_t sp) {
@@ -69,7 +74,7 @@ static void visit_slowly(struct visit visit, uintptr_t sp) {
         if (enters)
             enter(site, visit.sp, NOW, off_stack);
         else
-            calls_leave_at(visit.sp, NOW, off_stack);
+            calls_leave_at(visit.sp, NOW, off_stack, site->kind == SITE_LANDING);
     }
     section_close(&section);
 }
@@ -80,7 +85,8 @@ enum { VECTOR_PARTS = 0xe7, LEGACY_BYTES = 512, VECTOR_BYTES = 2688 };
 SLOW void hook_slowly(struct visit visit, uintptr_t sp, bool done) {
     static _Atomic int has_xsave = -1;
     unsigned features = 0, unused;
-    if (has_xsave < 0) has_xsave = __get_cpuid(1, &unused, &unused, &features, &unused) && features & bit_OSXSAVE;
+    if (has_xsave < 0)
+        has_xsave = __get_cpuid(1, &unused, &unused, &features, &unused) && features & bit_OSXSAVE;
     _Alignas(64) uint64_t saved[VECTOR_BYTES / 8];
     for (size_t word = 0; word < 8; word++) ((volatile uint64_t *)saved)[LEGACY_BYTES / 8 + word] = 0;
     if (has_xsave)
@@ -103,11 +109,13 @@ SLOW void hook_slowly(struct visit visit, uintptr_t sp, bool done) {
 
 INLINE bool enter_quickly(struct visit visit) {
     uint32_t code = atomic_load_explicit(&visit.site->code, memory_order_relaxed);
-    if (UNLIKELY(!code || code >> KIND_BITS >= self.function_capacity || self.top->anchor <= visit.sp)) return false;
+    if (UNLIKELY(!code || code >> KIND_BITS >= self.function_capacity || self.top->anchor <= visit.sp))
+        return false;
     uint32_t mode = function_of(code)->mode;
     if (self.cells) {
         union cell *cell = &self.cells[cell_of(visit.site)];
-        if (UNLIKELY(mode == MODE_COUNT && cell->left <= 0) || !frames_reveal(caller_of(visit), true)) return false;
+        if (UNLIKELY(mode == MODE_COUNT && cell->left <= 0) || !frames_reveal(caller_of(visit), true))
+            return false;
         if (cell->left < 0) cell->left = 0; /* Else it would wrap round. */
     } else if (UNLIKELY(mode == MODE_COUNT && !self.lacks_cells)) {
         return false;
@@ -140,7 +148,8 @@ __attribute__((used)) void stubs_hook(struct patch_site *site, uintptr_t program
     if (LIKELY(!self.busy)) {
         set_busy(busy_mark(sp));
         if (LIKELY(fast_path_open()))
-            done = site->kind == SITE_ENTRY ? enter_quickly(visit) : site->kind != SITE_LOADER && leave_quickly(visit);
+            done = site->kind == SITE_ENTRY ? enter_quickly(visit)
+                                            : site->kind != SITE_LOADER && leave_quickly(visit);
         set_busy(0);
     }
     if (UNLIKELY(!done || more_is_due()) && !self.in_section) hook_slowly(visit, sp, done);

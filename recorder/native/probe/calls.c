@@ -162,12 +162,15 @@ void calls_leave(const struct call *call, uint64_t time) {
     pop(time);
 }
 
-/* For a patched call, whose anchor is exact. One that was only counted is mostly not on the shadow stack. */
-void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack) {
+/* For a patched call, whose anchor is exact. One that was only counted is mostly not on the shadow stack.
+ * Where an exception or a longjmp `lands`, the calls that it skipped end on time. */
+void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack, bool lands) {
     const struct call *open = self.top;
     while ((off_stack ? open->anchor == OFF_STACK && open->sp < anchor : open->anchor < anchor)) open--;
     const struct call *leaving = NULL;
     for (const struct call *call = open; call > self.calls && call->sp == anchor; call--) leaving = call;
-    close_skipped(leaving ? leaving : open, time);
+    const struct call *survivor = leaving ? leaving : open;
+    while (lands && self.top > survivor && self.top->site != NAMED_SITE) pop(time);
+    close_skipped(survivor, time);
     if (leaving) pop(time);
 }

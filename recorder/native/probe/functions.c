@@ -40,7 +40,8 @@ static bool cover(uint32_t id) {
 static bool within(uint64_t ticks, uint64_t ns) { return (double)ticks < (double)ns * arena->ticks_per_ns; }
 
 static bool over_budget(uint64_t now) {
-    uint64_t words = self.slot->head - self.rate_head, ticks = now - later(self.rate_time, self.slot->started);
+    uint64_t words = self.slot->head - self.rate_head,
+             ticks = now - later(self.rate_time, self.slot->started);
     if (words >= RATE_WORDS || !within(ticks, RATE_NS)) {
         self.over_budget = within(ticks, words * EVENT_BUDGET_NS);
         self.rate_head = self.slot->head;
@@ -53,7 +54,8 @@ static void flush(uint32_t id) {
     struct function *own = &self.functions[id];
     struct shared_function *shared = &arena->functions[id];
     uint64_t now = read_ticks(self.use_tsc);
-    bool costly = own->patched && over_budget(now) && !own->calls_left && within(now - own->stretch_start, FREQUENT_NS);
+    bool costly =
+        own->patched && over_budget(now) && !own->calls_left && within(now - own->stretch_start, FREQUENT_NS);
     if (own->open) {
         own->ticks += (int64_t)(now - own->since);
         own->since = now;
@@ -82,7 +84,8 @@ void functions_review(uint32_t code, uint64_t calls) {
     own->reviewed = calls;
     uint8_t throttled = THROTTLED;
     if (!slow || over_budget(read_ticks(self.use_tsc))) return;
-    atomic_compare_exchange_strong(&arena->functions[code >> KIND_BITS].throttling, &throttled, THROTTLED_BEFORE);
+    atomic_compare_exchange_strong(&arena->functions[code >> KIND_BITS].throttling, &throttled,
+                                   THROTTLED_BEFORE);
     own->mode = 0;
 }
 

@@ -106,7 +106,7 @@ struct thread {
     bool use_tsc, ring_may_grow, tree_may_grow;
 
     union cell *cells;
-    const union cell *stub_cells; /* What stubs use: `cells`, or no_cells, whose watch sends all to the probe. */
+    const union cell *stub_cells; /* `cells`, or no_cells, whose watch sends every stub to the probe. */
     struct places *places;
     uint64_t rate_head, rate_time; /* Since when the thread's rate of events is being measured. */
     bool over_budget, lacks_cells, retired;
@@ -272,7 +272,7 @@ void calls_enter(struct call call, uint64_t time, bool off_stack);
 void calls_leave(const struct call *call, uint64_t time);
 void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time);
 void calls_leave_named(uint32_t code, uint64_t time);
-void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack);
+void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack, bool lands);
 bool calls_grow(void);
 void calls_inherit(void);
 void calls_free(void);

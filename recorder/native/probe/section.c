@@ -51,7 +51,8 @@ void section_defer(const struct call *call, bool leaves) {
         return;
     }
     events[index] = (struct deferred){*call, NOW, leaves, call->sp >= busy_sp()};
-    if (!leaves && call->site != PATCHED_SITE) events[index].call.anchor = find_anchor(call->sp, call->caller);
+    if (!leaves && call->site != PATCHED_SITE)
+        events[index].call.anchor = find_anchor(call->sp, call->caller);
     atomic_signal_fence(memory_order_seq_cst);
     events[index].time = read_ticks(arena->use_tsc); /* Marks the event as whole. */
     self.generation = STALE;

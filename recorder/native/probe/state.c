@@ -4,8 +4,8 @@
 #include "probe.h"
 
 static const _Atomic uint64_t no_tick;
-_Thread_local struct thread self
-    __attribute__((tls_model("initial-exec"))) = {.generation = STALE, .tick = &no_tick, .stub_cells = &no_cells};
+_Thread_local struct thread self __attribute__((tls_model("initial-exec"))) = {
+    .generation = STALE, .tick = &no_tick, .stub_cells = &no_cells};
 const union cell no_cells;
 struct patching patching;
 

@@ -132,7 +132,8 @@ static bool run(const struct entry *entry, struct cursor c, uint64_t address, st
 }
 
 static bool read_row(const struct module *module, size_t row, struct entry *entry) {
-    return read_entry(module, module->table_base - module->frames.address + (uint64_t)module->table[row].entry, entry);
+    return read_entry(
+        module, module->table_base - module->frames.address + (uint64_t)module->table[row].entry, entry);
 }
 
 struct extent cfi_extent(const struct module *module, size_t row) {

@@ -40,7 +40,8 @@ static inline bool load(uintptr_t readable[KNOWN_PAGES], uintptr_t address, uint
 }
 
 static inline uintptr_t located(enum base base, int32_t offset, const struct frame *frame, uintptr_t cfa) {
-    return (__builtin_expect(base == BASE_CFA, 1) ? cfa : base == BASE_SP ? frame->sp : frame->bp) + (uintptr_t)offset;
+    uintptr_t start = __builtin_expect(base == BASE_CFA, 1) ? cfa : base == BASE_SP ? frame->sp : frame->bp;
+    return start + (uintptr_t)offset;
 }
 
 /* Makes a frame its caller's, unless that cannot be found. Past the outermost, `pc` is UINTPTR_MAX. */
@@ -48,7 +49,8 @@ static inline bool step_up(const struct step *step, struct frame *frame, uintptr
     uintptr_t cfa = (step->cfa_base == BASE_SP ? frame->sp : frame->bp) + (uintptr_t)step->cfa_offset, pc = 0;
     if (step->pc_base) {
         if (!step->cfa_base || (step->cfa_is_stored && !load(readable, cfa, &cfa))) return false;
-        if (cfa <= frame->sp && !step->signal_frame) return false; /* A handler may have a stack of its own. */
+        if (cfa <= frame->sp && !step->signal_frame)
+            return false; /* A handler may have a stack of its own. */
         if (!load(readable, located(step->pc_base, step->pc_offset, frame, cfa), &pc)) return false;
     }
     uintptr_t saved_bp = located(step->bp_base, step->bp_offset, frame, cfa);

@@ -69,7 +69,8 @@ static const struct stub_row *leave_stub(const struct process *process, const st
                                          uint64_t inside, struct registers *registers) {
     const struct plan *plan = stubs->module->plan;
     const struct stub_row *row = plan_row(plan, inside - stubs->start + stubs->offset);
-    for (const struct mapping *own = process->mappings; row && own < process->mappings + process->count; own++) {
+    for (const struct mapping *own = process->mappings; row && own < process->mappings + process->count;
+         own++) {
         if (!own->module || strncmp(own->module->path, plan->path, strlen(plan->path))) continue;
         uint64_t pc = own->start - own->offset - plan->code_shift + row->address;
         if (pc - own->start >= own->end - own->start || pc - inside + INT32_MAX > UINT32_MAX) continue;

@@ -38,7 +38,7 @@ struct __attribute__((packed, aligned(8))) tables {
 };
 
 static struct tables *tables_for(uintptr_t address) {
-    static struct tables recent[256]; /* An unwinder has read its answer long before the place is used again. */
+    static struct tables recent[256]; /* An unwinder has read its answer long before the place is reused. */
     static _Atomic uint8_t turn;
     uint32_t depth;
     uintptr_t origin = timeloom_probe_stub_origin(address, &depth);

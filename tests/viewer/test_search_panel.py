@@ -14,8 +14,8 @@ from support import timeloom, timeloom_json
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, KIND_BITS, LEAVE, Region
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.app import search
 from timeloom.viewer.app.channel import SerialQueue
+from timeloom.viewer.app.search import step
 
 pytestmark = pytest.mark.long
 
@@ -208,7 +208,7 @@ def test_steps_visit_each_run_of_samples_once(woven_path):
         for backwards, expected in [(False, [0, 60, 0]), (True, [60, 0, 60])]:
             cursor, starts = [100 * MS * backwards, -1, 0], []
             for _ in expected:
-                answer = search.step(trace, {"what": "run", "cursor": cursor, "backwards": backwards})
+                answer = step(trace, {"what": "run", "cursor": cursor, "backwards": backwards})
                 cursor = answer["cursor"]
                 starts.append(answer["call"]["start"] // MS)
             assert starts == expected

@@ -275,7 +275,7 @@ def _net_times(trace: Trace, series: dict[int, Series], scope: Scope, tables: _T
         (track for track, each in series.items() if each.quantity.name == TIME),
         key=lambda track: -series[track].kind,
     )
-    leaders = np.full(len(trace.threads), NONE)
+    leaders = np.full(trace.thread_count, NONE)
     leaders[trace.track_rows.thread[chosen]] = chosen
     threads = np.flatnonzero(leaders != NONE).tolist()
     for track in leaders[threads].tolist():  # A thread may have counted all its calls.
@@ -317,10 +317,11 @@ def _series(total: Sum, trace: Trace, scope: Scope) -> dict[int, Series]:
     }
     total.having.update(quantities.values())
     total.places = {quantity: index for index, quantity in quantities.items()}
-    chosen = threads_numbered(trace, scope.tids) if scope.tids else range(len(trace.threads))
-    everyone = _owners(trace) if scope.threads else [EVERYONE] * len(trace.threads)
+    chosen = threads_numbered(trace, scope.tids) if scope.tids else range(trace.thread_count)
+    everyone = _owners(trace) if scope.threads else [EVERYONE] * trace.thread_count
     owners = {index: everyone[index] for index in chosen}
-    total.threads, total.tids = len(owners), set(scope.tids) & {thread.tid for thread in trace.threads}
+    total.threads = len(owners)
+    total.tids = {tid for tid in scope.tids if any(thread.tid == tid for thread in trace.threads)}
     found = {}
     for index, track in enumerate(trace.tracks):
         if track.kind in METRIC_KINDS and track.metric in quantities and track.thread in owners:

@@ -83,7 +83,7 @@ class Accounts:
 
     def _by_thread(self, figures: Ints) -> Ints:
         """Sums for each of `threads`."""
-        sums = np.zeros(len(self._trace.threads), np.int64)
+        sums = np.zeros(self._trace.thread_count, np.int64)
         np.add.at(sums, self.ledger.threads, figures)
         found: Ints = sums[self.threads]
         return found

@@ -133,7 +133,7 @@ class NetTime(LoggedTime):
     def _paths(self) -> _PathAccounts:
         threads, sums = by_thread(self._trace, PathSums, self._selection, TrackKind.REGIONS)
         logged = np.array([threads, sums.path, sums.calls, sums.exclusive])
-        return _PathAccounts(self._accounts, self.tree, logged, len(self._trace.threads))
+        return _PathAccounts(self._accounts, self.tree, logged, self._trace.thread_count)
 
     @cached_property
     def _inclusive(self) -> tuple[Ints, Flags]:

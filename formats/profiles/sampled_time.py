@@ -24,7 +24,7 @@ def time_in_state(trace: Trace, selection: Selection, *states: State) -> Ints:
         region for region in np.flatnonzero(np.bincount(sums.region)) if trace.regions[region] in wanted
     ]
     chosen = np.isin(sums.region, regions)
-    times = np.zeros(len(trace.threads), np.int64)
+    times = np.zeros(trace.thread_count, np.int64)
     np.add.at(times, threads[chosen], sums.exclusive[chosen])
     return times
 

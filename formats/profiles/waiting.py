@@ -47,7 +47,7 @@ def _openmp_workers(trace: Trace) -> Flags:
     tracks, sums = trace.totals(RegionSums)
     logs = trace.track_rows.kind[tracks] == TrackKind.REGIONS
     inside, logged = (
-        np.bincount(trace.track_rows.thread[tracks], times * logs, len(trace.threads))
+        np.bincount(trace.track_rows.thread[tracks], times * logs, trace.thread_count)
         for times in (sums.inclusive * np.isin(sums.region, teams), sums.exclusive)
     )
     forkers = {

@@ -202,7 +202,14 @@ class Trace:
     @cached_property
     def lifetimes(self) -> Ints:
         """Each thread's start and end."""
-        return np.array([(thread.start, thread.end) for thread in self.threads], np.int64).reshape(-1, 2).T
+        rows = self.store.read(schema.Threads)
+        self.store.check((rows.start <= rows.end).all(), "a thread ends before it starts")
+        return np.array([rows.start, rows.end])
+
+    @property
+    def thread_count(self) -> int:
+        """With lanes. Reading `threads` would add a third to the time to sum a small trace."""
+        return len(self.lifetimes.T)
 
     @cached_property
     def metrics(self) -> list[Metric]:

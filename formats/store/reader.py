@@ -74,6 +74,7 @@ class StoreReader:
         with self._checked():
             # Cluster file systems may have no locks.
             self._file = h5py.File(file, "r") if file else h5py.File(path, "r", locking=False)
+            self._attributes = self._file.attrs
         try:
             self._check_version()
             duration, timeline = self.number("duration"), self.number("timeline")
@@ -139,22 +140,22 @@ class StoreReader:
 
     def number(self, key: str) -> int | None:
         with self._checked():
-            if key not in self._file.attrs:
+            if key not in self._attributes:
                 return None
-            value = self._file.attrs[key]
+            value = self._attributes[key]
             if not isinstance(value, np.integer) or int(value) >= 2**63:
                 raise ValueError(f"its attribute {key} is not an integer")
             return int(value)
 
     def text(self, key: str) -> str:
         with self._checked():
-            value = self._file.attrs[key] if key in self._file.attrs else ""  # noqa: SIM401 (get hides damage)
+            value = self._attributes[key] if key in self._attributes else ""  # noqa: SIM401 (get hides damage)
             return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
     def attributes(self) -> dict[str, Any]:
         """Those of a Run that the file has."""
         with self._checked():
-            present = ATTRIBUTES.keys() & set(self._file.attrs)
+            present = ATTRIBUTES.keys() & set(self._attributes)
         found = {key: (self.text if ATTRIBUTES[key] == "" else self.number)(key) for key in present}
         return {key: bool(value) if ATTRIBUTES[key] is False else value for key, value in found.items()}
 
@@ -206,7 +207,14 @@ class StoreReader:
             return sum(dataset.get_storage_size() for dataset in filter(None, map(self._object, paths)))
 
     def _size_of(self, name: str) -> int:
-        return self.duration + 1 if name == INSTANTS else self.size(TABLES[name])
+        """For a bound, one column will do. The others are compared with it if they are ever read."""
+        if name == INSTANTS:
+            return self.duration + 1
+        table = TABLES[name]
+        with self._checked():
+            own = (self._stored(table.group, each) for each in table.numbers if not self._predates(each))
+            column = next(own, None)
+        return column.size if column else 0
 
     def _fill(self, target: NDArray[Any], column: _Column, first: int, cached: bool) -> None:
         small = column.chunk * column.dtype.itemsize <= _SMALL_CHUNK

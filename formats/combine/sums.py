@@ -321,7 +321,7 @@ def _series(total: Sum, trace: Trace, scope: Scope) -> dict[int, Series]:
     everyone = _owners(trace) if scope.threads else [EVERYONE] * trace.thread_count
     owners = {index: everyone[index] for index in chosen}
     total.threads = len(owners)
-    total.tids = {tid for tid in scope.tids if any(thread.tid == tid for thread in trace.threads)}
+    total.tids = set(scope.tids) & {thread.tid for thread in trace.threads} if scope.tids else set()
     found = {}
     for index, track in enumerate(trace.tracks):
         if track.kind in METRIC_KINDS and track.metric in quantities and track.thread in owners:

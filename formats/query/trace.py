@@ -176,23 +176,29 @@ class Trace:
         return processes
 
     @cached_property
+    def _thread_rows(self) -> schema.Threads:
+        rows = self.store.read(schema.Threads)
+        self.store.check((rows.start <= rows.end).all(), "a thread ends before it starts")
+        self.store.check(self.store.version == 1 or NONE not in rows.process, "a thread has no process")
+        return rows
+
+    @cached_property
     def threads(self) -> list[Thread]:
         """And lanes."""
         store = self.store
+        if not self._thread_rows:
+            return []
         if store.version == 1:
             settings = self._pairs(schema.Settings, "name", "value")
-            threads = version1.upgraded_threads(store.columns(schema.Threads), self.run, settings)
-        else:
-            store.check(NONE not in store.read(schema.Threads).process, "a thread has no process")
-            threads = store.objects(
-                schema.Threads,
-                lambda process, tid, name, start, end: Thread(self.processes[process], tid, name, start, end),
-            )
-            for thread, lane in store.objects(
-                schema.Lanes, lambda thread, kind, owner: (thread, Lane(kind, owner))
-            ):
-                threads[thread].tid, threads[thread].lane = None, lane
-        store.check(all(each.start <= each.end for each in threads), "a thread ends before it starts")
+            return version1.upgraded_threads(store.columns(schema.Threads), self.run, settings)
+        threads = store.objects(
+            schema.Threads,
+            lambda process, tid, name, start, end: Thread(self.processes[process], tid, name, start, end),
+        )
+        for thread, lane in store.objects(
+            schema.Lanes, lambda thread, kind, owner: (thread, Lane(kind, owner))
+        ):
+            threads[thread].tid, threads[thread].lane = None, lane
         return threads
 
     @cached_property
@@ -202,14 +208,12 @@ class Trace:
     @cached_property
     def lifetimes(self) -> Ints:
         """Each thread's start and end."""
-        rows = self.store.read(schema.Threads)
-        self.store.check((rows.start <= rows.end).all(), "a thread ends before it starts")
-        return np.array([rows.start, rows.end])
+        return np.array([self._thread_rows.start, self._thread_rows.end])
 
     @property
     def thread_count(self) -> int:
         """With lanes. Reading `threads` would add a third to the time to sum a small trace."""
-        return len(self.lifetimes.T)
+        return len(self._thread_rows)
 
     @cached_property
     def metrics(self) -> list[Metric]:

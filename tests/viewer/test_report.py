@@ -104,6 +104,18 @@ def test_a_leak_is_blamed_on_the_caller_of_the_allocator(report, tmp_path):
     assert "remember main 9.00 kB" in sections["memory"]
 
 
+def test_a_thread_that_barely_touches_a_caller_does_not_move_the_blame_there(report, tmp_path):
+    with Builder(tmp_path / "t.h5") as builder:
+        add_calls(builder, named_thread(builder, 1, 1, "main"), [("start", 0, MS, [])])
+        for tid, end in enumerate((900 * MS, 100 * MS, 100 * MS), 2):
+            add_calls(
+                builder,
+                named_thread(builder, 1, tid, "worker"),
+                [("start", 0, end, [("crunch", 0, end, [])])],
+            )
+    assert "crunch is spread unevenly over 3 threads" in report(tmp_path / "t.h5")[0]
+
+
 def test_waiting_and_imbalance_name_the_thread_at_fault(report, tmp_path):
     with Builder(tmp_path / "t.h5") as builder:
         slow, quick = named_thread(builder, 1, 2, "slow"), named_thread(builder, 1, 3, "quick")

@@ -101,7 +101,11 @@ class Workload:
         rows = rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
         # A caller is as uneven as its callee, so of those that account for the top saving, the deepest leads.
         savings = rows[4] - rows[2] / rows[1]
-        alike = np.flatnonzero((savings >= _ACCOUNTS_FOR * savings[:1]) & (rows[5] == rows[5, :1]))
+        # So does one with nearly all its work: a thread that barely touches the caller inflates that saving.
+        holds_work = (rows[2] >= _ACCOUNTS_FOR * rows[2, :1]) & (rows[2] <= rows[2, :1])
+        holds_work &= rows[4] >= _ACCOUNTS_FOR * rows[4, :1]
+        accounts = (savings >= _ACCOUNTS_FOR * savings[:1]) | holds_work & (rows[1] > 1)
+        alike = np.flatnonzero(accounts & (rows[5] == rows[5, :1]))
         rows[:, alike] = rows[:, alike[np.lexsort((rows[4, alike], -self._depths()[rows[0, alike]]))]]
         return rows
 

@@ -11,6 +11,7 @@ from timeloom.formats.perf.layout import text_of
 from timeloom.formats.perf.processes import ProcessTable, ThreadEntry
 from timeloom.formats.perf.records import damaged
 from timeloom.formats.perf.spaces import History, Mapping
+from timeloom.formats.symbols.module import STUBS
 
 KINDS = (Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK, Record.EXIT)
 ANONYMOUS = "[anonymous]"
@@ -129,7 +130,7 @@ class Tasks:
         if kind == Record.MMAP2 and misc & abi.MISC_BUILD_ID:
             length, padded = struct.unpack_from("<B3x20s", body, 32)
             build_id = padded[:length].hex()
-        if not path or path.startswith(_NO_FILE):
+        if not path or (path.startswith(_NO_FILE) and not path.startswith(STUBS)):
             path, offset = ANONYMOUS, start
         elif path.startswith("["):
             offset = 0

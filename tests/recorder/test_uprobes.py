@@ -115,8 +115,8 @@ def test_only_the_attached_process_is_probed(kernel, build, tmp_path):
 
 
 def test_hits_beyond_the_size_limit_are_counted(kernel, build, tmp_path):
-    command = [build("probed.c", "-O2"), "family"]
-    paths, notices = probed(tmp_path, command, "leaf", "work", max_size=1_000_000)
+    command = [build("probed.c", "-O2", "-static"), "family"]
+    paths, notices = probed(tmp_path, command, "leaf", "work", max_size=1_000_000, instrument=True)
     assert 0 < notices["lost-probe-hits"] <= 2 * 2828
     # The limit has space for about 3,100 hits, however few rounds they come in.
     assert 1400 < sum(paths.values()) < 2828

@@ -3,8 +3,8 @@
 import platform
 
 import pytest
+from fuzz.generated_programs import Generator
 from fuzzing import cases
-from generated_programs import Generator
 from probing import COUNTED, LOGGED, THROTTLED, patched
 from support import require, run
 

@@ -43,7 +43,7 @@ def _bare(name: str) -> str:
     name, count = "<module>" if name.startswith("import ") else plain_name(name), 1
     while count:
         name, count = re.subn(r"(?<=\w)<[^<>]*>|\[abi:\w+\]|\.(cold|part|isra|constprop).*", "", name)
-    return re.split(r"::|\.", name)[-1].rpartition(" ")[2]
+    return name if "+0x" in name else re.split(r"::|\.", name)[-1].rpartition(" ")[2]
 
 
 def shares(stacks: Stacks, logged: Collection[str]) -> Shares:

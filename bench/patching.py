@@ -5,6 +5,7 @@ import shutil
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from bench.accuracy import Stacks, distance, shares, work
@@ -15,6 +16,7 @@ from timeloom.formats.symbols.module import Module
 from timeloom.recorder.patching.binaries import Binary
 from timeloom.recorder.patching.exits import decoded
 from timeloom.recorder.patching.frames import Frames
+from timeloom.recorder.patching.pieces import Pieces
 from timeloom.recorder.patching.plan import make_plan
 from timeloom.recorder.patching.wishes import Wish
 
@@ -38,6 +40,12 @@ class Patched:
                 for start, end in self.frames.ends.items()
                 if self.frames.frameless(start) and ".cold" not in binary.name_at(start)
                 if sum(1 for _ in decoded(start, binary.read(start, end - start))) >= _SUBSTANTIAL
+            }
+            pieces = Pieces(binary, self.frames)
+            self.dead = {
+                start
+                for start in self.substantial
+                if not pieces.is_function(start) and not pieces.arriving(start)
             }
 
     def name(self, address: int) -> str:
@@ -121,17 +129,21 @@ def _slowdown(bench: Bench, program: Program) -> Result:
 
 
 def _under_uftrace(bench: Bench, program: Program, plain: tuple[str, float] | None) -> Result:
-    """It writes nothing here, as that would take gigabytes."""
+    """It keeps only long calls here, as all would take gigabytes."""
     patterns = ["--patch=.", *(f"--patch=.@{Path(path).name.split('.')[0]}" for path in program.modules[1:])]
-    words = "uftrace", "record", "--no-libcall", "--no-event", "--nop", *patterns
+    words = "uftrace", "record", "--no-libcall", "--no-event", "--time-filter=1ms", *patterns
     return Result(f"{program.name}, under uftrace -P", bench.run(*_shell(program, *words)).loop, "s", plain)
 
 
 def _judged(bench: Bench, program: Program, ratios: list[float]) -> Iterator[Result]:
     modules = {path: Patched(path) for path in program.modules}
-    every = [start in each.functions for each in modules.values() for start in each.substantial]
-    what = f"{program.name}, not patched of {len(every):,} functions of {_SUBSTANTIAL} instructions or more"
-    yield Result(what, 100 * every.count(False) / len(every), "%", at_most=10)
+    total, dead, patched = (
+        sum(len(each.substantial & part(each)) for each in modules.values())
+        for part in map(attrgetter, ("substantial", "dead", "functions"))
+    )
+    what = f"{program.name}, not patched of {total:,} functions of {_SUBSTANTIAL} instructions or more"
+    yield Result(what, 100 * (total - patched) / total, "%", at_most=10)
+    yield Result(f"{program.name}, of which nothing refers to", 100 * dead / total, "%")
     yield (slowdown := _slowdown(bench, program))
     ratios.append(slowdown.judged)
     yield _under_uftrace(bench, program, slowdown.peer)

@@ -43,6 +43,8 @@ class Binary:
         self.is_x86_64 = bool(_X86_64.match(self.data))
         self.is_fixed = self.data[16] == _EXECUTABLE_TYPE  # Whether its addresses are the same in every run.
         self.is_libc = bool(re.match(r"libc[.-]", os.path.basename(path)))
+        # These tell the kernel the addresses of rseq's critical sections.
+        self.restartable = [section for section in elf.sections if section.name == "__rseq_cs"]
 
     @cached_property
     def symbols(self) -> list[Symbol]:

@@ -5,6 +5,7 @@ Both patches and uprobes go there, since a swapped return address makes the C++ 
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 import capstone
@@ -18,6 +19,7 @@ _JUMP_TABLE = re.compile(r"\[r\w+\*8 \+ 0x")
 _BRANCHES = {*CONDITION, "call", "jrcxz", "jecxz", "loop", "loope", "loopne", "xbegin"}
 # The end of glibc's longjmp: mov %r8,%rsp; mov %r9,%rbp; nop; jmp *%rdx.
 _LONGJMP = re.compile(rb"\x4c\x89\xc4\x4c\x89\xcd\x90?(\xff\xe2)")
+_EPILOGUE = re.compile(r"pop |leave|add rsp,")
 _NOTRACK = 0x3E  # The prefix that marks the jump of a switch.
 _DECODER = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
 
@@ -68,6 +70,12 @@ class Body:
     def holds(self, address: int) -> bool:
         return any(address in span for span in self._spans)
 
+    def _follows_epilogue(self, jump: Instruction) -> bool:
+        """Then a jump to the start is a tail call, since no compiler puts a prologue in a loop."""
+        earlier = (each for each in reversed(self.instructions.values()) if each.address < jump.address)
+        block = takewhile(lambda each: each.operation not in (*_BRANCHES, "ret"), earlier)
+        return any(_EPILOGUE.match(f"{each.operation} {each.operand}") for each in block)
+
     def exit_at(self, each: Instruction) -> Exit | None:
         """JUMPS_TO_WITNESS where that depends on a register."""
         if each.operation == "ret":
@@ -77,13 +85,9 @@ class Body:
                 raise Unprobeable("a loop in it cannot be told from a call")
             return None
         if each.target is not None:
-            return (
-                Exit.LOOPS
-                if each.target == self.start
-                else None
-                if self.holds(each.target)
-                else Exit.JUMPS_OUT
-            )
+            if each.target == self.start:
+                return Exit.JUMPS_OUT if self._follows_epilogue(each) else Exit.LOOPS
+            return None if self.holds(each.target) else Exit.JUMPS_OUT
         if each.code[0] == _NOTRACK or _JUMP_TABLE.search(each.operand):
             return None
         return Exit.JUMPS_TO_WITNESS if REGISTER.fullmatch(each.operand) else Exit.JUMPS_OUT

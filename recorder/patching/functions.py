@@ -1,7 +1,7 @@
 """All the ways into and out of a function. It is patched only if every one of them is known."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from timeloom.formats.spool.uprobe_file import Exit
@@ -31,7 +31,7 @@ class Function:
     exits: set[int]
 
 
-def _loaded(pieces: Pieces, code: list[Instruction]) -> Iterator[int]:
+def _loaded(pieces: Pieces, code: Iterable[Instruction]) -> Iterator[int]:
     for each in code:
         if each.operation == "lea" and (distance := relative_distance(each)) is not None:
             yield each.end + distance
@@ -165,6 +165,9 @@ def function_at(pieces: Pieces, start: int, with_exits: bool = True) -> Function
     body = Body(start, {part: pieces.code(part) for part in parts})
     if reads_flags(body.parts[start], 0):
         raise Unprobeable("it takes or returns a value in the flags")
+    for section in pieces.binary.restartable:
+        if any(section.start <= each < section.end for each in _loaded(pieces, body.instructions.values())):
+            raise Unprobeable("the kernel may restart a part of it")
     held = (
         pointer for part in parts for pointer in pieces.references.pointers(part, pieces.frames.ends[part])
     )

@@ -6,7 +6,8 @@ them.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from timeloom.recorder.patching.exits import CONDITION, Instruction, Unprobeable
@@ -16,6 +17,7 @@ JUMP_BYTES, SHORT_JUMP_BYTES = 5, 2
 ENDS_FLOW = ("jmp", "ret", "ud2", "hlt")
 # These tell the kernel or a handler where they are, or have no form that reaches far.
 _STAYS = ("syscall", "sysenter", "int", "ud", "hlt", "endbr", "loop", "jrcxz", "jecxz", "xbegin")
+_LONGEST_SHORT_CUTS = 128  # Instructions. Moved jumps are longer, and moved loops lose their alignment.
 
 
 @dataclass
@@ -139,10 +141,39 @@ class _Chooser:
         return Moved(instructions, set(filter(self.is_padding, self.moved)), doors)
 
 
+def _reach(starts: Iterable[int], edges: Mapping[int, list[int]], avoided: Collection[int] = ()) -> set[int]:
+    found, waiting = set[int](), list(starts)
+    while waiting:
+        if (address := waiting.pop()) not in found and address not in avoided:
+            found.add(address)
+            waiting += edges.get(address, ())
+    return found
+
+
+def _short_cuts(function: Function, entry: int) -> set[int]:
+    """The ways from the entry to an exit that pass no call. In a stub, they need no jump back and forth."""
+    code, after, before = function.body.instructions, defaultdict(list), defaultdict(list)
+    for address, each in code.items():
+        following = () if each.operation in ENDS_FLOW else (each.end,)
+        for target in filter(code.__contains__, (*following, each.target)):
+            after[address].append(target)
+            before[target].append(address)
+    staying = {address for address, each in code.items() if each.operation.startswith(("call", *_STAYS))}
+    staying |= _reach(staying, after) & _reach(staying, before)  # To move these would add jumps.
+    staying |= _reach(function.labels, after)  # A handler of faults may know such a place by its address.
+    found = _reach([entry], after, staying) & _reach(function.exits, before, staying)
+    return found if len(found) <= _LONGEST_SHORT_CUTS else set()
+
+
 def choose_moved(
-    function: Function, padding: Iterable[Instruction], sites: Collection[int], entry: int | None
+    function: Function, padding: Collection[Instruction], sites: Collection[int], entry: int | None
 ) -> Moved:
     """`sites` must move. `padding` follows the function's pieces. Raises Unprobeable if there is no way."""
+    if entry is not None and (wanted := _short_cuts(function, entry)):
+        with suppress(Unprobeable):
+            chooser = _Chooser(function, padding, [entry])
+            chooser.settle({*sites, *wanted})
+            return chooser.result()
     chooser = _Chooser(function, padding, () if entry is None else (entry,))
     chooser.settle(sites)
     return chooser.result()

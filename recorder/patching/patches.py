@@ -31,6 +31,7 @@ def _patch(pieces: Pieces, function: Function, entry: int | None, checks: dict[i
     jumps = [each for each in direct if each.operation != "call"]
     tail_jumps = {each.address for each in jumps if each.address in function.exits}
     loops = {each.address for each in jumps if entry is not None and each.target in (body.start, entry)}
+    loops -= tail_jumps
     if entry in function.labels or any(body.instructions[each].operation not in CONDITION for each in loops):
         raise Unprobeable("a loop in it cannot be told from a call")
     sites = {*checks, *(each for each in tail_jumps | loops if is_short(body.instructions[each]))}

@@ -29,14 +29,17 @@ KEPT void branch(int way) {
     sink++;
 }
 
-// A loop whose head is the entry, a conditional tail call, and a function of one instruction.
-void count_down(int), maybe(int), nothing(void);
+// A loop whose head is the entry, a tail call of itself, a conditional one, and a function of one instruction.
+void count_down(int), count_again(int), maybe(int), nothing(void);
 #define FUNCTION(name, code)                                                                                 \
     ".p2align 4; .globl " #name "; .type " #name ",@function;" #name ": .cfi_startproc;" code                \
     "; .cfi_endproc; .size " #name ",.-" #name ";"
 __asm__(".text;" FUNCTION(count_down, "dec %edi; jg count_down; ret")
+        FUNCTION(count_again, "dec %edi; jg 1f; ret; 1: push %rbx; .cfi_def_cfa_offset 16;"
+                              "pop %rbx; .cfi_def_cfa_offset 8; jmp count_again")
         FUNCTION(maybe, "test %edi,%edi; jne leaf; push %rax; .cfi_def_cfa_offset 16; call nothing;"
                         "pop %rax; .cfi_def_cfa_offset 8; ret")
+        FUNCTION(restartable, "lea 1f(%rip),%rax; ret; .pushsection __rseq_cs,\"aw\"; 1: .quad 0; .popsection")
         FUNCTION(nothing, "ret") FUNCTION(overlapping, "jmp 1f+1; 1: mov $0xc3c3c3c3,%eax; ret"));
 
 KEPT void *work(void *unused) {
@@ -54,7 +57,7 @@ int main(int count, char **words) {
     const char *mode = count > 1 ? words[1] : "";
     pthread_t threads[3];
     if (!strcmp(mode, "shapes")) {
-        tail(), through(leaf), descend(3), count_down(10), maybe(0), maybe(1);
+        tail(), through(leaf), descend(3), count_down(10), count_again(3), maybe(0), maybe(1);
         for (int way = 0; way < 6; way++) branch(way);
     } else if (!strcmp(mode, "family")) {
         for (int i = 0; i < 3; i++)

@@ -43,6 +43,7 @@ def named(tree):
 
 SHAPES = {"tail": 1, "through": 1, "leaf": 103, "count_down": 1, "maybe": 2, "maybe/nothing": 1}
 SHAPES |= {"/".join(["descend"] * depth): 1 for depth in range(1, 5)} | {"branch": 6, "branch/descend": 6}
+SHAPES |= {"count_again": 3}
 
 
 @pytest.mark.parametrize("flags", ["", "-no-pie -fno-pie", "-fcf-protection", "-rdynamic -s"])

@@ -61,6 +61,7 @@ def test_tail_calls_loops_switches_and_recursion_in_a_static_program_are_exact(k
         "through": 1,
         "leaf": 103,
         "count_down": 1,
+        "count_again": 3,
         "maybe": 2,
         "maybe nothing": 1,
         **{" ".join(["descend"] * depth): 1 for depth in range(1, 5)},

@@ -38,6 +38,7 @@ def test_an_ordinary_user_gets_exact_calls_and_a_second_run_reuses_the_analysis(
     info = printed("info", ordinary_user.folder / "second.h5")
     assert "Functions of probed that are patched: " in info
     assert "where it jumps into the middle of an instruction: 1, such as overlapping." in info
+    assert "where the kernel may restart a part of it: 1, such as restartable." in info
     assert timeloom_json("info", ordinary_user.folder / "second.h5")["complete"]
 
 

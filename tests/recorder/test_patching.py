@@ -14,7 +14,8 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="--probe 
 def compiled(request, build):
     """With every call left as a call, so that each compiler gives the same tree."""
     compiler, level = request.param.split()
-    flags = level, "-pthread", "-fno-optimize-sibling-calls"
+    # Without padding, -O0 leaves a function of two bare calls no space for its jumps.
+    flags = level, "-pthread", "-fno-optimize-sibling-calls", "-falign-functions=16"
 
     def compile_source(source):
         cxx = {"gcc": "g++", "clang": "clang++"}[compiler]

@@ -15,7 +15,7 @@ def compiled(request, build):
     """With every call left as a call, so that each compiler gives the same tree."""
     compiler, level = request.param.split()
     # Without padding, -O0 leaves a function of two bare calls no space for its jumps.
-    flags = level, "-pthread", "-fno-optimize-sibling-calls", "-falign-functions=16"
+    flags = level, "-pthread", "-fno-optimize-sibling-calls", "-falign-functions=32"
 
     def compile_source(source):
         cxx = {"gcc": "g++", "clang": "clang++"}[compiler]

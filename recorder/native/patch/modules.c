@@ -157,10 +157,16 @@ static bool has_shadow_stack(void) {
     return pointer;
 }
 
+/* Its definition is the question. False for the vDSO and our own libraries. */
+static bool ask_about(const struct link_map *map, struct definition *place) {
+    if (*map->l_name && (!strchr(map->l_name, '/') || strstr(map->l_name, "/libtimeloom-"))) return false;
+    define_place(place, (uintptr_t)map->l_ld);
+    return true;
+}
+
 static struct plan *patch(const struct link_map *map, bool may_be_running) {
     struct definition place = {0};
-    if (*map->l_name && (!strchr(map->l_name, '/') || strstr(map->l_name, "/libtimeloom-"))) return NULL;
-    define_place(&place, (uintptr_t)map->l_ld);
+    if (!ask_about(map, &place)) return NULL;
     int descriptor = await_plan(place.module);
     if (descriptor < 0 && arena->functions[place.module].treatment != TREATMENT_AWAITED) return NULL;
     struct plan *plan = descriptor < 0 ? NULL : map_plan(descriptor, place.module, map->l_addr);
@@ -202,7 +208,11 @@ void modules_update(uintptr_t sp, bool may_be_running) {
                           : (section_hold(&section, sp), false);
     struct waiting waiting = {.start_ticks = read_ticks(arena->use_tsc), .start_ns = monotonic_ns()};
     if (!view_whole_arena()) count(COUNT_LOST_THREADS, 1);
-    for (const struct link_map *map = forget_unloaded(); map && whole_arena == arena; map = map->l_next)
+    const struct link_map *first = forget_unloaded();
+    /* On a busy machine each wait for the recorder takes milliseconds, so it gets all questions at once. */
+    for (const struct link_map *map = first; map && whole_arena == arena; map = map->l_next)
+        ask_about(map, &(struct definition){0});
+    for (const struct link_map *map = first; map && whole_arena == arena; map = map->l_next)
         if (known_count < MOST_MODULES)
             known[known_count++] = (struct known){map, map->l_addr, patch(map, may_be_running)};
     if (open) waiting_end(&waiting);

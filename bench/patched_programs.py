@@ -18,18 +18,20 @@ INSERT INTO sales SELECT i, i * 7919 % 1000, 'item ' || (i * 104729 % 50021), i 
 CREATE INDEX by_item ON sales (item);
 SELECT shop, count(DISTINCT item), round(sum(price)) FROM sales GROUP BY shop ORDER BY 3 DESC LIMIT 5;
 SELECT count(*) FROM sales a JOIN sales b USING (item) WHERE a.shop < 100 AND b.item LIKE '%7%';
+DROP TABLE sales;
 """
 _PYTHON = """
 import ast, json, re, sys
 text = open("text").read()
-print(len(re.findall(r"\\w+\\(", text)), len(json.loads(json.dumps(sorted(set(text.split()))))))
-print(sum(len(ast.dump(ast.parse(open(path).read()))) for path in sys.argv[1:]))
+for _ in range(int(sys.argv[1])):
+    print(len(re.findall(r"\\w+\\(", text)), len(json.loads(json.dumps(sorted(set(text.split()))))))
+    print(sum(len(ast.dump(ast.parse(open(path).read()))) for path in sys.argv[2:]))
 """
 _REDIS = """
 rm -f socket
 "$@" redis-server --port 0 --unixsocket socket --save '' --enable-debug-command yes >/dev/null &
-until [ -S socket ]; do sleep 0.01; done
-redis-cli -s socket --pipe < commands
+until [ -S socket ]; do kill -0 $! || exit; sleep 0.01; done
+for _ in $(seq $TIMES); do cat commands; done | redis-cli -s socket --pipe
 redis-cli -s socket debug digest
 redis-cli -s socket shutdown
 wait
@@ -38,7 +40,7 @@ wait
 
 @dataclass(frozen=True)
 class Program:
-    """`script` runs it behind the words in "$@". `modules` are the files to patch."""
+    """`script` runs it behind the words in "$@", with its work $TIMES over. `modules` are the files to patch."""
 
     name: str
     script: str
@@ -66,14 +68,17 @@ def programs(bench: Bench) -> Iterator[Program]:
     for name, text in (files | {"commands": "".join(_redis_commands())}).items():
         (bench.folder / name).write_text(text)
     yield Program("redis-server", _REDIS, _modules("redis-server"), repeatable=False)
-    yield Program("sqlite3", '"$@" sqlite3 :memory: < work.sql', _modules("sqlite3", "libsqlite3"))
-    yield Program("zstd", '"$@" zstd -18 --single-thread --no-asyncio -c text | cksum', _modules("zstd"))
-    yield Program("xz", '"$@" xz -6 -T1 -c text | cksum', _modules("xz", "liblzma"))
-    python = f'"$@" /usr/bin/python3.11 work.py {" ".join(map(os.fspath, library[:80]))}'
+    sql, text = (f'for _ in $(seq $TIMES); do cat {name}; done | "$@"' for name in ("work.sql", "text"))
+    yield Program("sqlite3", f"{sql} sqlite3 :memory:", _modules("sqlite3", "libsqlite3"))
+    yield Program("zstd", f"{text} zstd -18 --single-thread --no-asyncio | cksum", _modules("zstd"))
+    yield Program("xz", f"{text} xz -6 -T1 | cksum", _modules("xz", "liblzma"))
+    python = f'"$@" /usr/bin/python3.11 work.py $TIMES {" ".join(map(os.fspath, library[:80]))}'
     yield Program("python3.11", python, _modules("/usr/bin/python3.11"), repeatable=False)
     lua = build_lua(bench, "lua", "gcc")
-    yield Program("Lua", f'"$@" ./lua {PROGRAMS / "mixed.lua"}', [str(lua)])
+    yield Program(
+        "Lua", f'"$@" ./lua -e "for _ = 1, $TIMES do dofile[[{PROGRAMS}/mixed.lua]] end"', [str(lua)]
+    )
     if not Path("/usr/include/nlohmann").is_dir():
         raise Missing("nlohmann-json3-dev is not installed")
     thrower = bench.build("json_errors", "g++", ROOT / "bench" / "json_errors.cpp")
-    yield Program("nlohmann's JSON", '"$@" ./json_errors 5000', [str(thrower)])
+    yield Program("nlohmann's JSON", '"$@" ./json_errors $((5000 * TIMES))', [str(thrower)])

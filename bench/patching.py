@@ -20,7 +20,8 @@ from timeloom.recorder.patching.pieces import Pieces
 from timeloom.recorder.patching.plan import make_plan
 from timeloom.recorder.patching.wishes import Wish
 
-_ROUNDS = 7
+_ROUNDS = 5
+_LONGER = 5  # Starting costs the same for any amount of work.
 _SUBSTANTIAL = 20  # Instructions.
 _PYTHON_TESTS = (
     "json re exceptions generators gc sort struct long float threading_local weakref sys_setprofile"
@@ -52,8 +53,8 @@ class Patched:
         return self.module.function(address).name
 
 
-def _shell(program: Program, *prefix: object) -> tuple[object, ...]:
-    timed = f'TIMEFORMAT="loop %R s"; {{ time {{ {program.script}\n}} >output 2>errors; }} 2>&1'
+def _shell(program: Program, *prefix: object, times: int = 1) -> tuple[object, ...]:
+    timed = f'TIMES={times} TIMEFORMAT="loop %R s"; {{ time {{ {program.script}\n}} >output 2>errors; }} 2>&1'
     return "bash", "-c", timed, "bash", *prefix
 
 
@@ -101,7 +102,7 @@ def _counts(bench: Bench, program: Program, modules: dict[str, Patched]) -> Iter
 
 
 def _perf_stacks(bench: Bench, program: Program, modules: dict[str, Patched]) -> Stacks:
-    options = "-e", "cpu-clock", "-F", 1999, "--call-graph", "dwarf,16384", "--no-buildid-cache"
+    options = "-e", "cpu-clock", "-F", 1999, "--call-graph", "dwarf,16384", "--user-callchains", "-N"
     bench.run(*_shell(program, "perf", "record", *options, "-o", "perf.data", "--"))
     text = bench.run("perf", "script", "-i", "perf.data", "-F", "ip,dso", "--no-inline").stdout
     for sample in filter(str.strip, text.split("\n\n")):
@@ -109,7 +110,7 @@ def _perf_stacks(bench: Bench, program: Program, modules: dict[str, Patched]) ->
         yield [module.name(module.binary.elf.address(offset)) for module, offset in frames if module], 1
 
 
-def _slowdown(bench: Bench, program: Program) -> Result:
+def _slowdown(bench: Bench, program: Program, times: int = 1) -> Result:
     outputs = set[bytes]()
 
     def checked(seconds: float) -> float:
@@ -118,14 +119,20 @@ def _slowdown(bench: Bench, program: Program) -> Result:
 
     rounds = in_turns(
         _ROUNDS,
-        plain=lambda: checked(bench.run(*_shell(program)).loop),
-        ours=lambda: checked(bench.record(*_probing(program), "--", *_shell(program)).loop),
+        plain=lambda: checked(bench.run(*_shell(program, times=times)).loop),
+        ours=lambda: checked(bench.record(*_probing(program), "--", *_shell(program, times=times)).loop),
     )
     if len(outputs) > 1:
         raise RuntimeError(f"the output of {program.name} changed: {outputs}")
     plain = statistics.median(rounds["plain"])
     ratio = statistics.median(a / b for a, b in zip(rounds["ours"], rounds["plain"], strict=True))
-    return Result(f"{program.name}, recorded", ratio * plain, "s", ("plain", plain), at_most=1.4)
+    return Result(
+        f"{program.name}, recorded with {times} times the work",
+        ratio * plain,
+        "s",
+        ("plain", plain),
+        at_most=1.4,
+    )
 
 
 def _under_uftrace(bench: Bench, program: Program, plain: tuple[str, float] | None) -> Result:
@@ -135,7 +142,7 @@ def _under_uftrace(bench: Bench, program: Program, plain: tuple[str, float] | No
     return Result(f"{program.name}, under uftrace -P", bench.run(*_shell(program, *words)).loop, "s", plain)
 
 
-def _judged(bench: Bench, program: Program, ratios: list[float]) -> Iterator[Result]:
+def _judged(bench: Bench, program: Program, ratios: list[tuple[float, float]]) -> Iterator[Result]:
     modules = {path: Patched(path) for path in program.modules}
     total, dead, patched = (
         sum(len(each.substantial & part(each)) for each in modules.values())
@@ -144,8 +151,9 @@ def _judged(bench: Bench, program: Program, ratios: list[float]) -> Iterator[Res
     what = f"{program.name}, not patched of {total:,} functions of {_SUBSTANTIAL} instructions or more"
     yield Result(what, 100 * (total - patched) / total, "%", at_most=10)
     yield Result(f"{program.name}, of which nothing refers to", 100 * dead / total, "%")
+    yield (longer := _slowdown(bench, program, _LONGER))
     yield (slowdown := _slowdown(bench, program))
-    ratios.append(slowdown.judged)
+    ratios.append((slowdown.judged, longer.judged))
     yield _under_uftrace(bench, program, slowdown.peer)
     ours, logged, _ = work(bench)
     theirs = shares(_perf_stacks(bench, program, modules), logged)
@@ -176,10 +184,13 @@ def _one_call(bench: Bench) -> Iterator[Result]:
 
 def measure(bench: Bench) -> Iterator[Result]:
     yield from _one_call(bench)
-    ratios: list[float] = []
+    ratios: list[tuple[float, float]] = []
     for program in programs(bench):
         yield from _judged(bench, program, ratios)
-    yield Result("median slowdown", statistics.median(ratios), "times", at_most=1.15)
+    for times, each in zip((1, _LONGER), zip(*ratios, strict=True), strict=True):
+        yield Result(
+            f"median slowdown with {times} times the work", statistics.median(each), "", at_most=1.15
+        )
     tests = bench.source_package("lupa", "2.4") / "third-party" / "lua54" / "testes"
     lua = bench.folder / "lua", "-e", "_U=true", "all.lua"
     yield _own_tests(bench, "Lua's tests", "final OK", lua, shutil.copytree(tests, bench.folder / "testes"))

@@ -40,7 +40,7 @@ wait
 
 @dataclass(frozen=True)
 class Program:
-    """`script` runs it behind the words in "$@", with its work $TIMES over. `modules` are the files to patch."""
+    """`script` runs it behind the words in "$@", with its work $TIMES over. `modules` get patched."""
 
     name: str
     script: str

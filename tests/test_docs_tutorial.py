@@ -60,7 +60,7 @@ def calls_shown(output, columns):
     """For each row of a table, the whole numbers that stand without a unit, which are counts of calls."""
     bare = re.sub(r"\S+ (ns|µs|ms|s)\b", "", output.partition("† Throttled")[0])
     rows = re.findall(r"(?m)^(.*\d.*)[ ├└]([a-z_]+)(?: †)?$", bare)
-    counts = {name: re.findall(r"(?<= )[\d,]+(?= )", figures)[:columns] for figures, name in rows}
+    counts = {name: re.findall(r"(?<=[ ≈])[\d,]+(?= )", figures)[:columns] for figures, name in rows}
     return {name: [int(each.replace(",", "")) for each in found] for name, found in counts.items() if found}
 
 
@@ -82,7 +82,7 @@ def test_the_tutorial_finds_and_mends_the_slowness_with_the_counts_that_it_shows
 
     first = "timeloom record -o sampled.h5 -- ./words"
     assert shown[first].startswith(got[first])
-    assert got["timeloom record --repeat 5 -o after -- ./words"] == 5 * got[first]
+    assert got["timeloom record --probe '*' --repeat 5 -o after -- ./words"] == 5 * got[first]
     sampled = json.loads(printed("profile", "sampled.h5", "--unfold", "--format", "json"))
     assert sampled["basis"] == "sampled"
     assert "find" in {row["name"] for row in sampled["rows"]}

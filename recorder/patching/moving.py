@@ -152,10 +152,11 @@ def _reach(starts: Iterable[int], edges: Mapping[int, list[int]], avoided: Colle
 
 def _short_cuts(function: Function, entry: int) -> set[int]:
     """The ways from the entry to an exit that pass no call. In a stub, they need no jump back and forth."""
-    code, after, before = function.body.instructions, defaultdict(list), defaultdict(list)
+    code = function.body.instructions
+    after, before = (defaultdict[int, list[int]](list) for _ in range(2))
     for address, each in code.items():
         following = () if each.operation in ENDS_FLOW else (each.end,)
-        for target in filter(code.__contains__, (*following, each.target)):
+        for target in filter(code.__contains__, (*following, each.target or 0)):
             after[address].append(target)
             before[target].append(address)
     staying = {address for address, each in code.items() if each.operation.startswith(("call", *_STAYS))}

@@ -101,6 +101,13 @@ class Planner:
                 if _RUNTIME.match(name):
                     self._plan(path)
 
+    @property
+    def expected(self) -> list[str]:
+        """The modules that are to be patched, as far as their paths are known before the run."""
+        return list(
+            dict.fromkeys(self._known[text] or str(word.library) for text, word in self._words.items())
+        )
+
     def _foreseen(self, word: Word, program: Program) -> str | None:
         """None for a library that only the run can find."""
         return program.executable if word.library is None else program.library(word.library)

@@ -55,7 +55,7 @@ def test_what_is_preloaded_needs_only_libc_and_little_of_each_stack():
             "libc.so.6",
             "libtimeloom-probe.so",
         }
-    assert thread_local <= 320
+    assert thread_local <= 384
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

@@ -106,6 +106,7 @@ class Recorder(ABC):
             from timeloom.workflows.record.probes import choose_probes
 
             self.planner, self._probes = choose_probes(options, logs_calls)
+            self.facts.patched = self.planner.expected if self.planner else []  # In case we are killed.
         self._plan: Plan | None = None
         if options.sample:
             with self._without_samples_if_forbidden():

@@ -16,8 +16,8 @@ from pythons import VERSIONS, python
 from support import PROGRAMS, ROOT, require, rows_by_name, run, timeloom, timeloom_json
 
 NOBODY = 65534
-PARTS = "probe", "drain", "sampler", "waits", "heap"
-COMPILED = {*(f"libtimeloom-{part}.so" for part in PARTS), "thumbnails", "calibration"}
+PARTS = "probe", "patch", "drain", "sampler", "waits", "heap"
+COMPILED = {*(f"libtimeloom-{part}.so" for part in PARTS), "thumbnails", "calibration", "calibration-plain"}
 SUFFIXES = {".py", ".typed", ".c", ".h", ".map", ".ld", ".s", ".txt", ".html", ".css", ".js", ".svg"}
 SUFFIXES |= {".bash", ".zsh", ".fish"}
 SCRIPT = "def step(): pass\nfor _ in range(1234): step()\n"

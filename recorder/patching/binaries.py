@@ -84,19 +84,24 @@ class Binary:
         return _TEXT_RELOCATIONS in tags or bool(tags.get(_FLAGS, 0) & _FLAG_TEXT_RELOCATIONS)
 
     @cached_property
-    def _names(self) -> dict[int, str]:
+    def names(self) -> dict[int, str]:
         return {symbol.start: symbol.name for symbol in self.symbols}
+
+    @cached_property
+    def hooks(self) -> set[int]:
+        """What a function calls if it logs itself."""
+        return {stub.start for stub in self.elf.stubs if stub.name == "__cyg_profile_func_enter@plt"}
 
     def name_at(self, start: int) -> str:
         return (
-            demangle(self._names[start])
-            if start in self._names
+            demangle(self.names[start])
+            if start in self.names
             else f"{os.path.basename(self.path)}+{start:#x}"
         )
 
     def is_part_of(self, part: int, function: int) -> bool:
         """Whether the compiler split the one off the other. The source has no call between them."""
-        name, whole = self._names.get(part, ""), self._names.get(function, "")
+        name, whole = self.names.get(part, ""), self.names.get(function, "")
         return ".part" in name and ".part" not in whole and _CLONE.sub("", name) == _CLONE.sub("", whole)
 
     def with_parts(self, function: Symbol) -> list[int]:

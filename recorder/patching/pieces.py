@@ -29,9 +29,10 @@ class Pieces:
     def __init__(self, binary: Binary, frames: Frames) -> None:
         self.binary, self.frames = binary, frames
         self.references = References(binary, frames.starts)
-        self.names = {symbol.start: symbol.name for symbol in binary.symbols}
         self.return_flags: set[int] = set()  # Functions whose callers read their flags, as far as seen.
-        self._labels = sorted({*self.names, *frames.starts, *(each.end for each in binary.elf.sections)})
+        self._labels = sorted(
+            {*self.binary.names, *frames.starts, *(each.end for each in binary.elf.sections)}
+        )
         self._leaving: dict[int, list[Instruction] | None] = {}
         self.code = lru_cache(maxsize=256)(self._code)
         self.is_function = cache(self._is_function)
@@ -77,8 +78,8 @@ class Pieces:
         """Or else a part of one. Where a stripped file leaves doubt, it is safer to take it for a part."""
         if not self.frames.frameless(piece):
             return False
-        if piece in self.names or self.references.is_called(piece):
-            return ".cold" not in self.names.get(piece, "")
+        if piece in self.binary.names or self.references.is_called(piece):
+            return ".cold" not in self.binary.names.get(piece, "")
         if (leaving := self.leaving(piece)) is None:
             return self.references.is_taken(piece)
         returns_to_parent = any(
@@ -102,7 +103,7 @@ class Pieces:
 
     def _is_called(self, piece: int) -> bool:
         return self.frames.frameless(piece) and (
-            piece in self.names or self.references.is_called(piece) or self.references.is_taken(piece)
+            piece in self.binary.names or self.references.is_called(piece) or self.references.is_taken(piece)
         )
 
     def padding(self, piece: int) -> list[Instruction]:

@@ -16,7 +16,6 @@ from timeloom.recorder.patching.wishes import HEADER, PLAN, Plan, Wish
 _SITE, _RANGE, _ROW, _EDIT = map(struct.Struct, ("<IIIHH4x", "<III", "<IIHH", "<II"))
 _TABLES = PLAN.enum("table", "TABLE_")
 _EVALUATOR = "_PyEval_EvalFrameDefault"
-_HOOK = "__cyg_profile_func_enter@plt"
 # The probe calls these where it cannot tell its own calls from the program's.
 _PROBES_OWN = {"syscall", "__errno_location", "clock_gettime", "mmap", "munmap", "getrlimit", "pthread_once"}
 
@@ -37,7 +36,6 @@ def _patches(
 ) -> tuple[dict[int, Patch], dict[int, str]]:
     """By function; and the reasons for the others."""
     binary, patches, refused, taken = pieces.binary, {}, {}, set[int]()
-    hooks = {stub.start for stub in binary.elf.stubs if stub.name == _HOOK}
     own = {symbol.start for symbol in binary.symbols if symbol.name in _PROBES_OWN and binary.is_libc}
     resolvers = {symbol.start for symbol in binary.symbols if symbol.indirect}
     for done, start in enumerate(sorted(wanted)):
@@ -46,7 +44,7 @@ def _patches(
             if start in own or start in resolvers:
                 raise Unprobeable("timeloom itself calls it" if start in own else Binary.PICKS)
             function = function_at(pieces, start)
-            if not hooks.isdisjoint(function.body.targets):
+            if not binary.hooks.isdisjoint(function.body.targets):
                 raise Unprobeable(Binary.HOOKED)
             if not taken.isdisjoint(function.body.parts):
                 raise Unprobeable("it shares code with another function")

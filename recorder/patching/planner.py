@@ -112,11 +112,12 @@ class Planner:
         """None for a library that only the run can find."""
         return program.executable if word.library is None else program.library(word.library)
 
+    def _words_for(self, path: str) -> dict[str, Word]:
+        return {t: word for t, word in self._words.items() if self._known[t] == path or word.names_file(path)}
+
     def _wish(self, binary: Binary) -> tuple[Wish, set[int], set[int]]:
         """Also the functions that are named outright, and those that a pattern other than `*` names."""
-        words = {
-            t: w for t, w in self._words.items() if self._known[t] == binary.path or w.names_file(binary.path)
-        }
+        words = self._words_for(binary.path)
         if words:
             check_binary(binary)
             if _LOADER.match(os.path.basename(binary.path)) or binary.has_text_relocations:
@@ -171,9 +172,7 @@ class Planner:
 
     def descriptor_for(self, path: str) -> int | None:
         """That of a module's plan, which stays open until `close`."""
-        met = {
-            text for text, word in self._words.items() if self._known[text] == path or word.names_file(path)
-        }
+        met = set(self._words_for(path))
         if not met and not _RUNTIME.match(os.path.basename(path)):
             return None
         self._unmet -= met

@@ -18,7 +18,6 @@ from timeloom.recorder.uprobes.points import Point, points
 
 MOST_FUNCTIONS = 256
 _RUNTIME = re.compile(r"lib(c|stdc\+\+|c\+\+abi)[.-]")
-_HOOK = "__cyg_profile_func_enter@plt"
 _HOOKED = Notice("probed-hooks", "Functions that log themselves through their hooks got no uprobe: {count}.")
 
 
@@ -39,7 +38,7 @@ class Choice:
         if not symbol.sized and symbol.end == symbol.start + 1:
             raise Unprobeable("its symbol does not say where it ends")
         body = Body(symbol.start, {at: decode(at, code) for at, code in binary.parts(symbol).items()})
-        if hooks_log and any(stub.start in body.targets for stub in binary.elf.stubs if stub.name == _HOOK):
+        if hooks_log and not binary.hooks.isdisjoint(body.targets):
             self.notices.append((_HOOKED, 1))
             return
         for address, point in points(body, len(self.functions)).items():

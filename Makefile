@@ -4,7 +4,7 @@ BIN := .venv/bin
 COMPILE := $(BIN)/python -m compileall -q timeloom formats recorder viewer
 NATIVE := $(shell find recorder/native -type f)
 
-.PHONY: install demo test test-long fuzz sanitize wheel lint bench lock clean
+.PHONY: install demo test test-long test-counters fuzz sanitize wheel lint bench lock clean
 
 install: .venv/installed
 
@@ -25,12 +25,17 @@ demo: install
 
 # The tests that are marked `alone` judge real durations, so no other test runs beside them.
 WORKERS ?= 3
-test: TIER := not long
+test: TIER := not long and not emulated
 test-long: TIER := long
 test test-long: install
 	$(COMPILE)
 	$(BIN)/python -m pytest -m "$(TIER) and not alone" --numprocesses $(WORKERS) --dist loadfile
 	$(BIN)/python -m pytest -m "$(TIER) and alone"
+
+# Hardware counters, in an emulated AArch64 machine for each kernel. SHORT=1 is what CI runs.
+test-counters: install
+	$(BIN)/python tests/emulator.py
+	$(BIN)/python -m pytest tests/emulated -m "emulated$(if $(SHORT), and short)" --numprocesses 2 --dist loadgroup
 
 # The fuzzers and property tests, with more cases and from a new seed. A failure prints its seed.
 FUZZ_SCALE ?= 30

@@ -1,7 +1,7 @@
 """The things a trace is made of. Importing this loads no array library."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
@@ -306,6 +306,15 @@ class Counter:
     cumulative: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class EventCount:
+    """How often an event happened in a whole run. `coverage` is the share of the time for which it had a
+    counter; below 1, `value` is scaled up from that."""
+
+    value: int
+    coverage: float = 1.0
+
+
 @dataclass(slots=True)
 class Run:
     """What was recorded, and where."""
@@ -319,6 +328,7 @@ class Run:
     settings: dict[str, str] = field(default_factory=dict)  # How it was measured. Only people read these.
     # The ns that recording adds to a call, as recorder/calibration.py names them.
     call_costs: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, EventCount] = field(default_factory=dict)  # By event.
 
     imported: str = ""  # The format that it was read from.
     logged: bool = False  # Whether timeloom's probe logged its calls.
@@ -355,6 +365,15 @@ class Run:
         }
         known = {name: str(value) for name, value in facts.items() if value not in (None, "")}
         return known | self.settings
+
+
+def summed_counts(runs: Sequence[Run]) -> dict[str, EventCount]:
+    """Of the events that all of them counted."""
+    return {
+        name: EventCount(sum(each.value for each in counts), min(each.coverage for each in counts))
+        for name in runs[0].counts
+        if len(counts := [run.counts[name] for run in runs if name in run.counts]) == len(runs)
+    }
 
 
 _WITH_A_CLOCK = "read together, and a clock"

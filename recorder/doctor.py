@@ -2,11 +2,9 @@
 
 import os
 import platform
-import resource
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.base.units import format_size, format_time
@@ -14,11 +12,10 @@ from timeloom.formats.symbols.kernel import kernel_has_names
 from timeloom.recorder.libraries import library
 from timeloom.recorder.sampling import events, pfm
 from timeloom.recorder.sampling.plan import NO_COUNTERS, Plan, fit, kernel_is_visible, plan_sampling
-from timeloom.recorder.sampling.pmus import kernel_setting, online_cpus
+from timeloom.recorder.sampling.pmus import kernel_setting
+from timeloom.recorder.sampling.rings import all_cpus, home_of
 from timeloom.recorder.sampling.sampler import LARGEST_STACK, buffer_sizes
 from timeloom.recorder.uprobes.cost import probed_call_cost
-
-_CAP_IPC_LOCK = 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,31 +68,17 @@ def _groups() -> Finding:
     return Finding("event groups", False, "each event triggers its own samples", "Use Linux 6.12 or later.")
 
 
-def _lockable(cpus: int) -> int | None:
-    """Bytes of ring for each CPU. None is no limit."""
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text("latin-1").splitlines())
-    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    if (
-        limit < 0
-        or int(status["CapEff"], 16) >> _CAP_IPC_LOCK & 1
-        or kernel_setting("perf_event_paranoid") == -1
-    ):
-        return None
-    return (kernel_setting("perf_event_mlock_kb") or 0) * 1024 + limit // cpus - os.sysconf("SC_PAGESIZE")
-
-
 def _stacks(plan: Plan) -> Finding:
     if not plan.unwinds:
         remedy = "Build with -fno-omit-frame-pointer."
         return Finding("whole stacks", False, f"only through frame pointers on {platform.machine()}", remedy)
-    cpus = len(online_cpus())
-    lockable = _lockable(cpus)
-    stack = next((s for ring, s in buffer_sizes(plan, cpus) if lockable is None or ring <= lockable), 0)
+    cpus = all_cpus()
+    stack = max(buffer.stack for buffer in next(buffer_sizes(plan, cpus, home_of([0]))).values())
     remedy = (
         "Raise `ulimit -l` or kernel.perf_event_mlock_kb for deeper stacks." if stack < LARGEST_STACK else ""
     )
     return Finding(
-        "whole stacks", stack > 0, f"without frame pointers, to a depth of {format_size(stack)}", remedy
+        "whole stacks", True, f"without frame pointers, to a depth of {format_size(stack)}", remedy
     )
 
 

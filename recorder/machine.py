@@ -1,8 +1,9 @@
 """Facts about the machine that records."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,11 @@ from pathlib import Path
 from timeloom.formats.base.processes import read_stat
 
 _CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
+# Slurm comes last, because under an mpirun that it started, its variables describe mpirun's daemon.
+_RANKS_ON_HOST = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_LOCAL_SIZE", "PALS_LOCAL_SIZE", "LOCAL_WORLD_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+)  # fmt: skip
 
 
 def _first_cpu() -> dict[str, str]:
@@ -71,3 +77,14 @@ def tsc_is_usable() -> bool:
         return "tsc" in _CLOCK_SOURCES.read_text().split()  # The kernel withdraws one that it finds unstable.
     except OSError:
         return False
+
+
+def ranks_on_host(environment: Mapping[str, str]) -> int:
+    """How many ranks the launcher that started this process has put on its host, or else 1.
+
+    Slurm lists every host's, as in `128(x3),64`, and the most stands for this one's.
+    """
+    for name in _RANKS_ON_HOST:
+        if counts := re.findall(r"(?:^|,)([0-9]{1,6})", environment.get(name, "")):
+            return max(1, *map(int, counts))
+    return 1

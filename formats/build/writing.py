@@ -1,6 +1,7 @@
 """The one writer of traces: the file, all that it defines, and totals. It needs no kernels."""
 
 import collections
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count, filterfalse
@@ -196,6 +197,8 @@ class TraceWriter:
         store.write(schema.Patched, path=run.patched)
         picoseconds = [round(ns * 1000) for ns in run.call_costs.values()]
         store.write(schema.CallCosts, name=run.call_costs, picoseconds=picoseconds)
+        coverages = [math.ceil(each.coverage * 10**6) for each in run.counts.values()]
+        store.write(schema.EventCounts, run.counts.values(), name=run.counts, millionths=coverages)
         store.write(schema.Modules, path=run.build_ids, build_id=run.build_ids.values())
         store.write(schema.Notices, self.notices, count=self.notices.values())
 

@@ -357,6 +357,8 @@ def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
     start, end = selection.window
     builder.run = run = replace(trace.run, settings=dict(trace.run.settings))
     run.started = run.started and run.started + start
+    if not selection.is_whole(trace) or selection.threads is not None:
+        run.counts = {}
     if not selection.is_whole(trace):
         run.settings["cut"] = (
             f"from {format_time(start)} until {format_time(min(end, trace.duration))} of {trace.path.name}"

@@ -13,7 +13,7 @@ from timeloom.formats.base.units import counted, format_time
 from timeloom.formats.combine.clocks import Alignment, Clocks
 from timeloom.formats.combine.copying import inherited_notices
 from timeloom.formats.combine.sessions import MISSING_RANKS, called, failed_programs, naming
-from timeloom.formats.model import Metric, Notice, Run, logged_time
+from timeloom.formats.model import Metric, Notice, Run, logged_time, summed_counts
 from timeloom.formats.query.trace import Trace
 
 _OF_ONE_PART = "merged", "clock shifts"
@@ -212,6 +212,7 @@ def merged_run(parts: Sequence[Part]) -> Run:
     for key, found in values.items():
         if key not in _OF_ONE_PART:
             merged.settings[key] = some(_distinct(found), 3)
+    merged.counts = summed_counts(runs)
     if not merged.filtered_later:
         for name in _distinct(name for run in runs for name in run.call_costs):
             costs = [run.call_costs[name] for run in runs if name in run.call_costs]

@@ -23,6 +23,7 @@ from timeloom.formats.model import (
     Run,
     TrackKind,
     logged_time,
+    summed_counts,
 )
 from timeloom.formats.profiles.functions import known_sums
 from timeloom.formats.profiles.net_time import call_times
@@ -184,6 +185,7 @@ def _common(one: Run, other: Run) -> Run:
         command=one.command if one.command == other.command else [],
         probed=one.probed if one.probed == other.probed else [],
         patched=one.patched if one.patched == other.patched else [],
+        counts=summed_counts([one, other]),
         settings=dict(one.settings.items() & other.settings.items()),
     )
 
@@ -339,6 +341,7 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."
         )
     run = replace(trace.run, logged=trace.is_recording)
+    run.counts = {} if scope.windowed or scope.tids else run.counts
     total = Sum(run=run, files=1, timelines=int(trace.has_timeline), duration=trace.duration)
     total.notices.update(trace.notices)
     total.builds = {(module, build) for module, build in trace.run.build_ids.items() if build}

@@ -88,6 +88,7 @@ class Record(IntEnum):
     MMAP2 = 10
     LOST_SAMPLES = 13
     SWITCH = 14
+    DEFERRED_CHAIN = 22
     # Written by perf itself.
     ATTRIBUTES = 64
     TRACING_DATA = 66
@@ -127,6 +128,7 @@ MISC_BUILD_ID_SIZE = 1 << 15
 # Markers in a call chain, as signed numbers.
 CONTEXT_KERNEL = -128
 CONTEXT_USER = -512
+CONTEXT_USER_DEFERRED = -640  # A cookie follows, which names a later record with the chain of user code.
 CONTEXT_TRUNCATED = enums("unwind/unwind.h").TRUNCATED  # Only in a spool.
 CONTEXT_LOWEST = -4095
 

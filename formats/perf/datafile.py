@@ -14,6 +14,7 @@ from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record
 from timeloom.formats.perf.decoder import Decoder
+from timeloom.formats.perf.deferred import DeferredChains
 from timeloom.formats.perf.identity import KERNEL_PATH, RecordedKernel, untouched_build_ids
 from timeloom.formats.perf.layout import Layout, Layouts, text_of
 from timeloom.formats.perf.processes import ProcessTable
@@ -138,7 +139,7 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
         raise damaged("a sample's time lies centuries ahead")
     processes = ProcessTable(builder, builder.run.host)
     decoder = Decoder(builder, Symbols(builder, local=False), processes, origin, live=False)
-    decoder.layouts = layouts
+    decoder.layouts, decoder.deferred = layouts, DeferredChains(records)
     section = features.get(_BUILD_IDS, b"")
     for listed in (Records.split(section, 0, len(section))[0], records.of_type(Record.BUILD_ID)):
         decoder.tasks.build_ids |= _build_ids(listed)

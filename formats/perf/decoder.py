@@ -11,6 +11,7 @@ from timeloom.formats.model import Metric, Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import Field, Record
 from timeloom.formats.perf.cpu_time import Samples
+from timeloom.formats.perf.deferred import UNRESOLVED, DeferredChains
 from timeloom.formats.perf.layout import Layout, Layouts, Readings
 from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Ints, Records, damaged, groups, spans
@@ -53,6 +54,7 @@ class Decoder:
         self.floor = 0  # No sample is added before this time. One that comes late is moved up to it.
         self.lost = 0
         self.triggered: list[Samples] = []  # Those of the first event in the last records, if they are live.
+        self.deferred: DeferredChains | None = None  # Those of a whole file.
         self._builder = builder
         self._live = live
         self.stacks = Stacks(builder, symbols, self.tasks)
@@ -111,6 +113,7 @@ class Decoder:
         for notice, count in zip((LOST, THROTTLED, TRUNCATED_STACKS, STRAY), counts, strict=True):
             if count > 0:
                 self._builder.note(notice, count)
+        self._builder.note(UNRESOLVED, self.deferred.unresolved if self.deferred else 0)
 
     def _add_samples(self, event: int, samples: Records, scales: NDArray[np.float64] | None) -> None:
         layout = self.layouts.all[event]
@@ -121,6 +124,7 @@ class Decoder:
         readings, chains, lengths = layout.variable_parts(samples)
         in_kernel = samples.miscs & abi.MISC_MODE != abi.MISC_USER
         words = samples.words_at(spans(chains, lengths, 8))
+        words, lengths = self.deferred.joined(words, lengths) if self.deferred else (words, lengths)
         ips = layout.column(samples, Field.IP)
         stacks, locations = self.stacks.resolve(tasks << 32 >> 32, times, ips, in_kernel, words, lengths)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from timeloom.formats.model import Notice
 
-_TOLERANCE = 0.01  # The times are read one CPU after another, so they never add up exactly.
+TOLERANCE = 0.01  # The times are read one CPU after another, so they never add up exactly.
 
 
 class Shares:
@@ -22,7 +22,7 @@ class Shares:
         self.latest = {}
         for event, (enabled, running) in enumerate(struct.iter_unpack("<QQ", times[: len(times) // 16 * 16])):
             self._totals[event] = enabled, running
-            if enabled - running > _TOLERANCE * enabled:
+            if enabled - running > TOLERANCE * enabled:
                 self._shared.add(event)
             enabled_before, running_before = self._scaled_until.get(event, (0, 0))
             # A round in which the event never ran has no samples to scale, so it joins the next.

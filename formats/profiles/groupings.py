@@ -49,6 +49,7 @@ class Row:
     basis: Basis = "exact"
     path: tuple[str, ...] | None = None
     address: int | None = None
+    instruction: str | None = None
     host: str | None = None
     pid: int | None = None
     tid: int | None = None

@@ -36,7 +36,7 @@ _LATER_COLUMNS = ("basis", "waiting")
 _COLUMNS = ("name", "symbol", "module", "file", "line", *_FIGURES, "throttled")
 _WHO = ("host", "pid", "tid", "rank")
 _MORE_COLUMNS = {"path": ("path",), "address": ("address",), "thread": _WHO, "process": _WHO}
-_LAST_COLUMNS = {"process": ("command", "ppid", "start", "end", "exit_status")}
+_LAST_COLUMNS = {"address": ("instruction",), "process": ("command", "ppid", "start", "end", "exit_status")}
 _WHOLE = "line", "calls", "exclusive_samples", "inclusive_samples", *_WHO[1:], *_LAST_COLUMNS["process"][1:]
 
 
@@ -87,7 +87,7 @@ class Profile:
         return {key: getattr(self, key) for key in keys}
 
 
-def _with_samples(trace: Trace, selection: Selection, by: str) -> Selection:
+def with_samples(trace: Trace, selection: Selection, by: str) -> Selection:
     """Only samples know their line and address."""
     if not is_logged(selection.chosen_metric(trace)):
         return selection
@@ -108,7 +108,7 @@ def _summed(
         raise TimeloomError(f"cannot profile by {by!r}. Choose from: {', '.join(GROUPINGS)}.")
     selection = selection or Selection()
     if by in ("line", "address"):
-        selection = _with_samples(trace, selection, by)
+        selection = with_samples(trace, selection, by)
     metric = selection.chosen_metric(trace)
     if metric.form == "maxima" and by != "function":
         raise TimeloomError(f"{metric.name} is a maximum, so it cannot be summed by {by}. Ask by function.")

@@ -18,6 +18,7 @@ from timeloom.formats.model import (
     UNLOGGED,
     Basis,
     Counter,
+    EventCount,
     Form,
     Lane,
     Location,
@@ -117,13 +118,19 @@ class Trace:
 
     @cached_property
     def run(self) -> Run:
-        store = self.store
+        store, counts = self.store, self.store.columns(schema.EventCounts)
         run = Run(
             command=masked_command(store.columns(schema.Command)["word"]),
             build_ids=self._pairs(schema.Modules, "path", "build_id"),
             settings=self._pairs(schema.Settings, "name", "value"),
             call_costs={
                 name: ps / 1000 for name, ps in self._pairs(schema.CallCosts, "name", "picoseconds").items()
+            },
+            counts={
+                name: EventCount(value, millionths / 10**6)
+                for name, value, millionths in zip(
+                    counts["name"], counts["value"], counts["millionths"], strict=True
+                )
             },
             probed=store.columns(schema.Probed)["name"],
             patched=store.columns(schema.Patched)["path"],

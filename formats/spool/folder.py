@@ -55,8 +55,11 @@ def _is_valid(header: Header) -> bool:
     run = header.run
     counts = [header.origin, header.kernel_origin, header.pid, *(count for _, count in header.notices)]
     counts += [abs(value) for value in asdict(run).values() if isinstance(value, int)]
-    return all(0 <= count < 1 << 62 for count in counts) and all(
-        abs(ns) < 1e12 for ns in run.call_costs.values()
+    counts += [each.value for each in run.counts.values()]
+    return (
+        all(0 <= count < 1 << 62 for count in counts)
+        and all(abs(ns) < 1e12 for ns in run.call_costs.values())
+        and all(0 <= each.coverage <= 1 for each in run.counts.values())
     )
 
 

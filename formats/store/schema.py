@@ -62,6 +62,12 @@ class CallCosts(Table, group="call_costs"):
     picoseconds = Column(-(10**12), 10**12)
 
 
+class EventCounts(Table, group="event_counts"):
+    name = Text(before="")
+    value = Column(0, 2**63 - 1, before=0)
+    millionths = Column(0, 10**6 + 1, before=0)  # Its coverage.
+
+
 class Modules(Table, group="modules"):
     path = Text()
     build_id = Text()

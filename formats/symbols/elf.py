@@ -60,6 +60,7 @@ class Elf:
     debug_link: tuple[str, int] | None  # A file name and its CRC-32.
     sections: list[Section]
     path: Path | None = None
+    machine: str = ""  # As pyelftools names it.
     wrappers: range = range(0)  # In the probe, the addresses that recorder/native/probe/layout.ld sets apart.
     overstates_size: bool = False  # Whether a compressed section claims more bytes than it can hold.
 
@@ -162,6 +163,7 @@ class _Reader:
                 if each.sh_flags & _LOADED
             ],
             path=path,
+            machine=str(self.file["e_machine"]),
             wrappers=range(wrappers.sh_addr, wrappers.sh_addr + wrappers.sh_size) if wrappers else range(0),
             overstates_size=any(map(self._overstates_size, self.headers)),
         )

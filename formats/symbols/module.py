@@ -101,6 +101,18 @@ class Module:
         start = self._unnamed_starts[index] if index >= 0 else address
         return Region(f"{self._file_name}+{start:#x}", module=self.path)
 
+    def extent(self, address: int) -> range:
+        """The addresses of the symbol that holds this one, or else of its entry in the unwind tables."""
+        index = bisect_right(self._starts, address) - 1
+        if index >= 0 and address < (symbol := self._by_start[self._starts[index]]).end:
+            following = self._starts[index + 1 : index + 2] if not symbol.sized else ()
+            return range(symbol.start, min([symbol.end, *following]))
+        index = bisect_right(self._unnamed_starts, address)
+        for section in self.elf.sections if self.elf and index else ():
+            if section.start <= (start := self._unnamed_starts[index - 1]) <= address < section.end:
+                return range(start, min([section.end, *self._unnamed_starts[index : index + 1]]))
+        return range(0)
+
     def frames_at_offset(self, offset: int) -> Frames:
         """The functions at a position in the file, outermost first, and the innermost's source line."""
         if (known := self._frames.get(offset)) is None:

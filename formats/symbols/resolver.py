@@ -26,7 +26,7 @@ def _own_vdso() -> bytes:
     return b""
 
 
-def _same_build(one: str, other: str) -> bool:
+def same_build(one: str, other: str) -> bool:
     digits = _KERNEL_BUILD_ID_DIGITS
     return one[:digits].ljust(digits, "0") == other[:digits].ljust(digits, "0")
 
@@ -79,7 +79,7 @@ class Symbols:
     def _with_build_id(self, path: str, build_id: str) -> Elf | None:
         copies = self._copies.all_of(path) if self._copies else ()
         sources: list[Path | bytes] = [_own_vdso()] if path == VDSO else [Path(path), *copies]
-        return next((e for e in map(read_elf, sources) if e and _same_build(e.build_id, build_id)), None)
+        return next((e for e in map(read_elf, sources) if e and same_build(e.build_id, build_id)), None)
 
     def _without_build_id(self, path: str, time: str, deleted: bool) -> Module:
         file = Path(path) if self._local and not deleted and path != VDSO else None

@@ -4,14 +4,18 @@ import errno
 import fcntl
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from timeloom.formats.base.errors import RecordError
+from timeloom.formats.model import EventCount
 from timeloom.formats.perf.abi import Attributes
 from timeloom.recorder.machine import kernel_now
+from timeloom.recorder.sampling.counts import Opened, event_id
 from timeloom.recorder.sampling.plan import ENABLE, Plan, SamplingUnavailable
-from timeloom.recorder.sampling.sampler import DUMMY, SET_OUTPUT, Opened, Sampler, allow_files, event_id
-from timeloom.recorder.sampling.snapshot import snapshot
+from timeloom.recorder.sampling.rings import DUMMY, home_of
+from timeloom.recorder.sampling.sampler import SET_OUTPUT, Buffer, Sampler, allow_files
+from timeloom.recorder.sampling.snapshot import snapshot, threads_of
 from timeloom.recorder.sampling.targets import Target, refusal
 
 _ATTEMPTS = 5
@@ -29,8 +33,6 @@ def attached_attributes(plan: Plan, target: Target, cpu: int, stack_size: int) -
             # Counters have no common way to leave out an idle CPU, on which they hardly count.
             base = base.changed(exclude_idle=1) if event.is_software and not target.per_thread else base
             found[index] = plan.attributes(index, base, stack_size, tracks=False).changed(**kept)
-        elif plan.grouped and not index:
-            break
     return found
 
 
@@ -38,36 +40,52 @@ class AttachedSampler(Sampler):
     """Samples a target from `began`, on CLOCK_MONOTONIC, until it is stopped."""
 
     def __init__(self, plan: Plan, target: Target, output: Path, arena: int = -1, commands: int = -1) -> None:
-        self._target = target
+        self._target, self._per_thread = target, target.per_thread
+        self._first_threads: set[int] = set()
         self.began = 0
         super().__init__(plan, 0, output, arena, commands)
 
     def _refusal(self, error: OSError) -> SamplingUnavailable:
         return refusal(self._target, error)
 
-    def _try(self, cpus: list[int], ring_size: int, stack_size: int) -> bool:
-        plan, target = self._plan, self._target
+    def _home(self) -> set[int]:
+        if not self._per_thread:
+            return set(self._cpus)
+        self._first_threads = {tid for pid in self._target.processes() for tid in threads_of(pid)}
+        return home_of(self._first_threads, self._plan.sharers)
+
+    def _read_counts(self) -> dict[str, EventCount]:
+        """A thread that started during the attaching may have two of each event: its own and its parent's."""
+        doubtful = self._per_thread and {tid for tid, _ in self._opened[0]} - self._first_threads
+        return {} if doubtful else super()._read_counts()
+
+    def _try(self, buffers: dict[int, Buffer]) -> bool:
+        plan, target, cpus = self._plan, self._target, list(buffers)
         # The rings hang on events of our own, because any thread of the target may end.
-        owner = DUMMY.changed(disabled=1, use_clockid=1, clockid=time.CLOCK_MONOTONIC)
-        owner = owner.changed(watermark=1, wakeup_watermark=ring_size // 4)
-        rings = {cpu: self._open(owner, 0, cpu) for cpu in cpus}
-        if not (drain := self._map(list(rings.values()), ring_size)):
+        owner = DUMMY.changed(disabled=1, use_clockid=1, clockid=time.CLOCK_MONOTONIC, watermark=1)
+        rings = {
+            cpu: self._open(owner.changed(wakeup_watermark=buffer.ring // 4), 0, cpu)
+            for cpu, buffer in buffers.items()
+        }
+        if not (drain := self._map(rings, buffers)):
             return False
 
         before = kernel_now()
-        wanted = {cpu: attached_attributes(plan, target, cpu, stack_size) for cpu in cpus}
+        wanted = {cpu: attached_attributes(plan, target, cpu, buffers[cpu].stack) for cpu in cpus}
         opened: dict[int, Opened] = {index: {} for index in range(-1, len(plan.events))}
         for handle, flags in target.handles():
-            allow_files(len(self._fds) + len(cpus) * len(opened))
+            allow_files(len(self._fds) + len(self._cpus) * (len(opened) + len(plan.counted) + 1))
             for cpu in cpus:
                 for index, fd in self._open_on(handle, flags, cpu, wanted[cpu], rings[cpu]).items():
                     opened[index][handle, cpu] = fd
+            with suppress(ProcessLookupError):
+                self._counters.open(handle, flags, cpus, at_exec=False)
         if not opened[0]:
             raise RecordError(f"{target.name} ended before it could be sampled. Name one that still runs.")
 
-        events = [opened[index] for index in range(len(plan.events))]
+        self._opened = events = [opened[index] for index in range(len(plan.events))]
         self._leaders = list(opened[0].values())
-        self._write_header(events, stack_size)
+        self._write_header(buffers)
         slots = {cpu: place * len(opened) + 1 for place, cpu in enumerate(cpus)}
         sources = [
             (event_id(fd), slots[cpu] + index)
@@ -75,13 +93,11 @@ class AttachedSampler(Sampler):
             for (_, cpu), fd in fds.items()
             if target.per_thread
         ]
-        watches = self._watches(events, cpus)
-        if not target.per_thread:  # Each CPU's event is then enabled by itself.
-            watches = [(fd, index, True) for fd, index, _ in watches]
-        drain.start(*self._space(), watches, sources, snapshot(target.processes(), before))
+        drain.start(*self._space(), self._watches(), sources, snapshot(target.processes(), before))
         self.began = time.monotonic_ns()
+        leaders = [fds for index, fds in enumerate(events) if plan.triggers(index)]
         # The second time reaches a thread that was copying a stopped event during the first.
-        for fds in 2 * [fds for index, fds in enumerate(events) if plan.triggers(index)]:
+        for fds in 2 * [*leaders, *self._counters.opened]:
             for fd in fds.values():
                 fcntl.ioctl(fd, ENABLE)
         return True
@@ -89,7 +105,7 @@ class AttachedSampler(Sampler):
     def _open_on(
         self, handle: int, flags: int, cpu: int, wanted: dict[int, Attributes], ring: int
     ) -> dict[int, int]:
-        """Descriptors by event. Empty for a thread that has ended."""
+        """Descriptors by event. Empty for a thread that has ended, and for a CPU that is offline."""
         attempts, kept = _ATTEMPTS, len(self._fds)
         while True:
             fds: dict[int, int] = {}
@@ -103,7 +119,7 @@ class AttachedSampler(Sampler):
             except OSError as error:
                 while len(self._fds) > kept:
                     os.close(self._fds.pop())
-                if error.errno == errno.ESRCH:
+                if error.errno in (errno.ESRCH, errno.ENODEV):
                     return {}
                 # A group fails while the kernel has lent its leader to a new thread, and a thread that is
                 # ending can refuse in other ways.

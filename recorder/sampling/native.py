@@ -12,8 +12,8 @@ from timeloom.recorder.machine import clock_offset
 
 EVENT_LIMIT = SAMPLER.EVENT_LIMIT
 
-# A descriptor, the number of its event, and whether its enabled time counts.
-Watch = tuple[int, int, bool]
+# A descriptor, the number of its event, and the flags of a counts.Timer.
+Watch = tuple[int, int, bool, bool, bool]
 
 
 @cache
@@ -21,8 +21,8 @@ def _library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library("sampler")), use_errno=True)
     pointer, size, number = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     loaded.timeloom_open_event.argtypes = (pointer, number, number, number, number)
-    loaded.timeloom_sampler_unwinds.restype = ctypes.c_bool
-    loaded.timeloom_sampler_map.argtypes = (number, ctypes.c_uint64, pointer, size, size, number, number)
+    loaded.timeloom_sampler_registers.restype = ctypes.c_uint64
+    loaded.timeloom_sampler_map.argtypes = (number, ctypes.c_uint64, pointer, size, number, number)
     loaded.timeloom_sampler_map.restype = pointer
     loaded.timeloom_sampler_start.argtypes = (
         pointer,
@@ -45,9 +45,9 @@ def _failure() -> OSError:
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def unwinds() -> bool:
-    """Whether stacks can be unwound without frame pointers on this architecture."""
-    return bool(_library().timeloom_sampler_unwinds())
+def sampled_registers() -> int:
+    """Those that unwinding needs, as a mask. 0 on an architecture whose stacks cannot be unwound."""
+    return int(_library().timeloom_sampler_registers())
 
 
 def open_event(attributes: Attributes, pid: int, cpu: int, leader: int = -1, flags: int = 0) -> int:
@@ -61,11 +61,12 @@ class Drain:
     """The mapped rings, and the thread that empties them."""
 
     def __init__(
-        self, output: int, sample_type: int, rings: Sequence[int], size: int, arena: int, commands: int
+        self, output: int, sample_type: int, rings: dict[int, int], arena: int, commands: int
     ) -> None:
-        ring_array = (ctypes.c_int * len(rings))(*rings)
+        """`rings` has the size for each descriptor."""
+        ring_array = (ctypes.c_int32 * (2 * len(rings)))(*chain(*rings.items()))
         self._handle = _library().timeloom_sampler_map(
-            output, sample_type, ring_array, len(rings), size, arena, commands
+            output, sample_type, ring_array, len(rings), arena, commands
         )
         if not self._handle:
             raise _failure()
@@ -79,7 +80,7 @@ class Drain:
         snapshot: bytes = b"",
     ) -> None:
         """`sources` pairs an event's id with a slot, as in native/sampler/copies.h. Space is in bytes."""
-        watch_array = (ctypes.c_int32 * (3 * len(watches)))(*chain(*watches))
+        watch_array = (ctypes.c_int32 * (5 * len(watches)))(*chain(*watches))
         source_array = (ctypes.c_uint64 * (2 * len(sources)))(*chain(*sources))
         records = (ctypes.c_uint64 * (len(snapshot) // 8)).from_buffer_copy(snapshot)
         if error := _library().timeloom_sampler_start(

@@ -8,14 +8,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.model import Notice
-from timeloom.formats.perf.abi import Attributes, Field, Reading
+from timeloom.formats.perf.abi import Attributes, EventType, Field, Reading
 from timeloom.formats.symbols.kernel import kernel_has_names
 from timeloom.recorder.sampling import native
 from timeloom.recorder.sampling.events import Event, Variant, parse_event, split_events
-from timeloom.recorder.sampling.pmus import kernel_setting, online_cpus
+from timeloom.recorder.sampling.pmus import kernel_setting
+from timeloom.recorder.sampling.rings import all_cpus
 
 DEFAULT_FREQUENCY = 997  # A prime, so that samples do not keep step with the program's own timers.
 _SHORTEST_CLOCK_PERIOD = 10_000  # The kernel's floor, in ns. It would still report the period asked for.
@@ -26,7 +28,6 @@ ENABLE = 0x2400
 # native/sampler/stream.c relies on this layout.
 _ALWAYS = Field.IDENTIFIER | Field.IP | Field.TID | Field.TIME | Field.STREAM_ID
 _TIMES = Reading.TIME_ENABLED | Reading.TIME_RUNNING
-_X86_64_REGISTERS = 0xFF01FF  # The general ones and the instruction pointer.
 
 NO_COUNTERS = Notice(
     "no-hardware-counters",
@@ -59,6 +60,8 @@ class Plan:
     build_ids: bool = True  # Whether the kernel can put them in its mmap records.
     spool_limit: int | None = None  # In bytes. Samples beyond it are dropped and counted.
     for_summary: bool = False
+    counted: list[Event] = field(default_factory=list)  # Over the whole run, and not sampled.
+    sharers: int = 1  # How many recorders the host has, if each rank has its own.
     notices: list[Notice] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
 
@@ -81,7 +84,9 @@ class Plan:
         If it `tracks`, the first event also reports switches, tasks and mappings.
         """
         fields = _ALWAYS | (Field.REGS_USER | Field.STACK_USER if self.unwinds else Field.CALLCHAIN)
-        fields |= Field.CALLCHAIN if self.kernel_stacks else 0
+        # Only the kernel's own chain tells where a precise event's interrupt came. See unwind/precise.h.
+        precise = any(v.attributes.precise_ip for event in self.events for v in event.variants)
+        fields |= Field.CALLCHAIN if self.kernel_stacks or precise else 0
         # With a fixed period, asking for it in samples makes a software event sample at every count.
         fields |= (0 if self.period else Field.PERIOD) | (Field.READ if self.grouped else 0)
         attributes = base.changed(
@@ -92,8 +97,8 @@ class Plan:
             use_clockid=1,
             clockid=time.CLOCK_MONOTONIC,
             exclude_callchain_kernel=not self.kernel_stacks,
-            exclude_callchain_user=self.unwinds,
-            sample_regs_user=_X86_64_REGISTERS if self.unwinds else 0,
+            exclude_callchain_user=self.unwinds and not base.precise_ip,
+            sample_regs_user=native.sampled_registers() if self.unwinds else 0,
             sample_stack_user=stack_size if self.unwinds else 0,
         )
         if not self.triggers(index):
@@ -154,7 +159,7 @@ def _refusal(group: Sequence[Attributes], cpu: int) -> OSError | None:
 
 
 def _a_cpu(variant: Variant) -> int:
-    return min(variant.cpus or online_cpus())
+    return min(variant.cpus or os.sched_getaffinity(0))
 
 
 def kernel_is_visible() -> bool:
@@ -168,10 +173,15 @@ def _alternatives(event: Event, base: Attributes, kernel_visible: bool) -> Itera
     """What was asked for, then the same without what was only implied."""
     if not kernel_visible and "k" not in event.modifiers:
         base = base.changed(exclude_kernel=1, exclude_hv=1)
-    for precision in range(3, -1, -1) if "P" in event.modifiers else [base.precise_ip]:
-        yield base.changed(precise_ip=precision)
+    # Before Linux 6.6, an ARM event cannot name its type of core. The CPU that it is opened on decides.
+    configs = [base.config]
+    if base.type in (EventType.HARDWARE, EventType.CACHE) and base.config >> 32:
+        configs.append(base.config & 0xFFFFFFFF)
+    precisions = range(3, -1, -1) if "P" in event.modifiers else [base.precise_ip]
+    for config, precision in product(configs, precisions):
+        yield base.changed(config=config, precise_ip=precision)
         if base.exclude_guest and "H" not in event.modifiers:
-            yield base.changed(precise_ip=precision, exclude_guest=0)
+            yield base.changed(config=config, precise_ip=precision, exclude_guest=0)
 
 
 def fit(event: Event, kernel_visible: bool, plan: Plan | None = None) -> Event:
@@ -197,6 +207,30 @@ def fit(event: Event, kernel_visible: bool, plan: Plan | None = None) -> Event:
     raise unavailable(error)
 
 
+def fit_together(events: Sequence[Event], patience: float = 0) -> bool:
+    """Whether the counters hold all of these at once, within so many seconds.
+
+    A group that opens may still never run, as when the NMI watchdog holds a counter. That can be tried only
+    on the type of core that we run on, so with several types the first event stands in for the watchdog.
+    """
+    hybrid = len(events[0].variants) > 1
+    for variant in events[0].variants:
+        cpu = _a_cpu(variant)
+        bases = [base for event in (*events, *events[:hybrid]) if (base := event.on(cpu))]
+        alone = {"precise_ip": 0, "pinned": 0, "exclusive": 0, "read_format": _TIMES}
+        group = [base.changed(disabled=not (at or hybrid), **alone) for at, base in enumerate(bases)]
+        try:
+            with _opened(group, cpu if hybrid else -1) as leader:
+                fcntl.ioctl(leader, ENABLE)
+                deadline = time.monotonic() + patience
+                while not (hybrid or struct.unpack("3Q", os.read(leader, 24))[2]):
+                    if time.monotonic() > deadline:
+                        return False
+        except (OSError, struct.error):
+            return False
+    return True
+
+
 def can_group(plan: Plan) -> bool:
     """Whether the kernel reads a group in child threads too, and the counters hold all of it at once."""
     grouped = replace(plan, grouped=True)
@@ -205,20 +239,7 @@ def can_group(plan: Plan) -> bool:
         group = [grouped.attributes(i, base) for i, base in enumerate(bases) if base]
         if _refusal(group, _a_cpu(variant)):
             return False
-    if len(plan.events[0].variants) > 1:
-        return True
-    # A group that opens may still never run, as when the NMI watchdog holds one of the counters.
-    counting = [attributes.changed(inherit=0, freq=0, sample_period=0, precise_ip=0) for attributes in group]
-    try:
-        with _opened(counting, -1) as leader:
-            fcntl.ioctl(leader, ENABLE)
-            deadline = time.monotonic() + 0.05
-            while not (running := struct.unpack_from("3Q", os.read(leader, 4096))[2]):
-                if time.monotonic() > deadline:
-                    break
-            return bool(running)
-    except (OSError, struct.error):
-        return False
+    return fit_together(plan.events, patience=0.05)
 
 
 def _rate(frequency: int | None, period: int | None) -> tuple[int, list[Notice]]:
@@ -239,7 +260,7 @@ def _caveats(plan: Plan, kernel_visible: bool) -> Iterator[Notice]:
         yield KERNEL_UNSEEN
     if not plan.unwinds:
         yield FRAME_POINTERS
-    cpus = online_cpus()
+    cpus = all_cpus()
     for event in plan.events:
         base = event.variants[0].attributes
         if event.is_software and base.config in _KERNEL_ONLY and base.exclude_kernel:
@@ -259,7 +280,8 @@ def _caveats(plan: Plan, kernel_visible: bool) -> Iterator[Notice]:
 def _add_clock(plan: Plan, kernel_visible: bool) -> None:
     """Every recording gets CPU time. For samples of cycles, formats/perf/cpu_time.py derives it."""
     bases = [event.variants[0].attributes for event in plan.events]
-    if not (bases[0].is_cycles or any(base.is_clock for base in bases)) and len(bases) < native.EVENT_LIMIT:
+    derived = bases[0].is_cycles and all(map(plan.events[0].on, all_cpus()))
+    if not (derived or any(base.is_clock for base in bases)) and len(bases) < native.EVENT_LIMIT:
         name = "cpu-clock:u" if all("u" in event.modifiers for event in plan.events) else "cpu-clock"
         plan.events.append(fit(parse_event(name), kernel_visible))
         plan.adds_clock = True
@@ -272,7 +294,7 @@ def plan_sampling(events: Sequence[str], frequency: int | None, period: int | No
         raise TimeloomError(f"there are too many events. Give at most {native.EVENT_LIMIT}.")
     rate, notices = _rate(frequency, period)
     kernel_visible = kernel_is_visible()
-    unwinds = native.unwinds() and os.environ.get("TIMELOOM_STACKS") != "frame-pointers"
+    unwinds = bool(native.sampled_registers()) and os.environ.get("TIMELOOM_STACKS") != "frame-pointers"
     plan = Plan([], rate, period, unwinds=unwinds, notices=notices)
     clock = parse_event("cpu-clock")
     plan.build_ids = not _refusal([clock.variants[0].attributes.changed(exclude_kernel=1, build_id=1)], -1)
@@ -289,7 +311,9 @@ def plan_sampling(events: Sequence[str], frequency: int | None, period: int | No
         raise TimeloomError(f"-c counts ns of {first.name}. Give at least {_SHORTEST_CLOCK_PERIOD}.")
 
     plan.events += [fit(event, kernel_visible) for event in wanted[1:]]
-    plan.grouped = len(wanted) > 1 and can_group(plan)
+    # On a core that lacks the first event, no sample would read the others.
+    led = all(first.on(cpu) or not any(event.on(cpu) for event in plan.events) for cpu in all_cpus())
+    plan.grouped = len(wanted) > 1 and led and can_group(plan)
     if len(wanted) > 1 and not plan.grouped:
         if period:
             raise TimeloomError(

@@ -26,11 +26,8 @@ def _numbers(ranges: str) -> list[int]:
     return [number for pair in bounds for number in range(int(pair[0]), int(pair[-1]) + 1)]
 
 
-def online_cpus() -> list[int]:
-    if listed := _numbers(_read(Path("/sys/devices/system/cpu/online"))):
-        return listed
-    labels = (line.split()[0] for line in _read(Path("/proc/stat")).splitlines())
-    return [int(label[3:]) for label in labels if label.startswith("cpu") and label[3:].isdigit()]
+def listed_cpus(path: Path) -> list[int]:
+    return _numbers(_read(path).removeprefix("(null)"))
 
 
 def kernel_setting(name: str) -> int | None:
@@ -53,7 +50,7 @@ class Pmu:
     @property
     def cpus(self) -> frozenset[int] | None:
         """The CPUs of one core type. None for a unit that is not tied to one."""
-        return frozenset(_numbers(_read(self.folder / "cpus"))) or None
+        return frozenset(listed_cpus(self.folder / "cpus")) or None
 
     @property
     def events(self) -> list[str]:

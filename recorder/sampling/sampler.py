@@ -3,53 +3,55 @@
 import contextlib
 import errno
 import fcntl
-import mmap
 import os
 import resource
 import struct
-import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from timeloom.formats.base.errors import RecordError
+from timeloom.formats.model import EventCount, Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import pack_record
 from timeloom.formats.perf.checksums import CHECKSUM, unwritten_batch, with_checksums
 from timeloom.formats.symbols.kernel import boot_id
 from timeloom.recorder.sampling import native
+from timeloom.recorder.sampling.counts import Counters, Opened, event_id
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, unavailable
-from timeloom.recorder.sampling.pmus import online_cpus
+from timeloom.recorder.sampling.rings import DUMMY, all_cpus, home_of, lockable, locked_bytes, ring_sizes
 
-Opened = dict[tuple[int, int], int]  # One event's descriptors, by what it was opened on and by CPU.
-
-DUMMY = abi.Attributes(type=abi.EventType.SOFTWARE, config=abi.DUMMY, exclude_kernel=1)
 SET_OUTPUT = 0x2405
 _SWITCH_SHARE = 8  # Under a limit, switches get no more than this part of it.
 _IDS_IN_A_RECORD = 4096
-_GET_ID = 0x80002407 | struct.calcsize("P") << 16
 
 # A record's size has 16 bits, and it holds more than the stack copy.
 LARGEST_STACK, _SMALLEST_STACK = 63 << 10, 8 << 10
-_LARGEST_RING, _SMALLEST_RING, _ALL_RINGS = 32 << 20, 32 << 10, 256 << 20
 _RING_SECONDS = 0.1  # How long the drain thread may be kept waiting, where memory allows.
 # Stack copies shrink so that a ring holds so many: a cut stack is better than a lost sample.
 _SAMPLES_AT_LEAST = 32
 
 
-def buffer_sizes(plan: Plan, cpus: int) -> Iterator[tuple[int, int]]:
-    """Sizes for a ring and for a stack copy, best first. Locked memory may allow only the later ones."""
+class Buffer(NamedTuple):
+    """One CPU's sizes."""
+
+    ring: int
+    stack: int
+
+
+def buffer_sizes(plan: Plan, cpus: list[int], home: set[int]) -> Iterator[dict[int, Buffer]]:
+    """By CPU, best first. Other users of perf events may leave only enough memory for the later ones."""
     rate = plan.frequency * sum(map(plan.triggers, range(len(plan.events))))
     if plan.period:
         rate = 10**9 // plan.period if plan.events[0].variants[0].attributes.is_clock else 4 * rate
     wanted = max(1 << 20, int(rate * _RING_SECONDS * (LARGEST_STACK if plan.unwinds else 1024)))
-    ring = min(1 << (wanted - 1).bit_length(), _LARGEST_RING, 1 << (_ALL_RINGS // cpus).bit_length() - 1)
-    while ring >= max(_SMALLEST_RING, mmap.PAGESIZE):
-        yield ring, min(LARGEST_STACK, max(_SMALLEST_STACK, ring // _SAMPLES_AT_LEAST))
-        ring //= 2
-
-
-def event_id(fd: int) -> int:
-    return int.from_bytes(fcntl.ioctl(fd, _GET_ID, bytes(8)), sys.byteorder)
+    *better, least = ring_sizes(wanted, cpus, home, plan.sharers)
+    limit = lockable(len(cpus), plan.sharers)
+    for sizes in [*(each for each in better if limit is None or locked_bytes(each) <= limit), least]:
+        yield {
+            cpu: Buffer(ring, min(LARGEST_STACK, max(_SMALLEST_STACK, ring // _SAMPLES_AT_LEAST)))
+            for cpu, ring in sizes.items()
+        }
 
 
 def allow_files(count: int) -> None:
@@ -64,14 +66,21 @@ class Sampler:
     """Samples `pid` and all that it starts, from its next exec. `output` must not exist.
 
     `arena` is the descriptor of the probe's memory, which does not count as the program's.
-    `commands` is that of a CommandLog.
+    `commands` is that of a CommandLog. Once it has stopped, it has its `counts` and `notices`.
     """
+
+    _per_thread = True  # Whether events follow threads and are inherited. If not, they stay on their CPUs.
 
     def __init__(self, plan: Plan, pid: int, output: Path, arena: int = -1, commands: int = -1) -> None:
         self._plan, self._arena, self._commands = plan, arena, commands
         self._pid = pid
         self._fds: list[int] = []
+        self.counts: dict[str, EventCount] = {}
+        self.notices: list[Notice] = []
+        self._cpus = all_cpus()
         self._leaders: list[int] = []
+        self._opened: list[Opened] = []  # By sampled event.
+        self._counters = Counters(plan, self._cpus, self._per_thread, self._open)
         self._drain: native.Drain | None = None
         try:
             self._output = os.open(output, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -99,8 +108,14 @@ class Sampler:
         if self._plan.grouped and not unwritten[0]:
             with contextlib.suppress(OSError):
                 self._write_totals()
+        with contextlib.suppress(OSError, IndexError, struct.error):  # A pinned event may read as empty.
+            self.notices = self._counters.notices()
+            self.counts = self._read_counts()
         self._close_events()
         os.close(self._output)
+
+    def _read_counts(self) -> dict[str, EventCount]:
+        return self._counters.read(self._opened)
 
     def _write_totals(self) -> None:
         """What each counter reached, so that a reader can tell how much of it no sample saw."""
@@ -113,12 +128,14 @@ class Sampler:
         totals = (pack_record(abi.Record.TOTALS, reading) for reading in readings)
         os.write(self._output, with_checksums(totals, offset))
 
+    def _home(self) -> set[int]:
+        return home_of([self._pid], self._plan.sharers)
+
     def _start(self) -> None:
-        cpus = online_cpus()
-        allow_files(len(cpus) * (len(self._plan.events) + 1))
-        for ring_size, stack_size in buffer_sizes(self._plan, len(cpus)):
+        allow_files(len(self._cpus) * (len(self._plan.events) + len(self._plan.counted) + 2))
+        for buffers in buffer_sizes(self._plan, self._cpus, self._home()):
             try:
-                if self._try(cpus, ring_size, stack_size):
+                if self._try(buffers):
                     return
             except OSError as error:
                 raise self._refusal(error) from None
@@ -135,45 +152,47 @@ class Sampler:
         self._fds.append(native.open_event(attributes, pid, cpu, leader, flags))
         return self._fds[-1]
 
-    def _map(self, rings: list[int], size: int) -> native.Drain | None:
-        """None where the rings are too large to lock."""
+    def _map(self, rings: dict[int, int], buffers: dict[int, Buffer]) -> native.Drain | None:
+        """Both are by CPU. None where the rings are too large to lock."""
         try:
             fields = self._plan.attributes(0, DUMMY).sample_type
-            self._drain = native.Drain(self._output, fields, rings, size, self._arena, self._commands)
+            sizes = {fd: buffers[cpu].ring for cpu, fd in rings.items()}
+            self._drain = native.Drain(self._output, fields, sizes, self._arena, self._commands)
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.ENOMEM):
                 raise
         return self._drain
 
-    def _try(self, cpus: list[int], ring_size: int, stack_size: int) -> bool:
+    def _try(self, buffers: dict[int, Buffer]) -> bool:
         """False where the rings are too large to lock."""
         plan, pid = self._plan, self._pid
-        opened: list[Opened] = [{} for _ in plan.events]
+        self._opened = opened = [{} for _ in plan.events]
         rings = {}
-        for cpu in cpus:
+        for cpu, buffer in buffers.items():
             # Where the first event is not to be had, mappings and threads must still be followed.
             first = plan.events[0].on(cpu)
-            attributes = plan.attributes(0, first or DUMMY, stack_size)
+            attributes = plan.attributes(0, first or DUMMY, buffer.stack)
             rings[cpu] = self._open(
-                attributes.changed(watermark=1, wakeup_watermark=ring_size // 4), pid, cpu
+                attributes.changed(watermark=1, wakeup_watermark=buffer.ring // 4), pid, cpu
             )
             if first:
                 opened[0][pid, cpu] = rings[cpu]
             for index, event in enumerate(plan.events[1:], 1):
                 if base := event.on(cpu):
-                    attributes = plan.attributes(index, base, stack_size)
+                    attributes = plan.attributes(index, base, buffer.stack)
                     opened[index][pid, cpu] = self._open(
                         attributes, pid, cpu, -1 if plan.triggers(index) else rings[cpu]
                     )
 
         self._leaders = list(rings.values())
-        if not (drain := self._map(self._leaders, ring_size)):
+        if not (drain := self._map(rings, buffers)):
             return False
         for index in filter(plan.triggers, range(1, len(opened))):
             for (_, cpu), fd in opened[index].items():
                 fcntl.ioctl(fd, SET_OUTPUT, rings[cpu])
-        self._write_header(opened, stack_size)
-        drain.start(*self._space(), self._watches(opened, cpus))
+        self._counters.open(pid, 0, list(buffers), at_exec=True)
+        self._write_header(buffers)
+        drain.start(*self._space(), self._watches())
         return True
 
     def _space(self) -> tuple[int, int]:
@@ -184,23 +203,25 @@ class Sampler:
             space = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
         return space, space // _SWITCH_SHARE if self._plan.needs_switches else 0
 
-    def _watches(self, opened: list[Opened], cpus: list[int]) -> list[native.Watch]:
+    def _watches(self) -> list[native.Watch]:
         """The events that may have to take turns on a counter. A group takes its turns as one."""
         events = self._plan.events
+        shared = [index for index, event in enumerate(events) if not event.is_software]
         if self._plan.grouped:
-            shared = [] if all(event.is_software for event in events) else [0]
-        else:
-            shared = [index for index, event in enumerate(events) if not event.is_software]
-        # Time on a core that lacks the event is not time lost to sharing.
-        shared = [index for index in shared if all(events[index].on(cpu) for cpu in cpus)]
-        return [(fd, index, cpu == cpus[0]) for index in shared for (_, cpu), fd in opened[index].items()]
+            shared = [0] if shared else []
+        return [
+            (timer.fd, index, *timer[1:])
+            for index in shared
+            for timer in self._counters.timers(self._opened[index])
+        ]
 
-    def _write_header(self, opened: list[Opened], stack_size: int) -> None:
+    def _write_header(self, buffers: dict[int, Buffer]) -> None:
+        stack_size = max(buffer.stack for buffer in buffers.values())
         start = abi.MAGIC + struct.pack("Q", abi.PIPE_HEADER_SIZE) + unwritten_batch(0, 0)
         parts = []
         if self._plan.kernel_stacks:
             parts.append(pack_record(abi.Record.BOOT, boot_id().encode()))
-        for index, (event, fds) in enumerate(zip(self._plan.events, opened, strict=True)):
+        for index, (event, fds) in enumerate(zip(self._plan.events, self._opened, strict=True)):
             attributes = self._plan.attributes(index, event.variants[0].attributes, stack_size)
             fields = attributes.sample_type & ~int(abi.Field.REGS_USER | abi.Field.STACK_USER)
             written = attributes.changed(sample_type=fields | abi.Field.CALLCHAIN)

@@ -16,18 +16,19 @@ from typing import Self
 from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, Field
 from timeloom.formats.spool.uprobe_file import MORE, ROUND, Table, earliest, pack_round
-from timeloom.recorder.machine import kernel_now
+from timeloom.recorder.machine import kernel_now, ranks_on_host
+from timeloom.recorder.sampling.counts import event_id
 from timeloom.recorder.sampling.native import open_event
 from timeloom.recorder.sampling.plan import ENABLE
-from timeloom.recorder.sampling.pmus import online_cpus
-from timeloom.recorder.sampling.sampler import DUMMY, SET_OUTPUT, allow_files, event_id
+from timeloom.recorder.sampling.rings import DUMMY, all_cpus, ring_sizes
+from timeloom.recorder.sampling.sampler import SET_OUTPUT, allow_files
 from timeloom.recorder.sampling.targets import Process
 from timeloom.recorder.uprobes.choice import Choice
 from timeloom.recorder.uprobes.definition import defined
 
 _TRACEPOINT, _RAW, _DISABLE = 2, 1 << 10, 0x2401
 _HEAD, _TAIL = 128, 129  # Words of a ring's first page.
-_LARGEST_RING, _ALL_RINGS = 32 << 20, 256 << 20
+_RING = 32 << 20
 _POLL_MS = 50
 _PUBLISH_DELAY_NS = 50_000_000  # The kernel stamps a record before it publishes it.
 _OLD_KERNEL = Notice(
@@ -105,11 +106,10 @@ class Listener:
 
     def _map(self, undo: ExitStack) -> None:
         """The rings hang on events of our own, because any thread of the program may end."""
-        cpus = online_cpus()
+        cpus = all_cpus()
         allow_files(2 * len(cpus))
-        size = min(_LARGEST_RING, 1 << (_ALL_RINGS // len(cpus)).bit_length() - 1)
         owner = DUMMY.changed(disabled=1, use_clockid=1, clockid=time.CLOCK_MONOTONIC)
-        for cpu in cpus:
+        for cpu, size in next(ring_sizes(_RING, cpus, set(cpus), ranks_on_host(os.environ))).items():
             fd = open_event(owner.changed(watermark=1, wakeup_watermark=size // 8), 0, cpu)
             undo.callback(os.close, fd)
             self._rings[cpu] = _Ring(fd, size)

@@ -22,7 +22,7 @@ enum { CPU_SECONDS = 20, SWEEP_CAPACITY = 8 };
 static struct processes processes;
 static struct module *modules;
 static struct rule_cache cache;
-static struct registers registers = {.known = (1 << REGISTER_COUNT) - 1};
+static struct registers registers = {.known = ALL_REGISTERS};
 static struct stack_copy stack;
 
 static uint8_t *read_file(const char *path, void *head, size_t head_size, size_t *size) {

@@ -119,14 +119,14 @@ class Trace:
         unfold: bool = False,
     ) -> "Profile":
         """As `timeloom profile`. `threads` are thread ids, and `rules` is the path of a rules file."""
-        from timeloom.formats.profiles.profile import profile
         from timeloom.formats.profiles.rules import load_rules
+        from timeloom.viewer.reports.request import Request
 
         selection = replace(self._select(metric, start, end, threads), unfold=bool(unfold))
         if rules is not None:
             selection = load_rules(arguments.path("rules", rules)).apply(self._trace, selection)
         module, sort = optional(text, "module", module), "work" if sort is None else text("sort", sort)
-        return profile(self._trace, selection, _grouping(by), module, _most_rows(top), sort)
+        return Request(self._trace, selection, _grouping(by), module, sort=sort).profile(top=_most_rows(top))
 
     def calls(
         self,

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from timeloom.formats.filters import Filter
     from timeloom.formats.query.selection import Selection
     from timeloom.formats.query.trace import Trace
+    from timeloom.viewer.reports.request import Request
 
 
 def _is_one_trace(files: tuple[Path, ...]) -> bool:
@@ -56,6 +57,12 @@ def _select_in_sum(
     )
 
 
+def _assembly(request: "Request", function: str | None) -> list[str]:
+    from timeloom.viewer.reports.assembly import assembly  # Only this needs a disassembler.
+
+    return list(assembly(request, function))
+
+
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=PATH)
 @input_format_option
@@ -80,7 +87,8 @@ def _select_in_sum(
 @filter_options
 @rules_option
 @top_option("largest rows", 40)
-@format_option("tree", "gprof", "csv", "json")
+@format_option("tree", "gprof", "assembly", "csv", "json")
+@click.option("--function", metavar="NAME", help="With --format assembly, list this one and not the top 3.")
 @worker_options
 def command(
     files: tuple[Path, ...],
@@ -98,6 +106,7 @@ def command(
     rules_file: Path | None,
     top: int | None,
     style: str,
+    function: str | None,
     jobs: int | None,
     scheduler: str | None,
 ) -> None:
@@ -109,12 +118,17 @@ def command(
     Examples:
       timeloom profile run.h5
       timeloom profile run.h5 --from 200ms --until 1.5s --format tree
+      timeloom profile run.h5 --format assembly --function decode
       timeloom profile run.h5 --rules team.toml --by component
       timeloom profile jobs/*.h5 --scheduler tcp://head:8786
     """
     if style in ("tree", "gprof") and by not in ("function", "path"):
         raise click.UsageError(f"--format {style} shows functions, so it cannot go with --by {by}.")
-    if style in ("tree", "gprof") and sort != "work":
+    if style == "assembly" and by not in ("function", "address"):
+        raise click.UsageError(f"--format assembly shows instructions, so it cannot go with --by {by}.")
+    if function is not None and style != "assembly":
+        raise click.UsageError("--function chooses what to disassemble. Add --format assembly.")
+    if style in ("tree", "gprof", "assembly") and sort != "work":
         raise click.UsageError(f"--format {style} has an order of its own, so it cannot go with --sort.")
     from timeloom.formats.filters import load_filter
     from timeloom.formats.profiles.rules import load_rules
@@ -151,6 +165,7 @@ def command(
             "table": lambda: list(table.table(request)),
             "tree": lambda: list(tree.tree(request)),
             "gprof": lambda: list(gprof.gprof(request)),
+            "assembly": lambda: _assembly(request, function),
             "csv": lambda: records.csv_lines(request.profile(top=top)),
             "json": lambda: records.json_lines(request.profile(top=top)),
         }

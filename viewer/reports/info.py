@@ -13,6 +13,7 @@ from timeloom.formats.base.units import counted, format_size, format_time
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.columns import Column, aligned, figures
+from timeloom.viewer.reports.counts import count_lines, counts_of
 from timeloom.viewer.reports.processes import exit_status, place_columns, process_records, process_tree
 
 _MOST_THREADS = 20
@@ -54,6 +55,7 @@ def info_record(trace: Trace) -> dict[str, Any]:
         "clocks": _clocks(trace),
         "metrics": [{"name": m.name, "unit": m.unit, "basis": m.basis} for m in trace.metrics],
         "counters": [asdict(counter) for counter in trace.counters],
+        "counts": [asdict(count) for count in counts_of(trace)],
         "processes": process_records(trace.processes),
         "threads": [
             {key: getattr(thread, key) for key in _OF_A_THREAD}
@@ -131,6 +133,8 @@ def info_lines(trace: Trace) -> Iterator[str]:
         facts["clock error"] = f"at most {format_time(error)}" if error else "none"
     width = max(map(len, facts))
     yield from (printable(f"{name:{width}}  {value}") for name, value in facts.items() if value)
+    if run.counts:
+        yield from ("", *count_lines(trace))
     if len(trace.processes) > 1:
         yield from ("", *process_tree(trace.processes))
     if trace.threads:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from timeloom.formats.base.names import short_name
 from timeloom.formats.base.units import counted, format_time, format_value
 from timeloom.formats.model import HEAP_METRICS, PROBE, UNLOGGED, State
-from timeloom.formats.profiles.profile import Line, Profile, Ranked, profile, ranked
+from timeloom.formats.profiles.profile import Line, Profile, Ranked, Row, profile, ranked
 from timeloom.formats.profiles.ranking import Ranking
 from timeloom.formats.profiles.sampled_time import time_in_state
 from timeloom.formats.query.selection import Selection, regions_in_module
@@ -32,12 +32,22 @@ class Request:
     def profile(self, metric: str | None = None, top: int | None = None) -> Profile:
         """In the order that was asked for, unless it is of another metric."""
         selection = replace(self.selection, metric=metric) if metric else self.selection
-        return profile(
+        result = profile(
             self.trace, selection, self.by, self.module, top or None, "work" if metric else self.sort
         )
+        self._add_instructions([] if metric else result.rows)
+        return result
 
     def ranked(self, top: int | None) -> Ranked:
-        return ranked(self.trace, self.selection, self.by, self.module, top)
+        found = ranked(self.trace, self.selection, self.by, self.module, top)
+        self._add_instructions([line.row for line in found.lines])
+        return found
+
+    def _add_instructions(self, rows: list[Row]) -> None:
+        if self.by == "address" and rows:
+            from timeloom.analysis.assembly import add_instructions  # Only this needs a disassembler.
+
+            add_instructions(self.trace, self.parted_selection(), rows)
 
     def parted_selection(self) -> Selection:
         """The selection whose rows `profile` gives: none has functions both in the module and outside it."""

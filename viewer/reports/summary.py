@@ -4,6 +4,7 @@ from timeloom.formats.base.names import printable
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.base.units import format_size, format_time
 from timeloom.formats.query.trace import Trace
+from timeloom.viewer.reports.counts import count_lines
 from timeloom.viewer.reports.info import contents
 from timeloom.viewer.reports.request import Request
 from timeloom.viewer.reports.table import table
@@ -19,11 +20,14 @@ def written(trace: Trace) -> str:
 
 
 def closing_summary(trace: Trace) -> str:
-    """The file's size, its top functions, anything lost, and the next command to type."""
+    """The file's size, its counts and top functions, anything lost, and the next command to type."""
     request = Request(trace, top=_TOP)
     top = list(table(request, footer=False))[2:]
     name = shell_words([trace.path])
-    lines = [written(trace), *(["", *(f"  {line}" for line in top), ""] if top else [])]
+    lines = [written(trace)]
+    for part in filter(None, (list(count_lines(trace)), top)):
+        lines += ["", *(f"  {line}" for line in part)]
+    lines += [""] * (len(lines) > 1)
     lines += [f"timeloom: warning: {printable(text)}" for text in request.profile(top=1).warnings]
     if any(metric.whole_run for metric in trace.metrics):
         lines.append(f"timeloom: for the heap, `timeloom profile {name} --metric heap-peak`")

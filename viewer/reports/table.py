@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from timeloom.analysis.ratios import IPC, pairs, samples_carry
 from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import counted
 from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region
@@ -70,17 +71,20 @@ def _other_columns(result: Profile, rows: list[Row]) -> list[Column]:
     return [replace(column, group=f"{result.metric}, {result.basis}") for column in columns]
 
 
-def _instructions_per_cycle(profiles: list[Profile], rows: list[Row]) -> list[Column]:
-    events = {
-        result.metric.partition(":")[0]: {r.key: r.exclusive for r in result.rows} for result in profiles
-    }
-    cycles, instructions = events.get("cycles", events.get("cpu-cycles")), events.get("instructions")
-    if not cycles or not instructions:
-        return []
-    cells = [
-        f"{instructions.get(r.key, 0) / cycles[r.key]:.2f}" if cycles.get(r.key) else UNKNOWN for r in rows
-    ]
-    return [Column("IPC", cells)]
+def _instructions_per_cycle(profiles: list[Profile], rows: list[Row], apart: bool) -> Iterator[Column]:
+    """Only for rows whose samples can carry it."""
+    found = {result.metric: {row.key: row for row in result.rows} for result in profiles}
+
+    def cell(instructions: Row | None, cycles: Row | None) -> str:
+        if not (instructions and cycles and cycles.exclusive):
+            return UNKNOWN
+        samples = instructions.exclusive_samples or 0, cycles.exclusive_samples or 0
+        known = instructions.basis == cycles.basis == "exact" or samples_carry(*samples, apart)
+        return f"{instructions.exclusive / cycles.exclusive:.2f}" if known else UNKNOWN
+
+    for part, whole, meaning in pairs(found):
+        if meaning == IPC:
+            yield Column("IPC", [cell(found[part].get(row.key), found[whole].get(row.key)) for row in rows])
 
 
 def _place(row: Row | Region) -> str:
@@ -113,6 +117,8 @@ def _legend(by: str, lines: list[Line]) -> Iterator[str]:
         yield SAMPLED_ROWS
     if any(row.name == PROBE.name for row in rows):
         yield f"{PROBE.name} is the cost of recording calls. For a filter, see `timeloom estimate`."
+    if by == "address":
+        yield "--format assembly lists whole functions, with their source."
     if by == "line" and not any(row.file for row in rows):
         yield "No line is known here. Lines need native code built with -g; Python's are not sampled."
 
@@ -140,6 +146,8 @@ def _naming_columns(by: str, lines: list[Line]) -> list[Column]:
     columns = []
     if by == "address":
         columns.append(Column("address", [UNKNOWN if r.address is None else f"{r.address:#x}" for r in rows]))
+    if any(row.instruction for row in rows):
+        columns.append(Column("instruction", [row.instruction or UNKNOWN for row in rows], left=True))
     if by in ("line", "address"):
         columns.append(Column("line", [_place(row) for row in rows], left=True))
     modules = [module_name(row.module or "") for row in rows]
@@ -170,7 +178,7 @@ def _rows(
     if others:
         columns = [replace(column, group=f"{chosen.metric}, {chosen.basis}") for column in columns]
         columns += [column for other in others for column in _other_columns(other, rows)]
-        columns += _instructions_per_cycle([chosen, *others], rows)
+        columns += _instructions_per_cycle([chosen, *others], rows, request.trace.run.sampled_apart)
     yield from aligned(_with_titles([*columns, *_naming_columns(request.by, lines)], lines, title))
     return [chosen, *others]
 

@@ -34,10 +34,15 @@ struct ring {
     bool overflowed;    /* It was full, and the kernel has written nothing since to say how much it lost. */
 };
 
-/* An event that may have to share its hardware counter. */
+/* A descriptor whose times tell whether an event had to share its hardware counter. Each flag says whether
+ * one of them adds to the time for which the event should have counted, or to that for which it did. */
 struct watch {
     int32_t fd, event;
-    int32_t leads; /* Whether its enabled time counts. */
+    int32_t enabled_is_due, running_is_due, running_is_counted;
+};
+
+struct wanted_ring {
+    int32_t fd, size;
 };
 
 struct sampler {
@@ -111,17 +116,17 @@ static void drain(struct sampler *sampler, uint64_t limit) {
     }
 }
 
-/* Promises that every sample before `time` is in the file, and says for how long each event has counted.
- * On each CPU an event is "enabled" whenever the program runs anywhere, and "running" only when it counts
- * there. One CPU's enabled time and the sum of all running times can only understate the time missed. */
+/* Promises that every sample before `time` is in the file, and says for how long each event has counted. */
 static void end_round(struct sampler *sampler, uint64_t time) {
     uint64_t times[EVENT_LIMIT][2] = {0}, values[3 + 2 * EVENT_LIMIT];
     size_t events = 0;
     for (size_t i = 0; i < sampler->watch_count; i++) {
-        size_t event = (size_t)sampler->watches[i].event;
-        if (event >= EVENT_LIMIT || read(sampler->watches[i].fd, values, sizeof values) < 24) continue;
-        if (sampler->watches[i].leads) times[event][0] += values[1];
-        times[event][1] += values[2];
+        struct watch watch = sampler->watches[i];
+        size_t event = (size_t)watch.event;
+        if (event >= EVENT_LIMIT || read(watch.fd, values, sizeof values) < 24) continue;
+        if (watch.enabled_is_due) times[event][0] += values[1];
+        if (watch.running_is_due) times[event][0] += values[2];
+        if (watch.running_is_counted) times[event][1] += values[2];
         if (event >= events) events = event + 1;
     }
     uint64_t *words = stream_append(&sampler->stream, RECORD_ROUND, 1 + 2 * events);
@@ -180,14 +185,15 @@ static void release(struct sampler *sampler) {
     free(sampler);
 }
 
-static int map_rings(struct sampler *sampler, const int *fds, size_t count, size_t size) {
+static int map_rings(struct sampler *sampler, const struct wanted_ring *wanted, size_t count) {
     size_t page = (size_t)getpagesize();
     for (size_t i = 0; i < count; i++) {
-        uint8_t *memory = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_SHARED, fds[i], 0);
+        size_t size = (size_t)wanted[i].size;
+        uint8_t *memory = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_SHARED, wanted[i].fd, 0);
         if (memory == MAP_FAILED) return errno;
         sampler->rings[sampler->ring_count++] =
             (struct ring){.page = (void *)memory, .data = memory + page, .size = size};
-        sampler->polled[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
+        sampler->polled[i] = (struct pollfd){.fd = wanted[i].fd, .events = POLLIN};
     }
     return 0;
 }
@@ -212,19 +218,13 @@ EXPORT int timeloom_open_event(struct perf_event_attr *attributes, int pid, int 
                         PERF_FLAG_FD_CLOEXEC | (unsigned)flags);
 }
 
-EXPORT bool timeloom_sampler_unwinds(void) {
-#if defined(__x86_64__) && !defined(__ILP32__)
-    return true;
-#else
-    return false;
-#endif
-}
+/* For `sample_regs_user`, or 0 where stacks are not unwound. */
+EXPORT uint64_t timeloom_sampler_registers(void) { return SAMPLED_REGISTERS; }
 
 /* Maps the rings. The caller keeps every descriptor open until it has stopped the sampler.
  * On failure, returns NULL and sets errno. */
-EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, const int *rings,
-                                            size_t ring_count, size_t ring_size, int arena_file,
-                                            int commands) {
+EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, const struct wanted_ring *rings,
+                                            size_t ring_count, int arena_file, int commands) {
     struct sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler) return NULL;
     sampler->stream.fd = output;
@@ -235,7 +235,7 @@ EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, co
     sampler->rings = calloc(ring_count, sizeof *sampler->rings);
     sampler->polled = calloc(ring_count + 1, sizeof *sampler->polled);
     int error = sampler->rings && sampler->polled ? 0 : ENOMEM;
-    if (!error) error = ring_count ? map_rings(sampler, rings, ring_count, ring_size) : EINVAL;
+    if (!error) error = ring_count ? map_rings(sampler, rings, ring_count) : EINVAL;
     if (!error) return sampler;
     release(sampler);
     errno = error;

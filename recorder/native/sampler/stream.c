@@ -11,7 +11,7 @@
 
 /* Every event is opened with IDENTIFIER, IP, TID, TIME and STREAM_ID. So a sample begins with these words,
  * and any other record ends with TID, TIME, STREAM_ID and IDENTIFIER. */
-enum { SAMPLE_IP = 2, SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
+enum { SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
 
 enum { UNCOUNTED_THREADS = UINT32_MAX / 2 };
 enum { MISC_BUILD_ID = 1 << 14, CHAIN_LIMIT = 4096, KERNEL_CHAIN_LIMIT = 127 };
@@ -146,16 +146,14 @@ static void add_switch(struct stream *stream, const struct perf_event_header *re
     stream->used += SWITCH_SIZE;
 }
 
-enum { SAMPLED_IP_REGISTER = 8 };
-
-/* `words` is the end of a sample: the registers' ABI, the registers, then the stack copy and its sizes. */
+/* `words` is the end of a sample: the registers' ABI, the registers, then the stack copy and its sizes.
+ * `interrupted` is where the interrupt came, for a precise event, and else 0. */
 static size_t unwind_sample(struct stream *stream, const struct process *process, bool in_kernel,
-                            const uint64_t *words, size_t count, uint64_t *chain, size_t capacity) {
-    /* DWARF's numbers for ax bx cx dx si di bp sp ip r8-r15, the order in which the kernel gives them. */
-    static const uint8_t numbers[REGISTER_COUNT] = {0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15};
+                            uint64_t interrupted, const uint64_t *words, size_t count, uint64_t *chain,
+                            size_t capacity) {
     if (count < REGISTER_COUNT + 2 || words[0] == PERF_SAMPLE_REGS_ABI_NONE) return 0;
-    struct registers registers = {.known = (1 << REGISTER_COUNT) - 1};
-    for (size_t i = 0; i < REGISTER_COUNT; i++) registers.values[numbers[i]] = words[1 + i];
+    struct registers registers = {.known = ALL_REGISTERS};
+    for (unsigned i = 0; i < REGISTER_COUNT; i++) registers.values[sampled_register(i)] = words[1 + i];
     /* Inside exec, the registers still belong to the program that has gone. */
     if (in_kernel && !process_mapping(process, registers.values[PROGRAM_COUNTER])) return 0;
 
@@ -164,7 +162,9 @@ static size_t unwind_sample(struct stream *stream, const struct process *process
     struct stack_copy stack = {(const uint8_t *)copy, registers.values[STACK_POINTER], 0};
     if (words[0] == PERF_SAMPLE_REGS_ABI_64 && reserved && reserved / 8 < count - REGISTER_COUNT - 2)
         stack.size = copy[reserved / 8] < reserved ? copy[reserved / 8] : reserved;
-    return unwind(&stream->cache, process, registers, &stack, chain, capacity);
+    if (in_kernel || !interrupted) return unwind(&stream->cache, process, registers, &stack, chain, capacity);
+    return unwind_precisely(&stream->cache, &stream->moment, process, registers, interrupted, &stack, chain,
+                            capacity);
 }
 
 static void add_sample(struct stream *stream, const struct perf_event_header *record) {
@@ -184,13 +184,14 @@ static void add_sample(struct stream *stream, const struct perf_event_header *re
     }
     if (stream->sample_type & PERF_SAMPLE_STACK_USER) {
         bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
-        size_t user =
+        /* A precise event has the kernel's chain of user code too, which begins where the interrupt came. */
+        size_t kernel = 0;
+        while (kernel < length && chain[kernel] != PERF_CONTEXT_USER) kernel++;
+        uint64_t interrupted = kernel + 1 < length ? chain[kernel + 1] : 0;
+        length = in_kernel ? kernel : 0;
+        length +=
             unwind_sample(stream, process_of(&stream->processes, record_task(record).pid), in_kernel,
-                          words + rest, count - rest, chain + length, CHAIN_LIMIT - length);
-        /* A precise event knows its instruction better than the interrupted registers do. */
-        if (!in_kernel && user > 1 && chain[length + 1] == words[rest + 1 + SAMPLED_IP_REGISTER])
-            chain[length + 1] = words[SAMPLE_IP];
-        length += user;
+                          interrupted, words + rest, count - rest, chain + length, CHAIN_LIMIT - length);
     } else if (length > KERNEL_CHAIN_LIMIT) {
         chain[length++] = CONTEXT_TRUNCATED;
     }

@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "probe_memory.h"
-#include "../unwind/unwind.h"
+#include "../unwind/precise.h"
 
 enum {
     RECORD_UNWRITTEN = 0x7400,
@@ -55,6 +55,7 @@ struct stream {
     struct module *modules;
     struct processes processes;
     struct rule_cache cache;
+    struct moment moment;
 };
 
 /* Records must come in time order. */

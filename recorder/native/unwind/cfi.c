@@ -6,7 +6,7 @@ enum { REMEMBERED_LIMIT = 8, OMITTED = 0xff };
 
 /* A frame description entry, with what it takes from its common entry. */
 struct entry {
-    uint64_t start, size, code_factor, data_factor, handlers;
+    uint64_t start, size, code_factor, data_factor, handlers, return_column;
     bool signal_frame;
     struct cursor initial, instructions;
 };
@@ -33,7 +33,8 @@ static bool read_entry(const struct module *module, uint64_t at, struct entry *e
     if (version == 4) skip(&common, 2);
     entry->code_factor = read_uleb(&common);
     entry->data_factor = read_sleb(&common);
-    if ((version == 1 ? read_unsigned(&common, 1) : read_uleb(&common)) != PROGRAM_COUNTER) return false;
+    entry->return_column = version == 1 ? read_unsigned(&common, 1) : read_uleb(&common);
+    if (entry->return_column >= REGISTER_COUNT) return false;
 
     unsigned encoding = 0, handlers_encoding = OMITTED;
     uint64_t letter = read_unsigned(&letters, 1);
@@ -49,7 +50,7 @@ static bool read_entry(const struct module *module, uint64_t at, struct entry *e
             else if (letter == 'P') read_pointer(&data, read_unsigned(&data, 1) & 0x0f);
             else if (letter == 'L') handlers_encoding = read_unsigned(&data, 1);
             else if (letter == 'S') entry->signal_frame = true;
-            else return false;
+            else if (letter != 'B' && letter != 'G') return false; /* AArch64's second key, and its tags. */
         }
     }
     entry->start = read_pointer(&own, encoding);
@@ -125,6 +126,9 @@ static bool run(const struct entry *entry, struct cursor c, uint64_t address, st
         case 0x13: rules->cfa_offset = (int64_t)(read_sleb(&c) * factor); break;     /* def_cfa_offset_sf */
         case 0x0f: rules->cfa = (struct rule){IS_EXPRESSION, (int32_t)skip_expression(&c)}; break;
         case 0x2e: read_uleb(&c); break;                                             /* GNU_args_size */
+        case 0x2c: case 0x2d: /* negate_ra_state, which may be ignored: every address is taken as signed. */
+            if (MACHINE != EM_AARCH64) return false;
+            break;
         default: return false;
         }
     }
@@ -142,7 +146,7 @@ struct extent cfi_extent(const struct module *module, size_t row) {
     return (struct extent){entry.start, entry.start + entry.size, entry.handlers};
 }
 
-bool cfi_rules(const struct module *module, uint64_t address, struct rules *rules) {
+static bool entry_at(const struct module *module, uint64_t address, struct entry *entry) {
     int64_t wanted = (int64_t)(address - module->table_base);
     size_t low = 0, high = module->table_size;
     while (low < high) {
@@ -150,11 +154,27 @@ bool cfi_rules(const struct module *module, uint64_t address, struct rules *rule
         if (module->table[middle].start <= wanted) low = middle + 1;
         else high = middle;
     }
-    if (!low) return false;
+    return low && read_row(module, low - 1, entry) && address - entry->start < entry->size;
+}
+
+struct extent cfi_extent_at(const struct module *module, uint64_t address) {
     struct entry entry;
-    if (!read_row(module, low - 1, &entry) || address - entry.start >= entry.size) return false;
+    if (!entry_at(module, address, &entry)) return (struct extent){0};
+    return (struct extent){entry.start, entry.start + entry.size, entry.handlers};
+}
+
+bool cfi_rules(const struct module *module, uint64_t address, struct rules *rules) {
+    struct entry entry;
+    if (!entry_at(module, address, &entry)) return false;
     *rules = (struct rules){.cfa.kind = UNDEFINED, .signal_frame = entry.signal_frame};
-    return run(&entry, entry.initial, address, rules) && run(&entry, entry.instructions, address, rules);
+    if (!run(&entry, entry.initial, address, rules) || !run(&entry, entry.instructions, address, rules))
+        return false;
+    if (entry.return_column != PROGRAM_COUNTER) {
+        struct rule link = rules->registers[entry.return_column];
+        if (link.kind == SAME) link = (struct rule){IN_REGISTER, (int32_t)entry.return_column};
+        rules->registers[PROGRAM_COUNTER] = link;
+    }
+    return true;
 }
 
 static int by_start(const void *a, const void *b) {

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "module.h"
-
-/* DWARF's numbers on x86-64. */
-enum { FRAME_POINTER = 6, STACK_POINTER = 7, PROGRAM_COUNTER = 16, REGISTER_COUNT = 17 };
+#include "processor.h"
 
 enum rule_kind { SAME, UNDEFINED, AT_OFFSET, IS_OFFSET, IN_REGISTER, AT_EXPRESSION, IS_EXPRESSION };
 
@@ -16,7 +14,7 @@ struct rule {
 struct rules {
     struct rule cfa; /* IN_REGISTER, plus cfa_offset; or IS_EXPRESSION. */
     int64_t cfa_offset;
-    struct rule registers[REGISTER_COUNT];
+    struct rule registers[REGISTER_COUNT]; /* The program counter's is that of the return address. */
     bool signal_frame;
 };
 
@@ -28,6 +26,7 @@ struct extent {
     uint64_t start, end, handlers;
 };
 struct extent cfi_extent(const struct module *module, size_t row);
+struct extent cfi_extent_at(const struct module *module, uint64_t address); /* Empty if no row has it. */
 
 /* Builds the search table from .eh_frame itself. */
 void cfi_index(struct module *module);

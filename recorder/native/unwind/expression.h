@@ -5,7 +5,7 @@
 
 struct registers {
     uint64_t values[REGISTER_COUNT];
-    uint32_t known; /* One bit for each. */
+    uint64_t known; /* One bit for each. */
 };
 
 /* The kernel's copy of the top of a thread's stack. */

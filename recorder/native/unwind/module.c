@@ -113,22 +113,29 @@ static void load_indexed(struct module *module, const struct image *image, const
     }
 }
 
-/* Static executables have no .eh_frame_hdr. */
-static void load_unindexed(struct module *module, const struct image *image) {
+/* All zeros if there is none. */
+static Elf64_Shdr image_section(const struct image *image, const char *name) {
     const Elf64_Ehdr *header = &image->header;
-    if (header->e_shstrndx >= header->e_shnum) return;
+    Elf64_Shdr found = {0};
+    if (header->e_shstrndx >= header->e_shnum) return found;
     Elf64_Shdr *sections = image_read(image, header->e_shoff, header->e_shnum * sizeof *sections);
-    if (!sections) return;
+    if (!sections) return found;
     const Elf64_Shdr *strings = &sections[header->e_shstrndx];
     char *names = image_read(image, strings->sh_offset, strings->sh_size);
-    for (size_t i = 0; names && i < header->e_shnum && !module->frames.data; i++) {
-        const Elf64_Shdr *section = &sections[i];
-        if ((uint64_t)section->sh_name + sizeof ".eh_frame" <= strings->sh_size &&
-            !memcmp(names + section->sh_name, ".eh_frame", sizeof ".eh_frame"))
-            read_frames(module, image, section->sh_offset, section->sh_size, section->sh_addr);
-    }
+    size_t size = strlen(name) + 1;
+    for (size_t i = 0; names && i < header->e_shnum && !found.sh_size; i++)
+        if ((uint64_t)sections[i].sh_name + size <= strings->sh_size &&
+            !memcmp(names + sections[i].sh_name, name, size))
+            found = sections[i];
     free(names);
     free(sections);
+    return found;
+}
+
+/* Static executables have no .eh_frame_hdr. */
+static void load_unindexed(struct module *module, const struct image *image) {
+    Elf64_Shdr section = image_section(image, ".eh_frame");
+    read_frames(module, image, section.sh_offset, section.sh_size, section.sh_addr);
     if (module->frames.data) cfi_index(module);
 }
 
@@ -145,11 +152,16 @@ static void load(struct module *module) {
     module->loaded = true;
     if (!strncmp(module->path, PLAN_NAME, strlen(PLAN_NAME))) return load_plan(module);
     struct image image = image_open(module->path);
-    if (image.segments && image.header.e_machine == EM_X86_64 &&
+    if (image.segments && image.header.e_machine == MACHINE &&
         same_build(image_build_id(&image), module->build_id)) {
         for (size_t i = 0; i < image.header.e_phnum && !module->table; i++)
             if (image.segments[i].p_type == PT_GNU_EH_FRAME) load_indexed(module, &image, &image.segments[i]);
         if (!module->table) load_unindexed(module, &image);
+        if (MACHINE == EM_AARCH64) {
+            Elf64_Shdr plt = image_section(&image, ".plt");
+            module->plt_start = plt.sh_addr;
+            module->plt_end = plt.sh_addr + plt.sh_size;
+        }
         module->entry_point = image.header.e_entry;
         module->segment_count = image.header.e_phnum;
         module->segments = image.segments;
@@ -168,6 +180,13 @@ bool module_address(struct module *module, uint64_t offset, uint64_t *address) {
         }
     }
     return false;
+}
+
+void *module_bytes(const struct module *module, uint64_t offset, uint64_t size) {
+    struct image image = image_open(module->path);
+    void *bytes = image_read(&image, offset, size);
+    image_close(&image);
+    return bytes;
 }
 
 struct module *module_named(struct module **list, const char *path, struct build_id build_id,

@@ -24,6 +24,7 @@ struct module {
     uint64_t inode; /* Tells builds apart where the kernel gives no build id. */
     bool loaded;    /* Whether the rest has been looked for. */
     uint64_t entry_point;
+    uint64_t plt_start, plt_end; /* Where the tables leave the PLT out. */
     Elf64_Phdr *segments;
     size_t segment_count;
     struct cursor frames; /* .eh_frame */
@@ -38,5 +39,8 @@ struct module *module_named(struct module **list, const char *path, struct build
 
 /* Turns a position in the file into an address as the module counts them. Reads the tables at first use. */
 bool module_address(struct module *module, uint64_t offset, uint64_t *address);
+
+/* A piece of the file, to be freed, or NULL. */
+void *module_bytes(const struct module *module, uint64_t offset, uint64_t size);
 
 void modules_free(struct module *list);

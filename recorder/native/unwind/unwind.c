@@ -2,6 +2,8 @@
 
 #include <linux/perf_event.h>
 
+#include "aarch64.h"
+
 /* The loader's entry code has no unwind entry to say that it is the root. It is about this long. */
 enum { ENTRY_CODE_SIZE = 64 };
 
@@ -11,7 +13,8 @@ static const struct rules *rules_at(struct rule_cache *cache, const struct modul
     if (slot->module != module || slot->address != address) {
         slot->module = module;
         slot->address = address;
-        slot->found = cfi_rules(module, address, &slot->rules);
+        slot->found =
+            implied_rules(module, address, &slot->rules) || cfi_rules(module, address, &slot->rules);
     }
     return slot->found ? &slot->rules : NULL;
 }
@@ -47,7 +50,7 @@ static bool step_by_rules(const struct module *module, const struct rules *rules
     struct registers caller = {0};
     for (unsigned i = 0; i < REGISTER_COUNT; i++)
         if (recover(module, rules->registers[i], i, cfa, registers, stack, &caller.values[i]))
-            caller.known |= 1u << i;
+            caller.known |= REGISTER_BIT(i);
     if (rules->registers[STACK_POINTER].kind == SAME) caller.values[STACK_POINTER] = cfa;
     *registers = caller;
     return (caller.known >> PROGRAM_COUNTER & 1) && (caller.known >> STACK_POINTER & 1);
@@ -58,7 +61,8 @@ static bool step_by_frame_pointer(const struct stack_copy *stack, struct registe
     uint64_t frame;
     if (!register_read(registers, FRAME_POINTER, &frame) || frame < registers->values[STACK_POINTER])
         return false;
-    registers->known = 1 << FRAME_POINTER | 1 << STACK_POINTER | 1 << PROGRAM_COUNTER;
+    registers->known =
+        REGISTER_BIT(FRAME_POINTER) | REGISTER_BIT(STACK_POINTER) | REGISTER_BIT(PROGRAM_COUNTER);
     registers->values[STACK_POINTER] = frame + 16;
     return stack_read(stack, frame, &registers->values[FRAME_POINTER]) &&
            stack_read(stack, frame + 8, &registers->values[PROGRAM_COUNTER]);
@@ -109,6 +113,7 @@ size_t unwind(struct rule_cache *cache, const struct process *process, struct re
 
         if (rules) {
             if (rules->registers[PROGRAM_COUNTER].kind == UNDEFINED) return length;
+            if (chained && !find_stack_pointer(rules, &registers)) break;
             if (!step_by_rules(module, rules, stack, &registers)) break;
         } else {
             if (module && module->entry_point && address - module->entry_point < ENTRY_CODE_SIZE)
@@ -116,6 +121,7 @@ size_t unwind(struct rule_cache *cache, const struct process *process, struct re
             if (chained && !registers.values[FRAME_POINTER]) return length;
             if (!step_by_frame_pointer(stack, &registers)) break;
         }
+        registers.values[PROGRAM_COUNTER] = unsigned_address(registers.values[PROGRAM_COUNTER]);
         chained = !rules;
         exact = rules && rules->signal_frame;
         if (rules && !registers.values[PROGRAM_COUNTER]) return length;

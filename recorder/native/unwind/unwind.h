@@ -1,4 +1,4 @@
-/* Turns a sample's registers and stack copy into a call chain, on x86-64. */
+/* Turns a sample's registers and stack copy into a call chain. */
 #pragma once
 
 #include "expression.h"

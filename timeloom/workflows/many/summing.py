@@ -67,7 +67,7 @@ def opened(file: Input, totals: bool = False) -> Iterator[Trace]:
 def _membership(run: Run) -> Run:
     """The little that is kept of each of thousands of files."""
     return replace(
-        run, command=[], system="", build_ids={}, settings={}, call_costs={}, probed=[], patched=[]
+        run, command=[], system="", build_ids={}, settings={}, call_costs={}, counts={}, probed=[], patched=[]
     )
 
 

@@ -22,8 +22,9 @@ from timeloom.recorder.calibration import call_costs
 from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.keeper import Keeper
-from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours
+from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours, ranks_on_host
 from timeloom.recorder.sampling.attached import AttachedSampler
+from timeloom.recorder.sampling.counts import plan_counts
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, plan_sampling
 from timeloom.recorder.sampling.sampler import Sampler
 from timeloom.recorder.sampling.targets import AllCpus, Cgroup, Process, Target
@@ -111,6 +112,8 @@ class Recorder(ABC):
         if options.sample:
             with self._without_samples_if_forbidden():
                 self._plan = plan_sampling(options.events, options.frequency, options.period)
+                self._plan.counted = plan_counts(self._plan, bool(options.events))
+                self._plan.sharers = ranks_on_host(os.environ)
         self.limits = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
         if self._plan:
             self._plan.spool_limit, self._plan.for_summary = self.limits.samples, options.summarize
@@ -210,6 +213,7 @@ class Recorder(ABC):
     @contextmanager
     def recording(self, spool: Spool, drain: Drain | None, use_tsc: bool, pid: int = 0) -> Iterator[Header]:
         """Samples and drains while it is open. With no target, `pid` is sampled from its next exec."""
+        sampler: Sampler | None = None
         with self._judging(drain), ExitStack() as sampling:
             origin, listener = None, self._listen(spool, pid, sampling)
             if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
@@ -220,10 +224,11 @@ class Recorder(ABC):
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
                     sampler = AttachedSampler(self._plan, self.target, spool.samples, *shared)
-                    sampling.callback(sampler.stop)
                     origin = sampler.began
                 elif self._plan:
-                    sampling.callback(Sampler(self._plan, pid, spool.samples, *shared).stop)
+                    sampler = Sampler(self._plan, pid, spool.samples, *shared)
+            if sampler:
+                sampling.callback(sampler.stop)
             if drain:
                 drain.start(commands.descriptor)
                 sampling.callback(drain.stop)  # After a failure too, it must not outlive that descriptor.
@@ -237,6 +242,9 @@ class Recorder(ABC):
             yield header
             self.drained = drain.stop() if drain else None
         return_to(self._folder)
+        if sampler:
+            header.run.counts = sampler.counts
+            self.notices += [(notice, 1) for notice in sampler.notices]
         if commands.unwritten:
             self.notices.append((UNWRITTEN, commands.unwritten))
         if self.drained and self.drained.error:

@@ -16,6 +16,7 @@ from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import PlaceSums
+from timeloom.viewer.app.panels.assembly import instructions
 from timeloom.viewer.app.panels.figures import Scale, companion, largest, showing, subject
 
 _FILES = 8  # Inlined code brings other files into a function.
@@ -63,7 +64,7 @@ def _file(
 
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
-    """Option: `region`. `source_roots` comes from the server. Only samples know their line."""
+    """Options: `region` and `assembly`. `source_roots` comes from the server."""
     selection = showing(trace, selection, options)
     if is_logged(selection.chosen_metric(trace)):
         selection = companion(trace, selection) or selection
@@ -74,6 +75,8 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     region, answer = subject(trace, options, ranked[np.argsort(remote, kind="stable")])
     if region is None:
         return answer
+    if options.get("assembly"):
+        return answer | instructions(trace, selection, region, scale, options["source_roots"])
 
     places, locations = (
         folded_places(trace, selection, costs.keys, costs.exclusive)

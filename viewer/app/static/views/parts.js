@@ -90,6 +90,7 @@ export class View {
 /** A panel about the highlighted function. With none, its query picks one. */
 export class FunctionView extends View {
   #listed = null
+  kept = {}  // The options that outlast a change of function.
 
   constructor(container, state, refresh) {
     super(container, state, refresh)
@@ -104,7 +105,7 @@ export class FunctionView extends View {
     this.tools.append(this.mark, this.chooser, this.aside)
     this.options.region = state.highlight
     state.on(["highlight"], () => {
-      this.options = {region: state.highlight}
+      this.options = {...this.kept, region: state.highlight}
       this.body.scrollTop = 0
       if (!container.hidden) refresh()
     })

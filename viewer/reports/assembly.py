@@ -1,0 +1,62 @@
+"""Functions' machine code for a terminal, each instruction with its cost and under its source line."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from timeloom.analysis.assembly import ANYWHERE, Annotated, listing
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import printable, short_name
+from timeloom.formats.base.units import format_value
+from timeloom.formats.model import Metric
+from timeloom.formats.profiles.profile import Row, with_samples
+from timeloom.formats.query.selection import module_name
+from timeloom.viewer.reports.columns import Column, aligned
+from timeloom.viewer.reports.request import Request
+
+_DEFAULT_FUNCTIONS = 3
+
+
+def _table(instructions: list[Annotated], metric: Metric, whole: float) -> Iterator[str]:
+    rows: list[tuple[str, ...]] = []
+    place = "", 0
+    for each in instructions:
+        if each.after_gap:
+            rows.append(("", "", "", "", "..."))
+        if each.line and (each.after_gap or (each.file, each.line) != place):
+            place, source = (each.file, each.line), (each.source or "").expandtabs(4).strip()
+            rows.append(("", "", "", "", f"{module_name(each.file)}:{each.line}  {source}"))
+        cost = metric.figure(each.value)
+        figures = format_value(cost, metric.unit), f"{cost / (whole or 1):.1%}", f"{each.samples:,}"
+        rows.append((*(figures if each.samples else ("", "", "")), f"{each.address:#x}", f"    {each.text}"))
+    titles = "exclusive", "share", f"{metric.counts}s", "address", "code"
+    yield from aligned(
+        [Column(title, [row[at] for row in rows], left=title == "code") for at, title in enumerate(titles)]
+    )
+
+
+def _is_called(row: Row, name: str) -> bool:
+    short = short_name(row.name)
+    return name in (row.name, row.symbol, short) or short.endswith(f"::{name}")
+
+
+def assembly(request: Request, function: str | None = None) -> Iterator[str]:
+    """Of the functions with this name, or else of the costliest. A share is of the function's own cost."""
+    trace = request.trace
+    selection = with_samples(trace, request.parted_selection(), "address")
+    request = replace(request, selection=selection, by="function", sort="exclusive")
+    result = request.profile()
+    rows = [row for row in result.rows if row.exclusive and (function is None or _is_called(row, function))]
+    if function is not None and not rows:
+        raise TimeloomError(f"no sample landed in a function {function!r}. `timeloom profile` lists them.")
+    yield printable(request.heading(result))
+    for row in rows[: request.most_rows(_DEFAULT_FUNCTIONS)]:
+        where = f" in {module_name(row.module)}" if row.module else ""
+        cost = f"{format_value(row.exclusive, result.unit)}, {row.exclusive / result.total:.1%}"
+        yield from ("", printable(f"{short_name(row.name)}{where}: {cost}"))
+        try:
+            found = listing(trace, selection, row.region, ANYWHERE)
+        except TimeloomError as error:
+            yield printable(str(error))
+            continue
+        yield from ("", *_table(found.instructions, selection.chosen_metric(trace), row.exclusive))
+        yield from map(printable, found.notes)

@@ -338,6 +338,7 @@ class Run:
     filtered_later: bool = False  # or to a copy of the trace.
     sampled_apart: bool = False  # Whether each sampled event has samples of its own.
     clock_apart: bool = False  # Whether only a clock has.
+    clock_derived: bool = False  # Whether the clock's samples are those of cycles over again.
     summed_timelines: int = 0  # Of a sum, how many of its terms had a timeline.
 
     in_session: bool = False  # Whether it is one of the traces in a --session-dir.

@@ -152,7 +152,7 @@ class Machine:
             require("qemu-system-aarch64"), "-M", "virt", "-cpu", "max,pauth-impdef=on,sve=off,sme=off",
             "-smp", cpus, "-m", 3072, "-icount", "shift=0,sleep=off", "-nic", "none", "-display", "none",
             "-monitor", "none", "-serial", "stdio", "-no-reboot", "-kernel", HOME / kernel / "image",
-            "-initrd", HOME / kernel / "initrd", 
+            "-initrd", HOME / kernel / "initrd",
             "-append", "console=ttyAMA0 quiet panic=-1 cryptomgr.notests",
         ]  # fmt: skip
         for tag, folder in ("root", _ROOT), ("shared", shared):

@@ -18,6 +18,8 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Process
 from timeloom.formats.perf.records import groups
 
+IDLE_TASK = "swapper"  # As perf calls it. No record of the kernel's names it.
+
 
 @dataclass(slots=True)
 class Program:
@@ -70,7 +72,8 @@ class ProcessEntry:
     def thread(self, tid: int, time: int, new: bool = False) -> ThreadEntry:
         entries = self.threads.setdefault(tid, [])
         if new or not entries:
-            entries.append(ThreadEntry(self, tid, max(time, entries[-1].since) if entries else -FOREVER))
+            since = max(time, entries[-1].since) if entries else -FOREVER
+            entries.append(ThreadEntry(self, tid, since, IDLE_TASK * (self.pid == tid == 0)))
         return entries[-1] if new else latest(entries, time) or entries[0]
 
     @property

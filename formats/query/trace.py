@@ -292,11 +292,10 @@ class Trace:
         counting = [index for index, each in enumerate(self.metrics) if each.form != "weights"]
         sampled = np.isin(kind, (TrackKind.SAMPLES, TrackKind.FUNCTIONS)) & np.isin(metric, counting)
         counts = np.bincount(metric[sampled], count[sampled])
+        clock = np.array([each.unit == "ns" for each in self.metrics], np.bool_)[: counts.size]
         if self.run.sampled_apart:
-            return int(counts.sum())
-        clock = np.array([self.run.clock_apart and each.unit == "ns" for each in self.metrics], np.bool_)[
-            : counts.size
-        ]
+            return int(counts[~(clock & self.run.clock_derived)].sum())
+        clock &= self.run.clock_apart
         return int(counts[clock].sum() + counts[~clock].max(initial=0))
 
     @property

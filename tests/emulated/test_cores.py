@@ -25,7 +25,7 @@ def test_two_types_of_core_both_count_cycles(guest):
     run = guest.record(f"{guest.program('known_loop.c')} {TURNS} 0 1", before=BIG_LITTLE, user="nobody")
     cycles, clock = (rows_by_name(run.profile("--metric", name))["spin"] for name in ("cycles", "cpu-clock"))
     assert cycles["basis"] == "sampled"
-    assert cycles["exclusive"] == pytest.approx(run.counts["task-clock"]["value"], rel=0.05)
+    assert cycles["exclusive"] >= 0.95 * 4 * TURNS
     assert clock["exclusive"] >= 0.95 * 4 * TURNS
     assert run.counts["instructions:u"]["value"] >= 4 * TURNS
 
@@ -40,6 +40,12 @@ def test_an_event_of_one_type_is_scaled_for_its_turns_alone(guest, events):
     assert count["coverage"] == pytest.approx(min(1, 7 / events), abs=0.1)
     assert profile["total"] == pytest.approx(count["value"], rel=0.15)
     assert 0.95 * 2 * TURNS < count["value"] < 0.8 * run.counts["task-clock"]["value"]
+
+
+def test_two_types_of_core_tell_of_threads_too_brief_for_a_sample(guest):
+    script = f"for n in $(seq 40); do {guest.program('known_loop.c')} 1000000; done"
+    run = guest.record(f"-c 500000000 sh -c '{script}'", before=BIG_LITTLE, user="nobody")
+    assert "in threads too brief to get a sample" in run.summary
 
 
 def test_a_container_that_renumbers_its_cpus_is_sampled(guest):

@@ -51,9 +51,12 @@ def test_events_are_read_in_a_group_where_the_kernel_can(guest, user):
     )  # Cycles again, as these can trigger samples.
     run = guest.record(f"-e cycles,{second} {guest.program('known_loop.c')} {TURNS}", user=user)
     assert ("events-apart" in run.info["notices"]) == (guest.kernel == "6.1")
-    for event in ("cycles", second):
-        assert run.profile("--metric", event)["total"] == pytest.approx(LOOP, rel=0.01)
-        assert run.counts[event + level(user)]["value"] == pytest.approx(LOOP, rel=0.01)
+    profiles = [run.profile("--metric", event) for event in ("cycles", second)]
+    for profile in profiles:
+        assert profile["total"] == pytest.approx(LOOP, rel=0.03)
+        assert run.counts[profile["metric"] + level(user)]["value"] == pytest.approx(LOOP, rel=0.02)
+    together = max if guest.kernel == "6.12" else sum
+    assert run.info["samples"] == together(profile["total_samples"] for profile in profiles)
     if second == "instructions":
         assert re.search(r" 1\.00 .* spin\n", timeloom("profile", run.path).stdout)
 

@@ -11,9 +11,10 @@ PERFMON = "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps=+perfmo
 
 def beside_a_rival(guest, **options):
     """The rival is there first, and spends its time in the kernel. It runs only once the program does."""
+    program = f"{guest.program('known_loop.c')} {TURNS}"
     script = (
         "mkfifo go; (read word < go; exec dd if=/dev/urandom of=/dev/null bs=1M count=10) & "
-        f"timeloom record --all-cpus -o run.h5 -- sh -c 'echo > go; exec {guest.program('known_loop.c')} {TURNS}'"
+        f"timeloom record --all-cpus -o run.h5 -- sh -c 'echo > go; exec {program}'"
         "; wait; rm go"
     )
     return guest.record("", prefix=f"{script}; exit;", **options)

@@ -3,14 +3,17 @@ import random
 import struct
 from collections import Counter
 
+import numpy as np
 import pytest
 from sampling import Summary, plan_for
 from support import require, run
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.perf.abi import MAGIC, Attributes, Field, Record, pack_record
+from timeloom.formats.perf.abi import CONTEXT_USER, MAGIC, Attributes, Field, Record, pack_record
 from timeloom.formats.perf.datafile import read_perf_data
+from timeloom.formats.perf.layout import Layouts
+from timeloom.formats.perf.records import Records
 from timeloom.formats.perf.spaces import History, Mapping
 
 FILES = [
@@ -66,6 +69,42 @@ def test_a_new_file_agrees_with_perf_script(build, tmp_path, piped, events):
     for metric in trace.metrics:
         assert trace.rows(metric.name)["touch_pages"].exclusive == expected[metric.name, "touch_pages"] > 0
     assert ["main", "burn"] in [stack[-2:] for stack in trace.stacks("burn")]
+
+
+def deferred(data, kept):
+    """A pipe's bytes as the kernel writes them with `defer_callchain`, but with only some of its records."""
+    records, layouts = Records.split(data, 16, len(data))[0], Layouts()
+    layouts.learn(records)
+    parts, head = [data[:16]], 8 * len(layouts.all[0].head)
+    for cookie, (kind, misc, body) in enumerate(records.each(), 1 << 32):
+        chain = np.frombuffer(body[head + 8 :], "<i8").tolist() if kind == Record.SAMPLE else []
+        if CONTEXT_USER not in chain:
+            parts.append(pack_record(kind, body, misc))
+            continue
+        first, rest = [*chain[: (at := chain.index(CONTEXT_USER))], -640, cookie], chain[at + 1 :]
+        parts.append(pack_record(kind, body[:head] + np.array([len(first), *first]).tobytes(), misc))
+        if kept(cookie):
+            parts.append(pack_record(22, np.array([cookie, len(rest), *rest, 0, 0]).tobytes(), misc))
+    return b"".join(parts)
+
+
+def test_deferred_chains_are_joined_to_their_samples_or_missed(build, tmp_path):
+    plan_for()
+    program = build("awkward_stacks.c", "-O0", "-pthread")
+    record = require("perf"), "record", "--no-bpf-event", "-N", "--buildid-mmap", "-g", "-e", "cpu-clock"
+    data = run(*record, "--user-callchains", "-o", "-", program, "faults", text=False).stdout
+
+    def read(data):
+        (tmp_path / "pipe").write_bytes(data)
+        trace = imported(tmp_path / "pipe", tmp_path)
+        return {row.path: row.exclusive for row in trace.profile(by="path").rows}, trace.complete
+
+    paths, _ = expected = read(data)
+    assert ("main", "touch_pages") in [path[-2:] for path in paths]
+    assert read(deferred(data, lambda cookie: True)) == expected == (paths, True)
+    halved, complete = read(deferred(data, lambda cookie: cookie % 2))
+    assert not complete and halved["[truncated]", "burn"] > 0
+    assert sum(halved.values()) == sum(paths.values())
 
 
 def test_a_file_cut_short_gives_its_first_samples_and_says_so(corpus, tmp_path):

@@ -16,8 +16,8 @@ from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.sampling import plan as planning
 from timeloom.recorder.sampling import sampler as sampler_module
-from timeloom.recorder.sampling.pmus import online_cpus
-from timeloom.recorder.sampling.sampler import Sampler
+from timeloom.recorder.sampling.rings import all_cpus
+from timeloom.recorder.sampling.sampler import Buffer, Sampler
 
 FAULTS = 20_000  # In touch_pages.
 
@@ -85,7 +85,7 @@ def grouped_plan(events, frequency=None):
 
 def changing_cpus():
     """A command that uses one second of CPU time, 5 ms on each of the first two CPUs in turn."""
-    cpus = online_cpus()[:2]
+    cpus = all_cpus()[:2]
     if len(cpus) < 2 or not set(cpus) <= os.sched_getaffinity(0):
         lacking("this needs the first two CPUs")
     script = (
@@ -138,7 +138,7 @@ def test_a_fixed_period_samples_every_so_many_events(program, tmp_path):
     trace = sample(tmp_path, program, "faults", plan=plan_for("page-faults:u", period=100))
     row = trace.rows()["touch_pages"]
     assert row.exclusive == 100 * row.exclusive_samples
-    assert row.exclusive_samples == pytest.approx(FAULTS / 100, abs=len(online_cpus()) + 1)
+    assert row.exclusive_samples == pytest.approx(FAULTS / 100, abs=len(all_cpus()) + 1)
 
 
 def test_kernel_time_hangs_below_the_code_that_caused_it(program, tmp_path):
@@ -160,11 +160,11 @@ class WatchingSampler(Sampler):
 
     cpus = slice(None)
 
-    def _try(self, cpus, *sizes):
-        return super()._try(cpus[self.cpus], *sizes)
+    def _try(self, buffers):
+        return super()._try(dict(list(buffers.items())[self.cpus]))
 
-    def _watches(self, opened, cpus):
-        return [(fd, 0, cpu == cpus[0]) for (_, cpu), fd in opened[0].items()]
+    def _watches(self):
+        return [(fd, 0, *flags) for fd, *flags in self._counters.timers(self._opened[0], by_presence=False)]
 
 
 def test_an_event_that_always_counts_is_not_scaled(program, tmp_path):
@@ -178,7 +178,7 @@ def test_an_event_that_counts_half_the_time_is_scaled_and_marked(tmp_path):
     class HalfSampler(WatchingSampler):
         cpus = slice(1)
 
-    command = require("taskset"), "-c", str(online_cpus()[0]), *changing_cpus()
+    command = require("taskset"), "-c", str(all_cpus()[0]), *changing_cpus()
     trace = sample(tmp_path, *command, plan=plan_for("task-clock"), sampler=HalfSampler)
     profile = trace.profile()
     assert profile.basis == "estimated"
@@ -187,7 +187,11 @@ def test_an_event_that_counts_half_the_time_is_scaled_and_marked(tmp_path):
 
 
 def test_samples_that_overflow_a_ring_are_counted(program, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampler_module, "buffer_sizes", lambda plan, cpus: [(64 << 10, 63 << 10)])
+    monkeypatch.setattr(
+        sampler_module,
+        "buffer_sizes",
+        lambda plan, cpus, home: [dict.fromkeys(cpus, Buffer(64 << 10, 63 << 10))],
+    )
     trace = sample(tmp_path, program, "faults", plan=plan_for("page-faults:u", period=1))
     (warning,) = [warning for warning in trace.warnings if "Samples lost" in warning]
     lost = int(warning.split("at least ")[1].split(".")[0].replace(",", ""))

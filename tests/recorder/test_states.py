@@ -118,7 +118,11 @@ def starved_sampler(*arguments):
 
 
 def test_switches_lost_to_a_full_ring_are_counted_and_leave_states_unknown(rivals, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampler_module, "buffer_sizes", lambda plan, cpus: [(mmap.PAGESIZE, 512)])
+    monkeypatch.setattr(
+        sampler_module,
+        "buffer_sizes",
+        lambda plan, cpus, home: [dict.fromkeys(cpus, sampler_module.Buffer(mmap.PAGESIZE, 512))],
+    )
     pinned = require("taskset"), "-c", str(A_CPU)
     trace = sample(tmp_path, *pinned, rivals, "talk", "50000", sampler=starved_sampler)
     assert not trace.complete

@@ -5,10 +5,10 @@ import struct
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from sampling import sample
-from support import ROOT, require, run
+from sampling import plan_for, sample
+from support import ROOT, run
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 stacks are unwound")
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="tests/emulated has AArch64's")
 
 FLAGS = ("-O2", "-fomit-frame-pointer", "-pthread")
 
@@ -116,12 +116,23 @@ def test_damaged_unwind_tables_cut_stacks_short_and_nothing_worse(program, tmp_p
     assert all(stack[0] == "[truncated]" for stack in stacks)
 
 
-def test_the_sampler_builds_for_another_architecture(tmp_path):
-    sources = [*ROOT.glob("recorder/native/sampler/*.c"), *ROOT.glob("recorder/native/unwind/*.c")]
-    flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,--no-undefined"]
-    run(require("aarch64-linux-gnu-gcc"), *flags, *sources, "-o", tmp_path / "sampler.so")
-    with (tmp_path / "sampler.so").open("rb") as stream:
-        assert ELFFile(stream)["e_machine"] == "EM_AARCH64"
+@pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+def test_a_precise_instruction_has_its_own_callers_and_not_the_interrupts(build, frames):
+    program = build(
+        "skid.c", "-O2", frames, "-D_GNU_SOURCE", *sorted(ROOT.glob("recorder/native/unwind/*.c"))
+    )
+    plain, late, early = (
+        list(map(int, run(program, registers).stdout.split())) for registers in ("plain", "late", "early")
+    )
+    assert plain[2] > 0 and plain[0] < 0.7 * sum(plain)
+    assert late[2] == 0 and late[0] > 0.99 * sum(late)
+    assert early[2] < 0.005 * sum(early) and early[0] > 0.9 * sum(early)
+
+
+def test_a_precise_event_has_whole_stacks(program, tmp_path):
+    """The clock takes the modifier and has no skid, so this tries all but the grafting."""
+    (stack,) = sample(tmp_path, program, "libc", plan=plan_for("cpu-clock:upp")).stacks("burn")
+    assert in_order(stack, ["_start", "main", "through_libc", "compare"]) and stack.count("burn") == 1
 
 
 def test_a_program_whose_name_is_not_utf8_has_its_symbols(program, tmp_path):

@@ -229,6 +229,24 @@ def test_source_lines_have_the_samples_of_the_profile_by_line(visit, locks):
     assert cells.all_text_contents()[1:] == [str(hottest["exclusive_samples"]), str(hottest["line"]), text]
 
 
+def test_instructions_have_the_samples_of_the_profile_by_address(visit, locks):
+    tab = visit(locks.url)
+    move(tab, *WINDOW)
+    panel = front(tab, "Source")
+    panel.get_by_role("button", name="Assembly").click()
+    rows = timeloom_json("profile", locks.path, "--by", "address", *OPTIONS)["rows"]
+    hottest = next(row for row in rows if row["file"] and Path(row["file"]).parent == PROGRAMS)
+    choose(tab, hottest["name"])
+    cells = panel.locator(f"tr[data-address='{hottest['address']:x}'] td")
+    expect(cells.first).to_have_attribute("data-value", str(hottest["exclusive"]))
+    assert cells.last.text_content() == hottest["instruction"]
+    text = Path(hottest["file"]).read_text().splitlines()[hottest["line"] - 1]
+    expect(panel.locator(".origin", has_text=f":{hottest['line']} ").first).to_contain_text(text.strip())
+    expect(panel.locator(".hottest").first).to_be_in_viewport()
+    panel.get_by_role("button", name="Lines").click()
+    expect(panel.locator("tr[data-line]").first).to_be_visible()
+
+
 def test_the_tabs_fit_a_narrow_aside(visit, locks):
     tab = visit(locks.url)
     tab.page.evaluate("document.querySelector('aside').style.setProperty('--aside', '420px')")

@@ -66,6 +66,18 @@ static size_t graft(const struct process *process, uint64_t precise, uint64_t *c
     return callers == 1 ? length - caller + 2 : 3;
 }
 
+/* For a chain from the precise registers. If its leaf has since returned, a later call may have put its own
+ * return address in the leaf's place, so that must be in a function which calls the leaf. */
+static size_t confirm(const struct process *process, uint64_t interrupted, uint64_t *chain, size_t length) {
+    struct function leaf = function_at(process, chain[1]);
+    if (length < 3 || chain[2] >= (uint64_t)PERF_CONTEXT_MAX ||
+        interrupted - leaf.start < leaf.end - leaf.start)
+        return length;
+    if ((chain[2] = call_site(function_at(process, chain[2] - 1), leaf, chain[2]))) return length;
+    chain[2] = CONTEXT_TRUNCATED;
+    return 3;
+}
+
 size_t unwind_precisely(struct rule_cache *cache, struct moment *moment, const struct process *process,
                         struct registers registers, uint64_t interrupted, const struct stack_copy *stack,
                         uint64_t *chain, size_t capacity) {
@@ -78,5 +90,5 @@ size_t unwind_precisely(struct rule_cache *cache, struct moment *moment, const s
     length = unwind(cache, process, later, stack, chain, capacity - 1);
     moment->votes += chain[length - 1] != CONTEXT_TRUNCATED;
     if (moment->votes >= 0) return graft(process, precise, chain, length);
-    return unwind(cache, process, registers, stack, chain, capacity);
+    return confirm(process, interrupted, chain, unwind(cache, process, registers, stack, chain, capacity));
 }

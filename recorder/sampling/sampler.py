@@ -166,7 +166,7 @@ class Sampler:
     def _try(self, buffers: dict[int, Buffer]) -> bool:
         """False where the rings are too large to lock."""
         plan, pid = self._plan, self._pid
-        self._opened = opened = [{} for _ in plan.events]
+        opened: list[Opened] = [{} for _ in plan.events]
         rings = {}
         for cpu, buffer in buffers.items():
             # Where the first event is not to be had, mappings and threads must still be followed.
@@ -184,7 +184,7 @@ class Sampler:
                         attributes, pid, cpu, -1 if plan.triggers(index) else rings[cpu]
                     )
 
-        self._leaders = list(rings.values())
+        self._opened, self._leaders = opened, list(rings.values())
         if not (drain := self._map(rings, buffers)):
             return False
         for index in filter(plan.triggers, range(1, len(opened))):

@@ -28,7 +28,10 @@ PROGRAM = """
 #include <time.h>
 void *kept;
 void read_token(void) { kept = malloc(100); }
-void solve(void) { for (clock_t end = clock() + CLOCKS_PER_SEC / 100; clock() < end;) {} }
+void solve(void) {
+    for (clock_t end = clock() + CLOCKS_PER_SEC / 100; clock() < end;)
+        for (volatile int i = 0; i < 9999; i++) {}
+}
 void handle_request(void) { read_token(); solve(); }
 int main(void) { for (int i = 0; i < 5; i++) handle_request(); }
 """

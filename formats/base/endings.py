@@ -17,6 +17,7 @@ _ECHO_SECONDS = 2  # `timeout`, a shell and a scheduler may each pass on the sam
 
 def _die_of(number: int) -> None:
     signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)
 
 

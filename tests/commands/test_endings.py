@@ -82,3 +82,12 @@ def test_names_cannot_steer_a_terminal_but_reach_a_pipe_whole(stacks):
     os.close(screen), os.close(terminal)
     assert b"\x1b" not in shown and rb"red\x1b[31m" in shown
     assert "red\x1b[31m" in timeloom(*words).stdout
+
+
+def test_a_recorder_dies_of_a_sigterm_that_comes_outside_its_recording():
+    script = (
+        "import signal; from timeloom.formats.base.endings import run_to_end\n"
+        "from timeloom.recorder.signals import outlive_signals\n"
+        "run_to_end(lambda: outlive_signals() or signal.raise_signal(signal.SIGTERM))"
+    )
+    run(sys.executable, "-c", script, status=-signal.SIGTERM)

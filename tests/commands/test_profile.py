@@ -97,11 +97,11 @@ def test_every_grouping_gives_the_known_answer(paper, options, keys, expected):
 def test_the_table_shows_exact_and_sampled_figures_side_by_side(paper):
     done = timeloom("profile", paper)
     assert "time, exact" in done.stdout and "cycles, sampled" in done.stdout
-    assert "450.0 ms 42.9% 450.0 ms 3 exact 200 50.0% 500 50.0% 2.50 app bar" in squeezed(done)
+    assert "450.0 ms 42.9% 450.0 ms 3 exact 200 50.0% 500 50.0% - app bar" in squeezed(done)
     assert [
         line
         for line in squeezed(done)
-        if line.endswith("sampled 100 25.0% 250 25.0% 2.50 libc.so.6 memcpy (in bar)")
+        if line.endswith("sampled 100 25.0% 250 25.0% - libc.so.6 memcpy (in bar)")
     ]
     assert done.stderr == "timeloom: warning: Mind this.\n"
 

@@ -97,7 +97,8 @@ def test_deferred_chains_are_joined_to_their_samples_or_missed(build, tmp_path):
     def read(data):
         (tmp_path / "pipe").write_bytes(data)
         trace = imported(tmp_path / "pipe", tmp_path)
-        return {row.path: row.exclusive for row in trace.profile(by="path").rows}, trace.complete
+        rows = trace.profile(by="path").rows
+        return sum((Counter({row.path: row.exclusive}) for row in rows), Counter()), trace.complete
 
     paths, _ = expected = read(data)
     assert ("main", "touch_pages") in [path[-2:] for path in paths]

@@ -77,7 +77,8 @@ def test_a_slow_call_of_a_throttled_function_is_listed_and_its_sleep_is_waiting(
 
 @pytest.mark.alone
 def test_preempted_time_is_no_work(build, tmp_path):
-    trace, done = recorded(tmp_path, "--", build("crowded_threads.c", *HOOKS, "-pthread"))
+    """The recorder too waits its turn among 300 threads. At a low rate, its rings last that long."""
+    trace, done = recorded(tmp_path, "-F", "19", "--", build("crowded_threads.c", *HOOKS, "-pthread"))
     rows = timeloom_json("imbalance", trace)["rows"]
     assert (rows[0]["name"], rows[0]["most"]["tid"]) == ("checksum", int(done.stdout))
     assert max(row["saving"] for row in rows if row["name"] in ("parse", "store")) < rows[0]["saving"] / 2

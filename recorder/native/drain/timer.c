@@ -2,29 +2,14 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include "../turns.h"
 #include "drain.h"
 
 enum {
     PERIOD_NS = 950000, /* The kernel adds some slack, which keeps it out of step with a program's timers. */
     UNHEARD_TICKS = 16,
     PARKED_MS = 100,
-    SHORTEST_SLICE_NS = 100000,
 };
-
-/* From Linux 6.12 on, a thread that asks for short turns runs as soon as it wakes, even on a busy CPU. */
-static void ask_for_short_turns(void) {
-    struct {
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime, deadline, period;
-    } attributes;
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.policy != SCHED_OTHER)
-        return;
-    attributes.runtime = SHORTEST_SLICE_NS;
-    syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
 
 /* Stubs do not read the timer. With a watch of 0, each thread's next stub calls the probe. */
 static void clear_watches(struct drain *drain) {

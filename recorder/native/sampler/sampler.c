@@ -7,9 +7,11 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../turns.h"
 #include "copies.h"
 #include "readings.h"
 
@@ -137,6 +139,8 @@ static void end_round(struct sampler *sampler, uint64_t time) {
 
 static void *run(void *argument) {
     struct sampler *sampler = argument;
+    setpriority(PRIO_PROCESS, 0, PRIO_MIN); /* Of this thread alone, and only with the privilege. */
+    ask_for_short_turns();
     struct pollfd *stop = &sampler->polled[sampler->ring_count];
     uint64_t next_round = kernel_now(&sampler->stream) + ROUND_NS;
     uint64_t next_reading = readings_possible() ? 0 : UINT64_MAX;

@@ -94,8 +94,7 @@ class Module:
         """The function whose own code holds an address, whatever is inlined there."""
         if self._ours:
             return WRAPPER if self.elf and address in self.elf.wrappers else self._ours
-        index = bisect_right(self._starts, address) - 1
-        if index >= 0 and address < (symbol := self._by_start[self._starts[index]]).end:
+        if symbol := self._symbol_at(address):
             return self._region(symbol)
         index = bisect_right(self._unnamed_starts, address) - 1
         start = self._unnamed_starts[index] if index >= 0 else address
@@ -103,9 +102,9 @@ class Module:
 
     def extent(self, address: int) -> range:
         """The addresses of the symbol that holds this one, or else of its entry in the unwind tables."""
-        index = bisect_right(self._starts, address) - 1
-        if index >= 0 and address < (symbol := self._by_start[self._starts[index]]).end:
-            following = self._starts[index + 1 : index + 2] if not symbol.sized else ()
+        if symbol := self._symbol_at(address):
+            index = bisect_right(self._starts, address)
+            following = self._starts[index : index + 1] if not symbol.sized else ()
             return range(symbol.start, min([symbol.end, *following]))
         index = bisect_right(self._unnamed_starts, address)
         for section in self.elf.sections if self.elf and index else ():
@@ -148,6 +147,11 @@ class Module:
                 file = str(PurePosixPath(source[0].file).with_name(name or "?"))
             return f"{PurePosixPath(file).name}:{line}", file, line
         return self.function(address).name, "", 0
+
+    def _symbol_at(self, address: int) -> Symbol | None:
+        index = bisect_right(self._starts, address) - 1
+        symbol = self._by_start[self._starts[index]] if index >= 0 else None
+        return symbol if symbol and address < symbol.end else None
 
     def _original(self, symbol: str) -> str:
         if "." not in symbol:

@@ -84,7 +84,6 @@ class AttachedSampler(Sampler):
             raise RecordError(f"{target.name} ended before it could be sampled. Name one that still runs.")
 
         self._opened = events = [opened[index] for index in range(len(plan.events))]
-        self._leaders = list(opened[0].values())
         self._write_header(buffers)
         slots = {cpu: place * len(opened) + 1 for place, cpu in enumerate(cpus)}
         sources = [

@@ -74,7 +74,7 @@ def plan_counts(plan: Plan, chosen: bool) -> list[Event]:
     hardware's counters are taken. Nor are any that would have to take turns with the samples'."""
     visible = kernel_is_visible()
     names = ["task-clock", *(_IN_THE_KERNEL if visible else ()), "page-faults"]
-    sampled = {_count_name(event) for event in plan.events if not event.variants[0].attributes.is_clock}
+    sampled = {_count_name(event) for event in plan.events if not event.is_clock}
     software = [event for name in names for event in _fitted([name], visible)]
     hardware: list[Event] = []
     for group in () if chosen or plan.events[0].is_software else _BESIDE_CYCLES:
@@ -96,12 +96,11 @@ class Counters:
         self._plan, self._cpus, self._per_thread, self._opener = plan, cpus, per_thread, opener
         # A whole CPU's clock runs while it is idle.
         self._counted: dict[int, Opened] = {
-            index: {}
-            for index, event in enumerate(plan.counted)
-            if per_thread or not event.variants[0].attributes.is_clock
+            index: {} for index, event in enumerate(plan.counted) if per_thread or not event.is_clock
         }
         # Where a sampled event is not on every CPU: events that run for as long as a thread is on theirs.
         self._presence: Opened = {}
+        self._everywhere = all(event.on(cpu) for event in plan.events for cpu in cpus)
 
     @property
     def opened(self) -> list[Opened]:
@@ -113,16 +112,15 @@ class Counters:
             fields = {"disabled": 1, "inherit": self._per_thread, "enable_on_exec": at_exec}
             return self._opener(base.changed(read_format=times, **fields), handle, cpu, -1, flags)
 
-        whole = all(
-            event.on(cpu) and cpu in sampled_cpus for cpu in self._cpus for event in self._plan.events
-        )
+        whole = self._everywhere and sampled_cpus == self._cpus
         for cpu in () if whole or not self._per_thread else sampled_cpus:
             self._presence[handle, cpu] = counter(DUMMY, cpu)
         for index, fds in list(self._counted.items()):
             event = self._plan.counted[index]
-            bases = {cpu: base for cpu in self._cpus if (base := event.on(cpu))}
             if self._per_thread and len(event.variants) == 1:
                 bases = {-1: event.variants[0].attributes}
+            else:
+                bases = {cpu: base for cpu in self._cpus if (base := event.on(cpu))}
             try:
                 fds.update(((handle, cpu), counter(base, cpu)) for cpu, base in bases.items())
             except OSError as error:
@@ -155,13 +153,13 @@ class Counters:
 
     def read(self, sampled: Sequence[Opened]) -> dict[str, EventCount]:
         """The software's first. `sampled` has the descriptors of the plan's other events."""
-        plan, counts = self._plan, {}
+        plan, counts, strayed = self._plan, {}, self.notices()
         events = [(plan.counted[index], fds, False) for index, fds in self._counted.items()]
         software = sum(event.is_software for event, *_ in events)
         events[software:software] = [
             (event, fds, True)
             for event, fds in zip(plan.events, sampled, strict=True)
-            if not (event.variants[0].attributes.is_clock or self.notices())
+            if not (event.is_clock or strayed)
         ]
         for event, fds, is_sampled in events:
             shares = not event.is_software or (is_sampled and plan.grouped)

@@ -52,6 +52,10 @@ class Event:
     def is_software(self) -> bool:
         return bool(self.variants[0].attributes.type == EventType.SOFTWARE)
 
+    @property
+    def is_clock(self) -> bool:
+        return self.variants[0].attributes.is_clock
+
 
 def hardware_names() -> list[str]:
     return [names[0] for names in HARDWARE_NAMES]

@@ -307,7 +307,7 @@ def plan_sampling(events: Sequence[str], frequency: int | None, period: int | No
         plan.events.append(fit(clock, kernel_visible, plan))
         plan.notices.append(NO_COUNTERS)
     first = plan.events[0]
-    if period and period < _SHORTEST_CLOCK_PERIOD and first.variants[0].attributes.is_clock:
+    if period and period < _SHORTEST_CLOCK_PERIOD and first.is_clock:
         raise TimeloomError(f"-c counts ns of {first.name}. Give at least {_SHORTEST_CLOCK_PERIOD}.")
 
     plan.events += [fit(event, kernel_visible) for event in wanted[1:]]

@@ -43,7 +43,7 @@ def buffer_sizes(plan: Plan, cpus: list[int], home: set[int]) -> Iterator[dict[i
     """By CPU, best first. Other users of perf events may leave only enough memory for the later ones."""
     rate = plan.frequency * sum(map(plan.triggers, range(len(plan.events))))
     if plan.period:
-        rate = 10**9 // plan.period if plan.events[0].variants[0].attributes.is_clock else 4 * rate
+        rate = 10**9 // plan.period if plan.events[0].is_clock else 4 * rate
     wanted = max(1 << 20, int(rate * _RING_SECONDS * (LARGEST_STACK if plan.unwinds else 1024)))
     *better, least = ring_sizes(wanted, cpus, home, plan.sharers)
     limit = lockable(len(cpus), plan.sharers)
@@ -78,7 +78,6 @@ class Sampler:
         self.counts: dict[str, EventCount] = {}
         self.notices: list[Notice] = []
         self._cpus = all_cpus()
-        self._leaders: list[int] = []
         self._opened: list[Opened] = []  # By sampled event.
         self._counters = Counters(plan, self._cpus, self._per_thread, self._open)
         self._drain: native.Drain | None = None
@@ -124,7 +123,7 @@ class Sampler:
         if os.pread(self._output, 8, offset - len(end)) != end[:8]:
             return  # The file is cut short, perhaps in the middle of a record.
         # A reading has a count and two times, then a value and an id for each event.
-        readings = (os.read(leader, 4096)[24:] for leader in self._leaders)
+        readings = (os.read(leader, 4096)[24:] for leader in self._opened[0].values())
         totals = (pack_record(abi.Record.TOTALS, reading) for reading in readings)
         os.write(self._output, with_checksums(totals, offset))
 
@@ -184,7 +183,7 @@ class Sampler:
                         attributes, pid, cpu, -1 if plan.triggers(index) else rings[cpu]
                     )
 
-        self._opened, self._leaders = opened, list(rings.values())
+        self._opened = opened
         if not (drain := self._map(rings, buffers)):
             return False
         for index in filter(plan.triggers, range(1, len(opened))):
@@ -199,7 +198,7 @@ class Sampler:
         """What the drain may write between the header and the totals, and how much of it for switches."""
         space = 2**63
         if self._plan.spool_limit is not None:
-            totals = len(self._leaders) * (CHECKSUM.size + 8 + 16 * len(self._plan.events))
+            totals = len(self._opened[0]) * (CHECKSUM.size + 8 + 16 * len(self._plan.events))
             space = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
         return space, space // _SWITCH_SHARE if self._plan.needs_switches else 0
 

@@ -8,7 +8,7 @@ from sampling import plan_for
 from support import PROGRAMS, printed, require, run, timeloom, timeloom_json
 
 import timeloom as api
-from timeloom.analysis.assembly import listing
+from timeloom.analysis.assembly import Listings
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
@@ -31,7 +31,7 @@ def recorded(build, folder, *flags):
 def listed(path, roots):
     with Trace(path) as trace:
         burn = [region.name for region in trace.regions].index("burn")
-        return listing(trace, Selection(), burn, roots).instructions
+        return Listings(trace, Selection(), roots).of(burn).instructions
 
 
 def test_rows_by_address_have_their_instructions(build, tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -102,14 +102,15 @@ def add_instructions(trace: Trace, selection: Selection, rows: Iterable[Row]) ->
             row.instruction = found.text if (found := code.at(row.address)) else None
 
 
-def _costs(trace: Trace, selection: Selection, region: int) -> Iterator[tuple[int, int, int]]:
-    """Address, value and samples."""
-    whole = function_costs(trace, selection)
+def _landings(trace: Trace, selection: Selection) -> dict[int, list[tuple[int, int, int]]]:
+    """For each row's key: address, value and samples."""
+    whole, found = function_costs(trace, selection), defaultdict(list)
     places, locations = folded_places(trace, selection, whole.keys, whole.exclusive)
-    places = places.where((selection.row_keys(trace)[places.region] == region) & (places.location != NONE))
-    columns = places.location.tolist(), places.value.tolist(), places.samples.tolist()
-    for location, value, samples in zip(*columns, strict=True):
-        yield locations[location].address, value, samples
+    places = places.where(places.location != NONE)
+    columns = selection.row_keys(trace)[places.region], places.location, places.value, places.samples
+    for key, location, value, samples in zip(*(column.tolist() for column in columns), strict=True):
+        found[key].append((locations[location].address, value, samples))
+    return found
 
 
 def _shown(
@@ -123,41 +124,49 @@ def _shown(
     return [instruction for at, instruction in enumerate(instructions) if at in near]
 
 
-def listing(trace: Trace, selection: Selection, region: int, roots: Sequence[Path]) -> Listing:
-    """One function's code, for a sampled metric. Raises a TimeloomError that says why there is none."""
-    if not (path := _module_of(trace, selection)(region)):
-        raise TimeloomError("This is not the machine code of one executable or library.")
-    if not (landed := list(_costs(trace, selection, region))):
-        raise TimeloomError("No sample landed in this function itself here.")
-    code, costs, every = _code(trace, path, roots), dict[int, tuple[int, int]](), set[Instruction]()
-    for address, value, samples in landed:
-        if instruction := code.at(address):
-            before = costs.get(instruction.address, (0, 0))
-            costs[instruction.address] = before[0] + value, before[1] + samples
-            every.update(() if instruction in every else code.function_at(address))
-    shown = _shown(sorted(every), costs, whole=trace.regions[region].kind != RegionKind.INLINED)
-    notes = [f"Only the {_HOT} hottest instructions are sure to be shown."] * (len(shown) < len(every))
-    if lost := sum(samples for *_, samples in landed) - sum(samples for _, samples in costs.values()):
-        notes.append(f"Samples outside any function that the file describes: {lost:,}.")
+class Listings:
+    """The code of a selection's functions, for a sampled metric."""
 
-    @cache
-    def lines_of(file: str) -> list[str]:
-        try:
-            source = read_source(file, roots)
-        except TimeloomError:
-            return []
-        if trace.run.started is not None and source.modified > trace.run.started:
-            notes.append(f"{source.path.name} is newer than the recording, so its lines may have moved.")
-        return source.lines
+    def __init__(self, trace: Trace, selection: Selection, roots: Sequence[Path]) -> None:
+        self._trace, self._roots, self._unfold = trace, roots, selection.unfold
+        self._module_of, self._landings = _module_of(trace, selection), _landings(trace, selection)
 
-    annotated: list[Annotated] = []
-    for previous, (address, _, text) in zip([None, *shown], shown, strict=False):
-        frames = code.module.frames_at(address)
-        place = (not selection.unfold and user_site(frames)) or frames[1]
-        lines = lines_of(place.file) if place.file else []
-        source = lines[place.line - 1][:_WIDEST] if 0 < place.line <= len(lines) else None
-        gap = previous is not None and previous.end != address
-        annotated.append(
-            Annotated(address, text, place.file, place.line, source, *costs.get(address, (0, 0)), gap)
-        )
-    return Listing(annotated, notes)
+    def of(self, region: int) -> Listing:
+        """Raises a TimeloomError that says why there is none."""
+        trace, roots = self._trace, self._roots
+        if not (path := self._module_of(region)):
+            raise TimeloomError("This is not the machine code of one executable or library.")
+        if not (landed := self._landings.get(region)):
+            raise TimeloomError("No sample landed in this function itself here.")
+        code, costs, every = _code(trace, path, roots), dict[int, tuple[int, int]](), set[Instruction]()
+        for address, value, samples in landed:
+            if instruction := code.at(address):
+                before = costs.get(instruction.address, (0, 0))
+                costs[instruction.address] = before[0] + value, before[1] + samples
+                every.update(() if instruction in every else code.function_at(address))
+        shown = _shown(sorted(every), costs, whole=trace.regions[region].kind != RegionKind.INLINED)
+        notes = [f"Only the {_HOT} hottest instructions are sure to be shown."] * (len(shown) < len(every))
+        if lost := sum(samples for *_, samples in landed) - sum(samples for _, samples in costs.values()):
+            notes.append(f"Samples outside any function that the file describes: {lost:,}.")
+
+        @cache
+        def lines_of(file: str) -> list[str]:
+            try:
+                source = read_source(file, roots)
+            except TimeloomError:
+                return []
+            if trace.run.started is not None and source.modified > trace.run.started:
+                notes.append(f"{source.path.name} is newer than the recording, so its lines may have moved.")
+            return source.lines
+
+        annotated: list[Annotated] = []
+        for previous, (address, _, text) in zip([None, *shown], shown, strict=False):
+            frames = code.module.frames_at(address)
+            place = (not self._unfold and user_site(frames)) or frames[1]
+            lines = lines_of(place.file) if place.file else []
+            source = lines[place.line - 1][:_WIDEST] if 0 < place.line <= len(lines) else None
+            gap = previous is not None and previous.end != address
+            annotated.append(
+                Annotated(address, text, place.file, place.line, source, *costs.get(address, (0, 0)), gap)
+            )
+        return Listing(annotated, notes)

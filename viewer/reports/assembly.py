@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from timeloom.analysis.assembly import ANYWHERE, Annotated, listing
+from timeloom.analysis.assembly import ANYWHERE, Annotated, Listings
+from timeloom.analysis.calls.calls import spellings
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import format_value
 from timeloom.formats.model import Metric
-from timeloom.formats.profiles.profile import Row, with_samples
+from timeloom.formats.profiles.profile import with_samples
 from timeloom.formats.query.selection import module_name
 from timeloom.viewer.reports.columns import Column, aligned
 from timeloom.viewer.reports.request import Request
@@ -34,27 +35,25 @@ def _table(instructions: list[Annotated], metric: Metric, whole: float) -> Itera
     )
 
 
-def _is_called(row: Row, name: str) -> bool:
-    short = short_name(row.name)
-    return name in (row.name, row.symbol, short) or short.endswith(f"::{name}")
-
-
 def assembly(request: Request, function: str | None = None) -> Iterator[str]:
     """Of the functions with this name, or else of the costliest. A share is of the function's own cost."""
     trace = request.trace
     selection = with_samples(trace, request.parted_selection(), "address")
     request = replace(request, selection=selection, by="function", sort="exclusive")
     result = request.profile()
-    rows = [row for row in result.rows if row.exclusive and (function is None or _is_called(row, function))]
+    rows, regions = [row for row in result.rows if row.exclusive], selection.regions(trace)
+    if function is not None:
+        rows = [row for row in rows if any(function in words for words in spellings(regions[row.region]))]
     if function is not None and not rows:
         raise TimeloomError(f"no sample landed in a function {function!r}. `timeloom profile` lists them.")
     yield printable(request.heading(result))
+    listings = Listings(trace, selection, ANYWHERE)
     for row in rows[: request.most_rows(_DEFAULT_FUNCTIONS)]:
         where = f" in {module_name(row.module)}" if row.module else ""
         cost = f"{format_value(row.exclusive, result.unit)}, {row.exclusive / result.total:.1%}"
         yield from ("", printable(f"{short_name(row.name)}{where}: {cost}"))
         try:
-            found = listing(trace, selection, row.region, ANYWHERE)
+            found = listings.of(row.region)
         except TimeloomError as error:
             yield printable(str(error))
             continue

@@ -140,10 +140,13 @@ static bool read_row(const struct module *module, size_t row, struct entry *entr
         module, module->table_base - module->frames.address + (uint64_t)module->table[row].entry, entry);
 }
 
+static struct extent extent_of(const struct entry *entry) {
+    return (struct extent){entry->start, entry->start + entry->size, entry->handlers};
+}
+
 struct extent cfi_extent(const struct module *module, size_t row) {
     struct entry entry;
-    if (!read_row(module, row, &entry)) return (struct extent){0};
-    return (struct extent){entry.start, entry.start + entry.size, entry.handlers};
+    return read_row(module, row, &entry) ? extent_of(&entry) : (struct extent){0};
 }
 
 static bool entry_at(const struct module *module, uint64_t address, struct entry *entry) {
@@ -159,8 +162,7 @@ static bool entry_at(const struct module *module, uint64_t address, struct entry
 
 struct extent cfi_extent_at(const struct module *module, uint64_t address) {
     struct entry entry;
-    if (!entry_at(module, address, &entry)) return (struct extent){0};
-    return (struct extent){entry.start, entry.start + entry.size, entry.handlers};
+    return entry_at(module, address, &entry) ? extent_of(&entry) : (struct extent){0};
 }
 
 bool cfi_rules(const struct module *module, uint64_t address, struct rules *rules) {

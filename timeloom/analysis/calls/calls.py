@@ -66,7 +66,7 @@ class Calls:
     slowest: list[Call]
 
 
-def _spellings(region: Region) -> tuple[tuple[str, ...], ...]:
+def spellings(region: Region) -> tuple[tuple[str, ...], ...]:
     """What a user may type for a region, from the most exact on."""
     plain = plain_name(region.name)
     return (
@@ -79,7 +79,7 @@ def _spellings(region: Region) -> tuple[tuple[str, ...], ...]:
 def regions_named(trace: Trace, name: str) -> tuple[str, Flags]:
     """The full name of the one logged function that `name` means, and its regions."""
     logged = [trace.regions[index] for index in np.flatnonzero(trace.logged).tolist()]
-    spelled = [_spellings(region) for region in logged]
+    spelled = [spellings(region) for region in logged]
     for level in range(3):
         found = sorted(
             {r.name for r, words in zip(logged, spelled, strict=True) if name and name in words[level]}
@@ -88,7 +88,7 @@ def regions_named(trace: Trace, name: str) -> tuple[str, Flags]:
             return found[0], np.array([region.name == found[0] for region in trace.regions])
         if found:
             raise TimeloomError(f"{name!r} could mean several functions. Name one: {'; '.join(found[:8])}.")
-    if name and any(name in words for region in trace.regions for words in _spellings(region)):
+    if name and any(name in words for region in trace.regions for words in spellings(region)):
         raise TimeloomError(
             f"{trace.path} logs no calls of {name!r}, and samples cannot tell one call from the next. "
             + how_to_log_calls(trace)

@@ -181,7 +181,7 @@ class Recorder(ABC):
             run.settings.update(self._plan.settings)
             run.sampled_apart = len(self._plan.events) > 1 and not self._plan.grouped
             run.clock_apart = self._plan.adds_clock and self._plan.grouped
-            run.clock_derived = not any(event.variants[0].attributes.is_clock for event in self._plan.events)
+            run.clock_derived = not any(event.is_clock for event in self._plan.events)
             self.notices += [(notice, 1) for notice in self._plan.notices]
             if not proc_is_ours():
                 text = "Memory, faults and I/O are missing, as /proc is of another pid namespace."

@@ -14,12 +14,12 @@ from timeloom.viewer.app.panels.figures import Scale
 def instructions(
     trace: Trace, selection: Selection, region: int, scale: Scale, roots: Sequence[Path]
 ) -> dict[str, Any]:
-    from timeloom.analysis.assembly import listing  # The disassembler loads only for those who ask.
+    from timeloom.analysis.assembly import Listings  # The disassembler loads only for those who ask.
 
     if is_logged(scale.metric):
         return {"empty": "This trace has no samples, and only samples know their instruction."}
     try:
-        found = listing(trace, selection, region, roots)
+        found = Listings(trace, selection, roots).of(region)
     except TimeloomError as error:
         return {"empty": str(error)}
     rows = [

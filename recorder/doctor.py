@@ -13,7 +13,7 @@ from timeloom.recorder.libraries import library
 from timeloom.recorder.sampling import events, pfm
 from timeloom.recorder.sampling.plan import NO_COUNTERS, Plan, fit, kernel_is_visible, plan_sampling
 from timeloom.recorder.sampling.pmus import kernel_setting
-from timeloom.recorder.sampling.rings import all_cpus, home_of
+from timeloom.recorder.sampling.rings import all_cpus, home_of, lockable, locked_bytes
 from timeloom.recorder.sampling.sampler import LARGEST_STACK, buffer_sizes
 from timeloom.recorder.uprobes.cost import probed_call_cost
 
@@ -73,12 +73,14 @@ def _stacks(plan: Plan) -> Finding:
         remedy = "Build with -fno-omit-frame-pointer."
         return Finding("whole stacks", False, f"only through frame pointers on {platform.machine()}", remedy)
     cpus = all_cpus()
-    stack = max(buffer.stack for buffer in next(buffer_sizes(plan, cpus, home_of([0]))).values())
+    buffers, limit = next(buffer_sizes(plan, cpus, home_of([0]))), lockable(len(cpus))
+    fits = limit is None or locked_bytes({cpu: buffer.ring for cpu, buffer in buffers.items()}) <= limit
+    stack = max(buffer.stack for buffer in buffers.values()) if fits else 0
     remedy = (
         "Raise `ulimit -l` or kernel.perf_event_mlock_kb for deeper stacks." if stack < LARGEST_STACK else ""
     )
     return Finding(
-        "whole stacks", True, f"without frame pointers, to a depth of {format_size(stack)}", remedy
+        "whole stacks", fits, f"without frame pointers, to a depth of {format_size(stack)}", remedy
     )
 
 

@@ -10,6 +10,7 @@ import pytest
 from sampling import plan_for, sample
 from support import lacking, require, timeloom
 
+from timeloom.recorder import doctor
 from timeloom.recorder.machine import ranks_on_host
 from timeloom.recorder.sampling import rings
 from timeloom.recorder.sampling import sampler as sampler_module
@@ -108,3 +109,10 @@ def test_a_list_of_cpus_that_is_not_the_kernels_is_not_believed(two_cpus, tmp_pa
     monkeypatch.setattr(rings, "listed_cpus", lambda path: [0])
     assert set(all_cpus()) >= set(real)
     assert sample(tmp_path, *burning_on(two_cpus[1])).samples > 50
+
+
+@pytest.mark.parametrize("limit", [0, None])
+def test_the_doctor_promises_no_stacks_where_nothing_can_be_locked(monkeypatch, limit):
+    for module in (doctor, sampler_module):
+        monkeypatch.setattr(module, "lockable", lambda *_: limit)
+    assert doctor._stacks(plan_for()).available == (limit is None)

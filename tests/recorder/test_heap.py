@@ -137,9 +137,9 @@ def test_threads_can_free_each_others_blocks(build, recorded):
 
 def test_what_libc_frees_as_a_thread_ends_leaves_no_ring_behind(build, recorded):
     recorded(build("heap_lives.c", *OPTIMISED, "-pthread"), "detached")
-    # By offset, since a ring that grows while the maps are read is listed twice.
-    offsets = {line.split()[2] for line in recorded.output.splitlines() if "/memfd:" in line}
-    assert 0 < len(offsets) <= 2  # The arena's start, and the first thread's ring.
+    offsets = [int(line.split()[2], 16) for line in recorded.output.splitlines() if "/memfd:" in line]
+    assert 0 < offsets.count(0) <= 2  # The arena's head, and the whole.
+    assert len(set(offsets) - {0}) <= 1  # The first thread's ring: twice, if it grows while this is read.
 
 
 def test_a_fork_starts_empty_an_exec_frees_all_and_a_kill_loses_nothing(build, recorded):

@@ -32,7 +32,7 @@ def _archive(bench: Bench, name: str, records: int) -> Path:
         for rank in range(_RANKS):
             ends = rank, sent, (rank + 1) % _RANKS, received
             builder.add_links(
-                Links(np.array(np.broadcast_arrays(LinkKind.MESSAGE, *ends, sent, NONE, 8, 0, 0)))
+                Links(np.array(np.broadcast_arrays(LinkKind.MESSAGE, *ends, sent, NONE, 8, 0, 0, NONE, NONE)))
             )
     with Trace(bench.folder / f"{name}.h5") as trace:
         export(trace, Selection(), bench.folder / f"{name}.otf2")

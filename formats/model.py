@@ -70,8 +70,9 @@ class TransferKind(IntEnum):
     COUNTED = 0  # That of a call below it which was only counted.
     PROBE = 1  # That of the hooks of calls that were not logged.
     STALL = 2  # Waiting for the recorder.
-    OFF_CPU = 3  # Blocked or preempted in the call itself.
+    OFF_CPU = 3  # Blocked in the call itself.
     INTERRUPTED = 4  # Preempted so briefly that it may have been in a counted call.
+    PREEMPTED = 5  # For longer, and so in the call itself.
 
 
 class Transfer(NamedTuple):
@@ -96,6 +97,7 @@ class LinkKind(IntEnum):
     LOCK = 3  # From a lock's holder to one that waited for it.
     SIGNAL = 4  # From the thread that signalled a condition to one that it woke.
     BLOCKED = 5  # From a thread to itself, across a call of I/O or a sleep.
+    READY = 6  # From the receiver of a message, as it becomes ready for it, to the sender that was waiting.
 
 
 class LaneKind(IntEnum):
@@ -129,10 +131,16 @@ class Region:
     def in_system_header(self) -> bool:
         return _is_system_header(self.file)
 
+    @property
+    def in_openmp_runtime(self) -> bool:
+        return bool(OPENMP_RUNTIME.match(self.module.rpartition("/")[2]))
+
     def folds_into(self, caller: "Region") -> bool:
         """Whether its cost counts to its caller. A user's lambda that a header inlines does not."""
         return self.in_system_header or (self.kind == RegionKind.INLINED and not caller.in_system_header)
 
+
+OPENMP_RUNTIME = re.compile(r"lib(g|i)?omp5?[.-]")  # The start of its file's name.
 
 # Parts of a source file's path. The last three find a compiler's own headers wherever it is installed.
 SYSTEM_HEADERS = ("/usr/include/", "/usr/local/include/", "/include/c++/", "/lib/gcc/", "/lib64/gcc/")

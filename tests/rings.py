@@ -47,7 +47,7 @@ def write_rank(
             Receives: (5, before, rank, 0, turn, thread, received, sent, swap, 8 + turn),
             Members: (5, rank, ranks, turn, Role.NEEDS_ALL, thread, arrived, arrived, left, wait),
         }.items():
-            builder.add_loose_ends(table_of(table, *columns))
+            builder.add_operations(table_of(table, *columns))
         if note:
             builder.note(*note)
     return path

@@ -7,6 +7,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.version import __version__
 
 __all__ = [
+    "Breakdown",
     "Calls",
     "Diff",
     "Imbalance",
@@ -28,6 +29,7 @@ __all__ = [
 if TYPE_CHECKING:
     from timeloom.analysis.calls.calls import Calls
     from timeloom.analysis.diff.changes import Diff
+    from timeloom.analysis.parallel.breakdown import Breakdown
     from timeloom.analysis.parallel.imbalance import Imbalance
     from timeloom.analysis.parallel.traffic import Messages
     from timeloom.analysis.parallel.waits import Waits
@@ -38,6 +40,7 @@ else:
     _HOMES = {
         "Calls": "analysis.calls.calls",
         "Diff": "analysis.diff.changes",
+        "Breakdown": "analysis.parallel.breakdown",
         "Imbalance": "analysis.parallel.imbalance",
         "Messages": "analysis.parallel.traffic",
         "Waits": "analysis.parallel.waits",

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from timeloom.formats.base.arrays import FOREVER, Ints, sum_by_key
 from timeloom.formats.base.errors import SumOverflowError
+from timeloom.formats.build.backlog import Backlog
 from timeloom.formats.build.counts import CountTrack, SpanTrack, TotalsTrack
 from timeloom.formats.build.links import LinkTable
 from timeloom.formats.build.series import CounterTrack, MarkTrack, StateTrack
@@ -26,11 +27,12 @@ from timeloom.formats.model import (
     TrackKind,
     logged_time,
 )
-from timeloom.formats.query.replay import PathTable
 from timeloom.formats.query.summaries import sample_sums
 from timeloom.formats.store.schema import (
+    SAMPLE_BLOCK,
     Amounts,
     ArcSums,
+    Collectives,
     Counts,
     FunctionSums,
     Links,
@@ -82,7 +84,6 @@ class Builder(TraceWriter):
     def __init__(self, path: Path, **options: Any) -> None:
         super().__init__(path, **options)
         self._shared = Shared(self)
-        self._unwound = PathTable()
         self._links = LinkTable(self.store)
         self._tracks: dict[tuple[int, TrackKind, int], _AnyTrack] = {}  # By thread, kind and metric.
         self._open: dict[int, ThreadTracks] = {}
@@ -102,7 +103,7 @@ class Builder(TraceWriter):
             if not isinstance(track, TotalsTrack):
                 if thread not in self._open:
                     off_cpu = partial(self._track, SpanTrack, thread, TrackKind.OFF_CPU)
-                    self._open[thread] = ThreadTracks(self._shared, self._unwound, off_cpu)
+                    self._open[thread] = ThreadTracks(self._shared, thread, off_cpu)
                 self._open[thread].adopt(kind, track)
         if type(self._tracks[key]) is not make:
             raise ValueError("a track given to the builder cannot have both totals and times")
@@ -159,7 +160,7 @@ class Builder(TraceWriter):
     def stacks(self, regions: ArrayLike, offsets: ArrayLike) -> Ints:
         """An index for each unwound stack `regions[offsets[i]:offsets[i + 1]]`, which is root first."""
         frames = self._regions(regions)
-        return self._unwound.intern(frames, _column(offsets, 0, frames.size + 1))
+        return self._shared.unwound.intern(frames, _column(offsets, 0, frames.size + 1))
 
     def add_events(
         self,
@@ -190,13 +191,26 @@ class Builder(TraceWriter):
         locations: ArrayLike,
     ) -> None:
         """Samples in time order, with indices from `stacks` and `location`, or NONE."""
-        times, values, stacks = _column(times), _column(values), _column(stacks, NONE, len(self._unwound))
+        times, values, stacks = (
+            _column(times),
+            _column(values),
+            _column(stacks, NONE, len(self._shared.unwound)),
+        )
         if times.size:
             _same_length(times, values, stacks, places := _column(locations, NONE, len(self.locations)))
             self._mind_sum(metric, "stacks/value", values)
             track = self._track(SampleTrack, thread, TrackKind.SAMPLES, metric)
             self.note(REORDERED, track.backlog.add(times, values, stacks, places))
             self._after_adding(thread, track, times)
+
+    def add_forks(self, thread: int, times: Ints, stacks: Ints, levels: Ints) -> None:
+        """The thread forked a team at each of these times and `stacks`, while it was in so many others."""
+        self._track(EventTrack, thread, TrackKind.REGIONS, self._time())
+        self._shared.teams.forks.setdefault(thread, Backlog(3)).add(times, stacks, levels)
+
+    def join_team(self, thread: int, time: int, forker: int, level: int) -> None:
+        """From now on the thread's samples hang from the forks that `forker` makes at this level."""
+        self._shared.teams.workers.setdefault(thread, []).append((time, (forker, level)))
 
     def add_counts(
         self,
@@ -329,8 +343,8 @@ class Builder(TraceWriter):
                 self.saw(thread, last)
                 self.saw(thread, FOREVER - before_forever)
 
-    def add_loose_ends(self, rows: Loose) -> None:
-        """Sends, Receives or Members whose other ranks are in another trace."""
+    def add_operations(self, rows: Loose | Collectives) -> None:
+        """MPI's collectives; or the Sends, Receives or Members whose other ranks are in another trace."""
         if self._checked(rows) and self.timeline:
             self.store.append(rows)
 
@@ -383,7 +397,19 @@ class Builder(TraceWriter):
         self._settled = int(time)
         self._advance()
 
+    def _weave_teams(self, time: int) -> None:
+        """This comes before any member writes a block. One that forks and is no worker has to be first."""
+        teams = self._shared.teams
+        for thread in sorted(teams.forks.keys() & self._open, key=lambda each: (each in teams.workers, each)):
+            self._open[thread].weave_forks(time)
+        for thread in teams.workers.keys() & self._open:
+            self._open[thread].weave_before(time)
+        teams.forget_before(time)
+
     def _advance(self) -> None:
+        teams = self._shared.teams
+        if teams.forks and (self._due or self._added > _MOST_WAITING // 2 or teams.waiting > SAMPLE_BLOCK):
+            self._weave_teams(self._settled)
         for thread in self._due:
             self._open[thread].advance(self._settled)
         self._due = {thread for thread in self._due if self._open[thread].due}
@@ -398,12 +424,20 @@ class Builder(TraceWriter):
 
     def end_thread(self, thread: int) -> None:
         """Nothing more will be added for this thread, so what is held of it can go."""
+        teams = self._shared.teams
+        if thread in teams.forks or thread in teams.workers:
+            self._weave_teams(self._settled)
+            teams.forks.pop(thread, None)
         if thread in self._open:
             self.note(NEVER_RETURNED, self._open[thread].finish(self.threads[thread].end))
             del self._open[thread]
+        teams.workers.pop(thread, None)
         self._due.discard(thread)
 
     def _finish(self) -> None:
+        self._weave_teams(FOREVER)
+        self._shared.teams.forks.clear()
+        self._shared.teams.workers.clear()
         for thread in list(self._open):
             self.end_thread(thread)
         self._links.finish()

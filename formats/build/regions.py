@@ -42,6 +42,8 @@ class RegionTable:
             return roles.WRAPPER
         if region.kind == RegionKind.MANUAL:
             return roles.NAMED
+        if region.in_openmp_runtime:
+            return roles.RUNTIME
         if region.module in self._interpreters and region.module:
             return roles.EVALUATOR if region.name.startswith(_EVALUATORS) else roles.INTERPRETER
         return roles.NATIVE

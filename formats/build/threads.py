@@ -13,8 +13,7 @@ from timeloom.formats.build.counts import SpanTrack
 from timeloom.formats.build.series import CounterTrack, StateTrack
 from timeloom.formats.build.tracks import EventTrack, SampleTrack, Shared
 from timeloom.formats.build.weave import weave
-from timeloom.formats.model import NONE, SLOW_CALL, Notice, State, TrackKind, Transfer, TransferKind
-from timeloom.formats.query.replay import PathTable
+from timeloom.formats.model import LEAVE, NONE, SLOW_CALL, Notice, State, TrackKind, Transfer, TransferKind
 from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK, Amounts, Samples
 
 LATE = Notice("late_samples", "Samples that came too late to be placed under their open regions: {count}.")
@@ -25,9 +24,8 @@ _NOTHING = np.empty(0, np.int64)
 class ThreadTracks:
     """A block of events is written only after the samples within it have been woven."""
 
-    def __init__(self, shared: Shared, unwound: PathTable, off_cpu: Callable[[], SpanTrack]) -> None:
-        self._shared = shared
-        self._unwound = unwound
+    def __init__(self, shared: Shared, thread: int, off_cpu: Callable[[], SpanTrack]) -> None:
+        self._shared, self._thread = shared, thread
         self._off_cpu = off_cpu
         self._stretches = Backlog(4)  # Off the CPU: the middle, start, end and TransferKind.
         self.events: EventTrack | None = None
@@ -48,8 +46,8 @@ class ThreadTracks:
                 track.on_off_cpu = self._add_stretches
 
     def _add_stretches(self, starts: Ints, ends: Ints, states: Ints) -> None:
-        brief = (states == State.PREEMPTED) & (ends - starts < SLOW_CALL)
-        kinds = np.where(brief, TransferKind.INTERRUPTED, TransferKind.OFF_CPU)
+        kinds = np.where(ends - starts < SLOW_CALL, TransferKind.INTERRUPTED, TransferKind.PREEMPTED)
+        kinds[states == State.BLOCKED] = TransferKind.OFF_CPU
         self._stretches.add((starts + ends) // 2, starts, ends, kinds)
 
     def _place_stretches(self, stretches: tuple[Ints, ...], calls: Ints) -> None:
@@ -77,15 +75,30 @@ class ThreadTracks:
             return True
         return any(track.backlog.size >= SAMPLE_BLOCK for track in self.samples)
 
+    def _woven(self, times: Ints, stacks: Ints, events: EventTrack | None) -> tuple[Ints, Ints, Ints, Ints]:
+        shared = self._shared
+        logged: tuple[Ints, ...] = _NOTHING, _NOTHING
+        if events:
+            logged = events.backlog.peek(events.backlog.before(int(times[-1]) + 1))
+        opened = events.opened if events else _NOTHING
+        if self._thread in shared.teams.workers:
+            depths = opened.size + np.append(0, np.cumsum(1 - 2 * (logged[1] & LEAVE)))
+            open_calls = depths[np.searchsorted(logged[0], times, "right")]
+            stacks = shared.teams.hung(self._thread, times, stacks, open_calls)
+        return weave(logged, opened, times, stacks, shared.unwound, shared.writer.regions.all_roles())
+
+    def weave_forks(self, time: int) -> None:
+        """Those before `time`. No block of events from after them may have been written."""
+        forks = self._shared.teams.forks[self._thread]
+        while count := min(SAMPLE_BLOCK, forks.before(time)):
+            times, stacks, levels = forks.take(count)
+            woven = self._shared.unwound.intern(*self._woven(times, stacks, self.events)[:2])
+            self._shared.teams.add_woven(self._thread, times, woven, levels)
+
     def _weave(self, track: SampleTrack, count: int, events: EventTrack | None) -> None:
         for done in range(0, count, SAMPLE_BLOCK):
             times, values, stacks, locations = track.backlog.take(min(SAMPLE_BLOCK, count - done))
-            logged: tuple[np.ndarray, ...] = (_NOTHING, _NOTHING)
-            if events:
-                logged = events.backlog.peek(events.backlog.before(int(times[-1]) + 1))
-            opened = events.opened if events else _NOTHING
-            roles = self._shared.writer.regions.all_roles()
-            regions, offsets, depths, below = weave(logged, opened, times, stacks, self._unwound, roles)
+            regions, offsets, depths, below = self._woven(times, stacks, events)
             woven = self._shared.stacks.intern(regions, offsets)
             track.add_woven(
                 Samples.of(
@@ -93,7 +106,7 @@ class ThreadTracks:
                 )
             )
 
-    def _weave_before(self, time: int) -> None:
+    def weave_before(self, time: int) -> None:
         for track in self.samples:
             if self.events and (late := track.backlog.before(self.events.end)):
                 self._shared.writer.note(LATE, late)
@@ -110,7 +123,7 @@ class ThreadTracks:
             while ready >= (1 if everything else EVENT_BLOCK):
                 count = min(ready, EVENT_BLOCK)
                 if self.samples:
-                    self._weave_before(int(self.events.backlog.peek(count)[0][-1]))
+                    self.weave_before(int(self.events.backlog.peek(count)[0][-1]))
                 self.events.write_block(count)
                 ready -= count
             if self.events.backlog.size < EVENT_BLOCK // 8:
@@ -120,12 +133,12 @@ class ThreadTracks:
         elif everything or self._stretches.size >= SAMPLE_BLOCK:
             self._stretches.take(self._stretches.before(settled))
         if everything or any(track.backlog.size >= SAMPLE_BLOCK for track in self.samples):
-            self._weave_before(settled)
+            self.weave_before(settled)
 
     def finish(self, end: int) -> int:
         """Returns how many calls never returned."""
         self.advance(FOREVER)
-        self._weave_before(FOREVER)
+        self.weave_before(FOREVER)
         for track in self.samples:
             track.finish()
         for series in self._series:

@@ -7,6 +7,7 @@ import numpy as np
 from timeloom.formats.base.arrays import Ints, first_of_each
 from timeloom.formats.build.backlog import Backlog
 from timeloom.formats.build.pyramid import Node, Pyramid, node_shift
+from timeloom.formats.build.teams import Teams
 from timeloom.formats.build.writing import TraceWriter
 from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice
 from timeloom.formats.query.replay import FRAME, PATH, REGION, START, PathTable, Replayer
@@ -34,6 +35,8 @@ class Shared:
     def __init__(self, writer: TraceWriter) -> None:
         self.writer = writer
         self.paths, self.stacks = PathTable(), PathTable()
+        self.unwound = PathTable()  # Stacks before they are woven.
+        self.teams = Teams(writer.regions, self.unwound)
         self.replayer = Replayer(self.paths, grow=True)
 
 

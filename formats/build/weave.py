@@ -9,6 +9,7 @@ from timeloom.formats.build.roles import (
     INTERPRETED,
     INTERPRETER,
     NAMED,
+    RUNTIME,
     WRAPPED,
     WRAPPER,
     Roles,
@@ -46,6 +47,18 @@ def _below_python(frames: Ints, first: int, last: int, roles: Roles) -> int:
             if roles[frames[frame]] == INTERPRETER:
                 return frame + 1
     return first
+
+
+@kernel
+def _without_runtime(frames: Ints, count: int, roles: Roles) -> int:
+    """Drop the RUNTIME frames that lead to a WRAPPER, and return how many frames are left."""
+    kept = np.int64(0)
+    for frame in range(count):
+        while kept and roles[frames[frame]] == WRAPPER and roles[frames[kept - 1]] == RUNTIME:
+            kept -= 1
+        frames[kept] = frames[frame]
+        kept += 1
+    return kept  # type: ignore[return-value]
 
 
 @kernel
@@ -112,6 +125,7 @@ def _weave(
             if regions[node] == PROBE_INDEX:
                 count = depths[node] + 1
             node = parents[node]
+        count = _without_runtime(frames, count, roles)
         if count and roles[frames[count - 1]] == WRAPPER:
             frames[count] = PROBE_INDEX
             count += 1

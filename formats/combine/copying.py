@@ -33,7 +33,7 @@ from timeloom.formats.profiles.arcs import arcs
 from timeloom.formats.profiles.costs import kept_regions, path_costs
 from timeloom.formats.profiles.functions import function_rows
 from timeloom.formats.profiles.totals import spans_within, totals
-from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.links import collectives_within, link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
@@ -41,6 +41,7 @@ from timeloom.formats.query.trees import graft
 from timeloom.formats.store.schema import (
     LOOSE,
     Amounts,
+    Collectives,
     Counts,
     Links,
     Loose,
@@ -260,8 +261,16 @@ class Copy:
     def links(self) -> Iterator[Links]:
         for links in link_batches(self._trace, self._window, self._selection.threads):
             ends = {"source": self.threads[links.source], "target": self.threads[links.target]}
-            times = {name: self._if_known(getattr(links, name)) for name in ("start", "end", "waiting")}
+            names = "start", "end", "waiting", "posted", "completed"
+            times = {name: self._if_known(getattr(links, name)) for name in names}
             yield links.changed(region=self.regions[links.region], **ends, **times)
+
+    def collectives(self, job: int = 0) -> Collectives:
+        """Communicators differ between jobs, as in `Linker`."""
+        rows = collectives_within(self._trace, self._window, self._selection.threads)
+        times = {name: self._if_known(getattr(rows, name)) for name in ("start", "end")}
+        known = {"thread": self.threads[rows.thread], "region": self.regions[rows.region]}
+        return rows.changed(communicator=rows.communicator ^ job << 32, **known, **times)
 
     def loose(self, table: type[Loose]) -> Loose:
         """Messages are paired by their turn, so an earlier end that is left out stays, with no time."""
@@ -374,5 +383,6 @@ def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
     copy.all_threads()
     for links in copy.links():
         builder.add_links(links)
+    builder.add_operations(copy.collectives())
     for table in LOOSE:
-        builder.add_loose_ends(copy.loose(table))
+        builder.add_operations(copy.loose(table))

@@ -64,27 +64,43 @@ def pair_ends(sends: Ends, receives: Ends) -> tuple[Ints, Ints]:
 
 
 def message_links(sends: Ends, receives: Ends, sent: Ints, got: Ints) -> Links:
-    return Links.of(
+    """One for each message, and then one for each sender that its receiver kept waiting."""
+    sends, receives = sends.where(sent), receives.where(got)
+    posted_earlier = (receives.waiting == NONE) | (receives.other < receives.waiting)
+    messages = Links.of(
         kind=LinkKind.MESSAGE,
-        source=sends.thread[sent],
-        start=sends.time[sent],
-        target=receives.thread[got],
-        end=receives.time[got],
-        waiting=receives.waiting[got],
-        region=receives.region[got],
-        bytes=np.where(sends.bytes[sent] == NONE, receives.bytes[got], sends.bytes[sent]),
-        tag=sends.tag[sent],
-        communicator=sends.communicator[sent],
+        source=sends.thread,
+        start=sends.time,
+        target=receives.thread,
+        end=receives.time,
+        waiting=receives.waiting,
+        region=receives.region,
+        bytes=np.where(sends.bytes == NONE, receives.bytes, sends.bytes),
+        tag=sends.tag,
+        communicator=sends.communicator,
+        posted=np.where(posted_earlier, receives.other, NONE),
+        completed=np.where(sends.waiting == sends.time, NONE, sends.other),
     )
+
+    def holds_up(times: Ints) -> Flags:
+        found: Flags = (sends.waiting != NONE) & (sends.waiting < times) & (times < sends.other)
+        return found
+
+    # Most MPIs move a large message only while its receiver is inside them, so posting it is not enough.
+    ready = np.maximum(*(np.where(holds_up(t), t, NONE) for t in (receives.other, receives.waiting)))
+    late, sends = messages.where(ready != NONE), sends.where(ready != NONE)
+    ends = {"source": late.target, "start": ready[ready != NONE], "target": late.source, "end": sends.other}
+    wait = {"waiting": sends.waiting, "region": sends.region, "posted": NONE, "completed": NONE}
+    return Links.joined([messages, late.changed(kind=LinkKind.READY, **ends, **wait)])
 
 
 def match_messages(sends: Ends, receives: Ends) -> tuple[Links, dict[Notice, int]]:
     sent, got = pair_ends(sends, receives)
     seen = receives.time[got] != NONE
-    links = message_links(sends, receives, sent[seen], got[seen])
+    links, matched = message_links(sends, receives, sent[seen], got[seen]), int(np.count_nonzero(seen))
     return links, {
-        UNRECEIVED: sends.time.size - len(links),
-        UNSENT: int(np.count_nonzero(receives.time != NONE)) - len(links),
+        UNRECEIVED: sends.time.size - matched,
+        UNSENT: int(np.count_nonzero(receives.time != NONE)) - matched,
         SKEWED: int(np.count_nonzero(links.end < links.start)),
     }
 

@@ -202,6 +202,7 @@ class Merger:
                 copy.all_threads()
                 for links in copy.links():
                     linker.add(links, index)
+                builder.add_operations(copy.collectives(part.job))
                 for table in LOOSE:
                     pairing.add(copy.loose(table), part.job)
         if any(part.name in self._damaged for part in parts):

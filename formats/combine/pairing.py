@@ -12,7 +12,7 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine import matching
 from timeloom.formats.combine.clocks import Clocks
 from timeloom.formats.combine.matching import row_hash
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, LinkKind
 from timeloom.formats.store.schema import LOOSE, Ends, Links, Loose, Members, Receives, Role, Sends
 
 _Loose = TypeVar("_Loose", Ends, Members)
@@ -98,7 +98,7 @@ class Precedences:
         self._collectives: list[Spill] = []
         for links, *_ in pairing.messages():
             rows = np.array([links.source, links.start, links.target, links.end])
-            self._messages.add(rows[:, links.source != links.target])
+            self._messages.add(rows[:, (links.source != links.target) & (links.kind == LinkKind.MESSAGE)])
         for rows in pairing.collectives():
             members = _apart(Members, rows)
             operation, _ = _operations(members)
@@ -168,7 +168,7 @@ class Linker:
         """The ids of the first job stay as they are, so that its other ranks can be merged in later."""
         ends = table(rows[:_JOB])
         ends.communicator[:] ^= rows[_JOB] << 32
-        self._builder.add_loose_ends(ends)
+        self._builder.add_operations(ends)
 
     def join(self, pairing: Pairing, ranks: Sequence[set[int]], sizes: Sequence[int | None]) -> None:
         """For each job, the ranks that are here and its size. Ends that involve other ranks stay loose."""

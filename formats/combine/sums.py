@@ -143,6 +143,7 @@ class Scope:
     start: int | None = None
     end: int | None = None
     tids: tuple[int, ...] = ()
+    ranks: tuple[int, ...] = ()
     threads: bool = False  # Whether threads stay apart, which makes the sum grow with their number.
     callers: bool = True  # Without them there are no inclusive samples, paths, filters or folds.
 
@@ -208,6 +209,7 @@ class Sum:
     builds: set[tuple[str, str]] = field(default_factory=set)  # A module and its build ID.
     twins: set[str] = field(default_factory=set)  # Build IDs that one file has under two paths.
     tids: set[int] = field(default_factory=set)  # Those of the scope that were found.
+    ranks: set[int] = field(default_factory=set)  # Likewise.
     notices: Counter[Notice] = field(default_factory=Counter)
     failures: set[str] = field(default_factory=set)  # Why files were left out.
     members: dict[int, Run] = field(default_factory=dict)  # The host and rank of each file, by its number.
@@ -320,11 +322,16 @@ def _series(total: Sum, trace: Trace, scope: Scope) -> dict[int, Series]:
     }
     total.having.update(quantities.values())
     total.places = {quantity: index for index, quantity in quantities.items()}
-    chosen = threads_numbered(trace, scope.tids) if scope.tids else range(trace.thread_count)
+    chosen = (
+        threads_numbered(trace, scope.tids, scope.ranks)
+        if scope.tids or scope.ranks
+        else range(trace.thread_count)
+    )
     everyone = _owners(trace) if scope.threads else [EVERYONE] * trace.thread_count
     owners = {index: everyone[index] for index in chosen}
     total.threads = len(owners)
     total.tids = set(scope.tids) & {thread.tid for thread in trace.threads} if scope.tids else set()
+    total.ranks = set(scope.ranks) & {thread.rank for thread in trace.threads} if scope.ranks else set()
     found = {}
     for index, track in enumerate(trace.tracks):
         if track.kind in METRIC_KINDS and track.metric in quantities and track.thread in owners:
@@ -341,7 +348,7 @@ def sum_of(trace: Trace, scope: Scope) -> Sum:
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."
         )
     run = replace(trace.run, logged=trace.is_recording)
-    run.counts = {} if scope.windowed or scope.tids else run.counts
+    run.counts = {} if scope.windowed or scope.tids or scope.ranks else run.counts
     total = Sum(run=run, files=1, timelines=int(trace.has_timeline), duration=trace.duration)
     total.notices.update(trace.notices)
     total.builds = {(module, build) for module, build in trace.run.build_ids.items() if build}

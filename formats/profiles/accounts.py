@@ -140,11 +140,12 @@ class Accounts:
 
     def _off_cpu(self) -> Reals:
         """Without brief preemptions. What no call accounts for lies outside them."""
-        trace, placed = self._trace, self._moved(TransferKind.OFF_CPU, TransferKind.INTERRUPTED)
+        trace, long = self._trace, self._moved(TransferKind.OFF_CPU, TransferKind.PREEMPTED)
+        placed = long + self._moved(TransferKind.INTERRUPTED)
         known = time_in_state(trace, self._selection, State.BLOCKED, State.PREEMPTED)[self.threads]
         rest = (known - self._by_thread(placed.astype(np.int64))).clip(0)
         rest = np.where(openmp_workers(trace)[self.threads], self.unlogged, rest)
-        return self._moved(TransferKind.OFF_CPU) + self.ledger.sums(self.of_threads(self.outside), rest)
+        return long + self.ledger.sums(self.of_threads(self.outside), rest)
 
     def _waiting(self) -> Ints:
         """A long wait makes a counted call a logged one. So the logged call has the rest, if it can."""

@@ -8,6 +8,7 @@ from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.model import MORE_PATHS_INDEX, NONE, PROBE_INDEX, TrackKind, TransferKind, logged_time
 from timeloom.formats.profiles.accounts import NEGLIGIBLE, Accounts
 from timeloom.formats.profiles.ledger import Ledger, Reals, ratio, shared_out
+from timeloom.formats.profiles.team_paths import forks_in_calls, hung_paths
 from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
@@ -164,12 +165,30 @@ class NetTime(LoggedTime):
         return rows[:, rows[2:4].any(axis=0)]
 
 
+class TeamTime(LoggedTime):
+    """With the calls of OpenMP's workers under those that forked them."""
+
+    def __init__(self, trace: Trace, selection: Selection) -> None:
+        super().__init__(trace, selection)
+        self._apart = NetTime(trace, selection)
+        self.tree, self.paths = hung_paths(trace, selection, self._apart.tree, self._apart.paths)
+
+    @cached_property
+    def regions(self) -> Ints:
+        before = self._apart.paths[[0, 1, 3]] * np.array([[1], [1], [-1]])
+        moved = sum_by_key(np.hstack([self.paths[[0, 1, 3]], before]), keys=2)
+        threads, regions, gains = inclusive_sums(self.tree, moved[:, moved[2] != 0])
+        rows = np.array([threads, regions, *np.zeros((4, gains.size), np.int64), gains])
+        return np.hstack([self._apart.regions, rows[:, gains != 0]])
+
+
 def call_times(trace: Trace, selection: Selection) -> LoggedTime:
     """For a metric of calls, before any filter. The latest is kept, as one view asks for it several times."""
     if selection.as_logged or not trace.is_recording or selection.chosen_metric(trace) != logged_time():
         return LoggedTime(trace, selection)
     key = selection.window, None if selection.threads is None else tuple(selection.threads)
-    return trace.remembered("net time", key, lambda: NetTime(trace, selection))
+    times = TeamTime if forks_in_calls(trace) else NetTime
+    return trace.remembered("net time", key, lambda: times(trace, selection))
 
 
 def summed(rows: Ints) -> Ints:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.model import NONE, RegionKind, TrackKind
+from timeloom.formats.model import NONE, OPENMP_RUNTIME, RegionKind, TrackKind
 from timeloom.formats.profiles.sampled_time import innermost
 from timeloom.formats.query.selection import module_name
 from timeloom.formats.query.trace import Trace
@@ -19,8 +19,7 @@ _WAITING = re.compile(
     r"|__kmpc?_(fork_|join_)?barrier"
 )
 # A thread runs tasks while it waits at a barrier.
-_WORKING = re.compile(r"!\$omp |.*(\._omp_fn\.|omp_outlined|omp_task_entry)")
-_OPENMP_RUNTIME = re.compile(r"lib(g|i)?omp5?[.-]")
+_WORKING = re.compile(r"!\$omp |.*( \[OpenMP |\._omp_fn\.|omp_outlined|omp_task_entry)")
 _SYSTEM = re.compile(r"lib(c|pthread)[.-]|\[kernel")
 
 
@@ -50,12 +49,10 @@ def _openmp_workers(trace: Trace) -> Flags:
         np.bincount(trace.track_rows.thread[tracks], times * logs, trace.thread_count)
         for times in (sums.inclusive * np.isin(sums.region, teams), sums.exclusive)
     )
-    forkers = {
-        each.process
-        for each, time in zip(trace.threads, inside, strict=True)
-        if time and each.tid == each.pid
-    }
-    helps = np.array([each.tid != each.pid and each.process in forkers for each in trace.threads], np.bool_)
+    mains = trace.main_threads
+    helps = np.array(
+        [n != mains[t.process] and inside[mains[t.process]] > 0 for n, t in enumerate(trace.threads)], bool
+    )
     workers: Flags = helps & (inside >= logged)
     return workers
 
@@ -80,7 +77,7 @@ def waits_in(trace: Trace, tree: Tree) -> Ints:
     that is all that a thread runs: that is an idle worker, whose functions often have no names.
     """
     waiting = waiting_regions(trace)[tree.region]
-    if (runtime := matching(trace, tree, _OPENMP_RUNTIME, modules=True)).any():
+    if (runtime := matching(trace, tree, OPENMP_RUNTIME, modules=True)).any():
         system = runtime | matching(trace, tree, _SYSTEM, modules=True)
         leads_to_work = tree.subtree_sums((~system).astype(np.int64)[None])[0] > 0
         waiting = waiting | runtime & (innermost(tree, ~system) == NONE) & ~leads_to_work

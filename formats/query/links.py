@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import LINK_BLOCK, Links
+from timeloom.formats.store.schema import LINK_BLOCK, Collectives, Links
 
 
 def link_blocks(trace: Trace, window: tuple[int, int]) -> list[int]:
@@ -34,3 +34,9 @@ def link_batches(
             inside &= np.isin(links.source, threads) & np.isin(links.target, threads)
         if inside.any():
             yield links.where(inside)
+
+
+def collectives_within(trace: Trace, window: tuple[int, int], threads: Sequence[int] | None) -> Collectives:
+    rows = trace.store.read(Collectives)
+    inside = (rows.start >= window[0]) & (rows.end < window[1])
+    return rows.where(inside if threads is None else inside & np.isin(rows.thread, threads))

@@ -100,10 +100,11 @@ class Selection:
         return np.flatnonzero(wanted)
 
 
-def threads_numbered(trace: Trace, tids: Sequence[int]) -> list[int]:
-    """All that have one of these ids, and the lanes of their overlapping slices."""
-    own = {index for index, thread in enumerate(trace.threads) if thread.tid in tids}
-    return [n for n, thread in enumerate(trace.threads) if n in own or thread.owner in own]
+def threads_numbered(trace: Trace, tids: Sequence[int], ranks: Sequence[int] = ()) -> list[int]:
+    """Those of the ranks that have one of the ids, and their overlapping slices. Empty means any."""
+    own = {index for index, thread in enumerate(trace.threads) if not tids or thread.tid in tids}
+    found = (n for n, thread in enumerate(trace.threads) if n in own or thread.owner in own)
+    return [index for index in found if not ranks or trace.threads[index].rank in ranks]
 
 
 def select(
@@ -114,12 +115,19 @@ def select(
     tids: Sequence[int],
     rules: Filter | None = None,
     unfold: bool = False,
+    ranks: Sequence[int] = (),
 ) -> Selection:
     """What a user asked for. A mistake is refused, as an empty table would hide it."""
     known = sorted({thread.tid for thread in trace.threads if thread.tid is not None})
     for tid in set(tids).difference(known):
         raise TimeloomError(f"{trace.path} has no thread {tid}. Its threads are: {some(known) or 'none'}.")
-    threads = threads_numbered(trace, tids)
+    known = sorted({thread.rank for thread in trace.threads if thread.rank is not None})
+    for rank in set(ranks).difference(known):
+        others = f"Its ranks are: {some(known)}." if known else "It has no MPI ranks at all."
+        raise TimeloomError(f"{trace.path} has no rank {rank}. {others}")
+    threads = threads_numbered(trace, tids, ranks) if tids or ranks else []
+    if tids and not threads:
+        raise TimeloomError("none of those threads belongs to those ranks. Drop the threads or the ranks.")
     if (start is not None or end is not None) and not trace.has_timeline:
         raise TimeloomError(
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."

@@ -261,6 +261,8 @@ class Links(Table, group="links"):
     bytes = Column()
     tag = Column()
     communicator = Column()
+    posted = Column(-FOREVER, before=NONE)  # When a non-blocking receive began,
+    completed = Column(NONE, before=NONE)  # and when a non-blocking send ended.
 
     @property
     def earliest(self) -> Ints:
@@ -290,13 +292,14 @@ class Ends(Table):
     posted = Column()  # When the operation was started. That, not its completion, decides what it matches.
     thread = row_of("threads")
     time = Column(NONE)  # Of sending, or of arrival. NONE for a receive that takes a message unseen.
-    waiting = Column(NONE)  # Since when a receiver waited.
-    region = row_of("regions", none=True)  # The call in which a receive completed.
+    waiting = Column(NONE)  # Since when the thread waited for it to complete,
+    region = row_of("regions", none=True)  # in this call.
     bytes = Column()
+    other = Column(NONE, before=NONE)  # Its other moment: when a send completed, or a receive was posted.
 
     @property
     def times(self) -> tuple[Ints, ...]:
-        return self.time, self.waiting
+        return self.time, self.waiting, self.other
 
 
 class Sends(Ends, group="loose/sends"):
@@ -333,6 +336,19 @@ class Members(Table, group="loose/members"):
     @property
     def times(self) -> tuple[Ints, ...]:
         return self.arrival, self.waiting, self.end
+
+
+class Collectives(Table, group="collectives"):
+    """Each rank's part in each collective operation of MPI, whether or not it waited."""
+
+    communicator = Column(before=0)
+    turn = Column(0, before=0)  # Its number among the communicator's.
+    role = Column(0, len(Role), before=0)
+    thread = row_of("threads", before=0)
+    start = instant(before=0)
+    end = instant(before=0)
+    region = row_of("regions", none=True, before=NONE)  # The call that started it.
+    bytes = Column(before=NONE)
 
 
 Loose = Ends | Members

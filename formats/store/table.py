@@ -113,7 +113,11 @@ class Table:
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[int]]) -> Self:
-        return cls(np.array(rows, np.int64).reshape(-1, len(cls.numbers)).T)
+        """Rows may stop short of the last columns, which are then NONE."""
+        table = cls(np.full((len(cls.numbers), len(rows)), NONE, np.int64))
+        if rows:
+            table.matrix[: len(rows[0])] = np.array(rows, np.int64).T
+        return table
 
     @classmethod
     def joined(cls, tables: Sequence["Table"]) -> Self:

@@ -12,7 +12,8 @@ from pathlib import PurePosixPath
 
 import pycxxfilt
 
-from timeloom.formats.base.names import INLINED_SUFFIX
+from timeloom.formats.base import fortran
+from timeloom.formats.base.names import INLINED_SUFFIX, plain_name
 from timeloom.formats.model import NONE, PROBE, WRAPPER, Location, Region, RegionKind, Site
 from timeloom.formats.symbols.debug import Lines, SourceFrame, separate_debug_file
 from timeloom.formats.symbols.elf import RESOLVER, Elf, Symbol
@@ -27,13 +28,16 @@ _HOOKS = ("__cyg_profile_func_enter@plt", "__cyg_profile_func_exit@plt")
 _CLONE = re.compile(
     r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized|inlined)(\.\d+)*)+$"
 )
+# The body of an OpenMP construct, as GCC, LLVM and flang name it: its function if given, and its number.
+_OUTLINED = re.compile(r"(.*?)\.(?:_omp_fn|omp_outlined|omp_task_entry|\.omp_par)(?:\.?_debug__)?\.*(\d*)")
+_SEARCHED_BYTES = 1 << 18  # Of code, for the function that an outlined body belongs to.
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 
 
 def demangle(symbol: str) -> str:
-    if not symbol.startswith(("_Z", "_R")):
-        return symbol
     name, at, suffix = symbol.partition("@")
+    if not symbol.startswith(("_Z", "_R")):
+        return (fortran.scoped_name(name) or name) + at + suffix
     try:
         return _RUST_HASH.sub("", pycxxfilt.demangle(name) or name) + at + suffix
     except ValueError:
@@ -89,6 +93,8 @@ class Module:
         self._inlined_regions: dict[SourceFrame, Region] = {}
         self._only_inlined: dict[tuple[str, str], Region] = {}
         self._frames: dict[int, Frames] = {}
+        self._bodies: dict[tuple[str, str], Region] = {}
+        self._owners: dict[int, dict[tuple[str, int], str]] = {}  # By function: whose code each line is.
 
     def function(self, address: int) -> Region:
         """The function whose own code holds an address, whatever is inlined there."""
@@ -123,7 +129,10 @@ class Module:
         source = self._source(address)
         if not source:
             return (self.function(address),), Location(address)
-        named = [source[0], *(frame for frame in source[1:] if frame.symbol not in ("", "?"))]
+        named = [
+            source[0],
+            *(f for f in source[1:] if f.symbol not in ("", "?") and not _OUTLINED.match(f.symbol)),
+        ]
         regions = self.function(address), *map(self._inlined, named[1:])
         user = _innermost_kept(regions)
         site = (
@@ -185,8 +194,52 @@ class Module:
             file, line = (source[0].file, source[0].line) if source else (home.unit, 0)
             if home.name.endswith(("@plt", INLINED_SUFFIX)):
                 file, line = "", 0
-            region = self._regions[symbol.start] = Region(demangle(name), name, self.path, file, line)
+            region = Region(self._name(name, file, home.start), name, self.path, file, line)
+            if outlined := _OUTLINED.fullmatch(name):
+                region = self._body(region, home.start, *outlined.groups())
+            self._regions[symbol.start] = region
         return region
+
+    @cached_property
+    def _has_fortran(self) -> bool:
+        return fortran.is_in(symbol.name for symbol in self._all)
+
+    def _name(self, symbol: str, file: str, address: int) -> str:
+        """Only a procedure's language says that the underscore at its end is the compiler's."""
+        if symbol in fortran.MAIN:
+            return (self._openings and self._openings.program_at(address)) or symbol
+        if fortran.SOURCE.match(file) or (not file and symbol.endswith("_") and self._has_fortran):
+            return fortran.procedure_name(symbol)
+        return demangle(symbol)
+
+    def _body(self, region: Region, address: int, owner: str, number: str) -> Region:
+        """Named after its function and line. LLVM makes two functions of a body, which get one region."""
+        place, file, line = self.source_place(address) if region.line else (number or "0", region.file, 0)
+        if not (owner := owner or self._owner_of(address, file, line)):
+            return region
+        starts = [symbol.start for symbol in self._by_name.get(demangle(owner), ())]
+        name = plain_name(self._name(self._original(owner), file, starts[0] if starts else address))
+        name = f"{name} [OpenMP {'@' * bool(line)}{place}]"
+        return self._bodies.setdefault((name, file), Region(name, region.symbol, self.path, file, line))
+
+    def _owner_of(self, body: int, file: str, line: int) -> str:
+        """The function that has code from the body's first line. It is emitted shortly before the body."""
+        for start in reversed(self._starts[: bisect_right(self._starts, body)]) if line else ():
+            if body - start > _SEARCHED_BYTES:
+                break
+            if start not in self._owners:
+                frames = (self._source(address)[-1:] for address in self.extent(start)[::4])
+                self._owners[start] = {(f.file, f.line): f.symbol for last in frames for f in last}
+            owner = self._owners[start].get((file, line), "")
+            if owner and not owner.startswith("."):
+                return owner
+            if (
+                _OUTLINED.match(owner)
+                and start != body
+                and (outer := self._region(self._by_start[start])).line < line
+            ):
+                return self._owner_of(start, outer.file, outer.line)
+        return ""
 
     def _home(self, symbol: Symbol) -> Symbol:
         """The function that a clone was made from, or failing that the first of its clones."""
@@ -230,7 +283,9 @@ class Module:
         if copies:
             # Of overloads, the last that begins before this line.
             return min(copies, key=lambda region: (region.line > frame.line, abs(frame.line - region.line)))
-        region = Region(name, symbol, self.path, frame.file, kind=RegionKind.INLINED)
+        region = Region(
+            self._name(symbol, frame.file, 0), symbol, self.path, frame.file, kind=RegionKind.INLINED
+        )
         return self._only_inlined.setdefault((name, "" if unique else frame.file), region)
 
     @cached_property

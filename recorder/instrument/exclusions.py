@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from timeloom.formats.base import fortran
 from timeloom.formats.base.names import plain_name
 from timeloom.formats.model import Region
 
@@ -33,6 +34,8 @@ def _function(name: str, symbol: str, file: str) -> Function:
     import pycxxfilt
 
     shown = symbol
+    if fortran.SOURCE.match(file) or fortran.scoped_name(symbol) or symbol in (*fortran.MAIN, f"{name}_"):
+        shown = name if symbol in fortran.MAIN else fortran.procedure_name(symbol)
     with suppress(ValueError):
         shown = (symbol.startswith("_Z") and pycxxfilt.demangle(symbol)) or symbol
     return Function(Region(shown, symbol, file=file and os.path.abspath(file)), name, file)
@@ -58,12 +61,17 @@ def hooked_functions(command: Sequence[str]) -> set[Function]:
     return {_function(found[1], found[2], min(paths) if len(paths) == 1 else "") for found, paths in bodies}
 
 
+def spelled_by_gcc(region: Region) -> str:
+    """Without parameters, or the module of a Fortran procedure."""
+    return (fortran.scoped_name(region.symbol) or "").rpartition("::")[2] or plain_name(region.name)
+
+
 def as_gcc_would_name(region: Region) -> Function:
     """A recorded function. gcc spells template arguments in its own way, so the name ends before them."""
-    name = plain_name(region.name)
+    name = spelled_by_gcc(region)
     if "operator" not in (stem := re.split(r"[<\[]|::\{|::'|::\$", name)[0]):
         name = stem.rpartition(" ")[2]
-    return Function(region, re.sub(r"^__\w+_MOD_", "", name))
+    return Function(region, name)
 
 
 def listed(kind: str, texts: Iterable[str]) -> list[str]:

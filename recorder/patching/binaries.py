@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
+from timeloom.formats.base import fortran
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import plain_name
 from timeloom.formats.symbols.debug import separate_debug_file
@@ -66,9 +67,9 @@ class Binary:
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
         """For each way to type a name, the linker's names that it stands for."""
-        found = defaultdict(list)
+        found, has_fortran = defaultdict(list), fortran.is_in(s.name for s in self.symbols + self.elf.stubs)
         for name in self._families:
-            full = demangle(name)
+            full = demangle(fortran.procedure_name(name) if has_fortran else name)
             for spelling in {name, full, plain_name(full)}:
                 found[spelling].append(name)
         return found

@@ -69,9 +69,9 @@ def write_timeline(path):
         add_samples(
             builder, builder.thread("host", 10, 12), clock, [(t, 90, "ab") for t in range(0, 900, 90)]
         )
-        builder.add_loose_ends(Sends.of_rows([[7, 0, 5, 1, 0, 0, 100, NONE, caller, 8]]))
-        builder.add_loose_ends(Receives.of_rows([[7, 5, 0, 1, 0, 0, 300, 200, caller, 8]]))
-        builder.add_loose_ends(Members.of_rows([[7, 0, 6, 0, 0, 0, 400, 400, 500, caller]]))
+        builder.add_operations(Sends.of_rows([[7, 0, 5, 1, 0, 0, 100, NONE, caller, 8]]))
+        builder.add_operations(Receives.of_rows([[7, 5, 0, 1, 0, 0, 300, 200, caller, 8]]))
+        builder.add_operations(Members.of_rows([[7, 0, 6, 0, 0, 0, 400, 400, 500, caller]]))
 
 
 def write_totals(path):

@@ -7,11 +7,13 @@ from typing import Literal
 from timeloom.analysis.calls.tails import Tail
 from timeloom.analysis.diff.changes import Change, Diff, mostly_waiting
 from timeloom.analysis.memory import Allocations, Growth
+from timeloom.analysis.parallel.breakdown import Breakdown
 from timeloom.analysis.parallel.imbalance import Imbalance
 from timeloom.analysis.parallel.waits import Waits
 from timeloom.formats.base.names import display_name, printable
 from timeloom.formats.base.units import counted, format_size, format_time, format_value
 from timeloom.formats.model import Form
+from timeloom.formats.profiles.kinds import TimeKind
 from timeloom.formats.profiles.profile import Line, Ranked
 from timeloom.formats.profiles.ranking import Part
 from timeloom.formats.profiles.waiting import waiting_regions
@@ -24,9 +26,11 @@ _TAIL_TIMES = 10  # The median.
 _NOTICEABLE = 0.01  # Of the run's duration.
 _COSTLY = 0.05  # Of the run's duration.
 _UNEVEN = 0.2  # Of the busiest member's work.
+_EFFICIENT = 0.8  # The parallel efficiency that the POP Centre of Excellence takes for acceptable.
 _WAITING = {
     "lock": "for locks",
     "late-sender": "for messages that were sent late",
+    "late-receiver": "for receivers that were not ready",
     "collective": "at barriers and collectives",
     "io": "for I/O",
 }
@@ -226,6 +230,19 @@ def leaks(heaps: Sequence[Allocations]) -> Iterator[Finding]:
         yield Finding("Leaks", "memory", parts, heap.basis, "bad" if metric == "definitely lost" else "plain")
 
 
+def efficiency(result: Breakdown) -> Iterator[Finding]:
+    balance, overall = result.load_balance, result.parallel_efficiency
+    if balance is None or overall is None:
+        return
+    text = f"The {result.by}s compute for {overall:.0%} of the run. The load balance is {balance:.0%}"
+    for name, kind in (("MPI", TimeKind.MPI), ("waiting in OpenMP", TimeKind.OPENMP)):
+        if (share := result.totals[kind] / sum(result.totals)) >= _NOTICEABLE:
+            text += f", and {name} takes {share:.0%} of their time"
+    yield Finding(
+        "Efficiency", "breakdown", [f"{text}."], result.basis, "caution" if overall < _EFFICIENT else "good"
+    )
+
+
 def waiting(trace: Trace, waits: Waits) -> Iterator[Finding]:
     """Conditions and sleeps are idleness, and no loss."""
     for loss in [k for k in waits.kinds if k.kind in _WAITING and k.lost >= _COSTLY * trace.duration][:2]:
@@ -260,8 +277,9 @@ def uneven_work(trace: Trace, result: Imbalance, busiest: int) -> Iterator[Findi
 
 
 def by_importance(findings: Sequence[Finding]) -> list[Finding]:
-    """A comparison is what was asked for, so it leads. Then comes what is wrong, and last the caveats."""
-    tones = ["bad", "caution", "plain", "good"]
+    """A comparison is what was asked for, so it leads. Then the whole job, what is wrong, and the caveats."""
+    tones, leading = ["bad", "caution", "plain", "good"], {"changes": 0, "breakdown": 1}
     return sorted(
-        findings, key=lambda each: (each.section != "changes", each.topic == "Caveat", tones.index(each.tone))
+        findings,
+        key=lambda each: (leading.get(each.section, 2), each.topic == "Caveat", tones.index(each.tone)),
     )

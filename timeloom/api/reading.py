@@ -17,6 +17,7 @@ from timeloom.formats.registry import reading_as
 if TYPE_CHECKING:
     from timeloom.analysis.calls.calls import Calls
     from timeloom.analysis.diff.changes import Diff
+    from timeloom.analysis.parallel.breakdown import Breakdown
     from timeloom.analysis.parallel.imbalance import Imbalance
     from timeloom.analysis.parallel.traffic import Messages
     from timeloom.analysis.parallel.waits import Waits
@@ -97,12 +98,20 @@ class Trace:
 
         return info_record(self._trace)
 
-    def _select(self, metric: str | None, start: Time, end: Time, threads: Threads) -> "Selection":
+    def _select(
+        self, metric: str | None, start: Time, end: Time, threads: Threads, ranks: Threads
+    ) -> "Selection":
         from timeloom.formats.query.selection import select
 
         window = optional(nanoseconds, "start", start), optional(nanoseconds, "end", end)
         tids = several(arguments.whole, "threads", threads)
-        return select(self._trace, optional(text, "metric", metric), *window, tids)
+        return select(
+            self._trace,
+            optional(text, "metric", metric),
+            *window,
+            tids,
+            ranks=several(arguments.whole, "ranks", ranks),
+        )
 
     def profile(
         self,
@@ -112,6 +121,7 @@ class Trace:
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
+        ranks: Threads = (),
         module: str | None = None,
         top: int | None = None,
         rules: AnyPath | None = None,
@@ -122,7 +132,7 @@ class Trace:
         from timeloom.formats.profiles.rules import load_rules
         from timeloom.viewer.reports.request import Request
 
-        selection = replace(self._select(metric, start, end, threads), unfold=bool(unfold))
+        selection = replace(self._select(metric, start, end, threads, ranks), unfold=bool(unfold))
         if rules is not None:
             selection = load_rules(arguments.path("rules", rules)).apply(self._trace, selection)
         module, sort = optional(text, "module", module), "work" if sort is None else text("sort", sort)
@@ -136,12 +146,29 @@ class Trace:
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
+        ranks: Threads = (),
     ) -> "Calls":
         """As `timeloom calls`."""
         from timeloom.analysis.calls.calls import calls
 
-        selection = self._select(None, start, end, threads)
+        selection = self._select(None, start, end, threads, ranks)
         return calls(self._trace, text("name", name), selection, _described("slowest", slowest))
+
+    def breakdown(
+        self,
+        *,
+        by: str | None = None,
+        start: Time = None,
+        end: Time = None,
+        threads: Threads = (),
+        ranks: Threads = (),
+    ) -> "Breakdown":
+        """As `timeloom breakdown`."""
+        from timeloom.analysis.parallel.breakdown import breakdown
+
+        return breakdown(
+            self._trace, self._select(None, start, end, threads, ranks), optional(text, "by", by)
+        )
 
     def imbalance(
         self,
@@ -151,13 +178,14 @@ class Trace:
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
+        ranks: Threads = (),
         region: str | None = None,
         top: int | None = None,
     ) -> "Imbalance":
         """As `timeloom imbalance`."""
         from timeloom.analysis.parallel.imbalance import imbalance
 
-        selection = self._select(metric, start, end, threads)
+        selection = self._select(metric, start, end, threads, ranks)
         by, region = optional(text, "by", by), optional(text, "region", region)
         return imbalance(self._trace, selection, by, region, _most_rows(top))
 
@@ -169,19 +197,22 @@ class Trace:
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
+        ranks: Threads = (),
     ) -> "Waits":
         """As `timeloom waits`."""
         from timeloom.analysis.parallel.waits import waits
 
         chosen = several(text, "kinds", kinds)
-        selection = self._select(None, start, end, threads)
+        selection = self._select(None, start, end, threads, ranks)
         return waits(self._trace, selection, chosen, _described("longest", longest))
 
-    def messages(self, *, start: Time = None, end: Time = None, threads: Threads = ()) -> "Messages":
+    def messages(
+        self, *, start: Time = None, end: Time = None, threads: Threads = (), ranks: Threads = ()
+    ) -> "Messages":
         """As `timeloom messages`."""
         from timeloom.analysis.parallel.traffic import traffic
 
-        return traffic(self._trace, self._select(None, start, end, threads)).result
+        return traffic(self._trace, self._select(None, start, end, threads, ranks)).result
 
     def export(
         self,
@@ -192,6 +223,7 @@ class Trace:
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
+        ranks: Threads = (),
         module: str | None = None,
         force: bool = False,
     ) -> list[str]:
@@ -199,7 +231,7 @@ class Trace:
         from timeloom.formats.exporting import export, within_module
 
         module, to = optional(text, "module", module), optional(text, "to", to)
-        selection = within_module(self._trace, self._select(metric, start, end, threads), module)
+        selection = within_module(self._trace, self._select(metric, start, end, threads, ranks), module)
         return export(self._trace, selection, arguments.path("path", path), to, force)
 
     def show(

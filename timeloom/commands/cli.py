@@ -25,6 +25,7 @@ VERBS = {
     "record": "Sample and log a command and its children into one trace.",
     "profile": "Print a flat or call-path profile.",
     "calls": "Print one function's duration percentiles and slowest calls.",
+    "breakdown": "Print each rank's time by kind, and the job's efficiency.",
     "imbalance": "Print how unevenly threads or ranks share each region's work.",
     "waits": "Print the time lost in waiting, where, and for whom.",
     "messages": "Print a rank-by-rank matrix of the bytes sent.",

@@ -103,15 +103,14 @@ def command(
     to = format_for(output, to)
     refuse_output(output, to, force)
     from timeloom.formats.filters import load_filter
-    from timeloom.formats.query.selection import select
 
     rules = load_filter(filter_file, exclude, include)
 
     def choose(trace: "Trace") -> "Selection":
-        return within_module(trace, select(trace, metric, part.start, part.end, part.tids, rules), module)
+        return within_module(trace, part.of(trace, metric, rules), module)
 
     if to == HDF5:
-        whole = not rules and (metric, module, part) == (None, None, Part(None, None, ()))
+        whole = not rules and (metric, module, part) == (None, None, Part())
         _write_trace(partial(_open, files, job), output, force, choose, whole)
         return
     with _open(files, job) as trace, working(f"writing {output.name}"):

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from timeloom.formats.base.units import parse_size, parse_time
 from timeloom.formats.registry import READERS, reading_as
 
 if TYPE_CHECKING:
+    from timeloom.formats.filters import Filter
     from timeloom.formats.query.selection import Selection
     from timeloom.formats.query.trace import Trace
     from timeloom.workflows.many.workers import Workers
@@ -137,11 +138,14 @@ def most_rows(top: int | None, style: str, in_table: int) -> int | None:
     return in_table if top is None and style == "table" else top or None
 
 
-window_options = stacked(
+_window_options = stacked(
     click.option("--from", "start", type=TIME, help="Start of the window, counted from the trace's start."),
     click.option("--until", "end", type=TIME, help="End of the window, as in 1.5s."),
     click.option(
         "--thread", "tids", type=int, multiple=True, metavar="TID", help="Only this thread; repeatable."
+    ),
+    click.option(
+        "--rank", "ranks", type=Whole(0), multiple=True, metavar="N", help="Only this MPI rank; repeatable."
     ),
 )
 
@@ -150,24 +154,26 @@ window_options = stacked(
 class Part:
     """The window and the threads that were asked for."""
 
-    start: int | None
-    end: int | None
-    tids: tuple[int, ...]
+    start: int | None = None
+    end: int | None = None
+    tids: tuple[int, ...] = ()
+    ranks: tuple[int, ...] = ()
 
-    def of(self, trace: "Trace", metric: str | None = None) -> "Selection":
+    def of(self, trace: "Trace", metric: str | None = None, rules: "Filter | None" = None) -> "Selection":
         from timeloom.formats.query.selection import select
 
-        return select(trace, metric, self.start, self.end, self.tids)
+        return select(trace, metric, self.start, self.end, self.tids, rules, ranks=self.ranks)
 
 
 def part_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options of `window_options`, as the one parameter `part`."""
+    """The options that choose a window and threads, as the one parameter `part`."""
 
     @functools.wraps(command)
-    def gathered(start: int | None, end: int | None, tids: tuple[int, ...], **rest: Any) -> None:
-        command(part=Part(start, end, tids), **rest)
+    def gathered(**given: Any) -> None:
+        part = Part(*(given.pop(each.name) for each in fields(Part)))
+        command(part=part, **given)
 
-    return window_options(gathered)
+    return _window_options(gathered)
 
 
 filter_options = stacked(  # What `load_filter` takes.

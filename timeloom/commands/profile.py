@@ -1,7 +1,7 @@
 """`timeloom profile`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,13 +9,14 @@ import click
 
 from timeloom.commands.options import (
     PATH,
+    Part,
     filter_options,
     format_option,
     input_format_option,
+    part_options,
     rules_option,
     top_option,
     unfold_option,
-    window_options,
     worker_options,
     workers,
 )
@@ -82,7 +83,7 @@ def _assembly(request: "Request", function: str | None) -> list[str]:
     help="What orders the rows. Work is exclusive cost without waiting.",
 )
 @unfold_option
-@window_options
+@part_options
 @click.option("--module", metavar="NAME", help="Only the functions of this executable or library.")
 @filter_options
 @rules_option
@@ -96,9 +97,7 @@ def command(
     by: str,
     sort: str,
     unfold: bool,
-    start: int | None,
-    end: int | None,
-    tids: tuple[int, ...],
+    part: Part,
     module: str | None,
     filter_file: Path | None,
     exclude: tuple[str, ...],
@@ -132,7 +131,6 @@ def command(
         raise click.UsageError(f"--format {style} has an order of its own, so it cannot go with --sort.")
     from timeloom.formats.filters import load_filter
     from timeloom.formats.profiles.rules import load_rules
-    from timeloom.formats.query.selection import select
     from timeloom.viewer.reports import gprof, records, table, tree
     from timeloom.viewer.reports.request import Request
 
@@ -147,7 +145,7 @@ def command(
         from timeloom.workflows.many.summing import Scope, summed
 
         apart = by in ("thread", "process")
-        scope = Scope(start, end, tids, threads=apart, callers=not apart or bool(filters or rules))
+        scope = Scope(**asdict(part), threads=apart, callers=not apart or bool(filters or rules))
         if scope.windowed and metric in HEAP_METRICS:
             raise TimeloomError(
                 f"{metric} is known only for the whole run, not for a window. Ask for the whole."
@@ -156,7 +154,7 @@ def command(
             trace = summed(files, scope, workers=readers)
     with trace, working("summing the profile"):
         if scope is None:
-            selection = select(trace, metric, start, end, tids, filters, unfold)
+            selection = replace(part.of(trace, metric, filters), unfold=unfold)
         else:
             selection = _select_in_sum(trace, scope, metric, filters, unfold)
         selection = rules.apply(trace, selection) if rules else selection

@@ -60,6 +60,9 @@ def _fraction(context: click.Context, parameter: click.Parameter, text: str | No
 @click.option("--no-sample", "sample", flag_value=False, default=True, help="Only log calls.")
 @click.option("--no-instrument", "instrument", flag_value=False, default=True, help="Only take samples.")
 @click.option("--no-throttle", "throttle", flag_value=False, default=True, help="Log even tiny, hot calls.")
+@click.option(
+    "--no-openmp", "openmp", flag_value=False, default=True, help="Log no OpenMP; MPI is still logged."
+)
 @filter_options
 @click.option("--summarize", is_flag=True, help="Keep only counts and times for each call path: no timeline.")
 @click.option(

@@ -20,7 +20,7 @@ from timeloom.commands.traces import open_trace
 
 _ROWS = 10
 # As in the analysis, which is too slow to load for --help.
-KINDS = ("lock", "late-sender", "collective", "io", "condition", "sleep")
+KINDS = ("lock", "late-sender", "late-receiver", "collective", "io", "condition", "sleep")
 
 
 @click.command()
@@ -53,7 +53,7 @@ def command(
     top = most_rows(top, style, _ROWS)
     with open_trace(file) as trace, working("finding the waits"):
         result = waits(trace, part.of(trace), kinds, longest)
-        nothing = None if result.kinds else absence(trace)
+        nothing = None if result.kinds or result.mpi else absence(trace)
     print_result(
         style,
         result.warnings,

@@ -39,9 +39,8 @@ def _window(question: Question) -> Window:
 def _viewport(question: Question, row: dict[str, Any]) -> Viewport:
     window = _window(question)
     first = max(int(row["first"]), 0)
-    return Viewport(
-        int(row["key"]), window, range(first, max(int(row["last"]), first)), question.get("metric")
-    )
+    levels = range(first, max(int(row["last"]), first))
+    return Viewport(int(row["key"]), window, levels, question.get("metric"), bool(question.get("by_kind")))
 
 
 def metric_choices(trace: Trace) -> list[tuple[str, str]]:

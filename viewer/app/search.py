@@ -37,7 +37,9 @@ class _Matches:
 def _search(trace: Trace, what: str | int) -> _Matches:
     if isinstance(what, str):
         text = what.casefold()
-        wanted = np.array([text in region.name.casefold() for region in trace.regions])
+        wanted = np.array(
+            [text in region.name.casefold() or text == region.symbol.casefold() for region in trace.regions]
+        )
     else:
         wanted = np.arange(len(trace.regions)) == what
     (callers, calls), (samplers, samples) = trace.totals(RegionSums), trace.totals(StackSums)

@@ -79,7 +79,7 @@ def wait_location(wait: Wait) -> str:
 
 def waits_lines(result: Waits, top: int | None) -> Iterator[str]:
     yield from (f"time lost in waiting, summed over threads ({result.basis})", "")
-    yield from _losses(result.kinds, 0)
+    yield from _losses(result.kinds, 0) if result.kinds else ["None was found."]
     if unlisted := [loss.kind for loss in result.kinds if loss.kind not in result.listed]:
         yield f"Left out below: {', '.join(unlisted)}. See {' '.join(f'--kind {kind}' for kind in unlisted)}."
     total, places, causes = sum(loss.lost for loss in result.places), result.places[:top], result.causes[:top]
@@ -91,6 +91,16 @@ def waits_lines(result: Waits, top: int | None) -> Iterator[str]:
         names = [str(loss.whom or UNKNOWN) for loss in causes]
         yield from ("", "for whom:", *_losses(causes, total, Column("waited for", names, left=True)))
         yield from left_out(len(causes), len(result.causes))
+    if calls := result.mpi[:top]:
+        yield from ("", "MPI time that no wait explains:")
+        yield from aligned(
+            [
+                Column("unexplained", figures((call.unexplained for call in calls), "ns")),
+                Column("of", figures((call.time for call in calls), "ns")),
+                Column("call", [call.where for call in calls], left=True),
+            ]
+        )
+        yield from left_out(len(calls), len(result.mpi))
     if longest := result.longest:
         yield from ("", "the longest:")
         yield from aligned(

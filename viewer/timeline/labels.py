@@ -7,6 +7,7 @@ from timeloom.formats.base.names import short_name
 from timeloom.formats.model import Region, RegionKind
 
 COLOURS = 12  # The style sheet defines --region-0 and so on, and a grey one after them.
+FIRST_KIND = 25  # From there on it has one for each TimeKind.
 
 
 @lru_cache(maxsize=1 << 16)

@@ -176,7 +176,7 @@ class _Events:
         for links in link_batches(self._trace, self._window, self._selection.threads):
             if ((links.kind != LinkKind.FLOW) | (links.waiting != NONE)).any():
                 self.losses[_NO_WAITS] = None
-            for kind, source, start, target, end, _, region, *figures in links.matrix.T.tolist():
+            for kind, source, start, target, end, _, region, *figures in links.matrix[:10].T.tolist():
                 if end < start:
                     self.losses[_BACKWARDS] = None
                     continue

@@ -7,9 +7,9 @@ from timeloom.formats.base.c_enums import enums
 from timeloom.formats.model import NONE, Counter, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.mpi_jobs import Jobs
-from timeloom.formats.spool.libraries.mpi_matcher import ANY, Matcher
+from timeloom.formats.spool.libraries.mpi_matcher import ANY, UNDER_WAY, Matcher
 from timeloom.formats.spool.notes import Context
-from timeloom.formats.store.schema import Role
+from timeloom.formats.store.schema import Collectives, Role
 
 UNKNOWN_MPI = Notice(
     "unknown_mpi",
@@ -43,7 +43,7 @@ class Reader:
         self._context, self._builder = context, context.builder
         self._jobs = Jobs(context.builder)
         self._matcher = Matcher(context.builder, self._jobs)
-        self._waiting: list[Ints] = []  # Kind, thread, noted, began, waiting, region, and six values.
+        self._waiting: list[Ints] = []  # With the rows that `_match` names.
         self._count, self._due = 0, BATCH
         self._unknown = self._unfollowed = 0
         self._collective_bytes: dict[int, float] = {}  # By main thread.
@@ -57,17 +57,22 @@ class Reader:
             if job < 0 or not 0 <= rank < size < 1 << 31:
                 raise BadBlock
             self._jobs.join(time, thread, job, rank, size)
-        kept = (kinds != Note.JOINED) & (kinds < Note.UNKNOWN_MPI)
+        kept = (kinds != Note.JOINED) & (kinds != Note.UNKNOWN_MPI) & (kinds != Note.UNFOLLOWED)
         kinds, times, values = kinds[kept], times[kept], values[:, kept]
         member = kinds == Note.TOOK_PART
         size, role = _pair(values[1, member])
-        if (values[[0, 2, 3]] < 0).any() or (size < 1).any() or ((role < 0) | (role >= len(Role))).any():
+        if (
+            (values[[0, 2, 3]] < 0).any()
+            or (values[5, member] < 0).any()
+            or (size < 1).any()
+            or ((role < 0) | (role >= len(Role))).any()
+        ):
             raise BadBlock
         began = np.minimum(self._context.times(values[3]), times)
         waited = np.where(member, values[6], values[5])
         waiting = np.where(waited > 0, self._context.times(waited), np.where(waited == 0, began, NONE))
-        regions = self._context.regions(_pair(values[4])[0])
-        self._waiting.append(_rows(kinds, thread, times, began, waiting, regions, *values[:6]))
+        regions = map(self._context.regions, _pair(values[4]))
+        self._waiting.append(_rows(kinds, thread, times, began, waiting, *regions, *values[[0, 1, 2, 3, 5]]))
         self._count += kinds.size
 
     def settle(self, time: int) -> None:
@@ -81,12 +86,14 @@ class Reader:
         self._waiting, notes = [notes[:, ~ready]], notes[:, ready]
         job, rank = self._jobs.places(notes[1])
         self._unfollowed += int(np.count_nonzero(job == NONE))
-        kind, thread, noted, began, waiting, region, comm, pair, size, posted, _, turn = notes
+        kind, thread, noted, began, waiting, region, starter, comm, pair, size, posted, turn = notes
         kind = np.where(job == NONE, Note.UNFOLLOWED, kind)
         comm, (peer, tag) = self._jobs.communicators(job, comm), _pair(pair)
 
-        sends = _rows(comm, rank, peer, tag, posted, thread, began, NONE, NONE, size, job)
-        receives = _rows(comm, peer, rank, tag, posted, thread, noted, waiting, region, size, job)
+        waiting, ended = np.where(region == NONE, NONE, waiting), np.where(region == NONE, NONE, noted)
+        ended[kind == Note.OFFERED] = UNDER_WAY
+        sends = _rows(comm, rank, peer, tag, posted, thread, began, waiting, region, size, ended, job)
+        receives = _rows(comm, peer, rank, tag, posted, thread, noted, waiting, region, size, began, job)
         members = _rows(comm, rank, peer, turn, tag, thread, began, waiting, noted, region, job)
         abandoned, took_part = kind == Note.ABANDONED, kind == Note.TOOK_PART
         vague = abandoned & ((peer == ANY) | (tag == ANY))
@@ -98,10 +105,13 @@ class Reader:
         )
         self._matcher.add_unseen(receives[:, abandoned & ~vague])
         self._matcher.add(
-            sends[:, kind == Note.SENT],
+            sends[:, (kind == Note.SENT) | (kind == Note.OFFERED)],
             receives[:, (kind == Note.RECEIVED) | (kind == Note.COMPLETED)],
             members[:, took_part & (peer > 1)],
         )
+        self._matcher.complete_sends(sends[:, kind == Note.DELIVERED])
+        parts = Collectives(_rows(comm, turn, tag, thread, began, noted, starter, size)[:, took_part])
+        self._builder.add_operations(parts)
         self._unfollowed += self._matcher.match(time)
         self._count = self._waiting[0].shape[1]
         self._due = max(BATCH, 2 * self._count, self._matcher.held)  # So that the work stays linear.

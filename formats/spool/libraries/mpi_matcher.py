@@ -13,9 +13,9 @@ from timeloom.formats.spool.libraries.mpi_jobs import Jobs
 from timeloom.formats.store.schema import Ends, Links, Members, Receives, Sends
 
 ANY = -1  # A receive's wildcard, for its sender or its tag.
+UNDER_WAY = FOREVER  # In place of the time at which a send completed.
 
-_COLUMNS = 11
-_JOB = 10
+_JOB = -1
 _TIME = 6  # NONE for a receive that takes a message unseen.
 
 
@@ -36,7 +36,8 @@ def _ends(table: Ints) -> Ends:
 class Matcher:
     def __init__(self, builder: Builder, jobs: Jobs) -> None:
         self._builder, self._jobs = builder, jobs
-        self._sends = self._receives = self._members = self._posts = no_rows(_COLUMNS)
+        self._sends = self._receives = self._posts = no_rows(len(Ends.numbers) + 1)
+        self._members = no_rows(len(Members.numbers) + 1)
         self._small_ids: dict[int, int] = {}
 
     @property
@@ -54,6 +55,18 @@ class Matcher:
         keys = [_key(ends.communicator, ends.receiver, ends.posted) for ends in map(_ends, (posts, ended))]
         self._posts = posts[:, ~np.isin(keys[0], keys[1])]
 
+    def complete_sends(self, table: Ints) -> None:
+        """Ends sends that were UNDER_WAY. Of one that another thread completes, the wait is not kept."""
+        sends, done = _ends(self._sends), _ends(table)
+        held = np.flatnonzero(sends.other == UNDER_WAY)
+        keys = [_key(ends.communicator, ends.sender, ends.posted) for ends in (sends.where(held), done)]
+        _, ours, theirs = np.intersect1d(*keys, return_indices=True)
+        rows, done = held[ours], done.where(theirs)
+        for name in ("waiting", "region", "other"):
+            getattr(sends, name)[rows] = np.where(
+                done.thread == sends.thread[rows], getattr(done, name), NONE
+            )
+
     def add_unseen(self, receives: Ints) -> None:
         """Receives that use up a send, and give no link."""
         receives[_TIME] = NONE
@@ -68,7 +81,9 @@ class Matcher:
             self.add_unseen(self._posts[:, ~vague])
             self._posts = self._posts[:, vague]
             doubtful = int(np.count_nonzero(self._overtaking()))
-            self._posts = no_rows(_COLUMNS)
+            self._posts = self._posts[:, :0]
+            sends = _ends(self._sends)
+            sends.other[sends.other == UNDER_WAY] = NONE
         self._match_messages(time)
         self._match_collectives(time)
         return doubtful
@@ -92,6 +107,8 @@ class Matcher:
         builder, early = self._builder, self._overtaking()
         sends, receives = self._sends, self._receives[:, ~early]
         sent, got = matching.pair_ends(_ends(sends), _ends(receives))
+        over = _ends(sends).other[sent] != UNDER_WAY  # Pairs that stay are found again, whatever else goes.
+        sent, got = sent[over], got[over]
         seen = receives[_TIME, got] != NONE
         links = matching.message_links(_ends(sends), _ends(receives), sent[seen], got[seen])
         builder.note(matching.SKEWED, int(np.count_nonzero(links.end < links.start)))
@@ -100,9 +117,10 @@ class Matcher:
 
         sends, receives = np.delete(sends, sent, axis=1), np.delete(receives, got, axis=1)
         outgoing = self._jobs.elsewhere(sends[_JOB], _ends(sends).receiver, time)
+        outgoing &= _ends(sends).other != UNDER_WAY
         incoming = self._jobs.elsewhere(receives[_JOB], _ends(receives).sender, time)
-        builder.add_loose_ends(Sends(sends[:_JOB, outgoing]))
-        builder.add_loose_ends(Receives(receives[:_JOB, incoming]))
+        builder.add_operations(Sends(sends[:_JOB, outgoing]))
+        builder.add_operations(Receives(receives[:_JOB, incoming]))
         self._sends = sends[:, ~outgoing]
         self._receives = np.hstack([receives[:, ~incoming], self._receives[:, early]])
         if time == FOREVER:
@@ -119,7 +137,7 @@ class Matcher:
         for notice, count in notices.items():
             self._builder.note(notice, count)
         loose = ~whole & self._jobs.reach_elsewhere(self._members[_JOB], members.size, time)
-        self._builder.add_loose_ends(members.where(loose))
+        self._builder.add_operations(members.where(loose))
         self._members = self._members[:, ~whole & ~loose]
         if time == FOREVER:
             self._builder.note(matching.INCOMPLETE, np.unique(operation[~whole & ~loose]).size)

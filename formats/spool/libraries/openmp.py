@@ -3,15 +3,14 @@
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.base.c_enums import enums
-from timeloom.formats.model import NONE, LinkKind, Notice
+from timeloom.formats.model import LinkKind, Notice
 from timeloom.formats.spool.blocks import BadBlock
+from timeloom.formats.spool.libraries.openmp_forks import Forks, Note
 from timeloom.formats.spool.notes import Context
 from timeloom.formats.store.schema import Links
 
-# The first three tell of a stretch that a thread spent idle in a barrier. It ended as the thread left, or
-# paused to run a task; or the thread has only arrived, and will not report the end.
-Note = enums("wrappers/openmp/openmp.h", NOTES_OF_OPENMP=0).enum("note", "NOTE_")
+# The first three notes tell of a stretch that a thread spent idle in a barrier. It ended as the thread left,
+# or paused to run a task; or the thread has only arrived, and will not report the end.
 _PROCESS, _TEAM, _BARRIER, _THREAD, _SINCE, _END, _KIND, _SIZE, _REGION = range(9)
 
 _SHORTEST_PAUSE_NS = 10_000  # Less is the cost of fetching the next task.
@@ -44,7 +43,7 @@ def _starts(keys: Ints) -> Flags:
 
 class Reader:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self._forks = context, Forks(context)
         self._stretches: list[Ints] = []
         self._held = 0
         self._due = _BATCH
@@ -52,8 +51,10 @@ class Reader:
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
         context, waits = self._context, kinds <= Note.ARRIVED
         team, barrier, size, code, ticks = values[:5, waits]
-        if (kinds > Note.UNLOGGED).any() or (size < 2).any():
+        if (kinds >= len(Note)).any() or (size < 2).any():
             raise BadBlock
+        if (forks := kinds >= Note.NEW_STACK).any():
+            self._forks.add(thread, kinds[forks], times[forks], values[:, forks])
         context.builder.note(OTHER_TOOL, int(np.count_nonzero(kinds == Note.OTHER_TOOL)))
         context.builder.note(UNLOGGED, int(np.count_nonzero(kinds == Note.UNLOGGED)))
         kind, end = kinds[waits], times[waits]
@@ -97,9 +98,16 @@ class Reader:
 
         source, start = rows[_THREAD, last], rows[_SINCE, last]
         end = np.where(rows[_KIND] == Note.ARRIVED, released[group], rows[_END])
-        columns = (LinkKind.COLLECTIVE, source, np.minimum(start, end), rows[_THREAD], end, rows[_SINCE])
-        table = np.array(np.broadcast_arrays(*columns, rows[_REGION], NONE, NONE, NONE), np.int64)
-        self._context.builder.add_links(Links(table[:, over[group] & (source != rows[_THREAD])]))
+        links = Links.of(
+            kind=LinkKind.COLLECTIVE,
+            source=source,
+            start=np.minimum(start, end),
+            target=rows[_THREAD],
+            end=end,
+            waiting=rows[_SINCE],
+            region=rows[_REGION],
+        )
+        self._context.builder.add_links(links.where(over[group] & (source != rows[_THREAD])))
 
         self._stretches = [rows[:, ~over[group]]]
         self._held = self._stretches[0].shape[1]

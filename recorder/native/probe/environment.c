@@ -11,7 +11,7 @@
 
 static const char names[SETTINGS][20] = {
     [SET_PRELOAD] = "LD_PRELOAD=",   [SET_SANITIZER] = "ASAN_OPTIONS=",   [SET_ARENA] = ARENA_VARIABLE "=",
-    [SET_WAITS] = "TIMELOOM_WAITS=", [SET_C_CALLS] = "TIMELOOM_C_CALLS=",
+    [SET_WAITS] = "TIMELOOM_WAITS=", [SET_C_CALLS] = "TIMELOOM_C_CALLS=", [SET_OPENMP] = "TIMELOOM_OPENMP=",
 };
 
 /* Copies, since a server may write its title over the strings that it was started with. */

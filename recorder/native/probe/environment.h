@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum setting { SET_PRELOAD, SET_SANITIZER, SET_ARENA, SET_WAITS, SET_C_CALLS, SETTINGS };
+enum setting { SET_PRELOAD, SET_SANITIZER, SET_ARENA, SET_WAITS, SET_C_CALLS, SET_OPENMP, SETTINGS };
 
 /* What is to be done to a child's environment, and the space that the new one needs. */
 struct amendment {

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.fortran import scoped_name
 from timeloom.formats.model import Metric
 from timeloom.formats.query.selection import Renaming, Selection
 from timeloom.formats.query.trace import Trace
@@ -20,6 +21,7 @@ _UNSTABLE = [
         (rf" \[clone {_CLONES}\]| \({_CLONES}\)", ""),
         (rf"(?<=.){_CLONES}$", ""),
         (r"::h[0-9a-f]{16}$", ""),  # Rust's hash.
+        (r"(\._omp_fn\.\d+| \[OpenMP .*\])$", " [OpenMP]"),
         (r"(^|\+| at )0x[0-9a-fA-F]+\b", r"\g<1>0x…"),
         (r"(\.(?i:[ch](?:c|h|pp|xx)?|cu|f\d*|py|pyx|[cm]?js|ts|go|rs|rb|java|jl))(?::\d+)+\b", r"\1"),
     )
@@ -32,7 +34,7 @@ def stable_name(name: str) -> str:
     """A function's name without what a rebuild changes: clone suffixes, addresses and line numbers."""
     for pattern, replacement in _UNSTABLE:
         name = pattern.sub(replacement, name)
-    return name
+    return scoped_name(name) or name
 
 
 def stable_module(name: str) -> str:

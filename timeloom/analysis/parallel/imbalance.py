@@ -123,6 +123,9 @@ class Workload:
     def named(self, name: str) -> int:
         """The one region that a user means."""
         regions = {n: self._trace.regions[n].name for n in np.unique(self._rows[1]).tolist()}
+        name = next(
+            (text for n, text in regions.items() if self._trace.regions[n].symbol == name != ""), name
+        )
         for spell in (str, plain_name, short_name, lambda text: text.partition(" @")[0]):
             found = [index for index, text in regions.items() if spell(text) == name]
             found = found or [index for index, text in regions.items() if spell(text).endswith(f"::{name}")]

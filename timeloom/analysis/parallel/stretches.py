@@ -92,7 +92,7 @@ def lost_stretches(
         rows = np.hstack([pending, np.array([column[lost] for column in (*columns, *flags)], np.int64)])
         ready = rows[BEGIN] < settled
         pending, rows = rows[:, ~ready], rows[:, ready]
-        rows = np.ascontiguousarray(rows[:, np.lexsort((-rows[STOP], rows[BEGIN]))])
+        rows = np.ascontiguousarray(rows[:, np.lexsort((rows[KIND], -rows[STOP], rows[BEGIN]))])
         np.minimum(rows[STOP], window[1], out=rows[STOP])
         _trim(rows[BEGIN], rows[STOP], rows[TARGET], rows[FRESH], covered, window[0])
         yield rows[:, rows[BEGIN] < rows[STOP]]

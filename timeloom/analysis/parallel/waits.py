@@ -8,6 +8,7 @@ import numpy as np
 from timeloom.analysis.activity import Activity, Who, activity, described, logged_path, who
 from timeloom.analysis.advice import language_of
 from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.parallel.spending import Logged
 from timeloom.analysis.parallel.stretches import (
     BEGIN,
     BYTES,
@@ -28,14 +29,14 @@ from timeloom.formats.model import NONE, LinkKind, State
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
-KINDS = ("lock", "late-sender", "collective", "io", "condition", "sleep")
-_LOCK, _SENDER, _COLLECTIVE, _IO, _CONDITION, _SLEEP = range(len(KINDS))
+KINDS = ("lock", "late-sender", "late-receiver", "collective", "io", "condition", "sleep")
+_LOCK, _SENDER, _RECEIVER, _COLLECTIVE, _IO, _CONDITION, _SLEEP = range(len(KINDS))
 _IDLE = (_CONDITION, _SLEEP)
 # These move no bytes, but unlike a sleep, a poll or an accept they are not idleness.
 _BUSY_CALLS = "open openat creat fopen fclose fflush fsync fdatasync flock connect".split()  # noqa: SIM905
 _KIND_OF_LINK = np.zeros(len(LinkKind), np.int64)
-_KIND_OF_LINK[[LinkKind.MESSAGE, LinkKind.COLLECTIVE, LinkKind.SIGNAL, LinkKind.BLOCKED]] = (
-    _SENDER, _COLLECTIVE, _CONDITION, _IO,
+_KIND_OF_LINK[[LinkKind.MESSAGE, LinkKind.READY, LinkKind.COLLECTIVE, LinkKind.SIGNAL, LinkKind.BLOCKED]] = (
+    _SENDER, _RECEIVER, _COLLECTIVE, _CONDITION, _IO,
 )  # fmt: skip
 
 
@@ -68,6 +69,15 @@ class Wait:
 
 
 @dataclass(slots=True)
+class MpiCall:
+    """An MPI function's time, and the part that no wait explains: transfer, latency and MPI's own work."""
+
+    where: str
+    time: int
+    unexplained: int
+
+
+@dataclass(slots=True)
 class Waits:
     """`kinds` has every kind. The other lists cover only the kinds in `listed`."""
 
@@ -78,6 +88,7 @@ class Waits:
     places: list[Loss] = field(repr=False)
     causes: list[Loss] = field(repr=False)
     longest: list[Wait] = field(repr=False)
+    mpi: list[MpiCall] = field(repr=False)  # The most unexplained time first.
 
 
 def absence(trace: Trace) -> str:
@@ -144,6 +155,20 @@ def _explained(trace: Trace, row: list[int]) -> Wait:
     return Wait(KINDS[kind], begin, stop - begin, thread, where, within, moved, whom, doing, state)
 
 
+def _mpi_calls(trace: Trace, selection: Selection, places: Ints) -> list[MpiCall]:
+    if not trace.has_timeline or not any(region.name.startswith("MPI_") for region in trace.regions):
+        return []
+    lost = dict(sum_by_key(places[1:3, np.isin(places[0], (_SENDER, _RECEIVER, _COLLECTIVE))]).T.tolist())
+    times = {
+        region: max(time, lost.get(region, 0))
+        for region, time in Logged(trace, selection).in_mpi().T.tolist()
+    }
+    calls = [
+        MpiCall(trace.regions[n].name, time, time - lost.get(n, 0)) for n, time in times.items() if time > 0
+    ]
+    return sorted(calls, key=lambda call: (-call.unexplained, call.where))
+
+
 def waits_and_threads(
     trace: Trace, selection: Selection, kinds: Sequence[str], longest: int, most_blocks: int | None = None
 ) -> tuple[Waits, list[int]]:
@@ -177,6 +202,7 @@ def waits_and_threads(
         [_loss(k, rest, _place(trace, region)) for k, region, *rest in places.T.tolist() if k in listed],
         [_loss(k, rest, whom=who(trace, source)) for k, source, *rest in causes.T.tolist() if k in listed],
         [_explained(trace, row) for row in worst.T.tolist()],
+        [] if kinds else _mpi_calls(trace, selection, places),
     )
     return result, worst[TARGET].tolist()
 

@@ -8,6 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.fortran import procedure_name
 from timeloom.formats.base.names import plain_name
 from timeloom.formats.base.units import counted
 from timeloom.formats.model import TIME
@@ -138,6 +139,7 @@ def _function(database: sqlite3.Connection, name: str) -> tuple[int, str]:
     """The name may leave out the parameters, the namespace or the class, if only one function fits."""
     lookup = "SELECT id, name FROM functions WHERE name = ?"
     row = database.execute(lookup, [storable(name)]).fetchone()
+    row = row or database.execute(lookup, [storable(procedure_name(name))]).fetchone()
     if row is None:
         near = function_names(database, name, -1)
         fits = [each for each in near if plain_name(each) == name]

@@ -1,24 +1,23 @@
 """Which hooks `instrument --filter` would remove. gcc matches substrings, so some names go only together."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from timeloom.analysis.forecast.estimate import Hooks
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.base.names import plain_name
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import Region
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module, demangle
-from timeloom.recorder.instrument.exclusions import Function, as_gcc_would_name, exclusions
+from timeloom.recorder.instrument.exclusions import Function, as_gcc_would_name, exclusions, spelled_by_gcc
 
 
 class _Names:
-    def __init__(self, names: Sequence[str]) -> None:
-        plain = list(map(plain_name, names))
+    def __init__(self, regions: Iterable[Region]) -> None:
+        plain = list(map(spelled_by_gcc, regions))
         self._text, self._ends = "\n".join(plain), np.cumsum([len(name) + 1 for name in plain])
 
     def holding(self, region: Region) -> Ints:
@@ -33,7 +32,7 @@ class Rebuild:
     def __init__(self, regions: list[Region], hooked: Flags) -> None:
         self._regions, self._hooked = regions, hooked
         self._ran = np.flatnonzero(hooked)
-        self._names = _Names([regions[index].name for index in self._ran.tolist()])
+        self._names = _Names(regions[index] for index in self._ran.tolist())
 
     def companions(self, region: int) -> Ints:
         """The functions that ran, and that must lose their hooks if this one is to."""
@@ -49,7 +48,7 @@ class Rebuild:
         for path in sorted({region.module for region in gone}):
             if not (elf := read_elf(Path(path))):
                 continue
-            module, known = Module(path, elf), _Names([demangle(symbol.name) for symbol in elf.symbols])
+            module, known = Module(path, elf), _Names(Region(demangle(s.name), s.name) for s in elf.symbols)
             places = {at for region in gone if region.module == path for at in known.holding(region).tolist()}
             for region in dict.fromkeys(module.function(elf.symbols[at].start) for at in sorted(places)):
                 if region.name not in names and (headers or not region.in_system_header):
@@ -63,7 +62,7 @@ class Rebuild:
         gone = [self._regions[index] for index in np.flatnonzero(self._hooked & dropped).tolist()]
         flags, unreachable = exclusions(
             list(map(as_gcc_would_name, gone)),
-            [Function(region, plain_name(region.name)) for region in (*kept, *idle_kept)],
+            [Function(region, spelled_by_gcc(region)) for region in (*kept, *idle_kept)],
         )
         stuck = set(unreachable)
         reached = np.array([region.name not in stuck for region in self._regions])

@@ -152,6 +152,8 @@ def _refuse_empty(total: Sum, scope: Scope) -> None:
         raise TimeloomError(lead + min(total.failures))
     for tid in sorted(set(scope.tids) - total.tids):
         raise TimeloomError(f"none of the files has a thread {tid}. `--by thread` lists them.")
+    for rank in sorted(set(scope.ranks) - total.ranks):
+        raise TimeloomError(f"none of the files has a rank {rank}. `--by process` lists them.")
     if (scope.start or 0) > total.duration:
         raise TimeloomError(
             f"the window starts at {format_time(scope.start or 0)}, but the longest trace ends at "

@@ -43,6 +43,8 @@ class Launch(Recorder):
                 environment = with_probe(environment, drain.address, wrappers)
             if options.c_calls:
                 environment["TIMELOOM_C_CALLS"] = "1"
+            if not (options.openmp and options.sample and not options.summarize):  # Only samples need stacks.
+                environment["TIMELOOM_OPENMP"] = "regions" if options.openmp else "off"
             if options.locks or options.io:
                 environment["TIMELOOM_WAITS"] = ",".join(["locks"] * options.locks + ["io"] * options.io)
             if options.io:

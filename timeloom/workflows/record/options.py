@@ -33,6 +33,7 @@ class RecordOptions:
     max_size: int | None = None  # In bytes.
     wait_children: bool = False
     c_calls: bool = False  # Whether Python's calls into C functions are logged too.
+    openmp: bool = True  # Whether its constructs are logged.
     locks: bool = False  # Whether contended waits for locks and conditions are logged.
     io: bool = False  # Whether I/O and sleeps that block are logged.
     heap: bool = False
@@ -61,6 +62,7 @@ class RecordOptions:
         if self.command and self.pid is not None:
             raise TimeloomError("--pid samples a process that already runs. Drop it, or drop the command.")
         for_commands = {
+            "--no-openmp": not self.openmp,
             "--no-aslr": not self.aslr,
             "--pin": self.pin is not None,
             "--wait-children": self.wait_children,

@@ -9,7 +9,7 @@ from timeloom.analysis.activity import logged_path
 from timeloom.analysis.parallel.imbalance import Share, Workload, absence
 from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS, Reading
 from timeloom.analysis.parallel.traffic import traffic
-from timeloom.analysis.parallel.waits import KINDS, Loss, Wait, waits_and_threads
+from timeloom.analysis.parallel.waits import KINDS, Loss, MpiCall, Wait, waits_and_threads
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.names import display_name
 from timeloom.formats.base.units import format_size, format_time, format_value
@@ -116,6 +116,15 @@ def _loss(loss: Loss, total: int) -> dict[str, Any]:
     }
 
 
+def _unexplained(call: MpiCall, total: int) -> dict[str, Any]:
+    time = {
+        "value": call.unexplained,
+        "text": format_time(call.unexplained),
+        "share": call.unexplained / total,
+    }
+    return {"name": call.where, "of": format_time(call.time), "time": time}
+
+
 def _wait(trace: Trace, wait: Wait, thread: int) -> dict[str, Any]:
     end = wait.start + wait.lost
     path = logged_path(trace, thread, wait.start, end)
@@ -137,7 +146,7 @@ def waits_query(trace: Trace, selection: Selection, options: dict[str, Any]) -> 
     kinds = [kind for kind in KINDS if kind == options.get("kind")]
     result, threads = waits_and_threads(trace, selection, kinds, _LISTED, VIEWED_BLOCKS)
     notes = [_ESTIMATED.format("waits") + " A longer wait may be missing."] * (result.basis != "exact")
-    if not result.kinds:
+    if not result.kinds and not result.mpi:
         return {"notes": notes, "empty": "No wait was logged in this range and these threads."}
     total = sum(loss.lost for loss in result.places)
     return {
@@ -147,6 +156,7 @@ def waits_query(trace: Trace, selection: Selection, options: dict[str, Any]) -> 
         "kinds": [_loss(loss, total if loss.kind in result.listed else FOREVER) for loss in result.kinds],
         "places": [_loss(loss, total) for loss in result.places[:_SUMS]],
         "causes": [_loss(loss, total) for loss in result.causes[:_SUMS]],
+        "unexplained": [_unexplained(call, sum(c.time for c in result.mpi)) for call in result.mpi[:_SUMS]],
         "longest": [_wait(trace, *each) for each in zip(result.longest, threads, strict=True)],
     }
 

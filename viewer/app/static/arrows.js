@@ -3,7 +3,7 @@
 import {byId, element} from "./dom.js"
 import {isTyping} from "./gestures.js"
 import {LEVEL} from "./layout.js"
-import {KINDS, describeLink, sample, totalOf} from "./links.js"
+import {FIRST_COLOUR, KINDS, describeLink, sample, totalOf} from "./links.js"
 import {css} from "./theme.js"
 
 const REACH = 3  // Pixels from an arrow within which the pointer is on it.
@@ -57,7 +57,7 @@ function paintArrow(context, {link, lines, from, to, loose}, colours, width) {
   const path = new Path2D(lines.map(([start, end]) => `M${start}L${end}`).join(""))
   const [[x0, y0], [x, y]] = lines.at(-1), angle = Math.atan2(y - y0, x - x0)
   const barb = (turn) => [x - (TIP + width) * Math.cos(angle + turn), y - (TIP + width) * Math.sin(angle + turn)]
-  const ink = css(colours.links[link.kind]), paper = css(colours.surface)
+  const ink = css(colours.regions[FIRST_COLOUR + link.kind]), paper = css(colours.surface)
   // A pale edge keeps the line readable over slices of any colour.
   Object.assign(context, {strokeStyle: paper, lineWidth: width + 1.5, globalAlpha: 0.5})
   context.stroke(path)
@@ -82,7 +82,7 @@ function paintArrow(context, {link, lines, from, to, loose}, colours, width) {
 function paintWait(context, {link: {kind, waiting, lost}, to: [, y]}, {x, width, colours}) {
   if (!lost) return
   const [left, right] = [waiting, waiting + lost].map((time) => Math.min(Math.max(x(time), 0), width))
-  context.fillStyle = css(colours.links[kind])
+  context.fillStyle = css(colours.regions[FIRST_COLOUR + kind])
   context.fillRect(left, y + 5, right - left, 3)
 }
 
@@ -90,9 +90,9 @@ export function showArrows(state, outline, timeline, openChannel) {
   const {layout} = timeline, button = byId("arrows")
   let wanted = true, answer = null, asked = "", shapes = []
 
-  const keys = KINDS.filter(({dash}) => dash).map(({name, hint}, kind) =>
-    element("span", {class: "key added arrow", title: hint, hidden: ""}, sample(kind), name))
-  document.querySelector("#timeline footer .hint").before(...keys)
+  const keys = KINDS.map(({name, hint, dash}, kind) =>
+    dash && element("span", {class: "key added arrow", title: hint, hidden: ""}, sample(kind), name))
+  document.querySelector("#timeline footer .hint").before(...keys.filter(Boolean))
 
   const channel = openChannel("arrows", (fresh) => {
     answer = fresh

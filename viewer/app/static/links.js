@@ -13,6 +13,8 @@ export const KINDS = [
   {name: "signal", dash: [7, 2, 1.5, 2], from: "Signalled by", to: "Woke",
     hint: "From the thread that signalled a condition to one that it woke"},
   {name: "blocked"},
+  {name: "late receiver", dash: [2.5, 4], from: "Waited for", to: "Kept waiting",
+    hint: "From a receiver that becomes ready for a message, to its sender that was waiting"},
 ]
 const [MESSAGE, LOCK, BLOCKED] = [0, 3, 5]
 export const FIRST_COLOUR = 18  // Of the swatches in theme.css.

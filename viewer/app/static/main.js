@@ -7,6 +7,7 @@ import {showDetails} from "./details.js"
 import {byId} from "./dom.js"
 import {listenToGestures, listenToPageKeys} from "./gestures.js"
 import {showFailure, showHeader} from "./header.js"
+import {offerKindColours} from "./kinds.js"
 import {Layout} from "./layout.js"
 import {followRecording} from "./live.js"
 import {tieOverview} from "./overview.js"
@@ -64,6 +65,7 @@ async function start() {
   if (outline.has_timeline) {
     const timeline = new Timeline(state, new Layout(outline, painters), theme, openChannel)
     theme.onChange = () => timeline.repaint()
+    offerKindColours(state)
     listenToGestures(state, timeline)
     listenToRangeDrags(state, timeline)
     followPointer(state, timeline, openChannel)

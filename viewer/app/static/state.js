@@ -14,6 +14,7 @@ export class State {
     this.end = this.duration
     this.metric = null
     this.unfold = false  // Whether inlined functions and those of system headers keep their own samples.
+    this.byKind = false  // Whether the timeline is coloured by the kind of time, and not by function.
     this.threads = new Set()  // Those that the panels sum; empty for all.
     this.highlight = null  // A region.
     this.selection = null  // {start, end} in whole ns. The panels sum it in place of the window.

@@ -1,6 +1,6 @@
 // Light or dark: the system's choice until the user makes one. Gives theme.css's colours to canvases.
 
-const REGION_COLOURS = 13
+const SWATCHES = 31
 const NAMED = ["surface", "raised", "line", "grid", "text", "faint", "accent", "mute", "curve"]
 
 export const css = ([red, green, blue]) => `rgb(${red} ${green} ${blue})`
@@ -41,9 +41,8 @@ export class Theme {
       ...Object.fromEntries(NAMED.map((each) => [each, read(each)])),
       sliceText: read("slice-text"),
       states: ["running", "blocked", "preempted", "switching"].map(read),
-      links: ["message", "flow", "collective", "lock", "signal"].map((kind) => read(`arrow-${kind}`)),
       preemptedWash: read("preempted-wash"),
-      regions: Array.from({length: REGION_COLOURS}, (_, index) => read(`region-${index}`)),
+      regions: Array.from({length: SWATCHES}, (_, index) => read(`region-${index}`)),
       family: style.getPropertyValue("--family"),
     }
     this.onChange()

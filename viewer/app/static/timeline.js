@@ -56,7 +56,7 @@ export class Timeline {
       showRows()
       this.#resize()
     })
-    state.on(["window", "metric"], () => this.#moved())
+    state.on(["window", "metric", "byKind"], () => this.#moved())
     state.on(["threads", "highlight"], () => this.repaint())
     this.scroller.addEventListener("scroll", () => this.#moved())
     new ResizeObserver(() => this.#resize()).observe(this.scroller)
@@ -131,7 +131,7 @@ export class Timeline {
       const level = (y) => Math.min(Math.max(Math.floor((y - row.top) / LEVEL), 0), row.shown)
       return {kind: row.kind, key: row.key, first: level(top), last: level(bottom + LEVEL)}
     })
-    const question = {start, end, width: Math.round((end - start) / step), metric: state.metric, rows}
+    const question = {start, end, width: Math.round((end - start) / step), metric: state.metric, by_kind: state.byKind, rows}
     this.viewport = {...question, items}
     const text = JSON.stringify(question)
     if (text === this.#asked) return

@@ -1,20 +1,78 @@
-"""Waiting and imbalance. A run that has neither links nor several threads gets neither section."""
+"""Time by kind, waiting and imbalance. A run that has neither links nor several threads gets none of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from timeloom.analysis import findings
 from timeloom.analysis.findings import clipped, named
+from timeloom.analysis.parallel.breakdown import breakdown
 from timeloom.analysis.parallel.imbalance import Workload, usual_metric
 from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS
 from timeloom.analysis.parallel.waits import waits_and_threads
+from timeloom.formats.base.units import format_time
+from timeloom.formats.profiles.waiting import openmp_workers
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.viewer.reports.breakdown import TITLES, efficiencies, extremes, remarks, scope
 from timeloom.viewer.reports.html import blocks
-from timeloom.viewer.reports.html.blocks import Cell, Heading, Note, Section, Table, figure, text
+from timeloom.viewer.reports.html.blocks import (
+    Box,
+    Cell,
+    Chart,
+    Facts,
+    Heading,
+    Note,
+    Section,
+    Table,
+    Timeline,
+    figure,
+    text,
+)
 from timeloom.viewer.reports.parallel import awaited_activity, wait_location
+from timeloom.viewer.timeline.labels import FIRST_KIND
 
 _MOST_ROWS = 8
 _LONGEST = 5
+_BARS = 16
+
+
+def _bar(name: str, times: Sequence[int], widest: int) -> tuple[str, str, Chart]:
+    lefts = accumulate(times, initial=0)
+    boxes = [
+        Box(
+            left / widest,
+            time / widest,
+            0,
+            FIRST_KIND + kind,
+            f"{title} {time / sum(times):.0%}",
+            format_time(time),
+        )
+        for kind, (title, time, left) in enumerate(zip(TITLES, times, lefts, strict=False))
+        if time
+    ]
+    return clipped(name), "", Chart(f"The time of {clipped(name)} by kind", boxes)
+
+
+def time_by_kind(trace: Trace) -> Iterator[Section]:
+    """Only for ranks and OpenMP's teams: other threads may have no work to share."""
+    ranks = {process.rank for process in trace.processes} - {None}
+    if not trace.has_timeline or not (len(ranks) > 1 or openmp_workers(trace).any()):
+        return
+    result = breakdown(trace)
+    if rows := extremes(result.rows, _BARS):
+        totals, widest = result.totals, max(sum(row.times) for row in rows)
+        content: list[blocks.Block] = [
+            Heading(f"Time by {result.by}, over {scope(result)}", result.basis),
+            Timeline([], [_bar("all", totals, sum(totals)), *(_bar(r.name, r.times, widest) for r in rows)]),
+            *map(Note, remarks(result, len(rows))),
+            Facts(
+                [
+                    (name.capitalize(), f"{value:.1%}: {meaning}")
+                    for name, value, meaning in efficiencies(result)
+                ]
+            ),
+        ]
+        yield Section("breakdown", "Breakdown", content, list(findings.efficiency(result)))
 
 
 def waiting(trace: Trace) -> Iterator[Section]:
@@ -45,6 +103,9 @@ def waiting(trace: Trace) -> Iterator[Section]:
         Heading("The longest waits"),
         Table(["Thread", "In", "Waited for", "Which was in", "Lost", "Start"], longest),
     ]
+    if calls := result.mpi[:_LONGEST]:
+        rows = [[text(c.where), figure(c.time, "ns"), figure(c.unexplained, "ns")] for c in calls]
+        content += [Heading("MPI time that no wait explains"), Table(["Call", "Time", "Unexplained"], rows)]
     if idle := [loss.kind for loss in result.kinds if loss.kind not in result.listed]:
         content.append(Note(f"Idle waits are left out: {', '.join(idle)}. See timeloom waits --kind."))
     yield Section("waits", "Waiting", content, list(findings.waiting(trace, result)))

@@ -79,6 +79,7 @@ def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Rank
             if not section.absent:
                 section.blocks.append(Note("Functions appear here as recorded, whatever the rules say."))
     return [
+        *parallel.time_by_kind(trace),
         overview,
         profiles.flat(trace, flats),
         *call_paths(trace, costly),

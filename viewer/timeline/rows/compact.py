@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from timeloom.formats.model import NONE
-from timeloom.viewer.timeline.labels import label
 from timeloom.viewer.timeline.raster import WIDE, Ints, Window, kernel_ints, paint_calls
 from timeloom.viewer.timeline.rows.flame import EXACT, SAMPLED, UNFINISHED, FlameRows
 from timeloom.viewer.timeline.rows.kind import Row, Viewport
@@ -36,19 +35,19 @@ class CompactRows(FlameRows):
             picks, left, right = samples
             owner = _owners(window, left, right, right - left)
             pick = owner[owner != NONE]
-            looks[owner != NONE] = self.trace.stacks.region[picks.stack[pick]] * 8 + SAMPLED
+            looks[owner != NONE] = self._stack_paints(viewport, picks.stack[pick]) * 8 + SAMPLED
             depths[owner != NONE] = np.maximum(picks.depth + picks.below - 1, 0)[pick]
         if (calls := self.tracks.calls(viewport.key, window)) is not None:
             owner = _owners(window, *window.columns(calls.start, calls.end), calls.depth)
             thin = calls.end - calls.start < WIDE * window.step
-            look = calls.region * 8 + thin * 4 + np.where(calls.unfinished, UNFINISHED, EXACT)
+            style = np.where(calls.unfinished, UNFINISHED, EXACT)
+            look = self._call_paints(viewport, calls.region) * 8 + thin * 4 + style
             call = owner[owner != NONE]
             looks[owner != NONE], depths[owner != NONE] = look[call], calls.depth[call]
         used, cells = np.unique(np.append(looks, NONE), return_inverse=True)
-        regions = self.trace.regions
         return {
             "cells": cells[:-1].astype(np.uint16),
             "depths": depths,
-            "palette": [(e >> 3, e & 3, *label(regions[e >> 3]), bool(e & 4)) for e in used[1:].tolist()],
+            "palette": [(*self._entry(viewport, e >> 3, e & 3), bool(e & 4)) for e in used[1:].tolist()],
             "states": self.states.draw(viewport.key, window),
         }

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from timeloom.formats.model import NONE, RegionKind, TrackKind
+from timeloom.formats.profiles.kinds import TimeKind, waits_and_kinds
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.query.trees import Tree
 from timeloom.formats.store.schema import RegionSums
-from timeloom.viewer.timeline.labels import label
+from timeloom.viewer.timeline.labels import FIRST_KIND, label
 from timeloom.viewer.timeline.raster import (
     WIDE,
     Ints,
@@ -27,6 +29,7 @@ EXACT, SAMPLED, UNFINISHED = 0, 1, 2  # Styles, as in painters/flame.js.
 
 _USUAL_EXACT, _USUAL_BELOW, _USUAL_SAMPLED, _USUAL_WRAPPED = 32, 3, 64, 7
 _USUAL_IDLE, _IDLE_SHARE = 3, 0.05  # For a thread with under this share of the busiest one's samples.
+_KINDS = len(TimeKind)
 _NOTHING: Ints = np.empty(0, np.int64)
 
 
@@ -69,6 +72,29 @@ class FlameRows(RowKind):
         own = self.trace.kinds != RegionKind.LIBRARY
         return set(np.unique(tracks[own[sums.region]]).tolist())
 
+    @cached_property
+    def _kinds_of_calls(self) -> Ints:
+        regions = np.arange(len(self.trace.regions))
+        alone = Tree(np.full(regions.size, NONE), regions, 0 * regions, 0 * regions)
+        return waits_and_kinds(self.trace, alone)[1]
+
+    @cached_property
+    def _kinds_of_stacks(self) -> Ints:
+        return waits_and_kinds(self.trace, self.trace.stacks)[1]
+
+    def _call_paints(self, viewport: Viewport, regions: Ints) -> Ints:
+        """A paint is a region and a TimeKind in one number."""
+        return regions * _KINDS + (self._kinds_of_calls[regions] if viewport.by_kind else 0)
+
+    def _stack_paints(self, viewport: Viewport, nodes: Ints) -> Ints:
+        regions: Ints = self.trace.stacks.region[nodes]
+        return regions * _KINDS + (self._kinds_of_stacks[nodes] if viewport.by_kind else 0)
+
+    def _entry(self, viewport: Viewport, paint: int, style: int) -> tuple[int, int, str, int]:
+        region, kind = divmod(paint, _KINDS)
+        name, colour = label(self.trace.regions[region])
+        return region, style, name, FIRST_KIND + kind if viewport.by_kind else colour
+
     def draw(self, viewport: Viewport) -> dict[str, Any]:
         """Wide slices as `boxes`, thin ones in the raster `cells`, and where samples lie as `sampled`.
 
@@ -84,7 +110,7 @@ class FlameRows(RowKind):
         left, right = window.columns(start, end)
         paint_calls(owner, left, right, depth, end - start)
         wide = end - start >= WIDE * window.step
-        look = region * 4 + style
+        look = self._call_paints(viewport, region) * 4 + style
 
         shown = wide & (depth >= first) & (depth < len(owner))
         boxes = np.column_stack((start[shown], end[shown], depth[shown], look[shown])).astype(np.float64)
@@ -102,9 +128,10 @@ class FlameRows(RowKind):
             frames = frames[first:]
             level, begin, stop, node = lift_runs(frames, anchors).T
             edges = window.start + np.column_stack((begin, stop)) * window.step
-            boxes = np.vstack((boxes, np.column_stack((edges, level + first, named[node] * 4 + SAMPLED))))
+            look = self._stack_paints(viewport, node) * 4 + SAMPLED
+            boxes = np.vstack((boxes, np.column_stack((edges, level + first, look))))
             thin = frames != NONE
-            looks[thin] = named[frames[thin]] * 4 + SAMPLED
+            looks[thin] = self._stack_paints(viewport, frames[thin]) * 4 + SAMPLED
             # 1: samples stand for this pixel; 2: one was taken in it.
             sampled = (coverage(left, right, window.width) > 0).astype(np.uint8)
             taken = window.pixels(time[(time >= window.start) & (time < window.end)])
@@ -117,7 +144,7 @@ class FlameRows(RowKind):
         if count:
             cells[filled] = entries[:count] + 1
         boxes[:, 3] = entries[count:]
-        palette = [(each >> 2, each & 3, *label(self.trace.regions[each >> 2])) for each in used.tolist()]
+        palette = [self._entry(viewport, each >> 2, each & 3) for each in used.tolist()]
         states = self.states.draw(viewport.key, window)
         return {"boxes": boxes, "cells": cells, "sampled": sampled, "palette": palette, "states": states}
 

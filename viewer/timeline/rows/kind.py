@@ -28,6 +28,7 @@ class Viewport:
     window: Window
     levels: range
     metric: str | None
+    by_kind: bool = False  # Whether colours stand for kinds of time, and not for functions.
 
 
 class RowKind(ABC):

@@ -13,8 +13,8 @@ enum { MOST_ARGUMENTS = 13 };
  * `waiting` are ticks, and -1 is no wait. */
 enum note {
     JOINED = NOTES_OF_MPI, /* job, rank, size */
-    SENT,      /* communicator, (peer, tag), bytes, posted */
-    POSTED,    /* The same, for a receive that has begun. Peer and tag may be any. */
+    SENT,      /* communicator, (peer, tag), bytes, posted, and from version 2 the code of a blocking send */
+    POSTED,    /* The same without code, for a receive that has begun. Peer and tag may be any. */
     RECEIVED,  /* The same, then code, and waiting unless it equals posted. */
     COMPLETED, /* The same, for a receive that was POSTED. */
     WITHDRAWN, /* As POSTED: it was cancelled. */
@@ -22,6 +22,8 @@ enum note {
     TOOK_PART, /* communicator, (size, role), bytes, posted, (code, starting code), turn, waiting as above */
     UNKNOWN_MPI,
     UNFOLLOWED,
+    OFFERED,   /* As POSTED, for a send that has begun. */
+    DELIVERED, /* As COMPLETED, for a send that was OFFERED. With no code, the time is unknown. */
 };
 
 /* As Role in formats/combine/matching.py. */

@@ -37,8 +37,8 @@ static uint64_t bytes_in(const struct call *call, struct amount amount, const st
     }
 }
 
-static void note_sent(const struct operation *send) {
-    NOTE(SENT, send->comm->noted, address(send->comm, send->peer, send->tag), send->bytes, send->posted);
+static void note_sent(const struct operation *send, enum note how, uint32_t code) {
+    NOTE(how, send->comm->noted, address(send->comm, send->peer, send->tag), send->bytes, send->posted, code);
 }
 
 static void note_member(const struct operation *part, uint32_t code, uint64_t waiting) {
@@ -66,15 +66,14 @@ static void note_received(const struct call *call, const struct communicator *co
 void operation_start(struct operation *operation, const struct call *call) {
     operation->posted = call->entered;
     if (operation->peer == abi.no_process) return;
-    if (operation->kind == SENDING) return note_sent(operation);
     operation->active = true;
-    operation_end(operation, POSTED);
+    operation->kind == SENDING ? note_sent(operation, OFFERED, 0) : operation_end(operation, POSTED);
 }
 
 void operation_end(const struct operation *operation, enum note how) {
-    if (operation->kind == RECEIVING)
-        NOTE(how, operation->comm->noted, address(operation->comm, operation->peer, operation->tag), 0,
-             operation->posted);
+    if (operation->kind == COLLECTIVE) return;
+    NOTE(operation->kind == SENDING ? DELIVERED : how, operation->comm->noted,
+         address(operation->comm, operation->peer, operation->tag), 0, operation->posted);
 }
 
 void operation_complete(struct operation *operation, const struct call *call, word statuses, size_t index) {
@@ -83,6 +82,10 @@ void operation_complete(struct operation *operation, const struct call *call, wo
     const struct function *function = call->function;
     uint64_t waiting = function->polls ? (uint64_t)-1 : call->entered;
     if (operation->kind == COLLECTIVE) return note_member(operation, call->code, waiting);
+    if (operation->kind == SENDING) {
+        NOTE(DELIVERED, operation->comm->noted, 0, 0, operation->posted, call->code, waiting);
+        return;
+    }
     struct arrival got = read_status(statuses, index);
     if (got.cancelled) return operation_end(operation, WITHDRAWN);
     uint64_t from = address(operation->comm, got.source, got.tag);
@@ -116,21 +119,22 @@ static struct communicator *attempt(struct call *call, union status *spare, word
     return call->function->flag && !*(int *)ARGUMENT(call, flag) ? NULL : communicator_of(call);
 }
 
-/* Sends of any mode, blocking receives, and the two at once. A send's request need not be followed. */
+/* Blocking sends of any mode, blocking receives, and the two at once. */
 word exchange(struct call *call) {
     union status spare;
     word result;
     struct communicator *comm = attempt(call, &spare, &result);
-    if (comm && call->function->target) {
+    if (comm && call->function->target && (int)ARGUMENT(call, target) != abi.no_process) {
         struct operation send = addressed(call, comm, true);
-        operation_start(&send, call);
+        send.posted = call->entered;
+        note_sent(&send, SENT, call->code);
     }
     if (comm && call->function->source && (int)ARGUMENT(call, source) != abi.no_process)
         note_received(call, comm, ARGUMENT(call, status));
     return result;
 }
 
-/* Non-blocking receives, and persistent requests. */
+/* Non-blocking sends and receives, and persistent requests. */
 word post(struct call *call) {
     word result;
     struct communicator *comm = attempt(call, NULL, &result);

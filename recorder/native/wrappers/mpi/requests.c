@@ -1,4 +1,4 @@
-/* Follows receives, collectives and persistent operations from their start to their completion. */
+/* Follows non-blocking and persistent operations from their start to their completion. */
 #include <stdlib.h>
 
 #include "mpi_wrappers.h"

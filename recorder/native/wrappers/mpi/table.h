@@ -2,6 +2,7 @@
  * WIDE ones also have a variant NAME_c with 64-bit counts, whose positions follow the name. */
 
 #define SEND(name) WIDE(name, AT(2), exchange, .data = {2, 3, ONCE}, .target = 4, .comm = 6)
+#define ISEND(name) WIDE(name, AT(2), post, .data = {2, 3, ONCE}, .target = 4, .comm = 6, .request = 7)
 #define SEND_INIT(name) \
     WIDE(name, AT(2), post, .data = {2, 3, ONCE}, .target = 4, .comm = 6, .request = 7, .persistent = true)
 /* The non-blocking twin has a request after the communicator. */
@@ -16,7 +17,7 @@ PLAIN(Init_thread, initialize)
 PLAIN(Finalize, finalize)
 
 SEND(Send) SEND(Bsend) SEND(Ssend) SEND(Rsend)
-SEND(Isend) SEND(Ibsend) SEND(Issend) SEND(Irsend)
+ISEND(Isend) ISEND(Ibsend) ISEND(Issend) ISEND(Irsend)
 SEND_INIT(Send_init) SEND_INIT(Bsend_init) SEND_INIT(Ssend_init) SEND_INIT(Rsend_init)
 WIDE(Recv, AT(2), exchange, .source = 4, .comm = 6, .status = 7)
 WIDE(Irecv, AT(2), post, .source = 4, .comm = 6, .request = 7)

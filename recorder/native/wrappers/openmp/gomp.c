@@ -33,8 +33,9 @@ static void run_share(void *argument) {
     barrier_begin_closing();
 }
 
-static struct team *prepare_team(struct module module, body *function, void *data) {
-    struct team *team = team_open((const void *)function);
+static struct team *prepare_team(struct module module, body *function, void *data, word threads) {
+    int size = (unsigned)threads ? (int)threads : ask(module.runtime, AT_omp_get_max_threads);
+    struct team *team = team_open((const void *)function, size != 1);
     if (!team) return NULL;
     team->body = function, team->data = data, team->module = module;
     return team;
@@ -44,7 +45,7 @@ static struct team *prepare_team(struct module module, body *function, void *dat
 #define FIND(name, code, ...)                                     \
     struct module module = module_of((const void *)(code));       \
     __typeof__(name) *real = entry_of(module.runtime, AT_##name); \
-    if (module.runtime->has_ompt) return real(__VA_ARGS__)
+    if (module.runtime->untouched) return real(__VA_ARGS__)
 
 #define SITE() call_site(CALLER(), own_range())
 
@@ -53,7 +54,7 @@ static struct team *prepare_team(struct module module, body *function, void *dat
     EXPORT word name(body *function, void *data, WORDS_##n(word)) {                        \
         notice_unloads();                                                                  \
         FIND(name, function, function, data, WORDS_##n());                                 \
-        struct team *team = prepare_team(module, function, data);                          \
+        struct team *team = prepare_team(module, function, data, a);                       \
         if (!team) share_begin(NULL, 0, true);                                             \
         if (team && AT_##name == AT_GOMP_parallel_reductions) team->first_word = *(void **)data; \
         word result = real(team ? run_share : function, team ? team : data, WORDS_##n());  \
@@ -66,7 +67,7 @@ static struct team *prepare_team(struct module module, body *function, void *dat
     EXPORT word name(body *function, void *data, WORDS_##n(word)) {                       \
         notice_unloads();                                                                 \
         FIND(name, function, function, data, WORDS_##n());                                \
-        struct team *team = prepare_team(module, function, data);                         \
+        struct team *team = prepare_team(module, function, data, a);                      \
         word result = real(team ? run_share : function, team ? team : data, WORDS_##n()); \
         team ? join_team(team) : share_begin(NULL, 0, true);                              \
         return result;                                                                    \

@@ -63,7 +63,7 @@
     X(critical, GOMP_critical_start, 0)                           \
     X(critical, GOMP_critical_name_start, 1)
 
-#define CALLED(X) X(, omp_get_thread_num, ) X(, omp_get_num_threads, )
+#define CALLED(X) X(, omp_get_thread_num, ) X(, omp_get_num_threads, ) X(, omp_get_max_threads, )
 
 #define INDEX(shape, name, words) AT_##name,
 enum entry { WRAPPED(INDEX) CALLED(INDEX) ENTRIES };
@@ -73,7 +73,7 @@ typedef void body(void *);
 struct runtime {
     const struct runtime *next;
     struct range range;
-    bool has_ompt; /* LLVM's runtime has these names too, and reports them by itself. */
+    bool untouched; /* Nothing is logged; or it is LLVM's, which has these names too and reports by itself. */
     void *entries[ENTRIES];
 };
 

@@ -18,7 +18,8 @@ struct tool {
 
 enum { BEGIN = 1 };
 enum { INITIAL_TASK = 1, EXPLICIT_TASK = 4 };
-enum { WORK_LOOP = 1, WORK_SECTIONS = 2 };
+/* Since OpenMP 5.2 a loop has a kind for each schedule. */
+enum { WORK_LOOP = 1, WORK_SECTIONS = 2, WORK_STATIC_LOOP = 10, WORK_OTHER_LOOP = 13 };
 enum { MUTEX_CRITICAL = 5 };
 enum { STATUS_YIELD = 2, STATUS_DETACH = 4, STATUS_SWITCH = 7 };
 enum {
@@ -38,9 +39,9 @@ static LOCAL uint32_t critical;
 
 static void parallel_begin(data *task, const void *frame, data *parallel, unsigned size, int flags,
                            const void *code) {
-    (void)task, (void)frame, (void)size, (void)flags;
+    (void)task, (void)frame, (void)flags;
     notice_unloads();
-    struct team *team = parallel->pointer = team_open(call_site(code, runtime));
+    struct team *team = parallel->pointer = team_open(call_site(code, runtime), size != 1);
     if (team) team->data = (void *)code;
 }
 
@@ -79,6 +80,7 @@ static void wait_region(int kind, int endpoint, data *parallel, data *task, cons
 
 static void work(int kind, int endpoint, data *parallel, data *task, uint64_t count, const void *code) {
     (void)parallel, (void)task, (void)count;
+    if (kind >= WORK_STATIC_LOOP && kind <= WORK_OTHER_LOOP) kind = WORK_LOOP;
     if (kind != WORK_LOOP && kind != WORK_SECTIONS) return;
     if (endpoint == BEGIN)
         work_begin(kind == WORK_LOOP ? FOR : SECTIONS, call_site(code, runtime));
@@ -141,7 +143,7 @@ static struct tool *start_tool(unsigned version, const char *description) {
     const char *listed = getenv("OMP_TOOL_LIBRARIES");
     bool gives_way = theirs || (listed && *listed) || dlsym(RTLD_DEFAULT, "__tsan_init");
     dlerror();
-    if (!timeloom_probe_recording()) return theirs;
+    if (!timeloom_probe_recording() || openmp_logging() == LOGS_NOTHING) return theirs;
     if (gives_way) NOTE(NOTE_OTHER_TOOL, 0);
     return gives_way ? theirs : &ours;
 }
@@ -149,6 +151,7 @@ EXPORT __typeof__(start_tool) ompt_start_tool __attribute__((alias("start_tool")
 
 /* A tool in the executable itself is found before ours, which is then never asked. */
 __attribute__((constructor)) static void notice_tool_in_program(void) {
-    if (linked_symbol(linked_of(_r_debug.r_map), "ompt_start_tool") && timeloom_probe_recording())
+    if (linked_symbol(linked_of(_r_debug.r_map), "ompt_start_tool") && timeloom_probe_recording() &&
+        openmp_logging() != LOGS_NOTHING)
         NOTE(NOTE_OTHER_TOOL, 0);
 }

@@ -6,7 +6,17 @@
 #include "../../probe/wrapping.h"
 
 /* formats/spool/libraries/openmp.py reads these. */
-enum note { NOTE_LEFT = NOTES_OF_OPENMP, NOTE_PAUSED, NOTE_ARRIVED, NOTE_OTHER_TOOL, NOTE_UNLOGGED };
+enum note {
+    NOTE_LEFT = NOTES_OF_OPENMP,
+    NOTE_PAUSED,
+    NOTE_ARRIVED,
+    NOTE_OTHER_TOOL,
+    NOTE_UNLOGGED,
+    NOTE_NEW_STACK, /* its number on this thread, and whether it is truncated */
+    NOTE_FRAME,     /* that number, module, address in the module. The outermost comes first. */
+    NOTE_FORKED,    /* that number, and how many teams the thread is in */
+    NOTE_JOINED,    /* the tid that forks this worker's teams from now on, and how many teams that is in */
+};
 
 enum construct { PARALLEL, BARRIER, IMPLICIT_BARRIER, FOR, SECTIONS, TASK, TASKWAIT, TASKGROUP, CRITICAL };
 
@@ -24,6 +34,7 @@ struct module {
 struct team {
     void *first_word; /* GOMP_parallel_reductions reads it from what it takes for the program's data. */
     uint64_t id;      /* Unique in the process. */
+    uint64_t forker;  /* From note_fork, or 0. */
     const void *place;
     struct handles *handles; /* The primary's. */
     /* The rest is for libgomp alone. */
@@ -59,11 +70,20 @@ void notice_unloads(void);
 struct range range_of(const void *address);
 const void *binding_of(const void *address, const char *prefix, bool *imports);
 
+/* forks.c */
+uint64_t note_fork(unsigned depth);
+void note_join(uint64_t forker);
+void forks_rest(void); /* Gives up the thread's memory. */
+
+/* TIMELOOM_OPENMP, as timeloom/workflows/record/command.py sets it. */
+enum logging { LOGS_NOTHING = 1, LOGS_REGIONS, LOGS_STACKS };
+enum logging openmp_logging(void);
+
 /* shares.c. A NULL team, or one nested too deeply, is not logged. */
 struct recent_modules *recent_modules(void); /* The thread's, or NULL. */
 uint32_t region_at(enum construct construct, const void *place);
 const void *call_site(const void *return_address, struct range runtime);
-struct team *team_open(const void *place);
+struct team *team_open(const void *place, bool has_workers);
 struct share *share_current(void);
 void share_begin(const struct team *team, uint32_t size, bool primary);
 void share_end(void);

@@ -30,7 +30,8 @@ static const struct runtime *runtime_at(const void *address, bool global) {
         mmap(NULL, sizeof *runtime, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (runtime == MAP_FAILED) return NULL;
     runtime->range = range_of(address);
-    runtime->has_ompt = holds(runtime->range, dlsym(library, "__kmpc_fork_call"));
+    runtime->untouched =
+        openmp_logging() == LOGS_NOTHING || holds(runtime->range, dlsym(library, "__kmpc_fork_call"));
     for (size_t entry = 0; entry < ENTRIES; entry++) runtime->entries[entry] = dlsym(library, names[entry]);
     runtime->next = runtimes;
     while (!atomic_compare_exchange_weak(&runtimes, &runtime->next, runtime)) continue;

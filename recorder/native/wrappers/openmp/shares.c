@@ -1,4 +1,5 @@
 /* What each thread is doing in its teams. */
+#include <string.h>
 #include <sys/mman.h>
 
 #include "../../arena.h"
@@ -41,7 +42,19 @@ static LOCAL unsigned depth;
 
 static pthread_key_t member_key;
 
+enum logging openmp_logging(void) {
+    static _Atomic enum logging known;
+    if (__builtin_expect(!known, 0)) {
+        const char *setting = timeloom_probe_setting("TIMELOOM_OPENMP");
+        known = !strcmp(setting, "off")       ? LOGS_NOTHING
+                : !strcmp(setting, "regions") ? LOGS_REGIONS
+                                              : LOGS_STACKS;
+    }
+    return known;
+}
+
 static void after_thread(void *memory) {
+    forks_rest();
     munmap(memory, sizeof *member);
     member = NULL;
 }
@@ -95,13 +108,14 @@ static uint64_t next_id(void) {
     return id;
 }
 
-struct team *team_open(const void *place) {
+struct team *team_open(const void *place, bool has_workers) {
     if (depth >= DEEPEST || !is_member()) {
         NOTE(NOTE_UNLOGGED, 0);
         return NULL;
     }
     member->teams[depth] = (struct team){.id = next_id(), .place = place, .handles = &member->handles[depth]};
     member->handles[depth].count = 0;
+    if (has_workers && openmp_logging() == LOGS_STACKS) member->teams[depth].forker = note_fork(depth);
     return &member->teams[depth];
 }
 
@@ -112,6 +126,7 @@ void share_begin(const struct team *team, uint32_t size, bool primary) {
     share->size = 0;
     if (!team) return;
     *share = (struct share){.team = *team, .size = size, .primary = primary};
+    if (!primary) note_join(team->forker);
     timeloom_probe_enter(share->code = region_at(PARALLEL, team->place));
 }
 
@@ -146,8 +161,7 @@ void barrier_begin(enum construct construct, const void *place) {
     struct share *share = share_current();
     if (!share || share->barrier || share->tasks) return;
     share->barriers++;
-    timeloom_probe_enter(share->barrier = region_at(construct, place));
-    share->idle_since = timeloom_probe_ticks();
+    share->idle_since = timeloom_probe_enter_timed(share->barrier = region_at(construct, place));
 }
 
 void barrier_begin_closing(void) {

@@ -4,8 +4,8 @@ import {basisBadge, element} from "../dom.js"
 import {View, cell, empty, grouped, notes} from "./parts.js"
 
 const KINDS = {
-  lock: "Lock", "late-sender": "Late sender", collective: "Barrier or collective", io: "I/O",
-  condition: "Condition", sleep: "Sleep",
+  lock: "Lock", "late-sender": "Late sender", "late-receiver": "Late receiver", collective: "Barrier or collective",
+  io: "I/O", condition: "Condition", sleep: "Sleep",
 }
 
 const heading = (text, basis, remark) =>
@@ -19,6 +19,10 @@ function sum({kind, name, waits, bytes, lost}, attributes = {}) {
     element("td", {class: "faint"}, `${grouped(waits)}×`),
     cell(lost))
 }
+
+const other = ({name, of, time}) => element("tr", {},
+  element("td", {class: "name"}, element("div", {}, element("span", {class: "text"}, name))),
+  element("td", {class: "faint"}, `of ${of}`), cell(time))
 
 const sums = (name, rows) => element("table", {class: "losses", "data-list": name}, element("tbody", {}, ...rows))
 
@@ -40,7 +44,7 @@ export default class Waits extends View {
   }
 
   show(answer) {
-    const {basis, listed, kinds, places, causes, longest} = answer
+    const {basis, listed, kinds, places, causes, unexplained, longest} = answer
     this.tools.hidden = !this.options.kind
     this.tools.replaceChildren(element("button", {click: () => this.set({kind: null})}, "Show all kinds"))
     if (answer.empty) return this.fill(...notes(answer.notes), empty(answer.empty))
@@ -54,6 +58,7 @@ export default class Waits extends View {
       ...section("kinds", kinds.map(kind), "Time lost", basis, "click a kind to list it alone"),
       ...section("causes", causes.map((loss) => sum(loss)), "For whom"),
       ...section("places", places.map((loss) => sum(loss)), "Where"),
+      ...section("unexplained", unexplained.map(other), "MPI time that no wait explains"),
       ...section("longest", longest.map((wait) => this.#line(wait)), "Longest waits", null, "click one to go to it"))
   }
 }

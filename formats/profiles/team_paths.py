@@ -29,13 +29,15 @@ def forks_in_calls(trace: Trace) -> bool:
 
 
 def _hosts(trace: Trace, selection: Selection, mains: Ints) -> Ints:
-    """Rows of a process and parallel region in one key, a path on which it was forked, and the time there."""
+    """Rows of a process and parallel region in one key, a path on which it was forked, its calls and time."""
     everyone = Selection(start=selection.start, end=selection.end)
     threads, sums = by_thread(trace, PathSums, everyone, TrackKind.REGIONS)
     teams = innermost(trace.paths, _teams(trace))[sums.path]
     forked = (teams != NONE) & ((trace.paths.parent[teams] != NONE) | (mains[threads] == threads))
     keys = mains[threads] << 32 | trace.paths.region[teams]
-    return sum_by_key(np.array([keys, teams, sums.exclusive + 1])[:, forked], keys=2)
+    return sum_by_key(
+        np.array([keys, teams, sums.calls * (sums.path == teams), sums.exclusive])[:, forked], keys=2
+    )
 
 
 def _grafted(tree: Tree, nodes: Ints, hosts: Ints) -> tuple[Tree, Ints]:
@@ -62,10 +64,10 @@ def _grafted(tree: Tree, nodes: Ints, hosts: Ints) -> tuple[Tree, Ints]:
 def hung_paths(trace: Trace, selection: Selection, tree: Tree, rows: Ints) -> tuple[Tree, Ints]:
     """For rows of thread, node, calls, exclusive, waiting and estimated. The tree only gains nodes.
 
-    Where a region was forked on several paths, those share its workers' figures by their own time in it.
+    Where a region was forked on several paths, those share its workers' figures by their own.
     """
     mains = np.array([trace.main_threads[thread.process] for thread in trace.threads], np.int64)
-    keys, hosts, times = _hosts(trace, selection, mains)
+    keys, hosts, calls, times = _hosts(trace, selection, mains)
     roots = innermost(tree, tree.parent == NONE)[rows[1]]
     wanted = mains[rows[0]] << 32 | tree.region[roots]
     first = np.searchsorted(keys, wanted)
@@ -74,8 +76,8 @@ def hung_paths(trace: Trace, selection: Selection, tree: Tree, rows: Ints) -> tu
     chosen = first[owners] + np.arange(owners.size) - (np.cumsum(counts) - counts)[owners]
     moved = rows[:, owners]
     tree, moved[1] = _grafted(tree, moved[1], hosts[chosen])
-    for column in (2, 3, 4):
-        moved[column] = shared_out(rows[column] * (counts > 0), owners, times[chosen].astype(float))
+    for column, weights in ((2, calls), (3, times), (4, times)):
+        moved[column] = shared_out(rows[column] * (counts > 0), owners, weights[chosen].astype(float))
     np.minimum(moved[3], moved[4], out=moved[4])
     moved[5] |= counts[owners] > 1
     return tree, np.hstack([rows[:, counts == 0], moved])

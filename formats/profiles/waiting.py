@@ -53,7 +53,7 @@ def _openmp_workers(trace: Trace) -> Flags:
     helps = np.array(
         [n != mains[t.process] and inside[mains[t.process]] > 0 for n, t in enumerate(trace.threads)], bool
     )
-    workers: Flags = helps & (inside >= logged)
+    workers: Flags = helps & (inside > 0) & (inside >= logged)
     return workers
 
 

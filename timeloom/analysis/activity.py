@@ -75,7 +75,11 @@ def _main_path(trace: Trace, thread: int, metric: Metric, start: int, end: int) 
     assert costs.inclusive is not None
     total, node = int(costs.exclusive.sum()), NONE
     path: list[int] = []
-    order = np.argsort(-costs.inclusive, kind="stable")
+    regions, places = np.unique(tree.region, return_inverse=True)
+    names = np.unique([trace.regions[region].name[:200] for region in regions.tolist()], return_inverse=True)[
+        1
+    ]
+    order = np.lexsort((names[places], -costs.inclusive))  # Of equals, the same in every copy of the trace.
     parents, firsts = np.unique(tree.parent[order], return_index=True)
     heaviest = dict(zip(parents.tolist(), order[firsts].tolist(), strict=True))
     while total and node in heaviest:

@@ -131,6 +131,7 @@ def command(
         raise click.UsageError(f"--format {style} has an order of its own, so it cannot go with --sort.")
     from timeloom.formats.filters import load_filter
     from timeloom.formats.profiles.rules import load_rules
+    from timeloom.formats.profiles.spreadsheet import csv_lines
     from timeloom.viewer.reports import gprof, records, table, tree
     from timeloom.viewer.reports.request import Request
 
@@ -164,7 +165,7 @@ def command(
             "tree": lambda: list(tree.tree(request)),
             "gprof": lambda: list(gprof.gprof(request)),
             "assembly": lambda: _assembly(request, function),
-            "csv": lambda: records.csv_lines(request.profile(top=top)),
+            "csv": lambda: csv_lines(request.profile(top=top)),
             "json": lambda: records.json_lines(request.profile(top=top)),
         }
         lines = reports[style]()

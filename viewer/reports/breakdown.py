@@ -5,8 +5,8 @@ from dataclasses import astuple, fields
 
 from timeloom.analysis.parallel.breakdown import Breakdown, Spent
 from timeloom.formats.base.units import counted, format_time
+from timeloom.formats.profiles.spreadsheet import csv_line
 from timeloom.viewer.reports.columns import Column, aligned, figures, shares
-from timeloom.viewer.reports.records import csv_line
 
 TITLES = ("computation", "MPI", "OpenMP", "locks", "I/O", "idle")  # In the order of TimeKind.
 UNLOGGED_WAITS = "Without --locks and --io, time blocked on a lock or in I/O is idle."

@@ -8,8 +8,8 @@ from timeloom.analysis.parallel.traffic import COUNT, SIZE, Messages, Traffic
 from timeloom.analysis.parallel.waits import Loss, Wait, Waits
 from timeloom.formats.base.names import display_name, printable, short_name
 from timeloom.formats.base.units import counted, format_size
+from timeloom.formats.profiles.spreadsheet import csv_line
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
-from timeloom.viewer.reports.records import csv_line
 from timeloom.viewer.reports.request import left_out
 
 _BAR = 30  # Characters.

@@ -11,18 +11,23 @@ import numpy as np
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.foreign.otf2.definitions import SINCE_START, Definitions, Quantity, decode
+from timeloom.formats.foreign.otf2 import conventions
+from timeloom.formats.foreign.otf2.definitions import (
+    SINCE_LAST,
+    SINCE_START,
+    TIMING,
+    Definitions,
+    Quantity,
+    decode,
+)
 from timeloom.formats.foreign.otf2.events import Batch
 from timeloom.formats.foreign.otf2.library import (
-    ARTIFICIAL_ROLE,
-    MODULE_PREFIX,
     STREAM_LOCATION,
     UNDEFINED,
     LibraryError,
 )
-from timeloom.formats.foreign.otf2.messages import Messages
+from timeloom.formats.foreign.otf2.messages import TABLES, Messages
 from timeloom.formats.foreign.otf2.worker import Worker
-from timeloom.formats.foreign.reading.limits import DEEPEST
 from timeloom.formats.model import (
     KIND_BITS,
     KIND_MASK,
@@ -38,6 +43,7 @@ from timeloom.formats.model import (
     Process,
     Region,
     RegionKind,
+    State,
 )
 from timeloom.formats.symbols.module import demangle
 
@@ -59,7 +65,6 @@ BAD_MARKERS = Notice("damaged_markers", "The file of markers is damaged, and was
 STRAY_MARKERS = Notice("stray_markers", "Markers outside the trace were left out: {count}.")
 LONG_MARKERS = Notice("long_markers", "Markers with a duration are shown at their start: {count}.")
 
-_WIDTHS = {"sends": 7, "receives": 9, "collectives": 8, "cancelled": 1}
 _EMPTY_FILE = 20  # Bytes.
 _LOCATION_SCOPE, _PROCESS_SCOPE = 1, 2
 
@@ -92,6 +97,7 @@ class _Import:
         self._damaged: set[int] = set()
         self._counts: dict[int, int] = {}  # Events, by location.
         self._origin = 0
+        self._unwound = False
 
     def run(self) -> None:
         builder = self._builder
@@ -101,7 +107,7 @@ class _Import:
                 f"no event file of {self._anchor} can be read. "
                 f"Copy the folder {self._anchor.with_suffix('')} again, or record it again."
             )
-        builder.metric(Metric(TIME, "ns", "exact", "calls"))
+        builder.metric(Metric(TIME, "ns", "sampled" if self._unwound else "exact", "calls"))
         ranks = self._definitions.ranks
         processes = sorted(
             self._definitions.threads, key=lambda process: (ranks.get(process, FOREVER), process)
@@ -110,7 +116,10 @@ class _Import:
             for location in self._definitions.threads[process]:
                 if location in self._counts:
                     self._location(location)
-        self._messages.link(builder)
+        self._messages.link(
+            builder,
+            {each: self._thread(each) for each in self._counts if not self._definitions.is_metric(each)},
+        )
         if self._anchor.with_suffix(".marker").exists():
             self._markers()
         for group, known in self._processes.items():
@@ -121,7 +130,7 @@ class _Import:
     def _survey(self) -> None:
         """Count the events, and choose the time 0."""
         folder, locations = self._anchor.with_suffix(""), self._definitions.locations
-        firsts = []
+        firsts, kinds = [], set[str]()
         for location, (_, _, expected, _) in locations.items():
             if not (folder / f"{location}.evt").is_file():
                 if expected:
@@ -129,14 +138,18 @@ class _Import:
                     self._damaged.add(location)
                 continue
             try:
-                ((count, whole, first),) = self._worker.ask("survey", location)
+                ((count, whole, seen),) = self._worker.ask("survey", location)
             except LibraryError:
-                count, whole, first = 0, False, None
+                count, whole, seen = 0, False, {}
             if not whole:
                 self._damage(location)
-            if count and first is not None:
+            if count and seen:
                 self._counts[location] = count
-                firsts.append(first)
+                firsts.append(next(iter(seen.values())))
+                kinds.update(seen)
+        # Samples alone make no calls, unless there are counters to charge to their frames.
+        if "Enter" not in kinds and not self._definitions.tells_waits and self._definitions.samples:
+            self._unwound = not kinds.isdisjoint(("CallingContextEnter", "Metric"))
         own = [folder / f"{location}.def" for location in self._counts]
         if any(path.is_file() and path.stat().st_size > _EMPTY_FILE for path in own):
             self._builder.note(UNMAPPED, sum(not path.exists() for path in own))
@@ -159,15 +172,10 @@ class _Import:
         name, symbol, description, role, _, _, file, line = self._definitions.regions[reference]
         symbol, description = text(symbol) or text(name), text(description)
         name = demangle(text(name) or symbol) or f"region {reference}"
+        module, kind = conventions.module_and_kind(description, role)
+        line = 0 if line == UNDEFINED else line
         return self._builder.region(
-            Region(
-                name,
-                "" if symbol == name else symbol,
-                description.removeprefix(MODULE_PREFIX) if description.startswith(MODULE_PREFIX) else "",
-                text(file),
-                0 if line == UNDEFINED else line,
-                RegionKind.ARTIFICIAL if role == ARTIFICIAL_ROLE else RegionKind.NATIVE,
-            )
+            Region(name, "" if symbol == name else symbol, module, text(file), line, kind)
         )
 
     def _regions(self, references: Ints) -> Ints:
@@ -177,21 +185,21 @@ class _Import:
         ]
 
     def _define_stack(self, context: int) -> int:
-        frames: dict[int, int] = {}
-        while context in self._definitions.contexts and context not in frames and len(frames) < DEEPEST:
-            region, _, parent = self._definitions.contexts[context]
-            frames[context], context = self._region(region), parent
-        regions = list(frames.values())[::-1] or [UNKNOWN_INDEX]
+        regions = list(map(self._region, self._definitions.frames(context))) or [UNKNOWN_INDEX]
         return int(self._builder.stacks(regions, [0, len(regions)])[0])
 
     def _define_thread(self, location: int) -> int:
         builder, definitions = self._builder, self._definitions
         if (group := definitions.process(location)) not in self._processes:
-            self._processes[group] = process = builder.new_process(definitions.host(group), group)
-            process.name, process.rank = (
-                definitions.group(group)[0] or f"Process {group}",
-                definitions.ranks.get(group),
+            pid, name = (
+                definitions.properties.get((group, key)) for key in (conventions.PID, conventions.NAME)
             )
+            self._processes[group] = process = builder.new_process(
+                definitions.host(group), group if pid is None else pid
+            )
+            process.name = definitions.group(group)[0] or f"Process {group}"
+            process.name = process.name if name is None else definitions.text(name % 2**32)
+            process.rank = definitions.ranks.get(group)
         lane = Lane(LaneKind.STREAM) if definitions.locations[location][1] == STREAM_LOCATION else None
         index = builder.new_thread(self._processes[group], None if lane else location % 2**63, lane)
         builder.threads[index].name = definitions.name(location)
@@ -205,14 +213,16 @@ class _Import:
         held: dict[tuple[str, Any], list[Ints]] = defaultdict(list)
         builder.settle(0)
         try:
-            for batch in self._worker.ask("events", location, self._counts[location], self._origin):
+            for batch in self._worker.ask(
+                "events", location, self._counts[location], self._origin, self._unwound
+            ):
                 self._batch(location, batch, held)
         except LibraryError:
             self._damage(location)
         if not self._definitions.is_metric(location):
             thread = self._thread(location)
             builder.end_thread(thread)
-            tables = {name: joined(held[name, None], width) for name, width in _WIDTHS.items()}
+            tables = {name: joined(held[name, None], width) for name, (width, _) in TABLES.items()}
             self._messages.add(thread, self._definitions.process(location), tables)
         for (name, quantity), parts in held.items():
             if name == "readings":
@@ -222,25 +232,33 @@ class _Import:
         """Rows that cannot be added until the location has ended go to `held`."""
         builder = self._builder
         for (name, key), data in batch.tables.items():
-            rows = np.frombuffer(data, np.int64).reshape(-1, _WIDTHS.get(name, 2)).T.copy()
+            width, of_regions = TABLES.get(name, (3 if name == "samples" else 2, ()))
+            rows = np.frombuffer(data, np.int64).reshape(-1, width).T.copy()
             nowhere = np.full(rows.shape[1], NONE)
             if name == "events":
                 times, codes = rows
                 enters = (codes & KIND_MASK & LEAVE) == 0
-                codes[enters] = self._regions(codes[enters] >> KIND_BITS) << KIND_BITS
+                codes[enters] = (
+                    self._regions(codes[enters] >> KIND_BITS) << KIND_BITS | codes[enters] & KIND_MASK
+                )
                 builder.add_events(self._thread(location), times, codes)
             elif name == "growth":
                 metric = builder.metric(key.metric)
                 builder.add_samples(self._thread(location), metric, rows[0], rows[1], nowhere, nowhere)
             elif name == "samples":
                 sampled, worth = self._definitions.sampling(key)
-                columns = rows[0], np.full(nowhere.size, worth), list(map(self._stack, rows[1].tolist()))
+                columns = (
+                    rows[0],
+                    np.where(rows[2] < 0, worth, rows[2]),
+                    list(map(self._stack, rows[1].tolist())),
+                )
                 builder.add_samples(self._thread(location), builder.metric(sampled), *columns, nowhere)
+            elif name == "readings" and key.name == conventions.STATE:
+                states = np.nan_to_num(rows[1].view(np.float64)).clip(NONE, max(State))
+                builder.add_states(self._thread(location), rows[0], states.astype(np.int64))
             else:
-                if name in ("sends", "collectives"):
-                    rows[-1] = self._regions(rows[-1])
-                elif name == "receives":
-                    rows[-3] = self._regions(rows[-3])
+                for column in of_regions:
+                    rows[column] = self._regions(rows[column])
                 held[name, key].append(rows)
         if not self._definitions.is_metric(location) and batch.span[0] != NONE:
             for time in batch.span:
@@ -249,6 +267,9 @@ class _Import:
         if batch.command:
             builder.run.command = builder.run.command or batch.command
             builder.threads[self._main_thread(location)].process.command = batch.command
+        if batch.exit_status is not None:
+            builder.threads[self._main_thread(location)].process.exit_status = batch.exit_status
+            builder.run.exit_status = builder.run.exit_status or batch.exit_status
         for notice, count in batch.notices.items():
             builder.note(notice, count)
 
@@ -262,10 +283,17 @@ class _Import:
         unit = quantity.unit
         if quantity.metric:
             values = values / quantity.metric.scale
+        times, steps = rows[0], np.diff(values)
         # Plugins declare levels such as power to be running totals, so the values must bear that out.
-        grows = quantity.mode == SINCE_START and (values[1:] >= values[:-1]).all() and values[-1] > values[0]
+        grows = quantity.mode == SINCE_START and (steps >= 0).all() and steps.any()
+        grows = grows and (
+            quantity.metric or 2 * np.count_nonzero(steps) > steps.size or steps.sum() > values[0]
+        )
+        if quantity.mode & TIMING == SINCE_LAST:  # A value is that of the stretch which it ends.
+            times = np.append(times[:1], np.column_stack([np.minimum(times[:-1] + 1, times[1:]), times[1:]]))
+            values = values.repeat(2)[1:]
         self._builder.add_readings(
-            thread, self._builder.counter(Counter(name, unit, bool(grows))), rows[0], values
+            thread, self._builder.counter(Counter(name, unit, bool(grows))), times, values
         )
 
     def _markers(self) -> None:

@@ -1,20 +1,25 @@
 """What an OTF2 archive defines. Definitions may come in any order, or twice."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from timeloom.formats.base.text import encoding_of
+from timeloom.formats.foreign.otf2.conventions import WAIT
 from timeloom.formats.foreign.otf2.library import (
     ASYNCHRONOUS,
+    BARRIER_ROLES,
     COMM_GROUP,
     COMM_LOCATIONS,
     COMM_SELF,
     DOUBLE,
     METRIC_LOCATION,
     MPI_PARADIGM,
+    OPENMP_PARADIGM,
     UNDEFINED,
 )
+from timeloom.formats.foreign.reading.limits import DEEPEST
 from timeloom.formats.model import NONE, TIME, Metric
 
 # The leading fields of each record that is read. An array follows its length.
@@ -34,9 +39,13 @@ SIGNATURES = {
     "MetricInstance": "II",  # Class.
     "CallingContext": "IIII",  # Region, place, parent.
     "InterruptGenerator": "IIbbqQ",  # Name, mode, base, exponent, period.
+    "LocationGroupProperty": "IIbq",  # Name, type, value.
+    "Parameter": "II",
 }
 
+TIMING = 0xF0  # The part of a mode that says what stretch a value is of.
 SINCE_START, AT_POINT, SINCE_LAST, UNTIL_NEXT = 0x00, 0x10, 0x20, 0x30  # The modes that accumulate.
+_POLLS = re.compile(r"p?mpi_(test|im?probe)", re.IGNORECASE)
 _SHARED_MEMORY = 1
 _GLOBAL_MEMBERS = 1
 _UNITS = {"#": "", "count": "", "b": "bytes", "byte": "bytes", "bytes": "bytes"}
@@ -45,7 +54,7 @@ _NANOSECONDS = {"s": 10**9, "sec": 10**9, "seconds": 10**9, "ms": 10**6, "us": 1
 
 @dataclass(frozen=True)
 class Quantity:
-    """A member of a metric. With `metric` its growth is charged to regions, else it is a counter track."""
+    """A member of a metric. It is a counter track, and with `metric` its growth also goes to regions."""
 
     reference: int
     name: str
@@ -76,6 +85,7 @@ class Definitions:
         self.locations = self._tables["Location"]
         self.regions = self._tables["Region"]
         self.contexts = self._tables["CallingContext"]
+        self.samples = bool(self.contexts and records["InterruptGenerator"])
         self._hosts = {node for node, domain in records["SystemTreeNodeDomain"] if domain == _SHARED_MEMORY}
         # eztrace gives the list of all ranks the same reference as the group of MPI_COMM_WORLD.
         self._worlds = {row[3]: row[6] for row in records["Group"] if row[2] == COMM_LOCATIONS}
@@ -89,6 +99,17 @@ class Definitions:
             reference
             for reference, row in self.regions.items()
             if row[4] == MPI_PARADIGM or self.text(row[0]).lower().startswith(("mpi_", "pmpi_"))
+        }
+        self.polls = {each for each in self.waits if _POLLS.match(self.text(self.regions[each][0]))}
+        self.properties = {
+            (group, self.text(name)): value for group, name, _, value in records["LocationGroupProperty"]
+        }
+        # An export of ours says what each wait was, also where its call was throttled.
+        self.tells_waits = any(self.text(name) == WAIT for _, name in records["Parameter"][:1])
+        self.barriers = {
+            reference
+            for reference, row in self.regions.items()
+            if row[3] in BARRIER_ROLES and row[4] == OPENMP_PARADIGM and not self.tells_waits
         }
 
     def text(self, reference: int) -> str:
@@ -123,6 +144,13 @@ class Definitions:
             chain[node] = "" if name == kind else self.text(name)  # eztrace has the program for both.
             node = parent
         return next(iter(chain.values()), "")
+
+    def frames(self, context: int) -> list[int]:
+        """The regions of a calling context, outermost first. Empty if it is not defined."""
+        frames: dict[int, int] = {}
+        while context in self.contexts and context not in frames and len(frames) < DEEPEST:
+            frames[context], _, context = self.contexts[context]
+        return list(frames.values())[::-1]
 
     def communicator(self, reference: int) -> Communicator | None:
         row = self._tables["Comm"].get(reference) or self._tables["InterComm"].get(reference)

@@ -3,17 +3,20 @@
 Rows hold times in ns and the archive's own references.
 """
 
+import ctypes
 import math
 import struct
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partialmethod
+from functools import lru_cache, partialmethod
 from typing import Any
 
+from timeloom.formats.foreign.otf2.conventions import WAIT_FIELDS
 from timeloom.formats.foreign.otf2.definitions import SINCE_LAST, UNTIL_NEXT, Definitions, Quantity
-from timeloom.formats.foreign.otf2.library import DOUBLE, INT64
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, UNFINISHED, Notice
+from timeloom.formats.foreign.otf2.library import DOUBLE, INT64, function
+from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, LinkKind, Notice
 
 OVERLAPPING = Notice(
     "overlapping_calls", "Calls that were still open when their caller left were ended there: {count}."
@@ -60,17 +63,21 @@ HANDLERS = {
     "MpiMrecv": ("receive_probed", "qq"),
     "MpiImrecvRequest": ("post_probed", "qQ"),
     "MpiImrecv": ("complete_probed", "Qq"),
-    "MpiCollectiveBegin": ("post", ""),
+    "MpiCollectiveBegin": ("begin_collective", ""),
     "MpiCollectiveEnd": ("collective", "bIIQQ"),
-    "NonBlockingCollectiveRequest": ("post", "Q"),
+    "NonBlockingCollectiveRequest": ("begin_collective", "Q"),
     "NonBlockingCollectiveComplete": ("collective", "bIIQQQ"),
     "MeasurementOnOff": ("switch", "b"),
     "ProgramBegin": ("program", "IIA"),
+    "ProgramEnd": ("exit", "q"),
+    "ThreadTeamBegin": ("join_team", "I"),
+    "ThreadTeamEnd": ("leave_team", ""),
+    "ParameterInt": ("parameter", "Iq"),
 }
 # These only show that the thread was alive.
 _SIGNS_OF_LIFE = (
-    *("ProgramEnd", "BufferFlush", "MpiRequestTest", "CommCreate", "CommDestroy", "OmpFork", "OmpJoin"),
-    *(f"Thread{step}" for step in ("Fork", "Join", "TeamBegin", "TeamEnd", "Create", "Begin", "Wait", "End")),
+    *("BufferFlush", "MpiRequestTest", "CommCreate", "CommDestroy", "OmpFork", "OmpJoin"),
+    *(f"Thread{step}" for step in ("Fork", "Join", "Create", "Begin", "Wait", "End")),
 )
 HANDLERS |= dict.fromkeys(_SIGNS_OF_LIFE, ("alive", ""))
 
@@ -82,10 +89,12 @@ _OFF = 2
 class Batch:
     """Each table's rows, end to end. A `turn` numbers a location's MPI operations as they were started.
 
-    events: time, code. samples: time, context. growth: time, value. readings: time, a float's bits.
-    sends: turn, time, peer, communicator, tag, bytes, region. cancelled: turn.
+    events: time, code. samples: time, context, weight or NONE. growth: time, value.
+    readings: time, a float's bits. cancelled: turn.
+    sends: turn, time, peer, communicator, tag, bytes. completions: turn, region, waiting, end.
     receives: turn, posted, peer, communicator, tag, bytes, region, waiting, end.
-    collectives: turn, arrival, operation, communicator, root, waiting, end, region.
+    collectives: turn, arrival, operation, communicator, root, bytes, region, waiting, end, starting region.
+    barriers: team, region, waiting, end. waits: end, kind, and conventions.WAIT_FIELDS.
     """
 
     tables: dict[tuple[str, Any], bytes]  # By name, and the generator or Quantity if there is one.
@@ -93,13 +102,17 @@ class Batch:
     settled: int
     notices: Counter[Notice]
     command: list[str]
+    exit_status: int | None
 
 
 class Decoder:
     """A method takes the location, the ticks, three values of no use here, and then the record's fields."""
 
-    def __init__(self, definitions: Definitions, origin: int) -> None:
-        self._definitions = definitions
+    def __init__(self, definitions: Definitions, origin: int, unwound: bool) -> None:
+        """In an `unwound` archive, the frames of a calling context stay open until the next one."""
+        self._definitions, self._unwound = definitions, unwound
+        self._barriers = definitions.barriers
+        self._frames = lru_cache(maxsize=1 << 14)(definitions.frames)
         self._origin = origin
         self._rate: int = definitions.clocks[0][0]
         self._quantities: dict[int, list[Quantity]] = {}
@@ -118,14 +131,20 @@ class Decoder:
         self._last = self._earlier = (0, NONE, 0)
         self._readings: dict[int, tuple[list[float], int, int]] = {}  # Values, ticks and steps.
         self._posted: dict[int | None, tuple[int, int]] = {}  # Turn and time, by request.
+        self._starters: dict[int | None, int] = {}  # The calls that posted them.
         self._sending: dict[int, int] = {}
+        self._blocking: list[int] = []  # The turns of the sends that end with the open call.
+        self._told: tuple[int, int] | None = None  # The region and start of the next receive's wait.
+        self._teams: list[int] = []
+        self._entered: list[int] = []  # In an unwound archive, the depths of the calls that had an enter.
+        self._status: int | None = None
         self._probed: dict[tuple[str, int], tuple[int, ...]] = {}
 
     def take(self) -> Batch:
         self._tables["events", None] = self._events
         tables = {key: array("q", rows).tobytes() for key, rows in self._tables.items() if rows}
         settled = self._earlier[0] if self._steps else self._now
-        batch = Batch(tables, (self._first, self._now), settled, self._notices, self._command)
+        batch = Batch(tables, (self._first, self._now), settled, self._notices, self._command, self._status)
         self._events, self._tables, self._notices = [], defaultdict(list), Counter()
         return batch
 
@@ -162,6 +181,12 @@ class Decoder:
 
     def leave(self, _l: int, ticks: int, _n: int, _u: int, _a: int, region: int) -> int:
         time, opened = self._step(ticks), self._open
+        if self._blocking:
+            for turn in self._blocking:
+                self._tables["completions", None] += turn, *self._call(), time
+            self._blocking = []
+        if region in self._barriers and self._teams:  # It has waited since it came, or ran its last task.
+            self._tables["barriers", None] += self._teams[-1], region, self._earlier[0], time
         if (opened and opened[-1][0] == region) or self._unwind(time, region):
             opened.pop()
             self._events += time, LEAVE
@@ -182,16 +207,43 @@ class Decoder:
             self._notices[OVERLAPPING] += 1
         return True
 
+    def _move_to(self, time: int, frames: Sequence[int]) -> None:
+        """Open these frames, unless that would end a call that has yet to leave. They count as no calls."""
+        opened, shared = self._open, 0
+        while shared < min(len(opened), len(frames)) and opened[shared][0] == frames[shared]:
+            shared += 1
+        if self._unwound and shared >= (self._entered[-1] if self._entered else 0):
+            self._events += (time, LEAVE) * (len(opened) - shared)
+            opened[shared:] = [(region, time) for region in frames[shared:]]
+            for region in frames[shared:]:
+                self._events += time, region << KIND_BITS | INHERIT
+
     def enter_context(self, _l: int, ticks: int, _n: int, _u: int, _a: int, context: int) -> int:
-        return self.enter(0, ticks, 0, 0, 0, self._definitions.contexts[context][0])
+        *callers, region = self._frames(context)
+        self._move_to(max(self._at(ticks), self._floor), callers)
+        self._entered.append(len(self._open) + 1)
+        return self.enter(0, ticks, 0, 0, 0, region)
 
     def leave_context(self, _l: int, ticks: int, _n: int, _u: int, _a: int, context: int) -> int:
-        return self.leave(0, ticks, 0, 0, 0, self._definitions.contexts[context][0])
+        if self._entered:
+            kept = [region for region, _ in self._open[: self._entered[-1]]]
+            self._move_to(max(self._at(ticks), self._floor), kept)
+            self._entered.pop()
+        return self.leave(0, ticks, 0, 0, 0, self._frames(context)[-1])
 
-    def sample(self, _l: int, ticks: int, *fields: int) -> int:
-        context, _, generator = fields[3:]
-        self._tables["samples", generator] += self._at(ticks), context
+    def sample(self, _l: int, ticks: int, _n: int, _u: int, attributes: int, *fields: int) -> int:
+        context, _, generator = fields
+        if self._unwound and context in self._definitions.contexts:
+            self._move_to(time := self._step(ticks), self._frames(context))
+            self._last = time, ticks, len(self._open)
+        weight = _attribute(attributes, len(WAIT_FIELDS)) if self._definitions.tells_waits else NONE
+        self._tables["samples", generator] += self._at(ticks), context, weight
         return 0
+
+    def finish(self) -> None:
+        """Frames that were only unwound end with their location."""
+        if self._unwound and not self._entered:
+            self._move_to(max(self._now, self._floor), ())
 
     def metric(self, location: int, ticks: int, *fields: Any) -> int:
         metric, count, types, cells = fields[3:]
@@ -206,10 +258,9 @@ class Decoder:
         before = self._readings.get(metric)
         self._readings[metric] = values, ticks, self._steps
         for place, quantity in enumerate(quantities):
-            if not quantity.metric or self._definitions.is_metric(location):
-                bits = struct.unpack("q", struct.pack("d", values[place] * quantity.factor))
-                self._tables["readings", quantity] += time, *bits
-            elif before:
+            bits = struct.unpack("q", struct.pack("d", values[place] * quantity.factor))
+            self._tables["readings", quantity] += time, *bits
+            if before and quantity.metric and not self._definitions.is_metric(location):
                 self._charge(quantity, before[0][place], values[place], ticks, *before[1:])
         return 0
 
@@ -230,21 +281,27 @@ class Decoder:
             self._notices[COARSE] += self._steps - steps > 1
 
     def _call(self) -> tuple[int, int]:
-        """The MPI call that is open and its start, or NONE twice."""
-        return self._open[-1] if self._open and self._open[-1][0] in self._definitions.waits else (NONE, NONE)
+        """The MPI call that is open and since when it waits, or NONE."""
+        if not self._open or (region := self._open[-1][0]) not in self._definitions.waits:
+            return NONE, NONE
+        return region, NONE if region in self._definitions.polls else self._open[-1][1]
 
     def _start(self, ticks: int) -> tuple[int, int]:
         self._turn += 1
         return self._turn, self._at(ticks)
 
     def send(self, _l: int, ticks: int, *fields: int) -> int:
-        self._tables["sends", None] += *self._start(ticks), *fields[3:7], self._call()[0]
-        for request in fields[7:]:
-            self._sending[request] = self._turn
+        turn, time = self._start(ticks)
+        self._tables["sends", None] += turn, time, *fields[3:7]
+        if fields[7:]:
+            self._sending[fields[7]] = turn
+        elif self._call()[0] != NONE:
+            self._blocking.append(turn)
         return 0
 
     def sent(self, _l: int, ticks: int, *fields: int) -> int:
-        self._sending.pop(fields[3], None)
+        if fields[3] in self._sending:
+            self._tables["completions", None] += self._sending.pop(fields[3]), *self._call(), self._at(ticks)
         return self.alive(0, ticks)
 
     def cancel(self, _l: int, ticks: int, *fields: int) -> int:
@@ -257,14 +314,21 @@ class Decoder:
         self._posted[request] = self._start(ticks)
         return 0
 
+    def begin_collective(
+        self, _l: int, ticks: int, _n: int, _u: int, _a: int, request: int | None = None
+    ) -> int:
+        self._starters[request] = self._call()[0]
+        return self.post(0, ticks, 0, 0, 0, request)
+
     def receive(self, _l: int, ticks: int, *fields: int) -> int:
-        known = fields[7:] and fields[7] in self._posted
-        return self._arrive(
-            ticks, *(self._posted.pop(fields[7]) if known else self._start(ticks)), *fields[3:7]
-        )
+        if fields[7:] and fields[7] in self._posted:
+            return self._arrive(ticks, *self._posted.pop(fields[7]), *fields[3:7])
+        (turn, time), entered = self._start(ticks), self._call()[1]
+        return self._arrive(ticks, turn, time if entered == NONE else entered, *fields[3:7])
 
     def _arrive(self, ticks: int, *row: int) -> int:
-        self._tables["receives", None] += *row, *self._call(), self._at(ticks)
+        self._tables["receives", None] += *row, *(self._told or self._call()), self._at(ticks)
+        self._told = None
         return 0
 
     def probe(self, _l: int, ticks: int, *fields: int) -> int:
@@ -289,8 +353,33 @@ class Decoder:
         turn, arrival = self._posted.pop(request) if request in self._posted else self._start(ticks)
         region, entered = self._call()
         waiting = arrival if request is None else entered
-        self._tables["collectives", None] += turn, arrival, *fields[3:6], waiting, self._at(ticks), region
+        operation = *fields[3:6], fields[6] % 2**63, region, waiting, self._at(ticks)
+        self._tables["collectives", None] += turn, arrival, *operation, self._starters.pop(request, region)
         return 0
+
+    def join_team(self, _l: int, ticks: int, *fields: int) -> int:
+        self._teams.append(fields[3])
+        return self.alive(0, ticks)
+
+    def leave_team(self, _l: int, ticks: int, *_: int) -> int:
+        del self._teams[-1:]
+        return self.alive(0, ticks)
+
+    def parameter(self, _l: int, ticks: int, _n: int, _u: int, attributes: int, which: int, kind: int) -> int:
+        if which or not self._definitions.tells_waits or not 0 <= kind < len(LinkKind):
+            return self.other(0, ticks)
+        told = {name: _attribute(attributes, place) for place, name in enumerate(WAIT_FIELDS)}
+        for name in ("start", "waiting"):
+            told[name] = told[name] if told[name] == NONE else min(max(0, told[name] - self._origin), _LATEST)
+        if kind == LinkKind.MESSAGE:
+            self._told = told["region"], told["waiting"]
+        else:
+            self._tables["waits", None] += self._at(ticks), kind, *told.values()
+        return 0
+
+    def exit(self, _l: int, ticks: int, *fields: int) -> int:
+        self._status = fields[3] if 0 <= fields[3] < 1 << 31 else None
+        return self.alive(0, ticks)
 
     def switch(self, _l: int, ticks: int, *fields: int) -> int:
         self._notices[PAUSED] += fields[3] == _OFF
@@ -299,6 +388,7 @@ class Decoder:
     def program(self, _l: int, ticks: int, *fields: Any) -> int:
         name, count, arguments = fields[3:]
         self._command = [self._definitions.text(word) for word in (name, *arguments[:count])]
+        self._command *= any(self._command)
         return self.alive(0, ticks)
 
     def alive(self, _l: int, ticks: int, *_: int) -> int:
@@ -314,3 +404,12 @@ def _value(kind: int, cell: int) -> float:
     if kind == DOUBLE:
         return float(struct.unpack("d", struct.pack("Q", cell))[0])
     return cell - 2**64 if kind == INT64 and cell >> 63 else cell
+
+
+def _attribute(attributes: int, reference: int) -> int:
+    """NONE if the record lacks it."""
+    if not attributes or not function("AttributeList_TestAttributeByID", "pI", "b")(attributes, reference):
+        return NONE
+    value = ctypes.c_int64(NONE)
+    function("AttributeList_GetInt64", "pIp")(attributes, reference, ctypes.byref(value))
+    return value.value

@@ -14,13 +14,13 @@ from typing import Any
 from timeloom.formats.base.errors import TimeloomError
 
 UNDEFINED = 2**32 - 1
-MPI_PARADIGM = 4
-ARTIFICIAL_ROLE = 31
+OPENMP_PARADIGM, MPI_PARADIGM, PTHREAD_PARADIGM = 3, 4, 7
+ARTIFICIAL_ROLE, BARRIER_ROLES = 31, (15, 16)
 COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6
 CPU_THREAD, STREAM_LOCATION, METRIC_LOCATION = 1, 2, 3
 ASYNCHRONOUS = 2
-INT64, DOUBLE = 8, 10
-MODULE_PREFIX = "in module "  # A region has no field for its module, so exports put it in the description.
+INT64, DOUBLE, STRING = 8, 10, 11
+INT64_PARAMETER = 1
 
 # A signature has one of these letters for each parameter.
 _TYPES: dict[str, Any] = {

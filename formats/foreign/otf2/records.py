@@ -10,12 +10,14 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
+from enum import IntEnum
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self
 
 from timeloom.formats.base.children import Child, ChildDiedError, Parent, same_imports
+from timeloom.formats.foreign.otf2.conventions import WAIT_FIELDS
 from timeloom.formats.foreign.otf2.library import (
     DOUBLE,
     LibraryError,
@@ -26,20 +28,37 @@ from timeloom.formats.foreign.otf2.library import (
     handle,
 )
 
-# ENTER and LEAVE equal the lowest bit of an event's code.
-ENTER, LEAVE, SEND, RECEIVE, POST, COMPLETE, READING = range(7)
-# A time, one of the kinds above, and the record's fields. A reading's value is the bits of a float.
-Record = tuple[int, ...]
-
+# By kind of record: its name in the library, and its fields. An array follows its length.
 _SIGNATURES = {
-    ENTER: ("Enter", "I"),
-    LEAVE: ("Leave", "I"),
-    SEND: ("MpiSend", "IIIQ"),
-    RECEIVE: ("MpiRecv", "IIIQ"),
-    POST: ("MpiIrecvRequest", "Q"),
-    COMPLETE: ("MpiIrecv", "IIIQQ"),
-    READING: ("Metric", "IbBL"),
+    "ENTER": ("Enter", "I"),  # This and the next equal the lowest bit of an event's code.
+    "LEAVE": ("Leave", "I"),
+    "SEND": ("MpiSend", "IIIQ"),
+    "ISEND": ("MpiIsend", "IIIQQ"),
+    "ISEND_COMPLETE": ("MpiIsendComplete", "Q"),
+    "RECEIVE": ("MpiRecv", "IIIQ"),
+    "POST": ("MpiIrecvRequest", "Q"),
+    "IRECV": ("MpiIrecv", "IIIQQ"),
+    "COLLECTIVE_BEGIN": ("MpiCollectiveBegin", ""),
+    "COLLECTIVE_END": ("MpiCollectiveEnd", "bIIQQ"),
+    "ICOLLECTIVE": ("NonBlockingCollectiveRequest", "Q"),
+    "ICOLLECTIVE_COMPLETE": ("NonBlockingCollectiveComplete", "bIIQQQ"),
+    "FORK": ("ThreadFork", "bI"),
+    "JOIN": ("ThreadJoin", "b"),
+    "TEAM_BEGIN": ("ThreadTeamBegin", "I"),
+    "TEAM_END": ("ThreadTeamEnd", "I"),
+    "THREAD_BEGIN": ("ThreadBegin", "Iq"),
+    "THREAD_END": ("ThreadEnd", "Iq"),
+    "PROGRAM_END": ("ProgramEnd", "q"),
+    "SAMPLE": ("CallingContextSample", "III"),
+    # These take other fields than the library's.
+    "WEIGHED": ("CallingContextSample", "III"),  # Then the weight.
+    "WAIT": ("ParameterInt", "Iq"),  # The link's kind, and its attributes.
+    "READING": ("Metric", "IbBL"),  # The metric, and the bits of a float.
+    "PROGRAM_BEGIN": ("ProgramBegin", "IIA"),  # The strings of the command.
 }
+Kind: Any = IntEnum("Kind", list(_SIGNATURES), start=0)  # type: ignore[misc]
+Record = tuple[int, ...]  # A time, a Kind, and its fields.
+
 _ARRAYS = {"A": ctypes.c_uint32, "L": ctypes.c_uint64}
 _EVENT_CHUNK, _DEFINITION_CHUNK = 1 << 20, 1 << 22
 _LONGEST_TEXT = _DEFINITION_CHUNK // 8  # Characters. A record must fit in one chunk.
@@ -81,7 +100,7 @@ class ArchiveWriter:
 
     def write(self, kind: str, signature: str, *fields: object) -> None:
         """A definition. Text among its fields is defined first."""
-        values = [self._string(field) if isinstance(field, str) else field for field in fields]
+        values = [self.string(field) if isinstance(field, str) else field for field in fields]
         self._request("definition", kind, signature, values)
 
     def define(self, kind: str, signature: str, *fields: object) -> int:
@@ -96,7 +115,7 @@ class ArchiveWriter:
     def next_metric(self) -> int:
         return self._references["Metric"]
 
-    def _string(self, text: str) -> int:
+    def string(self, text: str) -> int:
         if text not in self._strings:
             self._strings[text] = self.define("String", "s", _encode(text))
         return self._strings[text]
@@ -137,6 +156,7 @@ class _Archive:
         call("Archive_OpenEvtFiles", "p", archive)
         call("Archive_OpenDefFiles", "p", archive)
         self._definitions = handle("Archive_GetGlobalDefWriter", "p", archive)
+        self._attributes = handle("AttributeList_New", "")  # Writing a record empties it.
         self._marks: int | None = None
 
     def definition(self, kind: str, signature: str, fields: list[Any]) -> None:
@@ -149,14 +169,25 @@ class _Archive:
     def events(self, location: int, records: list[Record]) -> None:
         writer = handle("Archive_GetEvtWriter", "pQ", self._archive, location)
         writes = [function(f"EvtWriter_{name}", "ppQ" + fields) for name, fields in _SIGNATURES.values()]
-        types = ctypes.c_uint8(DOUBLE)
+        counts, plain = [len(fields) for _, fields in _SIGNATURES.values()], int(Kind.WEIGHED)
         for time, kind, *fields in records:
-            if kind == READING:
-                code = writes[kind](writer, None, time, fields[0], 1, types, ctypes.c_uint64(fields[1]))
+            if kind < plain:
+                code = writes[kind](writer, None, time, *fields[: counts[kind]])
             else:
-                code = writes[kind](writer, None, time, *fields)
+                code = writes[kind](writer, self._attributes, time, *self._special(kind, fields))
             if code:
                 raise LibraryError(describe(code))
+
+    def _special(self, kind: int, fields: list[int]) -> tuple[object, ...]:
+        """Sets the attributes, and returns the library's fields."""
+        if kind == Kind.READING:
+            return fields[0], 1, ctypes.c_uint8(DOUBLE), ctypes.c_uint64(fields[1])
+        if kind == Kind.PROGRAM_BEGIN:
+            return fields[0], len(fields) - 1, (ctypes.c_uint32 * len(fields))(*fields[1:])
+        attributes = enumerate(fields[1:]) if kind == Kind.WAIT else [(len(WAIT_FIELDS), fields[3])]
+        for attribute, value in attributes:
+            call("AttributeList_AddInt64", "pIq", self._attributes, attribute, value)
+        return (0, fields[0]) if kind == Kind.WAIT else tuple(fields[:3])
 
     def end_location(self, location: int) -> None:
         """Readers expect both of a location's files, even if they are empty."""

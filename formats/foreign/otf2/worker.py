@@ -26,6 +26,7 @@ from timeloom.formats.foreign.otf2.library import LibraryError, call, callback, 
 _BATCH = 1 << 15  # Records.
 _EVENT = "QQQpp"  # What every event begins with: location, ticks, position, user data and attributes.
 _POSIX = 1
+_SURVEYED = 1024  # Records of each location, where their kinds matter.
 
 
 class Worker:
@@ -150,27 +151,28 @@ class _Archive:
         call("Reader_CloseEvtReader", "pp", self._reader, reader)
 
     @cached_property
-    def _peeking(self) -> tuple[list[int], int]:
-        seen: list[int] = []
+    def _peeking(self) -> tuple[dict[str, int], int]:
+        seen: dict[str, int] = {}  # The ticks of the first record of each kind.
 
-        def note(_: int, ticks: int) -> int:
-            seen.append(ticks)
+        def note(kind: str, _: int, ticks: int) -> int:
+            seen.setdefault(kind, ticks)
             return 0
 
-        return seen, self._callbacks("Evt", dict.fromkeys(_event_kinds(), ("QQ", note)))
+        return seen, self._callbacks("Evt", {kind: ("QQ", partial(note, kind)) for kind in _event_kinds()})
 
-    def survey(self, location: int) -> Iterator[tuple[int, bool, int | None]]:
-        """How many events a location has, whether its file is whole, and the ticks of the first."""
+    def survey(self, location: int) -> Iterator[tuple[int, bool, dict[str, int]]]:
+        """How many events a location has, whether its file is whole, and when each kind first comes."""
         assert location in self._definitions.locations
         count, whole = last_record(self._stem / f"{location}.evt", self._event_chunk, events=True)
         seen, callbacks = self._peeking
+        seen.clear()
         if count:
-            list(self._read(location, callbacks, 1))
-        yield count, whole, seen.pop() if seen else None
+            list(self._read(location, callbacks, min(count, _SURVEYED if self._definitions.samples else 1)))
+        yield count, whole, seen
 
-    def events(self, location: int, count: int, origin: int) -> Iterator[Batch]:
+    def events(self, location: int, count: int, origin: int, unwound: bool) -> Iterator[Batch]:
         if not self._decoder:
-            decoder = Decoder(self._definitions, origin)
+            decoder = Decoder(self._definitions, origin, unwound)
             methods = {kind: HANDLERS.get(kind, ("other", "")) for kind in _event_kinds()}
             receivers = {
                 kind: (_EVENT + rest, getattr(decoder, name)) for kind, (name, rest) in methods.items()
@@ -180,6 +182,8 @@ class _Archive:
         decoder.restart()
         for _ in self._read(location, callbacks, count):
             yield decoder.take()
+        decoder.finish()
+        yield decoder.take()
 
 
 def _serve(parent: Parent, anchor: Path) -> LibraryError:

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from timeloom.formats.base.names import printable
 from timeloom.formats.base.units import counted, format_value
+from timeloom.formats.profiles.spreadsheet import csv_line
 from timeloom.services.catalogue.costs import History, Point
 from timeloom.services.catalogue.runs import MAIN_LABELS, Page, Run
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
-from timeloom.viewer.reports.records import csv_line
 
 _BAR = 20  # Characters.
 

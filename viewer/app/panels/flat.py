@@ -11,10 +11,10 @@ from timeloom.formats.model import NONE
 from timeloom.formats.profiles.costs import Costs, function_costs, is_logged
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.profiles.ranking import Part, Ranking, rank
+from timeloom.formats.profiles.spreadsheet import csv_lines
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import Scale, companion, function
-from timeloom.viewer.reports.records import csv_lines
 from timeloom.viewer.reports.request import SAMPLED_ROWS
 from timeloom.viewer.timeline.labels import label
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from timeloom.formats.model import NONE
 from timeloom.viewer.timeline.raster import WIDE, Ints, Window, kernel_ints, paint_calls
-from timeloom.viewer.timeline.rows.flame import EXACT, SAMPLED, UNFINISHED, FlameRows
+from timeloom.viewer.timeline.rows.flame import SAMPLED, UNFINISHED, FlameRows
 from timeloom.viewer.timeline.rows.kind import Row, Viewport
 
 
@@ -40,7 +40,7 @@ class CompactRows(FlameRows):
         if (calls := self.tracks.calls(viewport.key, window)) is not None:
             owner = _owners(window, *window.columns(calls.start, calls.end), calls.depth)
             thin = calls.end - calls.start < WIDE * window.step
-            style = np.where(calls.unfinished, UNFINISHED, EXACT)
+            style = np.where(calls.unfinished, UNFINISHED, self._call_style)
             look = self._call_paints(viewport, calls.region) * 8 + thin * 4 + style
             call = owner[owner != NONE]
             looks[owner != NONE], depths[owner != NONE] = look[call], calls.depth[call]

@@ -31,20 +31,20 @@ class CounterRows(RowKind):
         return rows
 
     def draw(self, viewport: Viewport) -> dict[str, Any]:
-        """`values` has one for each pixel, or NaN. A level also has the pixels' `low` and `high`."""
+        """`values` has one for each pixel, or NaN. A level adds `low` and `high`, and a rate `readings`."""
         window, track = viewport.window, self.trace.tracks[viewport.key]
         counter, thread = self.trace.counters[track.metric], self.trace.threads[track.thread]
         about = {"name": counter.name, "unit": counter.unit, "rate": counter.cumulative, "basis": "exact"}
+        drawn = steps(self.trace, viewport.key, window.start, window.end, window.width)
+        drawn[:, np.arange(window.width) > (thread.process.end - window.start) / window.step] = np.nan
         if not counter.cumulative:
-            drawn = steps(self.trace, viewport.key, window.start, window.end, window.width)
-            drawn[:, np.arange(window.width) > (thread.process.end - window.start) / window.step] = np.nan
             return about | dict(zip(("values", "low", "high"), drawn, strict=True))
         levels = counter_levels(self.trace, viewport.key, window.start, window.end + 1, window.resolution)
         times, values = levels.time, levels.last
         if times.size and times[0] >= window.start:
             # A bucket is known by its last reading, which would leave out what grew in the very first.
             times, values = np.append(self._began(viewport.key), times), np.append(levels.low[0], values)
-        return about | {"values": rates(times, values, window), "basis": "estimated"}
+        return about | {"values": rates(times, values, window), "readings": drawn[0], "basis": "estimated"}
 
     def _began(self, track: int) -> int:
         return int(self.trace.index.start[self.trace.index.tiers(track)[0][0]])

@@ -40,6 +40,8 @@ class FlameRows(RowKind):
         super().__init__(trace)
         self.tracks = ThreadTracks(trace)
         self.states = StateStrips(trace)
+        unwound = any(metric.form == "calls" and metric.basis == "sampled" for metric in trace.metrics)
+        self._call_style = SAMPLED if unwound else EXACT
         self._samples = {
             thread: max(trace.tracks[track].count for track in tracks)
             for thread, tracks in self.tracks.of_samples.items()
@@ -106,7 +108,7 @@ class FlameRows(RowKind):
         start = end = depth = region = style = _NOTHING
         if (calls := self.tracks.calls(viewport.key, window)) is not None:
             start, end, depth, region = map(kernel_ints, (calls.start, calls.end, calls.depth, calls.region))
-            style = np.where(calls.unfinished, UNFINISHED, EXACT)
+            style = np.where(calls.unfinished, UNFINISHED, self._call_style)
         left, right = window.columns(start, end)
         paint_calls(owner, left, right, depth, end - start)
         wide = end - start >= WIDE * window.step

@@ -8,6 +8,7 @@ import numpy as np
 from timeloom.formats.base.arrays import joined
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.registry import FORMATS
 from timeloom.formats.store.schema import StackSums
 from timeloom.viewer.timeline.raster import Ints, Window, rates
 from timeloom.viewer.timeline.rows.counters import LEVELS
@@ -27,11 +28,13 @@ class RateRows(RowKind):
         self._node = lru_cache(maxsize=1 << 15)(self._read_node)
 
     def rows(self) -> list[Row]:
-        metrics = self.trace.metrics
+        """A counter that was read has a track of its own."""
+        metrics, read = self.trace.metrics, {counter.name for counter in self.trace.counters}
+        shown = [m.unit != "ns" and not (m.form == "weights" and m.name in read) for m in metrics]
         return [
             Row(index, track.thread, LEVELS, LEVELS, metrics[track.metric].name)
             for index, track in enumerate(self.trace.tracks)
-            if track.kind == TrackKind.SAMPLES and track.count and metrics[track.metric].unit != "ns"
+            if track.kind == TrackKind.SAMPLES and track.count and shown[track.metric]
         ]
 
     def _read_block(self, block: int) -> Ints:
@@ -60,6 +63,8 @@ class RateRows(RowKind):
         """As for a counter. A sample's events are spread over the time since the sample before it."""
         metric = self.trace.metrics[self.trace.tracks[viewport.key].metric]
         times, events = self._growth(viewport.key, viewport.window)
+        if metric.form == "weights" and self.trace.run.imported == FORMATS["otf2"].title:
+            events = np.append(0, events[:-1])  # Growth is kept at the start of its stretch, in its call.
         values = rates(times, np.cumsum(events, dtype=np.float64), viewport.window)
         return {
             "name": metric.name,

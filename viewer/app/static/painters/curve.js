@@ -76,16 +76,18 @@ export function paint(context, drawing, top, scene, hovered) {
   }
 }
 
-export function find({values, low = values, high = values, window, name, unit, rate, basis}, time) {
+export function find({values, low = values, high = values, readings, window, name, unit, rate, basis}, time) {
   const pixel = pixelAt(window, time)
   if (!pixel || Number.isNaN(values[pixel.column])) return null
   const {column, start, end} = pixel
-  return {name, unit, rate, basis, level: 0, start, end, value: values[column], low: low[column], high: high[column]}
+  const figures = {value: values[column], low: low[column], high: high[column], reading: readings?.[column] ?? NaN}
+  return {name, unit, rate, basis, level: 0, start, end, ...figures}
 }
 
 export function describe(target, _, step) {
-  const {name, rate, basis, start, value, low, high} = target
+  const {name, rate, basis, start, value, low, high, reading} = target
   const facts = [["At", formatTime(start, step)], [rate ? "Rate" : "Value", formatValue(value, target)]]
+  if (!Number.isNaN(reading)) facts.push(["Reading", formatValue(reading, {unit: target.unit})])
   if (low < high) facts.push(["In this pixel", `${formatValue(low, target)} to ${formatValue(high, target)}`])
   const remark = rate && `The mean between ${basis === "sampled" ? "samples" : "readings"}.`
   return {name, colour: COLOUR, basis, facts, remark}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from timeloom.formats.base.arrays import FOREVER, Ints
+from timeloom.formats.base.arrays import FOREVER, Ints, sum_by_key
 from timeloom.formats.build.backlog import Backlog
 from timeloom.formats.build.counts import SpanTrack
 from timeloom.formats.build.series import CounterTrack, StateTrack
@@ -18,6 +18,7 @@ from timeloom.formats.store.schema import EVENT_BLOCK, SAMPLE_BLOCK, Amounts, Sa
 
 LATE = Notice("late_samples", "Samples that came too late to be placed under their open regions: {count}.")
 
+_SUMMED_BITS = 20  # About 1 ms.
 _NOTHING = np.empty(0, np.int64)
 
 
@@ -59,8 +60,13 @@ class ThreadTracks:
         _, firsts, places = np.unique((paths << 32 | regions) << 3 | kinds, True, True)
         distinct = zip(*(column[firsts].tolist() for column in (kinds, paths, regions)), strict=True)
         transfers = np.array([self._shared.writer.transfer(Transfer(*each)) for each in distinct])
+        # A thread that yields the CPU in a loop is preempted every few µs, so brief stretches are summed.
+        brief = kinds == TransferKind.INTERRUPTED
+        keys = np.where(brief, ends >> _SUMMED_BITS, -1 - np.arange(ends.size)), transfers[places]
+        table = sum_by_key(np.array([*keys, ends - starts, ends, FOREVER - starts]), keys=2, maxima=2)
+        _, transfers, amounts, ends, firsts = table[:, np.argsort(table[3], kind="stable")]
         self._off_cpu().add(
-            Amounts.of(time=ends, span=ends - starts, transfer=transfers[places], amount=ends - starts)
+            Amounts.of(time=ends, span=ends - (FOREVER - firsts), transfer=transfers, amount=amounts)
         )
 
     @property

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
@@ -55,6 +56,26 @@ def _scale(texts: tuple[str, ...]) -> tuple[float, int | None]:
     return length, ranks
 
 
+def _size(text: str) -> float:
+    with suppress(ValueError):
+        if 1e-100 < (size := float(text)) < 1e100:
+            return size
+    raise TimeloomError(f"{text!r} is not a size. Give a number above 0, such as 4096 or 1e6.")
+
+
+def _sizes(sizes: str | None, at: str | None, files: int) -> tuple[list[float], float]:
+    if sizes is None or at is None or files < 2:
+        raise TimeloomError(
+            "--sizes and --at go together, with two or more files: a.h5 b.h5 --sizes 1,2 --at 64."
+        )
+    known = list(map(_size, sizes.split(",")))
+    if len(known) != files:
+        raise TimeloomError(f"--sizes has {len(known)} for {files} files. Give each file's, in their order.")
+    if len(set(known)) < files:
+        raise TimeloomError("two runs have one size, which says nothing of growth. Keep one of them.")
+    return known, _size(at)
+
+
 @click.command("estimate", cls=_WithCommand)
 @input_format_option
 @filter_options
@@ -85,9 +106,13 @@ def _scale(texts: tuple[str, ...]) -> tuple[float, int | None]:
     "--scale", multiple=True, metavar="FACTOR|Nranks",
     help="Predict a run this many times as long, or one on N ranks; repeatable.",
 )  # fmt: skip
+@click.option(
+    "--sizes", metavar="N,N...", help="The size of each FILE's run, in any unit: cells, ranks, rows."
+)
+@click.option("--at", metavar="N", help="With --sizes: predict a run of this size.")
 @top_option("most visited regions", 20)
 @format_option("json")
-@click.argument("files", nargs=-1, type=PATH, metavar="[FILE | -- COMMAND...]")
+@click.argument("files", nargs=-1, type=PATH, metavar="[FILE... | -- COMMAND...]")
 def command(
     files: tuple[Path, ...],
     filter_file: Path | None,
@@ -103,6 +128,8 @@ def command(
     write_filter: Path | None,
     force: bool,
     scale: tuple[str, ...],
+    sizes: str | None,
+    at: str | None,
     top: int | None,
     style: str,
 ) -> None:
@@ -115,12 +142,15 @@ def command(
       timeloom estimate -- ./app
       timeloom estimate --budget 50MB --write-filter app.filter -- ./app
       timeloom estimate run.h5 --scale 10 --scale 64ranks
+      timeloom estimate small.h5 medium.h5 --sizes 1000,8000 --at 1e6
     """
     words = click.get_current_context().meta.get(_COMMAND)
-    if words == [] or len(files) + bool(words) > 1:
+    if words == [] or (files and words) or (files[1:] and sizes is None and at is None):
         raise TimeloomError(
-            "name one file or one command. A command follows --, as in `timeloom estimate -- ./app`."
+            "name one file or one command, or several files with --sizes and --at. A command follows --, as "
+            "in `timeloom estimate -- ./app`."
         )
+    known, wanted = ([], None) if sizes is None and at is None else _sizes(sizes, at, len(files))
     if files and _is_program(files[0]):
         raise TimeloomError(f"{files[0]} is a program. To run it, put -- before it.")
     if not words and (locks or io or heap or probes):
@@ -133,14 +163,23 @@ def command(
     from timeloom.analysis.forecast.forecast import Scale
     from timeloom.analysis.forecast.proposal import Targets
     from timeloom.viewer.reports.estimate import filter_lines, json_lines, table
-    from timeloom.workflows.estimate.estimating import estimate_command, estimate_trace
+    from timeloom.workflows.estimate.estimating import estimate_command, estimate_larger, estimate_trace
     from timeloom.workflows.record.options import RecordOptions
 
-    question = Question(rules, throttle, Scale(*factors), Targets(budget, max_overhead), bool(write_filter))
+    question = Question(
+        rules, throttle, Scale(*factors), Targets(budget, max_overhead), bool(write_filter), wanted
+    )
     if words:
         options = RecordOptions(command=words, locks=locks, io=io, heap=heap, probes=probes, progress=working)
         with narrating() as narrate:
             result = estimate_command(options, question, narrate)
+    elif known:
+        with ExitStack() as stack:
+            runs = {
+                size: stack.enter_context(open_trace(file)) for size, file in zip(known, files, strict=True)
+            }
+            with working("estimating"):
+                result = estimate_larger(runs, question)
     else:
         with open_trace(files[0] if files else None) as trace, working("estimating"):
             result = estimate_trace(trace, question)

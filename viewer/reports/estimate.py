@@ -27,6 +27,13 @@ def _totals(forecast: Forecast) -> dict[str, Any]:
     return {key: getattr(forecast, key) for key in keys.split()} | {"added_time_range": forecast.added_range}
 
 
+def _range(estimate: Estimate, key: str) -> list[int] | None:
+    if not estimate.bounds:
+        return None
+    values = [getattr(forecast, key) for forecast in (estimate.final, *estimate.bounds)]
+    return [min(values), max(values)]
+
+
 def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:
     forecaster, final = estimate.forecaster, estimate.final
     visits, factor = forecaster.visits, forecaster.scale.length * forecaster.width
@@ -48,6 +55,8 @@ def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:
         "basis": "estimated",
         "compression": "measured" if estimate.measured else "modelled",
         "duration": round(forecaster.duration) if visits.timed else None,
+        "events_range": _range(estimate, "events"),
+        "file_bytes_range": _range(estimate, "file_bytes"),
         "everything": _totals(estimate.everything),
         "without_proposal": _totals(estimate.recorded),
         "added_time_rebuilt": estimate.rebuilt and estimate.rebuilt.added_time,
@@ -127,7 +136,8 @@ def table(estimate: Estimate, top: int | None, filter_file: Path | None = None) 
     """`filter_file` holds the filter that the forecast is for."""
     forecaster, final = estimate.forecaster, estimate.final
     visits, scale = forecaster.visits, forecaster.scale
-    scaled = f", {scale.length:g} times as long" * (scale.length != 1)
+    scaled = f", at size {estimate.at:,.15g}" if estimate.at else ""
+    scaled += f", {scale.length:g} times as long" * (scale.length != 1)
     scaled += f", on {counted(scale.ranks, 'rank')}" if scale.ranks else ""
     lasts = f", about {format_time(forecaster.duration)} unrecorded" if forecaster.duration else ""
     yield printable(
@@ -135,6 +145,12 @@ def table(estimate: Estimate, top: int | None, filter_file: Path | None = None) 
     )
     yield ""
     yield from _headline(estimate)
+    if (events := _range(estimate, "events")) and (size := _range(estimate, "file_bytes")):
+        way = "With the proposal" if estimate.proposed else "As recorded"
+        yield (
+            f"{way}, these runs allow {events[0]:,} to {events[1]:,} events, and a file of "
+            f"{format_size(size[0])} to {format_size(size[1])}."
+        )
     yield ""
     called, types = visits.calls > 0, np.array(visits.types)
     groups = [(name, name, called & (types == name)) for name in TYPES if (called & (types == name)).any()]

@@ -1,16 +1,28 @@
 """How many bytes a program's events and samples take, measured on a trace of it."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from timeloom.analysis.forecast.visits import Reals, has_heap
+from timeloom.analysis.parallel.stretches import VIEWED_BLOCKS, Reading
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.scratch import scratch_folder
-from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, TIME, Region, RegionKind, TrackKind
+from timeloom.formats.model import (
+    INHERIT,
+    KIND_BITS,
+    LEAVE,
+    NONE,
+    TIME,
+    LinkKind,
+    Region,
+    RegionKind,
+    TrackKind,
+)
 from timeloom.formats.profiles.totals import totals
-from timeloom.formats.query.links import link_batches
+from timeloom.formats.query.links import link_batches, link_block
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store import chunks, schema
@@ -26,7 +38,7 @@ _PARTS: dict[str, tuple[type[Table], ...]] = {
     "samples": (schema.Samples, schema.Picks, schema.StackSums, schema.PlaceSums),
     "readings": (schema.Readings, schema.Levels),
     "counts": (schema.Counts, schema.CountSums, schema.Amounts, schema.AmountSums),
-    "links": (schema.Links,),
+    "links": (schema.Links, schema.Collectives, *schema.LOOSE),
 }
 # Typical figures, for a file that has no events to measure.
 _TIMELINE_BYTES, _EVENT_BYTES, _SAMPLE_BYTES, _SPOOLED_EVENT_BYTES = 50_000, 1.3, 10, 2.5
@@ -48,6 +60,15 @@ class Density:
     linked_per_call: float = _LINK_BYTES
     noted_per_call: float = _NOTE_BYTES
     late: Reals | float = 0  # For each region, how many of its counted calls were logged after all.
+    per_process: float = 0  # The part of `fixed` that each further process has too.
+    links_per_call: tuple[float, float] = (1, 0)  # All of them, and those of MPI's collective operations.
+
+    def linked(self, seen: int, ranks: float) -> float:
+        """`linked_per_call` on so many ranks. All but one wait at a collective, and a link names two."""
+        links, collective = self.links_per_call
+        more = collective * ((1 - 1 / ranks) / (1 - 1 / seen) - 1) if seen > 1 else 0
+        each = self.linked_per_call / links if links else 0
+        return (links + more) * (each + 2 * max(0, math.log2(ranks / seen)) / 8) or self.linked_per_call
 
 
 def _stored(trace: Trace) -> Counter[str]:
@@ -118,6 +139,24 @@ def _with_notes(density: Density, trace: Trace, spooled: int) -> Density:
     return replace(density, noted_per_call=notes / _noted_calls(trace))
 
 
+def _per_process(trace: Trace, fixed: float) -> float:
+    """In a session, each rank has a file of its own. Else it only adds rows to some tables."""
+    if trace.run.in_session or trace.run.clocks:
+        return fixed
+    tables = schema.Nodes, schema.Extents, schema.Tracks, schema.Frames, schema.Returns
+    size = sum(trace.store.stored_bytes(table, "") for table in tables)
+    size += sum(trace.store.stored_bytes(table, schema.totals_group(table)) for table in schema.TOTALLED)
+    return size / max(1, len(trace.processes))
+
+
+def _links_per_call(trace: Trace) -> tuple[float, float]:
+    reading = Reading.of(trace, (0, FOREVER), VIEWED_BLOCKS)
+    some = schema.Links.joined([link_block(trace, block) for block in reading.blocks.tolist()])
+    collective = np.count_nonzero((some.kind == LinkKind.COLLECTIVE) & (some.communicator != NONE))
+    links = trace.links / _noted_calls(trace)
+    return links, links * float(collective) / max(1, len(some))
+
+
 def _modelled_density(trace: Trace) -> Density:
     duration = max(1, trace.duration)
     return Density(
@@ -152,6 +191,8 @@ def _measured_density(trace: Trace, regions: list[Region]) -> Density:
         spooled_per_ns=_spooled_samples(trace) / duration,
         linked_per_call=sizes["links"] / _noted_calls(trace),
         late=np.append(late, 0)[places],
+        per_process=_per_process(trace, trace.store.bytes - sizes.total()),
+        links_per_call=_links_per_call(trace),
     )
 
 
@@ -176,6 +217,7 @@ def _filtered_density(whole: Density, trace: Trace, dropped: Flags) -> Density:
                 spooled_per_ns=whole.spooled_per_ns,
                 linked_per_call=whole.linked_per_call,
                 noted_per_call=whole.noted_per_call,
+                links_per_call=whole.links_per_call,
             )
 
 

@@ -7,17 +7,19 @@ import numpy as np
 
 from timeloom.analysis.forecast.density import Densities
 from timeloom.analysis.forecast.forecast import Choices, Forecast, Forecaster, Scale
+from timeloom.analysis.forecast.larger import MOST_CALLS, Larger
 from timeloom.analysis.forecast.proposal import MARGIN, Targets, propose
 from timeloom.analysis.forecast.visits import Visits, has_heap
-from timeloom.formats.base.arrays import Flags, Ints
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.base.units import format_size, format_time
 from timeloom.formats.filters import Filter
-from timeloom.formats.model import Region, RegionKind
+from timeloom.formats.model import Region, RegionKind, TrackKind
+from timeloom.formats.profiles.totals import totals
+from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-
-_MOST_CALLS = 1e17  # Their OTF2 bytes must fit 63 bits.
+from timeloom.formats.store.schema import RegionSums
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Question:
     scale: Scale = field(default_factory=Scale)
     targets: Targets = field(default_factory=Targets)
     wants_filter: bool = False
+    at: float | None = None  # The size that is asked about, given runs of other sizes.
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,10 @@ def _unpredicted(trace: Trace, visits: Visits, costs: Mapping[str, float], scale
     if wrapped & {"PTHREAD", "IO"}:
         yield "Only the calls that had to wait are logged, so their number varies from run to run."
     if "MPI" in wrapped and scale.ranks:
-        yield "Each rank is taken to make the MPI calls of those seen, though more ranks often mean more."
+        yield (
+            "Each rank is taken to have a CPU, and to make the MPI calls of those seen. More ranks often mean "
+            "more calls, which --sizes finds from runs on two numbers of ranks."
+        )
     if has_heap(trace):
         yield "The time that --heap adds cannot be predicted: it is part of the run's own length here."
     if visits.probed.any() and "uprobe" not in costs:
@@ -72,16 +78,31 @@ class Estimate:
         question: Question,
         costs: Mapping[str, float],
         spooled: int | None,
+        larger: Larger | None = None,
     ) -> None:
-        """`spooled` is given for a run made just now: the bytes that its events took."""
-        scale, rules = question.scale, question.rules
-        if float(visits.calls.sum()) * scale.length * (scale.ranks or 1) > _MOST_CALLS:
+        """`spooled` is given for a run made just now: the bytes that its events took.
+
+        With `larger`, the trace is the nearest of the runs that it comes from.
+        """
+        scale, rules, self.at = question.scale, question.rules, question.at
+        if larger:
+            visits, scale = larger.likely, replace(scale, ranks=scale.ranks or larger.ranks)
+        if float(visits.calls.sum()) * scale.length * (scale.ranks or 1) > MOST_CALLS:
             raise TimeloomError("--scale gives more calls than can be counted. Choose a smaller one.")
         self.subject = shell_words(trace.run.command) or str(trace.path)
         self.visits, self._targets, self._densities = visits, question.targets, Densities(trace, spooled)
         self.measured = self._densities.measured  # Whether the bytes come from this program's own events.
         # A cap makes every function look throttled.
-        self.forecaster = Forecaster(visits, costs, scale, trace.throttled & self.measured & trace.complete)
+        capped = any(notice.name == "logging-stopped" for notice in trace.notices)
+        seen = trace.throttled & (self.measured and not capped) & ~(larger.outgrown if larger else np.False_)
+        sums = totals(trace, RegionSums, Selection().tracks(trace, TrackKind.REGIONS), 0, FOREVER)
+        logged = np.bincount(sums.region, sums.calls, seen.size).astype(np.int64)
+        self.forecaster = Forecaster(visits, costs, scale, seen, logged)
+        self._bounds = (
+            [Forecaster(each, costs, scale, seen, logged) for each in (larger.least, larger.most)]
+            if larger
+            else []
+        )
         called = list(zip(visits.regions, (visits.calls > 0).tolist(), strict=True))
         self._choices = choices = Choices(
             dropped=np.array([ran and rules.excludes(region) for region, ran in called]),
@@ -100,7 +121,7 @@ class Estimate:
             for notice, count in trace.notices.items()
             if notice.missing and (spooled is None or notice.name != "logging-stopped")
         ]
-        self._caveats += [*rules.warnings(), *_unpredicted(trace, visits, costs, scale)]
+        self._caveats += [*rules.warnings(), *_unpredicted(trace, visits, costs, question.scale)]
         if not self.measured:
             self._caveats.append(
                 f"{trace.path} has no events to measure compression on, so the bytes are modelled and may "
@@ -124,6 +145,17 @@ class Estimate:
     @property
     def final(self) -> Forecast:
         return self.filtered or self.recorded
+
+    @property
+    def bounds(self) -> tuple[Forecast, Forecast] | None:
+        """`final` if all grows as slowly as the runs allow, and if it grows as fast."""
+        if not self._bounds:
+            return None
+        choices = replace(self._choices, dropped=self.final.dropped)
+        density = self._densities.without(choices.dropped)
+        return self._bounds[0].forecast(choices, density), self._bounds[1].forecast(
+            replace(choices, cautious=True), density
+        )
 
     @property
     def order(self) -> list[int]:

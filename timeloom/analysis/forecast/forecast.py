@@ -67,10 +67,12 @@ class Forecast:
 
 
 class Forecaster:
-    """`seen` says for each region whether a run was seen to throttle it."""
+    """`seen` says for each region whether a run was seen to throttle it, and `logged` what it logged."""
 
-    def __init__(self, visits: Visits, costs: Mapping[str, float], scale: Scale, seen: Flags) -> None:
-        self.visits, self.scale, self._seen = visits, scale, seen
+    def __init__(
+        self, visits: Visits, costs: Mapping[str, float], scale: Scale, seen: Flags, logged: Ints
+    ) -> None:
+        self.visits, self.scale, self._seen, self._seen_logged = visits, scale, seen, logged
         self.width = scale.ranks / visits.processes if scale.ranks else 1
         self.calls: Ints = np.round(visits.calls * scale.length * self.width).astype(np.int64)
         # The share of a run that goes to taking samples. The run that was seen had it too.
@@ -106,6 +108,10 @@ class Forecaster:
         rest = (self.calls - first) * tiny
         left = max(0, TINY_ALLOWANCE * copies - first[rest > 0].sum())
         most = np.where(tiny, first + rest * min(1, left / max(1, rest.sum())), self.calls)
+        if self._seen.any() and not (choices.dropped | choices.exempt).any() and self.scale.length >= 1:
+            # Which function proves tiny first depends on their order, which only that run can tell.
+            like_seen = np.minimum(self.calls, self._seen_logged * copies)
+            most = np.where(self._seen & self._functions, like_seen, np.maximum(most, like_seen))
         logged: Ints = np.rint(most).astype(np.int64) * ~choices.dropped
         return logged
 
@@ -135,10 +141,13 @@ class Forecaster:
         times = (visits.wall_time(each) * length + once for each in costs)
         least, added, most = (round(time + (duration + time) * self._sampling) for time in times)
         lasts = (duration + added) * self.width
-        per_call = 2 * share * density.per_event + self._wrapped * density.linked_per_call
+        ranks = visits.processes * self.width
+        per_call = share * (2 * density.per_event + visits.longer_bits / 8)
+        per_call += self._wrapped * density.linked(visits.processes, ranks)
         region_bytes = self.calls.astype(float) * per_call
         per_ns = density.sampled_per_ns + density.counted_per_ns * bool(throttled.any())
         size = density.fixed + region_bytes.sum() + lasts * per_ns
+        size += density.per_process * max(0, ranks - visits.processes)
         spooled = np.where(visits.probed, HIT_BYTES, density.spooled_per_event)
         notes = float(self.calls @ self._wrapped) * density.noted_per_call
         spool = 2 * float(logged @ spooled) + notes + lasts * density.spooled_per_ns

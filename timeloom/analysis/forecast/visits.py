@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from timeloom.analysis.advice import how_to_log_calls
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import NONE, PROBE_INDEX, TIME, Metric, Region, RegionKind, TrackKind, logged_time
+from timeloom.formats.model import (
+    NONE,
+    PROBE_INDEX,
+    TIME,
+    Metric,
+    Region,
+    RegionKind,
+    TrackKind,
+    logged_time,
+)
 from timeloom.formats.profiles.costs import function_costs, path_costs
 from timeloom.formats.profiles.sampled_time import cpu_samples
 from timeloom.formats.profiles.totals import by_thread, totals
@@ -89,6 +98,10 @@ class Visits:
     extra: tuple[float, float, float] = (0, 0, 0)
     filter_wait: float = 0  # How long the run waited for a filter's decisions, if it had one.
     samples_per_ns: float = 0  # In a thread that runs.
+    paths: tuple[Tree, Ints] | None = None  # With each node's calls.
+    longer_bits: Reals | float = 0  # By how much a call's duration outgrows those that were compressed.
+    spent: Reals | None = None  # Rows of work and of waiting, with that of [unlogged].
+    side_by_side: int = 1  # The most threads that log and were alive at once.
 
     @property
     def processes(self) -> int:
@@ -240,6 +253,10 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
     assert paths.calls is not None
     within = np.bincount(tree.region, tree.subtree_sums(paths.calls[None])[0] * (tree.recursive == 0), size)
     threads, sums = by_thread(trace, RegionSums, selection, TrackKind.REGIONS, TrackKind.COUNTS)
+    starts, ends = np.sort(trace.lifetimes[:, np.unique(threads)])
+    spent = np.zeros((2, size))
+    spent[:, flat.keys] = flat.work, flat.exclusive - flat.work
+    spent[:, PROBE_INDEX] = 0
     real = sum(region.kind != RegionKind.ARTIFICIAL for region in trace.regions)
     visits = replace(
         _no_visits(trace),
@@ -249,6 +266,9 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
         each=np.where(calls > 0, inclusive / np.maximum(calls, 1), np.inf),
         below=np.maximum(0, within - calls) / np.maximum(calls, 1),
         by_thread=np.array([threads, sums.region, sums.calls])[:, sums.calls > 0],
+        spent=spent,
+        side_by_side=int((np.arange(1, starts.size + 1) - np.searchsorted(ends, starts)).max(initial=1)),
+        paths=(tree, paths.calls),
         parallelism=_parallelism(trace, cpus),
         defined=real if trace.run.imported else int(np.count_nonzero(calls)),
     )

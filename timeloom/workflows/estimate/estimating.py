@@ -1,14 +1,18 @@
 """Predicting a recording, from a capped run of a command or from a file with call counts."""
 
+import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
+import numpy as np
+
 from timeloom.analysis.advice import how_to_log_calls
 from timeloom.analysis.forecast.estimate import Estimate, Question
-from timeloom.analysis.forecast.visits import has_heap, read_visits
+from timeloom.analysis.forecast.larger import larger
+from timeloom.analysis.forecast.visits import Visits, has_heap, read_visits
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.scratch import scratch_folder
 from timeloom.formats.filters import Filter, Rule
@@ -42,10 +46,35 @@ def _costs(trace: Trace) -> dict[str, float]:
     return costs
 
 
+def _visits(trace: Trace) -> Visits:
+    return read_visits(trace, len(os.sched_getaffinity(0)))
+
+
 def estimate_trace(trace: Trace, question: Question, spooled: int | None = None) -> Estimate:
     """`spooled` is given for a run made just now: the bytes that its events took."""
-    visits = read_visits(trace, len(os.sched_getaffinity(0)))
-    estimate = Estimate(trace, visits, question, _costs(trace), spooled)
+    return _answered(Estimate(trace, _visits(trace), question, _costs(trace), spooled), question)
+
+
+def estimate_larger(runs: Mapping[float, Trace], question: Question) -> Estimate:
+    """From runs by their sizes, for the size `question.at`."""
+    at = question.at
+    assert at
+    sizes = sorted(runs, key=lambda size: -abs(math.log(size / at)))
+    visits, nearest = [_visits(runs[size]) for size in sizes], runs[sizes[-1]]
+    called = [{run.regions[index].name for index in np.flatnonzero(run.calls).tolist()} for run in visits]
+    for size, names in zip(sizes, called, strict=True):
+        if 2 * len(names & called[-1]) < min(len(names), len(called[-1])):
+            raise TimeloomError(
+                f"{runs[size].path} and {nearest.path} share few functions. "
+                "Name runs of one program, recorded alike."
+            )
+    estimate = Estimate(nearest, visits[-1], question, _costs(nearest), None, larger(visits, sizes, at))
+    return _answered(estimate, question)
+
+
+def _answered(estimate: Estimate, question: Question) -> Estimate:
+    """With the proposal and the rebuild, where those apply."""
+    visits = estimate.visits
     hooked = visits.of_kind(RegionKind.NATIVE) & visits.logged_by("native") & (visits.calls > 0)
     rebuild = Rebuild(visits.regions, hooked)
     if question.targets or question.wants_filter:

@@ -12,6 +12,7 @@ SUITES = [
     "calls",
     "startup",
     "starts",
+    "long_runs",
     "sampling",
     "real_programs",
     "patching",

@@ -1,9 +1,8 @@
 """Making a trace from events, samples or totals, whether they are recorded or imported."""
 
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +12,8 @@ from timeloom.formats.base.errors import SumOverflowError
 from timeloom.formats.build.backlog import Backlog
 from timeloom.formats.build.counts import CountTrack, SpanTrack, TotalsTrack
 from timeloom.formats.build.links import LinkTable
+from timeloom.formats.build.open_threads import OpenThreads
 from timeloom.formats.build.series import CounterTrack, MarkTrack, StateTrack
-from timeloom.formats.build.threads import ThreadTracks
 from timeloom.formats.build.tracks import REORDERED, EventTrack, SampleTrack, Shared
 from timeloom.formats.build.writing import LARGEST_SUM, TraceWriter
 from timeloom.formats.model import (
@@ -29,7 +28,6 @@ from timeloom.formats.model import (
 )
 from timeloom.formats.query.summaries import sample_sums
 from timeloom.formats.store.schema import (
-    SAMPLE_BLOCK,
     Amounts,
     ArcSums,
     Collectives,
@@ -59,7 +57,7 @@ _AnyTrack = EventTrack | SampleTrack | CounterTrack | SpanTrack | TotalsTrack
 _Track = TypeVar("_Track", bound=_AnyTrack)
 _Table = TypeVar("_Table", bound=Table)
 
-_MOST_WAITING = 4_000_000  # Rows, over all threads. Beyond it short blocks are written.
+_UNKNOWN_TRACK = Track(NONE, TrackKind.REGIONS, NONE, 0, 0)  # Holds the place of one that is being built.
 
 
 def _column(values: ArrayLike, low: int = -FOREVER, high: int = FOREVER) -> Ints:
@@ -85,29 +83,32 @@ class Builder(TraceWriter):
         super().__init__(path, **options)
         self._shared = Shared(self)
         self._links = LinkTable(self.store)
-        self._tracks: dict[tuple[int, TrackKind, int], _AnyTrack] = {}  # By thread, kind and metric.
-        self._open: dict[int, ThreadTracks] = {}
+        # By thread, and then by kind and metric: each track and its index, until its thread is ended.
+        self._tracks: dict[int, dict[tuple[TrackKind, int], tuple[_AnyTrack, int]]] = {}
+        self._open = OpenThreads(
+            self._shared, lambda thread: self._track(SpanTrack, thread, TrackKind.OFF_CPU)
+        )
         self._sums = defaultdict[tuple[int, str], float](float)  # By metric and column.
-        self._settled = FOREVER
-        self._due: set[int] = set()
-        self._added = 0  # Rows since the backlogs were last counted.
 
     @property
     def is_empty(self) -> bool:
-        return not self._tracks
+        return not self.tracks
+
+    @property
+    def open_threads(self) -> int:
+        return len(self._open.tracks)
 
     def _track(self, make: type[_Track], thread: int, kind: TrackKind, metric: int = NONE) -> _Track:
-        key = thread, kind, metric
-        if key not in self._tracks:
-            self._tracks[key] = track = make(self._shared, len(self._tracks))
+        own = self._tracks.setdefault(thread, {})
+        if (kind, metric) not in own:
+            track = make(self._shared, len(self.tracks))
+            own[kind, metric] = track, len(self.tracks)
+            self.tracks.append(_UNKNOWN_TRACK)
             if not isinstance(track, TotalsTrack):
-                if thread not in self._open:
-                    off_cpu = partial(self._track, SpanTrack, thread, TrackKind.OFF_CPU)
-                    self._open[thread] = ThreadTracks(self._shared, thread, off_cpu)
-                self._open[thread].adopt(kind, track)
-        if type(self._tracks[key]) is not make:
+                self._open.of(thread).adopt(kind, track)
+        if type(known := own[kind, metric][0]) is not make:
             raise ValueError("a track given to the builder cannot have both totals and times")
-        return cast(_Track, self._tracks[key])
+        return known
 
     def _time(self, metric: int | None = None) -> int:
         return self.metric(logged_time()) if metric is None else metric
@@ -371,78 +372,44 @@ class Builder(TraceWriter):
         finite = np.isfinite(rows.reading)
         self.note(NOT_FINITE, int(np.count_nonzero(~finite)))
         if (rows := rows.where(finite)) and self.timeline:
-            self._track(CounterTrack, thread, TrackKind.COUNTER, counter).add(rows, self._settled)
+            self._track(CounterTrack, thread, TrackKind.COUNTER, counter).add(rows, self._open.settled)
             self.saw(thread, rows.time.min())
             self.saw(thread, rows.time.max())
 
     def _after_series(self, thread: int, track: EventTrack, times: Ints) -> None:
         self.saw(thread, times[0])
         self.saw(thread, max(times[-1], track.backlog.latest))
-        self._added += 2 * times.size
+        self._open.added += 2 * times.size
 
     def _after_adding(self, thread: int, track: EventTrack | SampleTrack, times: Ints) -> None:
         self.saw(thread, times[0])
         self.saw(thread, track.backlog.latest)
-        self._added += times.size
-        if self._open[thread].due:
-            self._due.add(thread)
-        if self._settled == FOREVER:
-            self._advance()
+        self._open.grew(thread, times.size)
 
     def settle(self, time: int) -> None:
         """All events and samples before this time have been added.
 
         A source with both calls this first with 0, and then as it goes. Until then all counts as settled.
         """
-        self._settled = int(time)
-        self._advance()
-
-    def _weave_teams(self, time: int) -> None:
-        """This comes before any member writes a block. One that forks and is no worker has to be first."""
-        teams = self._shared.teams
-        for thread in sorted(teams.forks.keys() & self._open, key=lambda each: (each in teams.workers, each)):
-            self._open[thread].weave_forks(time)
-        for thread in teams.workers.keys() & self._open:
-            self._open[thread].weave_before(time)
-        teams.forget_before(time)
-
-    def _advance(self) -> None:
-        teams = self._shared.teams
-        if teams.forks and (self._due or self._added > _MOST_WAITING // 2 or teams.waiting > SAMPLE_BLOCK):
-            self._weave_teams(self._settled)
-        for thread in self._due:
-            self._open[thread].advance(self._settled)
-        self._due = {thread for thread in self._due if self._open[thread].due}
-        if self._added > _MOST_WAITING // 2:
-            self._added = 0
-            waiting = sum(tracks.waiting for tracks in self._open.values())
-            for tracks in sorted(self._open.values(), key=lambda tracks: -tracks.waiting):
-                if waiting <= _MOST_WAITING // 2:
-                    break
-                waiting -= tracks.waiting
-                tracks.advance(self._settled, everything=True)
+        self._open.settled = int(time)
+        self._open.advance()
 
     def end_thread(self, thread: int) -> None:
-        """Nothing more will be added for this thread, so what is held of it can go."""
-        teams = self._shared.teams
-        if thread in teams.forks or thread in teams.workers:
-            self._weave_teams(self._settled)
-            teams.forks.pop(thread, None)
-        if thread in self._open:
-            self.note(NEVER_RETURNED, self._open[thread].finish(self.threads[thread].end))
-            del self._open[thread]
-        teams.workers.pop(thread, None)
-        self._due.discard(thread)
+        """Nothing more will be added to this thread's tracks but totals, so what is held of it can go."""
+        self.note(NEVER_RETURNED, self._open.end(thread, self.threads[thread].end))
+        for key, (track, index) in self._tracks.pop(thread, {}).items():
+            self.tracks[index] = Track(thread, *key, track.count, track.depth)
+            if isinstance(track, TotalsTrack):
+                self._tracks.setdefault(thread, {})[key] = track, index
 
     def _finish(self) -> None:
-        self._weave_teams(FOREVER)
+        self._open.weave_teams(FOREVER)
         self._shared.teams.forks.clear()
         self._shared.teams.workers.clear()
-        for thread in list(self._open):
+        for thread in list(self._tracks):
             self.end_thread(thread)
         self._links.finish()
         self._checked(Transfers.of_rows(list(self.transfers)))
         self.path_tree, self.stack_tree = self._shared.paths.tree(), self._shared.stacks.tree()
         self.note(PATHS_CAPPED, int(np.count_nonzero(self.path_tree.region == MORE_PATHS_INDEX)))
-        self.tracks = [Track(*key, track.count, track.depth) for key, track in self._tracks.items()]
         super()._finish()

@@ -152,4 +152,5 @@ class ThreadTracks:
         unfinished = self.events.finish(end) if self.events else 0
         for other in self._others:
             other.finish()
+        self.events, self._series = None, []  # They refer back to this, which would keep all of it for long.
         return unfinished

@@ -169,6 +169,13 @@ class TraceWriter:
         index = self._latest_threads.get((process := self.process(host, pid), tid))
         return self.new_thread(process, tid) if index is None else index
 
+    def forget(self, thread: int) -> None:
+        """It, or the process of a main thread, will not be looked up by number again."""
+        own = self.threads[thread]
+        self._latest_threads.pop((own.process, own.tid), None)
+        if own.tid == own.pid:
+            self._latest_processes.pop((own.host, own.pid), None)
+
     def saw(self, thread: int, time: int) -> None:
         """The thread was alive at this time."""
         seen, time = self.threads[thread], max(0, int(time))

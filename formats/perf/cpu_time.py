@@ -47,6 +47,10 @@ class CpuTime:
         self.total = 0
         self._held: list[Samples] = []  # From before any pace was known.
 
+    def forget(self, thread: int) -> None:
+        self._recent.pop(thread, None)
+        self._held = [samples for samples in self._held if samples.thread != thread]
+
     def add(self, samples: Samples, ran: Ints) -> None:
         """`ran` is for how long the thread had run in all at each sample."""
         before, rows = self._recent.get(samples.thread, (0, np.zeros((2, 0), np.int64)))

@@ -60,8 +60,12 @@ class Decoder:
         self.stacks = Stacks(builder, symbols, self.tasks)
         self._totals: dict[tuple[int, int], int] = {}  # The last reading of each counter in each thread.
         self._metrics: dict[int, int] = {}
-        self._latest: dict[tuple[int, int], int] = {}
+        self._latest: dict[int, dict[int, int]] = {}  # The time of the last sample, by thread and metric.
+        processes.on_end.append(self._forget)
         self._throttled = self._stray = 0
+
+    def _forget(self, thread: int) -> None:
+        self._latest.pop(thread, None)
 
     def metric(self, event: int) -> int:
         if event not in self._metrics:
@@ -136,10 +140,10 @@ class Decoder:
         threads = self.tasks.processes.threads(tasks[rows], times[rows])
         for group in groups(events, threads):
             own, thread = rows[group], int(threads[group[0]])
-            track = thread, self.metric(int(events[group[0]]))
-            ordered = np.maximum(times[own], max(self.floor, self._latest.get(track, 0)))
-            self._latest[track] = int(ordered[-1])
-            self._builder.add_samples(*track, ordered, values[group], stacks[own], locations[own])
+            metric, latest = self.metric(int(events[group[0]])), self._latest.setdefault(thread, {})
+            ordered = np.maximum(times[own], max(self.floor, latest.get(metric, 0)))
+            latest[metric] = int(ordered[-1])
+            self._builder.add_samples(thread, metric, ordered, values[group], stacks[own], locations[own])
             if self._live and not events[group[0]]:
                 self.triggered.append(Samples(thread, ordered, values[group], stacks[own], locations[own]))
 

@@ -21,7 +21,7 @@ from timeloom.formats.perf.states import States
 from timeloom.formats.symbols.kernel import KernelSymbols
 from timeloom.formats.symbols.resolver import Symbols
 
-_PIECE = 4 << 20
+_PIECE, _USUAL_PIECE = 4 << 20, 1 << 19  # All the processes of a piece are held at once.
 _UNREAD_WORTH_SAYING = 0.05
 _UNSEEN_WORTH_SAYING, _LEAST_UNSEEN_NS = 0.25, 50_000_000
 
@@ -133,6 +133,7 @@ class SampleFeed:
         if whole_rounds:
             # A round's last record says how to scale its samples, so they wait for it if they can.
             closing = np.flatnonzero(records.types == Record.ROUND)
+            closing = closing[: max(1, int(np.searchsorted(records.ends[closing], _USUAL_PIECE)))]
             if len(closing) or len(data) < _PIECE:
                 records = records[: closing[-1] + 1 if len(closing) else 0]
         if not len(records):
@@ -149,7 +150,9 @@ class SampleFeed:
             )
             return
         for samples in self._decoder.triggered:
-            self._cpu_time = self._cpu_time or CpuTime(self._builder, first.name)
+            if not self._cpu_time:
+                self._cpu_time = CpuTime(self._builder, first.name)
+                self._decoder.tasks.processes.on_end.append(self._cpu_time.forget)
             self._cpu_time.add(samples, self._states.running_times(samples.thread, samples.times))
 
     def _add(self, records: Records) -> None:

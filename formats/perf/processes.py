@@ -4,10 +4,11 @@ An id means the latest of them that had begun by a time. So a source that has th
 must be read up to a time before another source asks about it.
 """
 
+import sys
 from bisect import bisect_right, insort
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, count
 from operator import attrgetter
 from typing import TypeVar
 
@@ -37,6 +38,7 @@ class ThreadEntry:
     name: str = ""
     exited: bool = False
     index: int = NONE  # In the trace, which has only the threads that are asked for.
+    holds: int = 0  # How many sources may yet add to it, though it has exited.
 
 
 @dataclass(slots=True, eq=False)
@@ -103,7 +105,10 @@ class ProcessTable:
         # Reads the kernel's records up to a time, and returns how far it could.
         self.catch_up: Callable[[int], int] = lambda time: time
         self._builder, self._host = builder, host
-        self._entries: list[ProcessEntry] = []
+        self.on_end: list[Callable[[int], None]] = []  # Each forgets what it knows of a thread.
+        self.on_exit: Callable[[int, ThreadEntry], None] = lambda *_: None
+        self._entries: dict[ProcessEntry, int] = {}  # With the key of each in `by_pid`.
+        self._serials = count()
         self._by_index: dict[int, ThreadEntry] = {}
         self._by_tid: dict[int, int] = {}
 
@@ -111,8 +116,8 @@ class ProcessTable:
         entries = self.by_pid.setdefault(pid, [])
         if new or not entries:
             since = max(time, entries[-1].since) if entries else -FOREVER
-            entries.append(ProcessEntry(pid, len(self._entries), since))
-            self._entries.append(entries[-1])
+            entries.append(ProcessEntry(pid, next(self._serials), since))
+            self._entries[entries[-1]] = pid
         return entries[-1] if new else latest(entries, time) or entries[0]
 
     def include(self, entry: ProcessEntry) -> Process:
@@ -156,6 +161,9 @@ class ProcessTable:
     def owner(self, thread: int) -> ProcessEntry:
         return self._by_index[thread].owner
 
+    def hold(self, thread: int, change: int = 1) -> None:
+        self._by_index[thread].holds += change
+
     def main_thread(self, thread: int) -> int:
         """That of this thread's process, which has the process's counters."""
         return self.index(self.owner(thread).main_thread)
@@ -169,23 +177,58 @@ class ProcessTable:
             return self.index(owner.thread(tid, time))
         return self._by_tid.get(tid, NONE)
 
+    def _describe(self, entry: ProcessEntry) -> None:
+        process, parent = self.include(entry), entry.parent
+        process.start, process.end = (NONE if at is None else max(at, 0) for at in (entry.start, entry.end))
+        process.command, process.exit_status = entry.command_at(FOREVER), entry.exit_status
+        if entry.main_thread.index == NONE:
+            process.name = entry.main_thread.name or "".join(process.command[:1]).rpartition("/")[2]
+        for thread in chain(*entry.threads.values()):
+            if thread.index != NONE:
+                named = self._builder.threads[thread.index]
+                named.name = sys.intern(thread.name or named.name)
+        if parent:
+            process.parent, process.ppid = parent.process, parent.pid
+
+    def _end_thread(self, thread: ThreadEntry) -> None:
+        """Its id means a new thread from now on."""
+        for forget in (self._builder.end_thread, self._builder.forget, *self.on_end):
+            forget(thread.index)
+        named = self._builder.threads[thread.index]
+        named.name = sys.intern(thread.name or named.name)
+        del self._by_index[thread.index]
+        if self._by_tid.get(thread.tid) == thread.index:
+            del self._by_tid[thread.tid]
+        namesakes = thread.owner.threads[thread.tid]
+        namesakes.remove(thread)
+        if not namesakes:
+            del thread.owner.threads[thread.tid]
+        if thread.owner.own_tids:
+            thread.owner.own_tids = {
+                tid: each for tid, each in thread.owner.own_tids.items() if each is not thread
+            }
+
+    def _end_process(self, entry: ProcessEntry) -> None:
+        """Likewise. Only what the trace says of it stays in memory."""
+        self._describe(entry)
+        for thread in list(chain(*entry.threads.values())):
+            if thread.index != NONE:
+                self._end_thread(thread)
+        entry.threads.clear()
+        pid = self._entries.pop(entry)
+        self.by_pid[pid].remove(entry)
+        if not self.by_pid[pid]:
+            del self.by_pid[pid]
+
     def finish(self) -> None:
         """Describes the trace's processes. Ancestors are among them if they were seen to start or to exec."""
         due = [entry for entry in self._entries if entry.process]
         for entry in due:
-            process, parent = self.include(entry), entry.parent
-            process.start, process.end = (
-                NONE if at is None else max(at, 0) for at in (entry.start, entry.end)
-            )
-            process.command, process.exit_status = entry.command_at(FOREVER), entry.exit_status
-            if entry.main_thread.index == NONE:
-                process.name = entry.main_thread.name or "".join(process.command[:1]).rpartition("/")[2]
-            for thread in chain(*entry.threads.values()):
-                if thread.index != NONE:
-                    named = self._builder.threads[thread.index]
-                    named.name = thread.name or named.name
-            if parent and not parent.process and (parent.start is not None or parent.programs):
+            if (
+                (parent := entry.parent)
+                and not parent.process
+                and (parent.start is not None or parent.programs)
+            ):
                 self.include(parent)
                 due.append(parent)
-            if parent:
-                process.parent, process.ppid = parent.process, parent.pid
+            self._describe(entry)

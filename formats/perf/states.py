@@ -67,11 +67,10 @@ class States:
         self._builder = builder
         self._tasks = tasks
         self._origin = origin
-        self._known = np.empty((3, 0), np.int64)  # As `_follow` has it.
+        self._known = np.empty((4, 0), np.int64)  # As `_follow` has it, and whether it was sampled.
         self._clocks: dict[
             int, list[Ints]
         ] = {}  # By thread: rows of time and running time, of the last records.
-        self._sampled: set[int] = set()
         self._gap_end = self._latest = -(1 << 62)
 
     def add(self, records: Records, sampled_tasks: Ints, sample_times: Ints) -> None:
@@ -84,8 +83,8 @@ class States:
         tasks, times, signs = np.ascontiguousarray(rows[:, np.argsort(rows[1], kind="stable")])
 
         threads = self._tasks.processes.threads(tasks, times)
-        unseen = len(self._builder.threads) - self._known.shape[1]
-        self._known = np.hstack([self._known, np.tile([[NONE], [0], [0]], unseen)])
+        if (known := len(self._builder.threads)) > self._known.shape[1]:
+            self._known = np.hstack([self._known, np.tile([[NONE], [0], [0], [0]], known)])
         self._clocks.clear()
 
         gaps, first = records.of_type(Record.GAP), 0
@@ -100,7 +99,7 @@ class States:
     def end(self, time: int) -> None:
         """Every thread's state holds until this time, and is unknown from then on."""
         self._latest = max(self._latest, time, 0)
-        current, since, ran = self._known
+        current, since, ran, _ = self._known
         for thread in np.flatnonzero(current > NONE).tolist():
             self._builder.add_states(thread, [self._latest], [NONE])
             ran[thread] += (self._latest - since[thread]) * (current[thread] == _RUNNING)
@@ -123,7 +122,7 @@ class States:
 
     def note_unsampled(self) -> bool:
         """After the end, where samples follow time. A new thread runs a whole period before its first."""
-        unsampled = self.running_time - int(self._known[2, list(self._sampled)].sum())
+        unsampled = self.running_time - int(self._known[2] @ self._known[3])
         if unsampled > max(_LEAST_UNSAMPLED_NS, _UNSAMPLED_WORTH_SAYING * self.running_time):
             share = unsampled / self.running_time
             text = f"{share:.0%} of the running time was in threads too brief to get a sample. Raise -F."
@@ -135,7 +134,7 @@ class States:
         if not len(times):
             return
         changes, ran = found = np.empty((2, signs.size), np.int64)
-        self._sampled.update(np.unique(threads[signs == SAMPLED]).tolist())
+        self._known[3, threads[signs == SAMPLED]] = 1
         _follow(threads, times, signs, self._gap_end, self._known, found)
         ordered = np.maximum(times, max(self._latest, 0))
         self._latest = int(ordered[-1])

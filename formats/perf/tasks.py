@@ -98,6 +98,7 @@ class Tasks:
         thread.exited = True
         self._turn(pid, tid, time, ENDED)
         self._living[pid].discard(tid)
+        self.processes.on_exit(time, thread)
         if process.main_thread.exited and not self._living[pid]:
             process.exited, process.end = True, self._if_known(time)
         return thread

@@ -136,6 +136,8 @@ class Clock:
 
     def start_of_block(self, ticks: int) -> int:
         """The shifted ticks from which those of the events since the last reading are counted."""
+        if len(self._eras) == 1:
+            return ticks
         self.check_moves(ticks)
         if not self._is_ahead(ticks):
             return min(ticks + self._eras[-1].shift, (1 << 63) - 1)

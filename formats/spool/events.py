@@ -4,7 +4,7 @@ import heapq
 import os
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import BinaryIO
 
@@ -19,7 +19,7 @@ from timeloom.formats.spool.clock import STEPPED, STOOD_STILL, Clock
 from timeloom.formats.spool.definitions import Defined
 from timeloom.formats.spool.folder import LONGEST_RUN
 from timeloom.formats.spool.instants import Instants
-from timeloom.formats.spool.kernels import DEPTH, SAW_INSTANTS, TIME, Integers, unpack
+from timeloom.formats.spool.kernels import DEPTH, SAW_INSTANTS, TIME, Integers, unpack_blocks
 from timeloom.formats.spool.notes import Context, Notes
 from timeloom.formats.spool.processes import Processes
 from timeloom.formats.spool.trees import Trees
@@ -27,7 +27,12 @@ from timeloom.formats.symbols.module import Frames
 from timeloom.formats.symbols.resolver import Symbols
 
 _C = enums("arena.h")
+_EVENTS = int(Kind.EVENTS)
 _STEP_BYTES = 1 << 18
+_BATCH_BYTES = (
+    1 << 14
+)  # Of one thread's small blocks, which are fed together. So much is read ahead for each.
+_MOST_AHEAD = 1 << 24
 
 
 @dataclass(slots=True)
@@ -38,9 +43,17 @@ class _Thread:
     state: Integers
     instants: Instants
     queued: int = 0  # The time under which its latest block was queued.
+    batch: "_Batch | None" = None  # The latest in the queue, if more blocks may join it.
 
 
-_Feeder = Callable[[_Thread, memoryview], None]
+@dataclass(slots=True)
+class _Batch:
+    """A thread's blocks of events: each one's offset in the file, its bytes, and its ticks and count."""
+
+    size: int = 0
+    offsets: list[int] = field(default_factory=list)
+    pieces: list[bytes] = field(default_factory=list)
+    table: list[int] = field(default_factory=list)  # As `unpack_blocks` takes it.
 
 
 class EventFeed:
@@ -65,10 +78,12 @@ class EventFeed:
         self._summary, self._trees = summary, Trees(builder, summary, self._clock)
         self._file, self._builder, self._symbols = file, builder, symbols
         self._processes, self._origin = processes, origin
-        self._offset = 0
+        self._blocks = blocks.Blocks(file)
+        self._ahead = 0  # The bytes that were read since the queue was last worked off.
         self._settled = 0
         self._closed = self._damaged = self._cut = False
-        self.growing = True  # Whether the file may yet get longer.
+        self._growing = True  # Whether the file may yet get longer.
+        self._dry = False  # Whether all that it had is read. Following it closely would make tiny batches.
         self._log = b""  # The start of a definition that the next block completes.
         self._modules: dict[int, tuple[str, str]] = {}
         self._parse = definitions.definition_parser(self._modules)
@@ -84,13 +99,13 @@ class EventFeed:
         self._names: dict[int, tuple[int, str]] = {}  # Region and name of each manual definition.
         self._threads: dict[int, _Thread] = {}
         self._streams: dict[int, _Thread] = {}
-        self._queue: list[tuple[int, int, _Feeder, _Thread, memoryview]] = []  # A heap by time, then offset.
+        self._queue: list[tuple[int, int, Callable[[], int]]] = []  # A heap by time, then offset.
+        processes.on_end.append(self._forget)
         self._counts: list[int] = []
         self._readers: dict[int, Callable[[memoryview], None]] = {
             Kind.CLOCK: self._read_clock,
             Kind.DEFINITIONS: self._read_definitions,
             Kind.BEGIN: self._read_begin,
-            Kind.EVENTS: self._read_events,
             Kind.END: self._read_end,
             Kind.COUNTS: self._read_counts,
             Kind.CLOSE: self._read_close,
@@ -105,12 +120,17 @@ class EventFeed:
         """Feed a bounded piece. Returns the time before which all is fed, or None if there is nothing new."""
         done = 0
         while done < _STEP_BYTES:
-            if self._queue and self._queue[0][0] < self._settled:
-                done += self._feed_block()
-            elif size := self._read_block():
+            wanted = min(_MOST_AHEAD, _BATCH_BYTES * len(self._streams))
+            if self._ahead < wanted and (size := self._read_blocks()):
+                self._ahead += size
                 done += size
-            elif self._queue and (self._closed or self._damaged or not self.growing):
-                done += self._feed_block()
+            elif self._queue and self._queue[0][0] < self._settled:
+                done += self._feed_next()
+            elif size := self._read_blocks():
+                self._ahead = size
+                done += size
+            elif self._queue and (self._closed or self._damaged or not self._growing):
+                done += self._feed_next()
             else:
                 break
         if not done:
@@ -118,6 +138,10 @@ class EventFeed:
         settled = min(self._settled, self._queue[0][0]) if self._queue else self._settled
         self._notes.settle(settled)
         return settled
+
+    def resume(self, growing: bool) -> None:
+        """Read on, after a wait for more."""
+        self._growing, self._dry = growing, False
 
     def cut(self) -> None:
         """Read no more: `finish` ends the trace here, with the threads that are alive."""
@@ -127,7 +151,7 @@ class EventFeed:
 
     def finish(self) -> None:
         """Feed the rest, and note what was lost."""
-        self.growing = False
+        self.resume(False)
         while self.advance() is not None:
             pass
         self._notes.finish()
@@ -149,44 +173,71 @@ class EventFeed:
             if notice and count:
                 self._builder.note(notice, count)
         if self._damaged:
-            self._builder.note(notices.EVENTS_DAMAGED, os.fstat(self._file.fileno()).st_size - self._offset)
+            self._builder.note(
+                notices.EVENTS_DAMAGED, os.fstat(self._file.fileno()).st_size - self._blocks.offset
+            )
         elif not self._closed:
             self._builder.note(notices.EVENTS_CUT_OFF)
 
-    def _read_block(self) -> int:
-        """Returns the block's size, or 0 if there is none to be had."""
+    def _forget(self, thread: int) -> None:
+        self._threads.pop(thread, None)
+
+    def _read_blocks(self) -> int:
+        """Up to the next that has no events. Returns their size, or 0 if there is none to be had."""
+        source, first = self._blocks, self._blocks.offset
         try:
-            if self._damaged or self._cut or not (block := blocks.read_block(self._file, self._offset)):
-                return 0
-            kind, body = block
-            if kind not in self._readers or (kind != Kind.CLOCK and len(self._clock.ticks) < 2):
-                raise BadBlock
-            # Only version 2 says enough of a thread to be matched with the kernel's records.
-            if kind == Kind.PROCESSES or (kind == Kind.BEGIN and len(body) > blocks.BEGIN.size):
-                now = int(self._clock.times[-1])
-                if self._processes.catch_up(now) < now and self.growing:
-                    return 0
-            self._readers[kind](body)
+            while (
+                not (self._damaged or self._cut or self._dry)
+                and (source.rows or source.offset == first)
+                and source.fill()
+            ):
+                kind, start, size, number, ticks, count = source.rows[-1]
+                if kind != Kind.CLOCK and len(self._clock.ticks) < 2:
+                    raise BadBlock
+                if kind == _EVENTS:
+                    if size < blocks.EVENTS.size:
+                        raise BadBlock
+                    self._read_events(
+                        number, ticks, count, source.data[start + blocks.EVENTS.size : start + size]
+                    )
+                elif not self._read_other(kind, memoryview(source.data)[start : start + size]):
+                    break
+                source.rows.pop()
+                source.offset += blocks.HEADER.size + size
+                if kind != _EVENTS:
+                    break
         except (BadBlock, struct.error):
             self._damaged = True
-            return 0
-        self._offset += blocks.HEADER.size + len(body)
-        return blocks.HEADER.size + len(body)
+        self._dry = self._growing and source.offset == first
+        return source.offset - first
 
-    def _enqueue(self, time: int, feeder: _Feeder, thread: _Thread, body: memoryview) -> None:
+    def _read_other(self, kind: int, body: memoryview) -> bool:
+        """Returns False if it has to wait for the kernel's records."""
+        if kind not in self._readers:
+            raise BadBlock
+        # Only version 2 says enough of a thread to be matched with the kernel's records.
+        if kind == Kind.PROCESSES or (kind == Kind.BEGIN and len(body) > blocks.BEGIN.size):
+            now = int(self._clock.times[-1])
+            if self._processes.catch_up(now) < now and self._growing:
+                return False
+        self._readers[kind](body)
+        return True
+
+    def _enqueue(self, time: int, thread: _Thread, feeder: Callable[[], int]) -> None:
+        """`feeder` returns how many bytes it dealt with."""
         # A thread's blocks keep their order, and one that ends a long silence holds no settled event.
         thread.queued = max(thread.queued, time, self._settled)
-        heapq.heappush(self._queue, (thread.queued, self._offset, feeder, thread, body))
+        heapq.heappush(self._queue, (thread.queued, self._blocks.offset, feeder))
 
-    def _feed_block(self) -> int:
-        _, offset, feeder, thread, body = heapq.heappop(self._queue)
+    def _feed_next(self) -> int:
+        _, offset, feeder = heapq.heappop(self._queue)
         try:
-            feeder(thread, body)
-        except BadBlock:
+            return feeder()
+        except BadBlock as error:
             self._damaged = True
-            self._offset = min([offset, *(waiting[1] for waiting in self._queue)])
+            self._blocks.offset = min([*(error.args or [offset]), *(waiting[1] for waiting in self._queue)])
             self._queue.clear()
-        return len(body)
+            return 1
 
     def _read_clock(self, body: memoryview) -> None:
         ticks, time, settled = blocks.CLOCK.unpack(body)
@@ -251,6 +302,7 @@ class EventFeed:
         ids = blocks.BEGIN_IDS.unpack(body[blocks.BEGIN.size :]) if len(body) > blocks.BEGIN.size else ()
         index = self._processes.stream_thread(pid, tid, time := self._clock.time(ticks), *ids)
         self._builder.saw(index, time)
+        self._processes.hold(index, 1 if self._threads else 2)  # The first may get totals at the very end.
         if index not in self._threads:
             self._threads[index] = _Thread(
                 index,
@@ -259,30 +311,35 @@ class EventFeed:
             )
         self._streams[number] = self._threads[index]
 
-    def _read_events(self, body: memoryview) -> None:
-        number, ticks, count = blocks.EVENTS.unpack_from(body)
-        if number not in self._streams or not 0 <= count <= len(body):
+    def _read_events(self, number: int, ticks: int, count: int, data: bytes) -> None:
+        if self._summary or not (thread := self._streams.get(number)) or not 0 <= count <= len(data):
             raise BadBlock
-        if self._summary:
-            raise BadBlock
-        start = self._clock.start_of_block(ticks)
-        self._enqueue(
-            self._clock.time_of_shifted(start), partial(self._feed_events, start), self._streams[number], body
-        )
+        start, batch = self._clock.start_of_block(ticks), thread.batch
+        if not batch or batch.size >= _BATCH_BYTES:
+            batch = thread.batch = _Batch()
+            self._enqueue(
+                self._clock.time_of_shifted(start), thread, partial(self._feed_events, thread, batch)
+            )
+        batch.size += len(data) + blocks.EVENTS.size
+        batch.offsets.append(self._blocks.offset)
+        batch.pieces.append(data)
+        batch.table += len(data), start, count
 
-    def _feed_events(self, ticks: int, thread: _Thread, body: memoryview) -> None:
-        _, _, count = blocks.EVENTS.unpack_from(body)
-        data, clock = np.frombuffer(body, np.uint8, offset=blocks.EVENTS.size), self._clock
-        times, codes = np.empty(count, np.int64), np.empty(count, np.int64)
-        state = thread.state.copy()  # A bad block must leave the depth that the builder knows of.
-        if not unpack(data, ticks, clock.ticks, clock.times, self._regions, state, times, codes):
-            raise BadBlock
-        if state[TIME] >= LONGEST_RUN:  # Times never fall, so the last stands for all.
-            raise BadBlock
+    def _feed_events(self, thread: _Thread, batch: _Batch) -> int:
+        if thread.batch is batch:
+            thread.batch = None
+        data, table = np.frombuffer(b"".join(batch.pieces), np.uint8), np.array(batch.table).reshape(-1, 3)
+        (times, codes), clock = np.empty((2, table[:, 2].sum()), np.int64), self._clock
+        state = thread.state.copy()  # Bad notes must leave the depth that the builder knows of.
+        good, count = unpack_blocks(data, table, clock.ticks, clock.times, self._regions, state, times, codes)
+        times, codes = times[:count], codes[:count]
         if state[SAW_INSTANTS]:
             times, codes = thread.instants.take_from(times, codes)
         thread.state = state
         self._add_events(thread.index, times, codes)
+        if good < len(table):
+            raise BadBlock(batch.offsets[good])
+        return batch.size
 
     def _read_end(self, body: memoryview) -> None:
         number, ticks, ending, _ = blocks.END.unpack(body)
@@ -290,9 +347,11 @@ class EventFeed:
             raise BadBlock
         slow = self._trees.slow_calls(number, ticks)
         self._trees.end(number, ticks, ending == Ending.ENDED_IN_ORDER)
-        self._enqueue(0, partial(self._feed_end, *slow), self._streams.pop(number), body)
+        thread = self._streams.pop(number)
+        thread.batch = None
+        self._enqueue(0, thread, partial(self._feed_end, *slow, thread, bytes(body)))
 
-    def _feed_end(self, since: int, slow: list[int], thread: _Thread, body: memoryview) -> None:
+    def _feed_end(self, since: int, slow: list[int], thread: _Thread, body: bytes) -> int:
         """`slow` are the regions of the counted calls that have been open since these ticks."""
         if slow:
             thread.state[DEPTH] += len(slow)
@@ -302,6 +361,8 @@ class EventFeed:
         named = self._builder.threads[thread.index]
         named.name = name.partition(b"\0")[0].decode(errors="replace") or named.name
         self._end(thread, self._clock.time(ticks), LEAVE if ending == Ending.ENDED_IN_ORDER else UNFINISHED)
+        self._processes.hold(thread.index, -1)
+        return len(body)
 
     def _end(self, thread: _Thread, time: int, code: int) -> None:
         depth, time = int(thread.state[DEPTH]), max(time, int(thread.state[TIME]))

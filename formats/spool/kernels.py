@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import KIND_BITS, LEAVE
+from timeloom.formats.spool.folder import LONGEST_RUN
 
 Integers = NDArray[np.int64]
 
@@ -65,9 +66,10 @@ def unpack(
 
         ticks += delta
         if ticks > segment_end:
-            segment = last_segment
-            while segment > 0 and clock_ticks[segment] > ticks:
-                segment -= 1
+            segment, beyond = 0, last_segment + 1
+            while beyond - segment > 1:
+                middle = (segment + beyond) // 2
+                segment, beyond = (middle, beyond) if clock_ticks[middle] <= ticks else (segment, middle)
             segment_start, segment_end = clock_ticks[segment], clock_ticks[segment + 1]
             segment_time = clock_times[segment]
             slope = (clock_times[segment + 1] - segment_time) / (segment_end - segment_start)
@@ -89,3 +91,51 @@ def unpack(
         codes[index] = region << KIND_BITS | kind
     state[DEPTH], state[TIME] = depth, time
     return True
+
+
+@kernel
+def unpack_blocks(
+    data: NDArray[np.uint8], table: Integers, clock_ticks: Integers, clock_times: Integers, regions: Integers,
+    state: Integers, times: Integers, codes: Integers,
+) -> tuple[int, int]:  # fmt: skip
+    """For rows of bytes, ticks and count. Returns how many blocks made sense, and their events.
+
+    A bad block leaves `state` as it was.
+    """
+    start = done = np.int64(0)
+    for block in range(len(table)):
+        end, last, before = start + table[block, 0], done + table[block, 2], state.copy()
+        packed, ticks = data[start:end], table[block, 1]
+        good = unpack(
+            packed, ticks, clock_ticks, clock_times, regions, state, times[done:last], codes[done:last]
+        )
+        if not good or state[TIME] >= LONGEST_RUN:  # Times never fall, so the last stands for all.
+            state[:] = before
+            return block, done  # type: ignore[return-value]
+        start, done = end, last
+    return len(table), done  # type: ignore[return-value]
+
+
+@kernel
+def find_blocks(words: NDArray[np.uint64], most_body: int, found: Integers) -> tuple[int, bool]:
+    """Fills rows of kind, first byte and size of a body, and its first three words.
+
+    Returns how many blocks are whole and sound, and whether a bad one follows them.
+    """
+    at = np.int64(0)
+    count = 0
+    while at + 2 <= words.size and count < len(found):
+        kind, size = np.int64(words[at + 1] & np.uint64(0xFFFFFFFF)), np.int64(words[at + 1] >> np.uint64(32))
+        if size % 8 or size > most_body:
+            return count, True
+        end = at + 2 + size // 8
+        if end > words.size:
+            break
+        if checksum(words[at + 1 : end]) != words[at]:
+            return count, True
+        found[count, 0], found[count, 1], found[count, 2] = kind, 8 * (at + 2), size
+        for word in range(min(3, size // 8)):
+            found[count, 3 + word] = np.int64(words[at + 2 + word])
+        at = end
+        count += 1
+    return count, False

@@ -1,18 +1,23 @@
 """What the probe and /proc say of processes, as recorder/native/processes.h describes."""
 
-import json
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import deque
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
+from timeloom.formats.model import NONE, Process
 from timeloom.formats.perf.processes import ProcessEntry, ProcessTable, Program, ThreadEntry, latest
 from timeloom.formats.spool.blocks import BadBlock
-from timeloom.formats.spool.checked_json import checked
+from timeloom.formats.spool.commands import Command, Commands
 from timeloom.formats.spool.folder import Header
 
+_GRACE_NS = (
+    500_000_000  # After an exit. The kernel's last samples of a thread and the probe's records follow it.
+)
+_PATIENCE_NS = 10_000_000_000  # For a command line.
 _C = enums("processes.h")
 Event = _C.enum("process_event", "PROCESS_")
 
@@ -25,22 +30,20 @@ class _Reported:
     executing: Program | None = None
     exiting: tuple[int, int] | None = None  # The time and the status.
     reaped: bool = False
-
-
-def _commands(path: Path) -> Iterator[tuple[list[int], list[str]]]:
-    """The origin and words of each, up to a line that is cut off or damaged."""
-    with suppress(FileNotFoundError, ValueError, AttributeError, RecursionError), path.open("rb") as file:
-        for line in file:
-            match checked(json.loads(line)):
-                case {"origin": [int(), int(), int(), int()] as origin, "words": list(words)}:
-                    yield origin, list(map(str, words))
+    sequences: tuple[int, ...] = ()  # Of its programs.
 
 
 class Processes(ProcessTable):
     """Where the kernel's records are at hand, they say which process is which. Else these rules do."""
 
-    def __init__(self, builder: Builder, host: str) -> None:
-        super().__init__(builder, host)
+    def __init__(self, builder: Builder, header: Header, commands: Path) -> None:
+        super().__init__(builder, header.run.host)
+        self._origin, self._commands = header.kernel_origin, Commands(commands)
+        self._early: list[Command] = []  # At most one.
+        self._sequence = 0  # The highest so far.
+        self._exits: deque[tuple[int, ThreadEntry]] = deque()  # With when to look at each again.
+        self._unreaped: dict[int, Process] = {}  # By pid, those that were ended before their parent waited.
+        self.on_exit = lambda time, thread: self._exits.append((time + _GRACE_NS, thread))
         self._reported: dict[ProcessEntry, _Reported] = {}
         self._nested_children: dict[tuple[ProcessEntry | None, int], ProcessEntry] = {}  # By parent, own pid.
         self._programs: dict[int, Program] = {}  # By the sequence number of their command.
@@ -50,6 +53,7 @@ class Processes(ProcessTable):
         """Takes the probe's records in the order of their sequence."""
         if event > max(Event) or max(pid, parent, own) >= 1 << 31 or status > 255:
             raise BadBlock
+        self._sequence = max(self._sequence, sequence)
         entry = self.process(pid, time)
         if event in (Event.FORKED, Event.STARTED, Event.FOUND):
             entry = self._begin(entry, time, event, pid, parent, own)
@@ -60,10 +64,20 @@ class Processes(ProcessTable):
         reported.executing, reported.exiting = None, (time, status) if event == Event.EXITING else None
         if event in (Event.STARTED, Event.EXECUTING, Event.COMMAND):
             self._programs[sequence] = program = entry.run(time)
+            reported.sequences += (sequence,)
             reported.executing = program if event == Event.EXECUTING else None
         elif event == Event.REAPED and (child := self._child(entry, own, time)):
             child.exit_status = status
             self._reported.setdefault(child, _Reported(pid)).reaped = True
+            self._note_exit(child, time)
+        elif event == Event.REAPED and own in self._unreaped and entry.own_tids is None:
+            self._unreaped.pop(own).exit_status = status
+        elif event == Event.EXITING:
+            self._note_exit(entry, time)
+
+    def _note_exit(self, entry: ProcessEntry, time: int) -> None:
+        if not entry.followed:
+            self.on_exit(time, entry.main_thread)
 
     def _begin(
         self, entry: ProcessEntry, time: int, event: int, pid: int, parent: int, own: int
@@ -102,23 +116,83 @@ class Processes(ProcessTable):
             entry.own_tids[own_tid] = thread
         return self.index(thread)
 
-    def describe(self, commands: Path, header: Header) -> None:
+    def _read_commands(self, settled: int) -> None:
+        """Up to the first whose process has not been read of yet."""
+        for command in chain(self._early.copy(), self._commands.new(growing=settled < FOREVER)):
+            self._early.clear()
+            if not self._name(command, settled):
+                self._early.append(command)
+                return
+
+    def _name(self, command: Command, settled: int) -> bool:
+        """Returns whether it is dealt with. One whose record was lost is given up at a later record."""
+        sequence, time, pid, parent, words = command
+        time -= self._origin
+        if settled < FOREVER and (sequence > self._sequence if sequence else time >= settled):
+            return False
+        if sequence in self._programs:
+            self._programs.pop(sequence).command = words
+        elif not sequence and (entry := latest(self.by_pid.get(pid, []), time)):
+            if program := latest(entry.programs, time):
+                program.command = program.command or words
+            else:
+                entry.first_command = words
+            if parent:
+                self.process(parent, time).adopt(entry)
+        return True
+
+    def _settle_end(self, entry: ProcessEntry) -> None:
+        if (reported := self._reported.get(entry)) and reported.exiting:
+            entry.end = reported.exiting[0] if entry.end is None else entry.end
+            entry.exit_status = entry.exit_status if reported.reaped else reported.exiting[1]
+
+    def _is_quiet(self, thread: ThreadEntry, time: int) -> bool:
+        seen = thread.index != NONE and self._builder.threads[thread.index].end > time - _GRACE_NS
+        return not (thread.holds or seen)
+
+    def retire(self, time: int) -> None:
+        """Ends the threads and processes that exited well before this time, so that memory stays level."""
+        if self._exits and self._exits[0][0] < time:
+            self._read_commands(time)
+        while self._exits and self._exits[0][0] < time:
+            thread = self._exits.popleft()[1]
+            entry, reported = thread.owner, self._reported.get(thread.owner)
+            ended = entry.exited if entry.followed else reported and (reported.exiting or reported.reaped)
+            if entry not in self._entries or not (ended or thread.exited):
+                continue
+            # The first process is described last, as is one whose parent may be left out of the trace.
+            whole = ended and entry.process and entry.parent and entry.parent.process
+            if not whole and (thread.tid == entry.pid or self._by_index.get(thread.index) is not thread):
+                continue
+            nameless = whole and any(
+                not each.command and each.since > time - _PATIENCE_NS for each in entry.programs[-1:]
+            )
+            if nameless or not all(
+                self._is_quiet(each, time) for each in (chain(*entry.threads.values()) if whole else [thread])
+            ):
+                self.on_exit(time, thread)
+            elif whole:
+                self._retire_process(entry)
+            else:
+                self._first_streams.pop(thread, None)
+                self._end_thread(thread)
+
+    def _retire_process(self, entry: ProcessEntry) -> None:
+        self._settle_end(entry)
+        reported = self._reported.pop(entry, _Reported(0))
+        for sequence in reported.sequences:
+            self._programs.pop(sequence, None)
+        if entry.process and not reported.reaped:
+            self._unreaped[entry.pid] = entry.process
+        for thread in chain(*entry.threads.values()):
+            self._first_streams.pop(thread, None)
+        self._end_process(entry)
+
+    def describe(self, header: Header) -> None:
         """Once all sources are read."""
-        for (sequence, time, pid, parent), words in _commands(commands):
-            time -= header.kernel_origin
-            if sequence in self._programs:
-                self._programs[sequence].command = words
-            elif not sequence and (entry := latest(self.by_pid.get(pid, []), time)):
-                if program := latest(entry.programs, time):
-                    program.command = program.command or words
-                else:
-                    entry.first_command = words
-                if parent:
-                    self.process(parent, time).adopt(entry)
-        for entry, reported in self._reported.items():
-            if reported.exiting:
-                entry.end = reported.exiting[0] if entry.end is None else entry.end
-                entry.exit_status = entry.exit_status if reported.reaped else reported.exiting[1]
+        self._read_commands(FOREVER)
+        for entry in self._reported:
+            self._settle_end(entry)
         for launched in self.by_pid.get(header.pid, [])[:1] if header.pid else ():
             for first in launched.programs[:1]:
                 launched.start, first.command = first.since, first.command or header.run.command

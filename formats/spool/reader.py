@@ -1,6 +1,7 @@
 """Builds a trace from a spool, while it is being written or afterwards."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,15 +19,19 @@ from timeloom.formats.spool.uprobes import CUT_OFF, UprobeFeed
 from timeloom.formats.symbols.copies import Copies
 from timeloom.formats.symbols.resolver import Symbols
 
+_LEAST_BYTES, _BYTES_A_THREAD = 1 << 16, 1 << 14
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.32  # In seconds.
+_IDLE_SHARE = 0.005  # Of a CPU, for reading less than that.
+
 
 @dataclass(slots=True)
 class Source:
     feed: EventFeed | SampleFeed | UprobeFeed
     settled: int = 0
 
-    def catch_up(self, time: int) -> int:
-        """Reads up to `time`, or as far as has been written. Returns how far that is."""
-        while self.settled < time and (reached := self.feed.advance()) is not None:
+    def catch_up(self, until: int) -> int:
+        """Reads up to a time, or as far as has been written. Returns how far that is."""
+        while self.settled < until and (reached := self.feed.advance()) is not None:
             self.settled = max(self.settled, reached)
         return self.settled
 
@@ -43,13 +48,13 @@ def merge(
             settled = behind.settled
             for settle in settles:
                 settle(behind.settled)
-        if (time := behind.feed.advance()) is not None:
-            behind.settled = max(behind.settled, time)
+        if (reached := behind.feed.advance()) is not None:
+            behind.settled = max(behind.settled, reached)
         elif growing:
             growing = wait_for_more()
             for source in sources:
                 if isinstance(source.feed, EventFeed):
-                    source.feed.growing = growing
+                    source.feed.resume(growing)
         else:
             behind.feed.finish()
             sources.remove(behind)
@@ -61,7 +66,7 @@ def open_sources(
     """The feeds of a spool's files, which `files` closes."""
     if summary := header.summarized:
         builder.drop_timeline()
-    processes, sampled = Processes(builder, header.run.host), header.sampled and spool.samples.exists()
+    processes, sampled = Processes(builder, header, spool.commands), header.sampled and spool.samples.exists()
     shared = builder, Symbols(builder, copies=Copies(spool.folder, header.run.started)), processes
     sources, nesting = [], Nesting(builder)
     if header.probed and spool.uprobes.exists():
@@ -84,6 +89,37 @@ def open_sources(
     return sources, nesting, processes
 
 
+def settlers(
+    header: Header, builder: Builder, nesting: Nesting, processes: Processes
+) -> list[Callable[[int], None]]:
+    """Who is told that all before a time has been read. Uprobes close a thread's calls only at the end."""
+    return [nesting.settle, builder.settle, *([] if header.probed else [processes.retire])]
+
+
+class Pace:
+    """Lets a growing spool fill up between readings: each costs a little for every thread in it."""
+
+    def __init__(self, spool: Spool, builder: Builder, wait_for_more: Callable[[float], bool]) -> None:
+        self._files, self._builder, self._wait_for_more = (
+            (spool.events, spool.samples, spool.uprobes),
+            builder,
+            wait_for_more,
+        )
+        self._read, self._worked = 0, time.process_time()
+
+    def _size(self) -> int:
+        return sum(path.stat().st_size for path in self._files if path.exists())
+
+    def wait(self) -> bool:
+        wanted = self._read + _LEAST_BYTES + _BYTES_A_THREAD * self._builder.open_threads
+        due = time.monotonic() + (time.process_time() - self._worked) / _IDLE_SHARE
+        pause = _SHORTEST_PAUSE
+        while (growing := self._wait_for_more(pause)) and self._size() < wanted and time.monotonic() < due:
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        self._read, self._worked = self._size(), time.process_time()
+        return growing
+
+
 def describe_run(builder: Builder, header: Header) -> None:
     builder.run = run = replace(header.run, build_ids=builder.run.build_ids)
     # What the launcher called the recorder holds for all processes, unless MPI has named other ranks.
@@ -98,21 +134,22 @@ def build_trace(
     spool: Spool,
     output: Path,
     force: bool = False,
-    wait_for_more: Callable[[], bool] = lambda: False,
+    wait_for_more: Callable[[float], bool] = lambda _: False,
     limit: int | None = None,
 ) -> None:
-    """`wait_for_more` is called at the end of the data, until it says that the spool will grow no more.
+    """`wait_for_more` is called with seconds at the end of the data, until it says that the spool is whole.
 
     `limit` is the Builder's.
     """
     header = spool.read_header()
     with Builder(output, force=force, limit=limit) as builder, ExitStack() as files:
         sources, nesting, processes = open_sources(spool, header, builder, files)
-        merge(sources, [nesting.settle, builder.settle], wait_for_more)
+        pace = Pace(spool, builder, wait_for_more)
+        merge(sources, settlers(header, builder, nesting, processes), pace.wait)
         nesting.settle(FOREVER)
 
         header = spool.read_header()  # The recorder has added how the run ended.
-        processes.describe(spool.commands, header)
+        processes.describe(header)
         describe_run(builder, header)
         if not header.finished:
             builder.note(notices.INTERRUPTED)

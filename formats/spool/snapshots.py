@@ -22,7 +22,7 @@ from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, Metric, Noti
 from timeloom.formats.perf import feed
 from timeloom.formats.spool import notices, uprobes
 from timeloom.formats.spool.folder import Header, Spool
-from timeloom.formats.spool.reader import describe_run, merge, open_sources
+from timeloom.formats.spool.reader import describe_run, merge, open_sources, settlers
 from timeloom.formats.store.layers import Layer, LayeredFile
 from timeloom.formats.store.writer import StoreWriter
 
@@ -71,7 +71,8 @@ class Snapshots:
         self._file = LayeredFile(base)
         self._builder = _LiveBuilder(self._file)
         self._sources, self._nesting, processes = open_sources(spool, header, self._builder, self._files)
-        self._describe_processes = partial(processes.describe, spool.commands, header)
+        self._describe_processes = partial(processes.describe, header)
+        self._settlers = settlers(header, self._builder, self._nesting, processes)
         describe_run(self._builder, header)
         self._child = 0
         self._forked = self._due = 0.0
@@ -88,7 +89,7 @@ class Snapshots:
         with self._files:
             _load_kernels()
             self._due = time.monotonic() + _INTERVAL_SECONDS / 4  # So that the first one has something in it.
-            merge(self._sources, [self._nesting.settle, self._builder.settle, self._consider], wait)
+            merge(self._sources, [*self._settlers, self._consider], wait)
 
     def _consider(self, _: int = 0) -> None:
         now = time.monotonic()

@@ -24,6 +24,7 @@ from timeloom.formats.store.table import Declared, Table
 
 _TEXT_CHUNK = 1 << 18
 _CHUNKS_IN_FLIGHT = 8
+_MOST_PIECES = 128
 _COMPRESSORS = min(4, max(1, (os.cpu_count() or 1) - 1))  # The builder itself needs a CPU.
 
 
@@ -67,6 +68,7 @@ class _Columns:
     rows: int = 0
     written: int = 0
     waiting: list[NDArray[Any]] = field(default_factory=list)
+    joined: int = 0  # So many of the first that wait were made of many small ones.
     datasets: list[Any] = field(default_factory=list)
 
 
@@ -112,6 +114,10 @@ class StoreWriter:
         columns.waiting.append(matrix)
         if columns.rows - columns.written >= chunk:
             self._flush(columns, (columns.rows - columns.written) // chunk * chunk)
+            columns.joined = 0
+        elif len(columns.waiting) - columns.joined >= _MOST_PIECES:
+            columns.waiting[columns.joined :] = [np.hstack(columns.waiting[columns.joined :])]
+            columns.joined += 1
         return first
 
     def append(self, rows: Table, group: str = "") -> int:

@@ -105,7 +105,11 @@ def test_little_that_is_fed_lies_beyond_the_settled_time(build, tmp_path, monkey
     with Builder(spool.trace) as builder, spool.events.open("rb") as file:
         monkeypatch.setattr(builder, "add_events", lambda _, times, codes: fed.append(times))
         feed = EventFeed(
-            file, builder, Symbols(builder), Processes(builder, "here"), spool.read_header().origin
+            file,
+            builder,
+            Symbols(builder),
+            Processes(builder, spool.read_header(), spool.commands),
+            spool.read_header().origin,
         )
         while (settled := feed.advance()) is not None:
             ahead = sum(len(times) - np.searchsorted(times, settled) for times in fed)

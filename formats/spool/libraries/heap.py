@@ -100,6 +100,7 @@ class Reader:
         main = self._context.processes.main_thread(thread)
         if main not in self._processes:
             self._processes[main] = _Process(main)
+            self._context.processes.hold(main)  # Its curve goes on until the very end.
         threads = self._processes[main].threads
         number = np.full_like(times, threads.setdefault(thread, len(threads)))
         self._waiting.setdefault(main, []).append(np.vstack([times, kinds, number, values[:3]]))

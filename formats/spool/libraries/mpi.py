@@ -56,6 +56,7 @@ class Reader:
         for time, job, rank, size in np.vstack([times, values[:3]])[:, kinds == Note.JOINED].T.tolist():
             if job < 0 or not 0 <= rank < size < 1 << 31:
                 raise BadBlock
+            self._context.processes.hold(thread)  # Its process gets a counter, as late as the very end.
             self._jobs.join(time, thread, job, rank, size)
         kept = (kinds != Note.JOINED) & (kinds != Note.UNKNOWN_MPI) & (kinds != Note.UNFOLLOWED)
         kinds, times, values = kinds[kept], times[kept], values[:, kept]

@@ -52,8 +52,8 @@ def _unpredicted(trace: Trace, visits: Visits, costs: Mapping[str, float], scale
         yield "Only the calls that had to wait are logged, so their number varies from run to run."
     if "MPI" in wrapped and scale.ranks:
         yield (
-            "Each rank is taken to have a CPU, and to make the MPI calls of those seen. More ranks often mean "
-            "more calls, which --sizes finds from runs on two numbers of ranks."
+            "Each rank is taken to have a CPU, and to make the MPI calls of those seen. More ranks often "
+            "mean more calls, which --sizes finds from runs on two numbers of ranks."
         )
     if has_heap(trace):
         yield "The time that --heap adds cannot be predicted: it is part of the run's own length here."

@@ -104,8 +104,8 @@ class Follower:
 
 
 def _follow(parent: Parent, folder: Path, limit: int | None) -> None:
-    def wait_for_more() -> bool:
-        if not parent.is_calling(_POLL_SECONDS):
+    def wait_for_more(seconds: float) -> bool:
+        if not parent.is_calling(seconds):
             return True
         parent.receive()  # This exits if the recorder has died, and the spool is left for `recover`.
         return False

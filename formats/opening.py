@@ -13,6 +13,7 @@ from timeloom.formats.foreign.reading.source import STDIN, Source
 from timeloom.formats.foreign.reading.unreadable import anchor_of, refuse_by_signature, unknown
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.registry import FORMATS, READERS, load, named_format
+from timeloom.formats.spool.sessions import finish_killed_ranks
 from timeloom.formats.store.schema import SIGNATURE
 
 # What is in force while a file is imported, such as a progress bar.
@@ -90,6 +91,7 @@ def open_merged(
     with scratch_folder() as folder, watch(cast(Source, merger)):
         for index, path in enumerate(paths):
             if path != STDIN and is_session(path):
+                finish_killed_ranks(path)
                 merger.add_session(path, alone=len(paths) == 1)
             elif path.name.endswith(".h5.spool") and rank_in_name(path) is not None:
                 merger.add_spool(path)

@@ -40,3 +40,11 @@ def read_stat(process: int | str) -> Stat:
         started=field[22],
         arguments=range(field[48], field[49]),
     )
+
+
+def boot_id() -> str:
+    """The kernel's. Empty where there is none."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""

@@ -133,8 +133,10 @@ def jobs_of(runs: Mapping[Path, Run]) -> list[Job]:
     groups: dict[tuple[str, int | None], list[_Member]] = {}
     originals: dict[object, Path] = {}
     copies: dict[Path, list[Path]] = {}
+    # Where only MPI gives the size, a rank that died before it began has none.
+    sizes = {run.job: run.ranks for run in runs.values() if run.job and run.ranks is not None}
     for path, run in runs.items():
-        rank, key = run.rank, (run.job, run.ranks)
+        rank, key = run.rank, (run.job, run.ranks or sizes.get(run.job))
         identity = (key, rank, run.host, run.started) if run.in_session and run.started else path
         if originals.setdefault(identity, path) == path:
             groups.setdefault(key, []).append((run.started or 0, rank, path))
@@ -180,10 +182,14 @@ def losses(
     for job in jobs:
         present = job.ranks.union(*((ranks or {}).get(path, ()) for path in job.runs))
         whole &= job.size is not None and not _gaps(present, job.size)
-        if gaps := _gaps(present | unread, job.size or 0):
+        in_session = all(run.in_session for run in job.runs.values())
+        size = job.size or in_session * (1 + max(present | unread, default=-1))
+        if gaps := _gaps(present | unread, size):
             count += sum(gap.stop - gap.start for gap in gaps)
             several = gaps[1:] or gaps[0][1:]
-            which = f"rank{'s' if several else ''} {_spans(gaps)} of {job.size:,}"
+            which = (
+                f"rank{'s' if several else ''} {_spans(gaps)} of {'at least ' * (job.size is None)}{size:,}"
+            )
             absent.append(which + f" in job {job.name}" * (len(jobs) > 1))
     if absent:
         notices[Notice(MISSING_RANKS, f"Missing, with no trace: {some(absent)}.", missing=True)] = count

@@ -121,7 +121,11 @@ class Pace:
 
 
 def describe_run(builder: Builder, header: Header) -> None:
-    builder.run = run = replace(header.run, build_ids=builder.run.build_ids)
+    by_mpi, run = builder.run, replace(header.run, build_ids=builder.run.build_ids)
+    # In a world of one, the program did not join its launcher's job.
+    if run.in_session and run.ranks is None and (by_mpi.ranks or 0) > 1 and run.rank in (None, by_mpi.rank):
+        run.rank, run.ranks = by_mpi.rank, by_mpi.ranks
+    builder.run = run
     # What the launcher called the recorder holds for all processes, unless MPI has named other ranks.
     if {process.rank for process in builder.processes} <= {None, run.rank}:
         for process in builder.processes:

@@ -26,7 +26,7 @@ class Jobs:
     """Jobs are numbered from 0."""
 
     def __init__(self, builder: Builder) -> None:
-        self._threads = builder.threads
+        self._threads, self._run = builder.threads, builder.run
         self._unsettled: list[tuple[int, int, int, int, int]] = []
         self._jobs: list[_Job] = []
         self._latest: dict[int, int] = {}  # By id.
@@ -82,3 +82,5 @@ class Jobs:
     def give_ranks(self) -> None:
         for process, (_, rank, _) in self._processes.items():
             process.rank = rank
+        if len(self._jobs) == len(self._processes) == 1:  # For a session whose launcher does not say.
+            self._run.rank, self._run.ranks = min(self._jobs[0].ranks), self._jobs[0].size

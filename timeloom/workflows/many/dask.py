@@ -21,6 +21,8 @@ _Result = TypeVar("_Result")
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 20  # Time for a nanny to start a worker again.
+_QUEUED_SECONDS = 3600  # For workers that a cluster manager has to get from a batch system or a cloud.
+_EXPECTED_THREADS = 16  # Of a cluster that has yet to grow.
 _POLL_SECONDS = 0.05
 _FAN_IN = 8
 _VERSION = "timeloom:__version__"
@@ -119,11 +121,19 @@ class Cluster:
                 ) from error
             raise
 
+    def _may_be_queued(self) -> bool:
+        manager = self._client.get_metadata(["cluster-manager-info", "type"], "")
+        return (
+            bool(manager)
+            and "LocalCluster" not in manager
+            and time.monotonic() - self._staffed < _QUEUED_SECONDS
+        )
+
     def _threads(self) -> int:
         threads: int = sum(self._client.nthreads().values())
         if threads:
             self._staffed = time.monotonic()
-        elif time.monotonic() - self._staffed > WORKERLESS_SECONDS:
+        elif time.monotonic() - self._staffed > WORKERLESS_SECONDS and not self._may_be_queued():
             raise ClusterError(
                 f"the Dask scheduler at {self._address} has no workers. "
                 f"Start some with `dask worker {self._address}`."
@@ -183,10 +193,11 @@ class Cluster:
             return
         with self._explained():
             self._staffed = time.monotonic()
-            while not (threads := self._threads()):
-                time.sleep(_POLL_SECONDS)
+            if not (threads := self._threads()):
+                # An adaptive cluster starts workers only for tasks. This one needs no timeloom.
+                self._fetched(self._submit(abs, 0))
             self._check_versions()
-            tasks = batches(inputs, threads)
+            tasks = batches(inputs, threads or _EXPECTED_THREADS)
             leaves = {self._submit(partial(_checked, work, __version__, b)): len(b) for b in tasks}
             root = self._root(list(leaves), combine) if combine else None
             for future, count in self._completed(leaves):

@@ -18,6 +18,7 @@ from timeloom.formats.opening import Watcher, open_any
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.registry import reading_as
+from timeloom.formats.spool.sessions import finish_killed_ranks
 from timeloom.workflows.many.inputs import Input
 from timeloom.workflows.many.workers import Workers
 
@@ -102,7 +103,9 @@ def _files(paths: Sequence[Path], scope: Scope) -> tuple[list[Path], dict[range,
     for path in paths:
         try:
             for run in runs_of(path):
-                if not scope.windowed and is_session_folder(run) and (members := trace_files(run)):
+                if summed_apart := not scope.windowed and is_session_folder(run):
+                    finish_killed_ranks(run)
+                if summed_apart and (members := trace_files(run)):
                     sessions[range(len(files), len(files) + len(members))] = run
                     files += members
                 else:

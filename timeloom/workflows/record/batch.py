@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.base.outputs import whole_file
+from timeloom.formats.base.processes import boot_id
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.spool.folder import SUFFIX, Header, Spool
 from timeloom.recorder.launch import cannot_run, original_environment, refuse_after_stop, replace_process
@@ -67,8 +68,7 @@ class _Rank(Launch):
             place.ranks,
             place.launch or place.job,
         )
-        with suppress(OSError):
-            run.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        run.boot = boot_id()
 
     def _header(self, use_tsc: bool, origin: int) -> Header:
         self.facts.origin = origin - clock_offset()

@@ -17,10 +17,18 @@ from timeloom.formats.base.processes import read_stat
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("PALS_RANKID", ""),
     ("PMIX_RANK", ""),
     ("PMI_ID", ""),
 )
-_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+_LOCAL_RANKS = (
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "FLUX_TASK_LOCAL_ID",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
 _OTHER_SCHEDULERS = ("PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 _DEEPEST_WRAPPING = 16
 
@@ -67,6 +75,7 @@ def _rank_and_size(environment: Mapping[str, str]) -> tuple[int | None, int | No
     for rank_name, size_name in _LAUNCHERS:
         if (rank := _number(environment, rank_name)) is not None:
             by_srun = rank == task and environment.get("PMIX_NAMESPACE", "").startswith("slurm.")
+            by_srun |= rank == task and rank_name == "PALS_RANKID"  # As Slurm sets it for Cray's MPI.
             return rank, _number(environment, size_name) or (tasks if by_srun else None)
     return task, None if task is None else tasks
 
@@ -90,8 +99,12 @@ def _launch(environment: Mapping[str, str]) -> str:
         # Open MPI 4's namespaces have only 16 bits. Its key is random, and not for a trace to reveal.
         key = namespace + environment.get("OMPI_MCA_orte_precondition_transports", "")
         return key and f"ompi-{digest(key, 12)}"
+    if intel := environment.get("I_MPI_HYDRA_UUID"):
+        return f"hydra-{digest(intel, 12)}"
     hydra = _hydra_launch() if "PMI_RANK" in environment or "PMI_ID" in environment else ""
-    return hydra or _slurm_step(environment) or namespace or environment.get("PMI_JOBID", "")
+    flux = environment.get("FLUX_JOB_ID", "") * ("FLUX_TASK_RANK" in environment)  # It may run in a job step.
+    others = _slurm_step(environment), environment.get("PALS_APID"), namespace, environment.get("PMI_JOBID")
+    return next(filter(None, [hydra, flux, *others]), "")
 
 
 def place_in(environment: Mapping[str, str]) -> Place:

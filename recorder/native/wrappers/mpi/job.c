@@ -44,11 +44,13 @@ static uint64_t hydra_job(void) {
 
 uint64_t job_id(int size) {
     if (size == 1) return mix(timeloom_probe_ticks(), (uint64_t)getpid());
-    uint64_t hash = hydra_job();
+    uint64_t hash = mix_text(0, getenv("I_MPI_HYDRA_UUID"));
+    if (!hash) hash = hydra_job();
     /* Open MPI 4's namespace has only 16 bits that vary, but its key for transports is random. */
     if (!hash)
         hash =
             mix_text(mix_text(0, getenv("PMIX_NAMESPACE")), getenv("OMPI_MCA_orte_precondition_transports"));
+    if (!hash) hash = mix_text(mix_text(0, getenv("FLUX_JOB_ID")), getenv("PALS_APID"));
     if (!hash) hash = mix_text(mix(mix_text(0, getenv("SLURM_JOB_ID")), 0), getenv("SLURM_STEP_ID"));
     return mix(hash, (uint64_t)size);
 }

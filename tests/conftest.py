@@ -49,6 +49,17 @@ def corpus():
 
 
 @pytest.fixture
+def mpi_for_anyone(monkeypatch):
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+    monkeypatch.setenv("OMPI_MCA_rmaps_base_oversubscribe", "1")
+    monkeypatch.setenv("OMPI_MCA_pml", "ob1")  # Spares a search for network hardware.
+    monkeypatch.setenv("OMPI_MCA_btl", "self,vader")
+    monkeypatch.setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none")
+    monkeypatch.setenv("UCX_LOG_LEVEL", "error")
+
+
+@pytest.fixture
 def saved(tmp_path):
     def save(data):
         (tmp_path / "file").write_bytes(data)

@@ -1,6 +1,7 @@
 """What /proc/PID/stat says about a process or a thread."""
 
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD

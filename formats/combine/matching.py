@@ -90,8 +90,8 @@ def message_links(sends: Ends, receives: Ends, sent: Ints, got: Ints) -> Links:
     ready = np.maximum(*(np.where(holds_up(t), t, NONE) for t in (receives.other, receives.waiting)))
     late, sends = messages.where(ready != NONE), sends.where(ready != NONE)
     ends = {"source": late.target, "start": ready[ready != NONE], "target": late.source, "end": sends.other}
-    wait = {"waiting": sends.waiting, "region": sends.region, "posted": NONE, "completed": NONE}
-    return Links.joined([messages, late.changed(kind=LinkKind.READY, **ends, **wait)])
+    late = late.changed(kind=LinkKind.READY, waiting=sends.waiting, region=sends.region, **ends)
+    return Links.joined([messages, late.changed(posted=NONE, completed=NONE)])
 
 
 def match_messages(sends: Ends, receives: Ends) -> tuple[Links, dict[Notice, int]]:

@@ -134,7 +134,7 @@ def find_blocks(words: NDArray[np.uint64], most_body: int, found: Integers) -> t
         if checksum(words[at + 1 : end]) != words[at]:
             return count, True
         found[count, 0], found[count, 1], found[count, 2] = kind, 8 * (at + 2), size
-        for word in range(min(3, size // 8)):
+        for word in range(min(3, int(size) // 8)):
             found[count, 3 + word] = np.int64(words[at + 2 + word])
         at = end
         count += 1

@@ -37,7 +37,7 @@ def _function(name: str, symbol: str, file: str) -> Function:
     if fortran.SOURCE.match(file) or fortran.scoped_name(symbol) or symbol in (*fortran.MAIN, f"{name}_"):
         shown = name if symbol in fortran.MAIN else fortran.procedure_name(symbol)
     with suppress(ValueError):
-        shown = (symbol.startswith("_Z") and pycxxfilt.demangle(symbol)) or symbol
+        shown = (symbol.startswith("_Z") and pycxxfilt.demangle(symbol)) or shown
     return Function(Region(shown, symbol, file=file and os.path.abspath(file)), name, file)
 
 

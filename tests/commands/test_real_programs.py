@@ -64,3 +64,8 @@ def test_mpi_has_its_share_of_the_ranks_whole_time_in_lammps(tmp_path):
     assert 0.8 * own["Comm"] < modules["MPI"]["exclusive"] == modules["MPI"]["waiting"]
     table = timeloom("profile", tmp_path / "run.h5", "--metric", "time", "--top", 3).stdout
     assert "PairLJCut::compute" in table.partition("waiting")[0] and "MPI_" in table.partition("waiting")[2]
+    section = dict(re.findall(r"(?m)^(\w+) +\|.*\| *([\d.]+)$", said))
+    rows = timeloom_json("breakdown", tmp_path / "run.h5")["rows"]
+    whole = sum(row[kind] for row in rows for kind in ("compute", "mpi", "openmp", "locks", "io", "idle"))
+    assert 100 * sum(row["mpi"] for row in rows) / whole == pytest.approx(float(section["Comm"]), abs=3)
+    assert timeloom_json("waits", tmp_path / "run.h5")["places"][0]["where"] == "MPI_Send"

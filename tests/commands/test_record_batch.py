@@ -39,20 +39,11 @@ os._exit(7)
 
 
 @pytest.fixture(autouse=True)
-def _outside_any_job(monkeypatch):
+def _outside_any_job(monkeypatch, request):
     for name in list(os.environ):
         if name.startswith(("SLURM_", "PMI", "OMPI_", "PBS_", "LSB_", "FLUX_")):
             monkeypatch.delenv(name)
-    for name, value in {
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "OMPI_MCA_pml": "ob1",
-        "OMPI_MCA_btl": "self,vader",
-        "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-        "UCX_LOG_LEVEL": "error",
-    }.items():
-        monkeypatch.setenv(name, value)
+    request.getfixturevalue("mpi_for_anyone")
 
 
 @contextmanager
@@ -110,12 +101,39 @@ def test_mpirun_leaves_one_trace_for_each_rank_and_nothing_else(build, tmp_path,
         (SRUN | {"PMI_RANK": "9", "PMI_SIZE": "16"}, (9, 16)),
         (BATCH_STEP | {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "PMIX_RANK": "5"}, (5, 6)),
         (BATCH_STEP | {"PMIX_RANK": "5"}, (5, None)),
+        (SRUN | {"FLUX_TASK_RANK": "7", "FLUX_JOB_SIZE": "9"}, (7, 9)),
+        ({"PALS_RANKID": "6"}, (6, None)),
+        (SRUN | {"PALS_RANKID": "3"}, (3, 4)),
         ({"PMI_RANK": "../x", "PMI_SIZE": "2"}, (None, None)),
     ],
 )
 def test_the_innermost_launcher_gives_the_rank(variables, expected):
     place = place_in(variables)
     assert (place.rank, place.ranks) == expected
+
+
+@pytest.mark.parametrize(
+    ("rank", "launch"),
+    [("PMI_RANK", "I_MPI_HYDRA_UUID"), ("FLUX_TASK_RANK", "FLUX_JOB_ID"), ("PALS_RANKID", "PALS_APID")],
+)
+def test_ranks_agree_on_their_launch_and_launches_differ(rank, launch):
+    one, same, other = (place_in({rank: number, launch: name}).launch for number, name in ("0a", "1a", "0b"))
+    assert "" != one == same != other
+
+
+def test_a_lost_rank_is_noticed_where_the_launcher_gives_no_size(tmp_path):
+    for rank in "02":
+        environment = os.environ | {"PALS_RANKID": rank, "PALS_APID": "a"}
+        timeloom("record", "--session-dir", tmp_path, "--", "true", env=environment)
+    assert "Missing, with no trace: rank 1 of at least 3." in timeloom("info", tmp_path).stdout
+
+
+def test_the_last_rank_is_missed_too_where_mpi_gives_the_size(build, tmp_path):
+    # Only the recorder is kept from the size. Open MPI asks its own server.
+    record = "env", "-u", "OMPI_COMM_WORLD_SIZE", TIMELOOM, "record", "--session-dir", tmp_path, "--"
+    run(require("mpirun.openmpi"), "-np", 2, *record, build("ring.c", "-O2", compiler="mpicc.openmpi"), 2)
+    next(tmp_path.glob("*-rank1-*")).unlink()
+    assert "Missing, with no trace: rank 1 of 2." in timeloom("info", tmp_path).stdout
 
 
 def test_the_program_gets_each_signal_once_and_keeps_its_exit_status(tmp_path):

@@ -23,17 +23,7 @@ from timeloom.formats.store.schema import Ends, Links, Members, Readings
 from timeloom.recorder.preload import with_probe
 
 both = pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
-
-
-@pytest.fixture(autouse=True)
-def _any_user_on_few_cores(monkeypatch):
-    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
-    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
-    monkeypatch.setenv("OMPI_MCA_rmaps_base_oversubscribe", "1")
-    monkeypatch.setenv("OMPI_MCA_pml", "ob1")  # Spares a search for network hardware.
-    monkeypatch.setenv("OMPI_MCA_btl", "self,vader")
-    monkeypatch.setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none")
-    monkeypatch.setenv("UCX_LOG_LEVEL", "error")
+pytestmark = pytest.mark.usefixtures("mpi_for_anyone")
 
 
 def launch(mpi, ranks, *command):

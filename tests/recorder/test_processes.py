@@ -1,11 +1,12 @@
 """Each process has its parent, command line, lifetime and exit status, and is more than its id."""
 
 import subprocess
+import sys
 import time
 
 import pytest
 from probing import spooling
-from support import TIMELOOM, lacking, require, run, timeloom
+from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.profiles.profile import Selection, profile
@@ -190,3 +191,15 @@ def test_two_threads_that_had_one_id_keep_their_own_probed_calls(tmp_path, build
         threads = {thread.name: i for i, thread in enumerate(trace.threads) if thread.tid == int(done.stdout)}
         found = {name: work_of(trace, thread, "time") for name, thread in threads.items()}
     assert found == {"first": {"early": 1}, "second": {"late": 1}}
+
+
+@WAYS
+def test_processes_that_ended_long_before_the_run_keep_all_that_is_known_of_them(tmp_path, options):
+    # The first child is reaped only after it has been let go of.
+    script = "import os, subprocess as s, time; p = s.Popen(['sh', '-c', 'kill -9 $$'])"
+    script += "; [s.run(['sh', '-c', f'exit {n}']) for n in range(20)]; time.sleep(1.5); p.wait()"
+    timeloom("record", *options, "-o", tmp_path / "t.h5", "--", sys.executable, "-I", "-S", "-c", script)
+    first, *children = timeloom_json("info", tmp_path / "t.h5")["processes"]
+    expected = [(["sh", "-c", "kill -9 $$"], 137), *((["sh", "-c", f"exit {n}"], n) for n in range(20))]
+    assert sorted((each["command"], each["exit_status"]) for each in children) == sorted(expected)
+    assert {(each["ppid"], each["name"]) for each in children} == {(first["pid"], "sh")}

@@ -67,3 +67,15 @@ def test_a_trace_gets_only_the_tabs_for_which_it_has_data(tmp_path):
     for threads, expected in (1, []), (2, ["imbalance"]):
         with Trace(write_trace(tmp_path / f"{threads}.h5", *[events] * threads)) as trace:
             assert [n for n in ("imbalance", "waits", "messages") if PANELS[n].suits(trace)] == expected
+
+
+def test_the_breakdown_has_a_bar_for_each_rank_and_the_timeline_takes_its_colours(visit, ranks):
+    tab = visit(ranks.url + "#panel=breakdown")
+    expect(tab.page.locator("#panels .shares .who")).to_have_text([f"rank {rank}" for rank in range(4)])
+    expect(tab.page.locator("[data-list=efficiencies] tr").first).to_contain_text("Load balance")
+    by_function = [tab.colour(across, level=1) for across in (0.1, 0.7)]
+    tab.page.keyboard.press("k")
+    tab.settle()
+    assert "colour=kind" in tab.page.url
+    by_kind = [tab.colour(across, level=1) for across in (0.1, 0.7)]
+    assert by_kind != by_function and by_kind[0] == tab.colour(0.1, level=0) != by_kind[1]

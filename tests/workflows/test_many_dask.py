@@ -199,3 +199,13 @@ def test_without_dask_the_error_names_the_extra(runs, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(TimeloomError, match=r"timeloom\[dask\]"):
         summed([runs], scheduler="tcp://127.0.0.1:0")
+
+
+def test_a_cluster_that_adapts_from_no_workers_gets_some(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    files = [write_trace(tmp_path / f"{seed}.h5", random_events(seed, 50)) for seed in range(3)]
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path)}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **options) as cluster:
+        cluster.adapt(minimum=0, maximum=1)
+        with summed(files, scheduler=cluster.scheduler_address) as there, summed(files) as here:
+            assert profile(there).records() == profile(here).records()

@@ -155,7 +155,8 @@ class Export:
     def _lives(self) -> dict[int, tuple[Record, Record]]:
         """The first and the last record of each thread."""
         threads = Communicators(self._archive, otf2.PTHREAD_PARADIGM, list(self._locations.values()))
-        places, lives = {thread: place for place, thread in enumerate(self._locations)}, {}
+        places = {thread: place for place, thread in enumerate(self._locations)}
+        lives: dict[int, tuple[Record, Record]] = {}
         times = self._trace.lifetimes.clip(*self._window).T.tolist()
         for process, (main, *others) in self._members.items():
             words = map(self._archive.string, process.command or [""])

@@ -28,35 +28,45 @@ from timeloom.formats.foreign.otf2.library import (
     handle,
 )
 
-# By kind of record: its name in the library, and its fields. An array follows its length.
-_SIGNATURES = {
-    "ENTER": ("Enter", "I"),  # This and the next equal the lowest bit of an event's code.
-    "LEAVE": ("Leave", "I"),
-    "SEND": ("MpiSend", "IIIQ"),
-    "ISEND": ("MpiIsend", "IIIQQ"),
-    "ISEND_COMPLETE": ("MpiIsendComplete", "Q"),
-    "RECEIVE": ("MpiRecv", "IIIQ"),
-    "POST": ("MpiIrecvRequest", "Q"),
-    "IRECV": ("MpiIrecv", "IIIQQ"),
-    "COLLECTIVE_BEGIN": ("MpiCollectiveBegin", ""),
-    "COLLECTIVE_END": ("MpiCollectiveEnd", "bIIQQ"),
-    "ICOLLECTIVE": ("NonBlockingCollectiveRequest", "Q"),
-    "ICOLLECTIVE_COMPLETE": ("NonBlockingCollectiveComplete", "bIIQQQ"),
-    "FORK": ("ThreadFork", "bI"),
-    "JOIN": ("ThreadJoin", "b"),
-    "TEAM_BEGIN": ("ThreadTeamBegin", "I"),
-    "TEAM_END": ("ThreadTeamEnd", "I"),
-    "THREAD_BEGIN": ("ThreadBegin", "Iq"),
-    "THREAD_END": ("ThreadEnd", "Iq"),
-    "PROGRAM_END": ("ProgramEnd", "q"),
-    "SAMPLE": ("CallingContextSample", "III"),
+
+class Kind(IntEnum):
+    """Of a record, with its name in the library and its fields. An array follows its length."""
+
+    record: str
+    fields: str
+
+    def __new__(cls, record: str, fields: str) -> Self:
+        kind = int.__new__(cls, number := len(cls.__members__))
+        kind._value_, kind.record, kind.fields = number, record, fields
+        return kind
+
+    ENTER = "Enter", "I"  # This and the next equal the lowest bit of an event's code.
+    LEAVE = "Leave", "I"
+    SEND = "MpiSend", "IIIQ"
+    ISEND = "MpiIsend", "IIIQQ"
+    ISEND_COMPLETE = "MpiIsendComplete", "Q"
+    RECEIVE = "MpiRecv", "IIIQ"
+    POST = "MpiIrecvRequest", "Q"
+    IRECV = "MpiIrecv", "IIIQQ"
+    COLLECTIVE_BEGIN = "MpiCollectiveBegin", ""
+    COLLECTIVE_END = "MpiCollectiveEnd", "bIIQQ"
+    ICOLLECTIVE = "NonBlockingCollectiveRequest", "Q"
+    ICOLLECTIVE_COMPLETE = "NonBlockingCollectiveComplete", "bIIQQQ"
+    FORK = "ThreadFork", "bI"
+    JOIN = "ThreadJoin", "b"
+    TEAM_BEGIN = "ThreadTeamBegin", "I"
+    TEAM_END = "ThreadTeamEnd", "I"
+    THREAD_BEGIN = "ThreadBegin", "Iq"
+    THREAD_END = "ThreadEnd", "Iq"
+    PROGRAM_END = "ProgramEnd", "q"
+    SAMPLE = "CallingContextSample", "III"
     # These take other fields than the library's.
-    "WEIGHED": ("CallingContextSample", "III"),  # Then the weight.
-    "WAIT": ("ParameterInt", "Iq"),  # The link's kind, and its attributes.
-    "READING": ("Metric", "IbBL"),  # The metric, and the bits of a float.
-    "PROGRAM_BEGIN": ("ProgramBegin", "IIA"),  # The strings of the command.
-}
-Kind: Any = IntEnum("Kind", list(_SIGNATURES), start=0)  # type: ignore[misc]
+    WEIGHED = "CallingContextSample", "III"  # Then the weight.
+    WAIT = "ParameterInt", "Iq"  # The link's kind, and its attributes.
+    READING = "Metric", "IbBL"  # The metric, and the bits of a float.
+    PROGRAM_BEGIN = "ProgramBegin", "IIA"  # The strings of the command.
+
+
 Record = tuple[int, ...]  # A time, a Kind, and its fields.
 
 _ARRAYS = {"A": ctypes.c_uint32, "L": ctypes.c_uint64}
@@ -168,8 +178,8 @@ class _Archive:
 
     def events(self, location: int, records: list[Record]) -> None:
         writer = handle("Archive_GetEvtWriter", "pQ", self._archive, location)
-        writes = [function(f"EvtWriter_{name}", "ppQ" + fields) for name, fields in _SIGNATURES.values()]
-        counts, plain = [len(fields) for _, fields in _SIGNATURES.values()], int(Kind.WEIGHED)
+        writes = [function(f"EvtWriter_{kind.record}", "ppQ" + kind.fields) for kind in Kind]
+        counts, plain = [len(kind.fields) for kind in Kind], int(Kind.WEIGHED)
         for time, kind, *fields in records:
             if kind < plain:
                 code = writes[kind](writer, None, time, *fields[: counts[kind]])

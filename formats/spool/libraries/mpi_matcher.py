@@ -60,7 +60,7 @@ class Matcher:
         sends, done = _ends(self._sends), _ends(table)
         held = np.flatnonzero(sends.other == UNDER_WAY)
         keys = [_key(ends.communicator, ends.sender, ends.posted) for ends in (sends.where(held), done)]
-        _, ours, theirs = np.intersect1d(*keys, return_indices=True)
+        _, ours, theirs = np.intersect1d(keys[0], keys[1], return_indices=True)
         rows, done = held[ours], done.where(theirs)
         for name in ("waiting", "region", "other"):
             getattr(sends, name)[rows] = np.where(

@@ -89,7 +89,7 @@ def test_ranks_counters_marks_and_overtaking_messages_come_back(tmp_path):
         assert [(t.host, t.rank, t.tid) for t in back.threads] == [("host1", 1, 11), ("host4", 4, 14)]
         assert Region(name, module="/lib/a.so", file="a.c", line=3) in back.regions
         found = Links.joined(list(link_batches(back, (0, FOREVER))))
-        assert sorted(map(tuple, found.matrix.T.tolist())) == sorted(messages)
+        assert sorted(map(tuple, found.matrix[:10].T.tolist())) == sorted(messages)
         tracks = {track.kind: index for index, track in enumerate(back.tracks) if track.thread == 1}
         assert back.counters == [model.Counter("heap", "bytes")]
         (block,) = back.index.cover(tracks[TrackKind.COUNTER], 0, FOREVER, lambda nodes: nodes < 0).blocks

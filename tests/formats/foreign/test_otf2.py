@@ -7,18 +7,21 @@ from collections import Counter
 from contextlib import contextmanager
 
 import _otf2
+import numpy as np
 import otf2
 import pytest
 from support import require, run
 
+from timeloom.analysis.counters import steps
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import Lane, LaneKind, LinkKind
+from timeloom.formats.model import Lane, LaneKind, LinkKind, TrackKind
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.store.schema import Links
+from timeloom.formats.query.streams import batches
+from timeloom.formats.store.schema import Links, Readings
 
 
 class Made:
@@ -186,7 +189,76 @@ def test_samples_hang_under_the_calls_of_an_unwinding_trace(tmp_path):
         made.ranks[0].calling_context_leave(9, outer)
     with opened(tmp_path) as trace:
         assert figures(trace, metric="timer", column="inclusive") == {"main": 10_000, "leaf": 10_000}
-        assert figures(trace, metric="time")["main"] == 9
+        assert figures(trace, metric="time") == {"main": 5, "leaf": 4}
+        assert trace.default_metric.basis == "sampled"
+
+
+def test_the_time_and_counters_between_wrapped_calls_go_to_the_sampled_frames(tmp_path):
+    with making(tmp_path) as made:
+        define, writer = made.define, made.ranks[0]
+        main = define.calling_context(define.region("main"), None, None)
+        solve = define.calling_context(define.region("solve"), None, main)
+        mpi = define.calling_context(define.region("MPI_Barrier", paradigm=otf2.Paradigm.MPI), None, solve)
+        timer = define.interrupt_generator(
+            "timer", otf2.InterruptGeneratorMode.TIME, otf2.Base.DECIMAL, -9, 10
+        )
+        options = {"metric_mode": otf2.MetricMode.ACCUMULATED_START, "value_type": otf2.Type.UINT64}
+        member = define.metric_member("cycles", unit="#", **options)
+        cycles = define.metric_class([member], occurrence=otf2.MetricOccurrence.SYNCHRONOUS_STRICT)
+        for time in range(0, 1001, 10):
+            writer.metric(time, cycles, [3 * time])
+            if time % 100 == 90:
+                writer.calling_context_enter(time, mpi, 2)
+            elif time % 100 or not time:
+                writer.calling_context_sample(time, solve, 1, timer)
+            else:
+                writer.calling_context_leave(time, mpi)
+        writer.program_end(1000, 3)
+    with opened(tmp_path) as trace:
+        assert figures(trace, metric="time") == {"main": 0, "solve": 900, "MPI_Barrier": 100}
+        assert figures(trace, metric="cycles") == {"main": 0, "solve": 2700, "MPI_Barrier": 300}
+        assert figures(trace, "calls", metric="time")["MPI_Barrier"] == 10
+        assert (trace.run.exit_status, trace.warnings) == (3, [])
+
+
+@pytest.mark.parametrize("name", ["hip-power-metrics", "mpi-ping-pong-papi"])
+def test_every_counter_of_a_real_archive_has_the_readings_that_otf2_print_shows(corpus, name):
+    (anchor,) = (corpus / "otf2" / name).rglob("*.otf2")
+    clock = run(require("otf2-print"), "-G", anchor).stdout
+    rate, offset = map(int, re.search(r"Ticks per Seconds?: (\d+), Global Offset: (\d+)", clock).groups())
+    expected = Counter()
+    for ticks, values in re.findall(r"(?m)^METRIC +\d+ +(\d+) (.*)", run("otf2-print", anchor).stdout):
+        for counter, value in re.findall(r'\("([^"]+)" <\d+>; \w+; ([-\d.e+]+)\)', values):
+            expected[counter, (int(ticks) - offset) * 10**9 // rate, float(value)] += 1
+    with open_any(anchor) as trace:
+        found = Counter(
+            (trace.counters[trace.tracks[track].metric].name.partition(" (")[0], time, value)
+            for track in Selection().tracks(trace, TrackKind.COUNTER).tolist()
+            for rows in batches(trace, Readings, track, (0, FOREVER))
+            for time, value in zip(rows.time.tolist(), rows.reading.tolist(), strict=True)
+        )
+        totals = {counter.name for counter in trace.counters if counter.cumulative}
+    assert found == expected != {}
+    assert totals == {name for name, *_ in expected if "energy" in name or "PAPI" in name}
+
+
+def test_a_value_of_the_stretch_before_it_holds_during_that_stretch(tmp_path):
+    with making(tmp_path) as made:
+        member = made.define.metric_member("watts", metric_mode=otf2.MetricMode.ABSOLUTE_LAST, unit="W")
+        watts = made.define.metric_class([member], occurrence=otf2.MetricOccurrence.ASYNCHRONOUS)
+        for time, value in (0, 1.0), (100, 5.0), (200, 2.0):
+            made.ranks[0].metric(time, watts, [value])
+    with opened(tmp_path) as trace:
+        assert steps(trace, 0, 10, 190, 9)[0].tolist()[::4] == [5, 2, 2]
+
+
+def test_barriers_of_a_real_openmp_archive_blame_the_last_thread_of_their_team(corpus):
+    with open_any(next((corpus / "otf2" / "mpi-openmp-4x4").rglob("*.otf2"))) as trace:
+        found = Links.joined(list(link_batches(trace, (0, FOREVER))))
+        found = found.where(np.array([trace.regions[each].name.startswith("!$omp") for each in found.region]))
+        assert found and ((found.waiting < found.start) & (found.start <= found.end)).all()
+        ranks = np.array([thread.rank for thread in trace.threads])
+        assert (ranks[found.source] == ranks[found.target]).all()
 
 
 def test_a_call_that_outlives_its_caller_ends_with_it(tmp_path):

@@ -11,7 +11,7 @@ from timeloom.analysis.forecast.visits import Reals
 
 _POWERS = (0, 1, 2, 3, 1 / 2, 3 / 2, 1 / 3, 2 / 3, 4 / 3)
 _SHAPES: list[Callable[[Reals], Reals]] = [
-    *(lambda n, power=power: n**power for power in _POWERS),  # type: ignore[misc]
+    *(lambda n, power=power: n**power for power in _POWERS),
     lambda n: n - 1,  # Neighbours in a row,
     lambda n: n * (n - 1),  # all pairs,
     lambda n: n * np.log2(n),  # and trees.
@@ -48,8 +48,11 @@ def counts_at(sizes: Reals, counts: Reals, at: float) -> Reals:
     certain = np.zeros(likely.size, np.bool_)
 
     def accept(fits: Reals, predicted: Reals) -> None:
-        exact = ~certain & (np.abs(fits - counts) <= _EXACT * counts).all(axis=0)
-        least[exact] = likely[exact] = most[exact] = predicted[exact]
+        """The first shape that fits is the likeliest, and the range holds all that do."""
+        exact = (np.abs(fits - counts) <= _EXACT * counts).all(axis=0)
+        first = exact & ~certain
+        least[first] = likely[first] = most[first] = predicted[first]
+        least[exact], most[exact] = np.minimum(least, predicted)[exact], np.maximum(most, predicted)[exact]
         certain[exact] = True
 
     for shape in _SHAPES:
@@ -58,7 +61,7 @@ def counts_at(sizes: Reals, counts: Reals, at: float) -> Reals:
     for power in _POWERS[1:] if sizes.size > 2 else ():  # A third size can bear a constant out.
         fits = [_with_constant(sizes, counts, size, power) for size in sizes]
         accept(np.array(fits), _with_constant(sizes, counts, at, power))
-    return np.array([least, likely, most]) * (counts[-1] > 0)
+    return np.where(counts[-1] > 0, np.array([least, likely, most]), 0)
 
 
 def linear_at(sizes: Reals, times: Reals, at: float) -> Reals:

@@ -35,7 +35,18 @@ void solve(void) {
 void handle_request(void) { read_token(); solve(); }
 int main(void) { for (int i = 0; i < 5; i++) handle_request(); }
 """
-READING = {"profile", "calls", "info", "imbalance", "waits", "messages", "convert", "diff", "report"}
+READING = {
+    "profile",
+    "calls",
+    "info",
+    "breakdown",
+    "imbalance",
+    "waits",
+    "messages",
+    "convert",
+    "diff",
+    "report",
+}
 TRACES = ["run.h5", "old.h5", "new.h5", "graph.h5"]
 FOLDERS = ["base", "new", "old", "repeats", "fleet"]
 

@@ -25,6 +25,7 @@ EXAMPLES = {
     "profile": [[TOUR, "--by", by] for by in ("function", "path", "address", "thread")]
     + [[RANKS, "--by", "process"]],
     "calls": [[TOUR, "worker"]],
+    "breakdown": [[TOUR], [RANKS]],
     "imbalance": [[TOUR], [TOUR, "--region", "main"]],
     "waits": [[TOUR, "--kind", "lock", "--kind", "io", "--kind", "condition"], [RANKS]],
     "messages": [[RANKS]],

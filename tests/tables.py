@@ -8,9 +8,9 @@ from timeloom.formats.store.schema import Members, Receives, Sends
 
 
 def table_of(kind, *columns):
-    """All its columns, in order. A single value fills one."""
+    """Its first columns, in order. A single value fills one."""
     return kind.of(
-        **{column.name: np.asarray(values) for column, values in zip(kind.numbers, columns, strict=True)}
+        **{column.name: np.asarray(values) for column, values in zip(kind.numbers, columns, strict=False)}
     )
 
 

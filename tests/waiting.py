@@ -11,9 +11,10 @@ from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.model import LinkKind
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Links
 from timeloom.recorder.preload import with_probe
 
-Link = namedtuple("Link", "kind source start target end waiting region bytes tag communicator")
+Link = namedtuple("Link", [column.name for column in Links.numbers])
 
 
 def links_in(path):

@@ -102,7 +102,7 @@ def test_the_reference_names_every_variable_of_ours():
         ("catalogue rem", ["words", "remove\tTake runs out, by number."]),
         ("profile --ru", ["words", "--rules\tGroup, rename and fold functions as this TOML file says."]),
         ("profile --format g", ["words", "gprof"]),
-        ("waits --kind=la", ["words", "late-sender"]),
+        ("waits --kind=la", ["words", "late-sender", "late-receiver"]),
         ("record -e cycles,instr", ["words", "cycles,instructions"]),
         ("porfile --", None),
         ("view ", ["file"]),

@@ -65,6 +65,8 @@ def by_name(diff):
         ("fib'2", "fib"),
         ("libz.so+0x1a20", "libz.so+0x1b40"),
         ("!$omp parallel @sum.c:12", "!$omp parallel @sum.c:19"),
+        ("main._omp_fn.1", "main [OpenMP @sum.c:12]"),
+        ("__physics_MOD_solve", "physics::solve"),
         ("load (app.py:12)", "load (app.py:40)"),
         ("app::run::h0123456789abcdef", "app::run::hfedcba9876543210"),
     ],
@@ -73,7 +75,7 @@ def test_names_match_across_builds(one, other):
     assert stable_name(one) == stable_name(other)
 
 
-@pytest.mark.parametrize("name", ["step(long)", "main._omp_fn.1", "phase:2", "Box<0x10>::fill", "a.partial"])
+@pytest.mark.parametrize("name", ["step(long)", "phase:2", "Box<0x10>::fill", "a.partial"])
 def test_what_tells_functions_apart_is_kept(name):
     assert stable_name(name) == name
 

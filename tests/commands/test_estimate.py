@@ -128,10 +128,8 @@ def test_a_filter_for_a_budget_keeps_to_it_and_keeps_the_outer_regions(tmp_path,
 def test_a_throttled_recording_predicts_itself_and_the_whole_trace(tmp_path, programs):
     events, size = recorded(tmp_path, "--", *programs["fib"])
     predicted = estimate(tmp_path / "run.h5")
-    assert (
-        200_000 < predicted["events"] < 201_000
-    )  # A stall can put throttling off, and is not to be expected.
-    assert predicted["file_bytes"] == pytest.approx(size, rel=0.1 + events / predicted["events"] - 1)
+    assert 200_000 < events < 300_000 and predicted["events"] == pytest.approx(events, rel=1e-3)
+    assert predicted["file_bytes"] == pytest.approx(size, rel=0.1)
     assert predicted["everything"]["events"] == 2 * (2_692_537 + 1)
     assert rows_by_name(predicted)["fib"]["throttled"]
 

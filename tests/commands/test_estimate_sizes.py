@@ -7,6 +7,8 @@ import pytest
 from support import in_process, timeloom
 
 from timeloom.analysis.forecast.growth import counts_at, factors_at
+from timeloom.analysis.forecast.larger import larger
+from timeloom.analysis.forecast.visits import read_visits
 from timeloom.formats.query.trace import Trace
 
 
@@ -66,6 +68,16 @@ def test_each_function_grows_in_its_own_way(runs):
     with Trace(runs / "6400.h5") as real:
         assert found["events_range"][0] <= found["events"] == real.events <= found["events_range"][1]
         assert found["file_bytes"] == pytest.approx(real.store.bytes, rel=0.3)
+
+
+def test_a_stall_in_calls_that_multiply_does_not_lengthen_them_too(runs):
+    with Trace(runs / "100.h5") as small, Trace(runs / "400.h5") as medium:
+        seen = [read_visits(small, 2), read_visits(medium, 2)]
+    flux = [region.name for region in seen[1].regions].index("flux")
+    for run, stall in zip(seen, (1e5, 1e8), strict=True):
+        run.spent[1, [region.name for region in run.regions].index("flux")] = stall
+    grown = larger(seen, (100, 400), 4e6).likely
+    assert grown.exclusive[flux] == pytest.approx(seen[1].spent[:, flux].sum() * 1e4, rel=0.06)
 
 
 def test_the_filter_is_for_the_large_run(runs, tmp_path):

@@ -93,15 +93,14 @@ def larger(runs: Sequence[Visits], sizes: Sequence[float], at: float) -> Larger:
     )
     factors = factors_at(known, (work * alike) @ lengthens, at)
     longer = np.where(lengthens, factors[:, None], 1)
-    waits = factors_at(known, (waiting * alike) @ growing, at).clip(max=max(factors[1], at / known[-1]))
-    gained = (longer * own - 1) @ work[-1] + (waits[1] * own - 1) * growing @ waiting[-1]
+    waits = factors_at(known, (waiting * alike) @ lengthens, at).clip(max=max(factors[1], at / known[-1]))
+    longer_waits = np.where(lengthens, waits[1], 1)
+    gained = (longer * own - 1) @ work[-1] + (longer_waits * own - 1) * growing @ waiting[-1]
     durations = (nearest.duration + gained / nearest.side_by_side).clip(0)
     each = ratio(_aligned(names, [np.nan_to_num(run.each, posinf=0) * run.calls for run in runs]), seen)
     slower = np.where(each[-1] > 0, ratio(linear_at(known, each, at), each[-1]), 1)
     slower = np.where(lengthens & (factors[1] < 1), factors[1], np.where(lengthens, slower, 1))
-    exclusive = (
-        own * (work[-1] * longer[1] + waiting[-1] * np.where(growing, waits[1], 1)) * (nearest.calls > 0)
-    )
+    exclusive = own * (work[-1] * longer[1] + waiting[-1] * longer_waits) * (nearest.calls > 0)
 
     def grown(row: int) -> Visits:
         by_thread, factors = nearest.by_thread.copy(), ratio(calls[row], nearest.calls)

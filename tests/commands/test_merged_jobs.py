@@ -49,7 +49,8 @@ def test_a_job_merges_with_every_message_and_none_early(build, tmp_path):
         assert not [notice for notice in trace.notices if "unmatched" in notice.name or "rank" in notice.name]
     next(folder.glob("*-rank1-*.h5")).unlink()
     info = timeloom_json("info", folder)
-    assert (info["complete"], info["links"], info["clocks"]["error"]) == (False, STEPS, 0)
+    assert (info["complete"], info["clocks"]["error"]) == (False, 0)
+    assert timeloom_json("messages", folder)["messages"] == STEPS
     assert "Missing, with no trace: rank 1 of 3." in info["warnings"]
 
 

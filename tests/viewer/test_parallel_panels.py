@@ -75,9 +75,11 @@ def test_the_breakdown_has_a_bar_for_each_rank_and_the_timeline_takes_its_colour
     tab = visit(ranks.url + "#panel=breakdown")
     expect(tab.page.locator("#panels .shares .who")).to_have_text([f"rank {rank}" for rank in range(4)])
     expect(tab.page.locator("[data-list=efficiencies] tr").first).to_contain_text("Load balance")
-    by_function = [tab.colour(across, level=1) for across in (0.2, 0.7)]
+    by_function = tab.colour(0.7, level=1)
     tab.page.keyboard.press("k")
     tab.settle()
     expect(tab.page).to_have_url(re.compile("colour=kind"))
-    by_kind = [tab.colour(across, level=1) for across in (0.2, 0.7)]
-    assert by_kind != by_function and by_kind[0] == tab.colour(0.2, level=0) != by_kind[1]
+    swatch = tab.page.locator("footer .key", has_text="MPI").locator("i")
+    red, green, blue, _ = by_kind = tab.colour(0.7, level=1)
+    expect(swatch).to_have_css("background-color", f"rgb({red}, {green}, {blue})")
+    assert by_kind != by_function

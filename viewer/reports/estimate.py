@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from timeloom.analysis.forecast.density import SIZE_DOUBT
 from timeloom.analysis.forecast.estimate import Estimate
 from timeloom.analysis.forecast.forecast import Forecast
 from timeloom.analysis.forecast.visits import TYPES
@@ -31,7 +32,8 @@ def _range(estimate: Estimate, key: str) -> list[int] | None:
     if not estimate.bounds:
         return None
     values = [getattr(forecast, key) for forecast in (estimate.final, *estimate.bounds)]
-    return [min(values), max(values)]
+    doubt = SIZE_DOUBT * (key == "file_bytes")
+    return [round(min(values) * (1 - doubt)), round(max(values) * (1 + doubt))]
 
 
 def json_lines(estimate: Estimate, top: int | None) -> Iterator[str]:

@@ -29,6 +29,7 @@ from timeloom.formats.store import chunks, schema
 from timeloom.formats.store.schema import EVENT_BLOCK, FANOUT, Events, RegionSums, tier_group
 from timeloom.formats.store.table import Table
 
+SIZE_DOUBT = 0.25  # By how much the files of identical runs may differ, as their timing does.
 _MOST_CHUNKS = 256  # Of a longer trace, this many are looked at, evenly spread.
 _MOST_REBUILT = 50_000_000  # Events. Rebuilding more would take longer than an estimate is worth.
 _TICKS_PER_NS = 3  # The spool counts in the clock's own ticks.

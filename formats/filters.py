@@ -35,12 +35,11 @@ def _spellings(region: Region, subject: Subject) -> set[str]:
         return {region.file} - {""}
     if subject == "quick":
         return {region.name, plain_name(region.name), region.symbol or region.name}
-    if subject == "symbol" or region.symbol.startswith(("_Z", "_R")):
-        return {region.symbol or region.name if subject == "symbol" else region.name}
-    return {
-        region.name,
-        region.symbol or region.name,
-    }  # Score-P's filters for Fortran come in both spellings.
+    symbol = region.symbol or region.name
+    if subject == "symbol":
+        return {symbol}
+    # Score-P's filters for Fortran come in both spellings.
+    return {region.name} if symbol.startswith(("_Z", "_R")) else {region.name, symbol}
 
 
 class Filter:

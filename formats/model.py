@@ -132,6 +132,11 @@ class Region:
         return _is_system_header(self.file)
 
     @property
+    def is_parallel(self) -> bool:
+        """Whether a call of it is one thread's share of an OpenMP team's work."""
+        return self.name.startswith("!$omp parallel")
+
+    @property
     def in_openmp_runtime(self) -> bool:
         return bool(OPENMP_RUNTIME.match(self.module.rpartition("/")[2]))
 

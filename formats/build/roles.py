@@ -7,9 +7,7 @@ NATIVE = 0  # Has a frame on the machine's stack.
 NAMED = 1  # Has none: it hangs from whatever was open.
 INTERPRETED = 2  # Has none, and hides the interpreter's frames.
 WRAPPED = 3  # Takes the place of a WRAPPER frame, or else hangs like a NAMED one.
-RUNTIME = (
-    4  # Of OpenMP. It is hidden where it only leads to a WRAPPER frame, so that all of a team look alike.
-)
+RUNTIME = 4  # OpenMP's. Hidden where it only leads to a WRAPPER frame, so that all of a team look alike.
 INTERPRETER = 5
 EVALUATOR = 6  # The interpreter's function that runs bytecode.
 WRAPPER = 7  # Is never shown.

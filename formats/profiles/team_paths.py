@@ -15,7 +15,7 @@ from timeloom.formats.store.schema import PathSums
 
 def _teams(trace: Trace) -> Flags:
     """For each node of the paths, whether it is a parallel region."""
-    regions = np.array([region.name.startswith("!$omp parallel") for region in trace.regions])
+    regions = np.array([region.is_parallel for region in trace.regions])
     found: Flags = regions[trace.paths.region]
     return found
 
@@ -56,9 +56,8 @@ def _grafted(tree: Tree, nodes: Ints, hosts: Ints) -> tuple[Tree, Ints]:
     parent, region, depth = np.hstack(
         [[tree.parent, tree.region, tree.depth], np.array(added, np.int64).reshape(-1, 3).T]
     )
-    return Tree(parent, region, depth, repeats(parent, region).astype(np.int64)), np.array(found, np.int64)[
-        places
-    ]
+    grafted = Tree(parent, region, depth, repeats(parent, region).astype(np.int64))
+    return grafted, np.array(found, np.int64)[places]
 
 
 def hung_paths(trace: Trace, selection: Selection, tree: Tree, rows: Ints) -> tuple[Tree, Ints]:
@@ -66,7 +65,7 @@ def hung_paths(trace: Trace, selection: Selection, tree: Tree, rows: Ints) -> tu
 
     Where a region was forked on several paths, those share its workers' figures by their own.
     """
-    mains = np.array([trace.main_threads[thread.process] for thread in trace.threads], np.int64)
+    mains = trace.thread_mains
     keys, hosts, calls, times = _hosts(trace, selection, mains)
     roots = innermost(tree, tree.parent == NONE)[rows[1]]
     wanted = mains[rows[0]] << 32 | tree.region[roots]

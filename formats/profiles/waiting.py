@@ -42,17 +42,14 @@ def waiting_regions(trace: Trace) -> Flags:
 
 
 def _openmp_workers(trace: Trace) -> Flags:
-    teams = [index for index, region in enumerate(trace.regions) if region.name.startswith("!$omp parallel")]
+    teams = [index for index, region in enumerate(trace.regions) if region.is_parallel]
     tracks, sums = trace.totals(RegionSums)
     logs = trace.track_rows.kind[tracks] == TrackKind.REGIONS
     inside, logged = (
         np.bincount(trace.track_rows.thread[tracks], times * logs, trace.thread_count)
         for times in (sums.inclusive * np.isin(sums.region, teams), sums.exclusive)
     )
-    mains = trace.main_threads
-    helps = np.array(
-        [n != mains[t.process] and inside[mains[t.process]] > 0 for n, t in enumerate(trace.threads)], bool
-    )
+    helps = (trace.thread_mains != np.arange(trace.thread_count)) & (inside[trace.thread_mains] > 0)
     workers: Flags = helps & (inside > 0) & (inside >= logged)
     return workers
 

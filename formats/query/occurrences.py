@@ -107,6 +107,16 @@ def blocks_with(
             yield node
 
 
+def blocks_of_tracks(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, int]) -> Iterator[int]:
+    return (block for track in tracks.tolist() for block in blocks_with(trace, track, wanted, window))
+
+
+def all_calls(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, int]) -> Ints:
+    """Every call of the wanted regions that begins in the window."""
+    blocks = blocks_of_tracks(trace, tracks_with(trace, tracks, wanted), wanted, window)
+    return joined([block_calls(trace, block, wanted, window) for block in blocks], 6)
+
+
 def longest_of(calls: Ints, count: int) -> Ints:
     """Longest first, and of equals the earliest."""
     durations = calls[END] - calls[START]

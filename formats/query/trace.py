@@ -214,6 +214,17 @@ class Trace:
         return main_threads(self.threads)
 
     @cached_property
+    def thread_processes(self) -> Ints:
+        """Each thread's place in `processes`."""
+        places = {process: place for place, process in enumerate(self.processes)}
+        return np.array([places[thread.process] for thread in self.threads], np.int64)
+
+    @cached_property
+    def thread_mains(self) -> Ints:
+        """The main thread of each thread's process."""
+        return np.array([self.main_threads[thread.process] for thread in self.threads], np.int64)
+
+    @cached_property
     def lifetimes(self) -> Ints:
         """Each thread's start and end."""
         return np.array([self._thread_rows.start, self._thread_rows.end])

@@ -29,9 +29,7 @@ from timeloom.formats.symbols.resolver import Symbols
 _C = enums("arena.h")
 _EVENTS = int(Kind.EVENTS)
 _STEP_BYTES = 1 << 18
-_BATCH_BYTES = (
-    1 << 14
-)  # Of one thread's small blocks, which are fed together. So much is read ahead for each.
+_BATCH_BYTES = 1 << 14  # Of one thread's small blocks, which are read ahead and fed together.
 _MOST_AHEAD = 1 << 24
 
 

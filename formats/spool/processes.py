@@ -14,9 +14,7 @@ from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.commands import Command, Commands
 from timeloom.formats.spool.folder import Header
 
-_GRACE_NS = (
-    500_000_000  # After an exit. The kernel's last samples of a thread and the probe's records follow it.
-)
+_GRACE_NS = 500_000_000  # After an exit, for a thread's last samples and the probe's records.
 _PATIENCE_NS = 10_000_000_000  # For a command line.
 _C = enums("processes.h")
 Event = _C.enum("process_event", "PROCESS_")

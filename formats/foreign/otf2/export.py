@@ -11,6 +11,7 @@ from timeloom.formats import model
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.foreign.otf2 import conventions
 from timeloom.formats.foreign.otf2 import library as otf2
+from timeloom.formats.foreign.otf2.definitions import SINCE_START
 from timeloom.formats.foreign.otf2.parallel import MOST_UNUSED, Communicators, Parallel
 from timeloom.formats.foreign.otf2.records import ArchiveWriter, Kind, Record
 from timeloom.formats.foreign.otf2.streams import Streams, rows
@@ -23,7 +24,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import Readings, Samples
 
 _PROCESS = _PROCESS_SCOPE = _SHARED_MEMORY = _ABSTRACT = _DECIMAL = 1
-_SINCE_START, _LEVEL_UNTIL_NEXT = 0x00, 0x31
+_LEVEL_UNTIL_NEXT = 0x31
 _UNKNOWN_STATUS = -(2**63)
 
 _LOSSES = {
@@ -248,7 +249,7 @@ class Export:
         for index, track in self._tracks(TrackKind.COUNTER):
             counter, group = self._trace.counters[track.metric], self._groups[track.thread]
             if track.metric not in classes:
-                mode = _SINCE_START if counter.cumulative else _LEVEL_UNTIL_NEXT
+                mode = SINCE_START if counter.cumulative else _LEVEL_UNTIL_NEXT
                 classes[track.metric] = self._metric(counter.name, "", mode, counter.unit)
             location = next(self._spare)
             # The records name the instance, which names their location, which knows how many they are.

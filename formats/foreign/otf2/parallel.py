@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from timeloom.formats.base.arrays import Ints, joined
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.combine.matching import row_hash
 from timeloom.formats.foreign.otf2 import conventions
 from timeloom.formats.foreign.otf2 import library as otf2
@@ -143,23 +143,18 @@ class Parallel:
     def _shares(self) -> Ints:
         """Rows of start, end, region and thread, for the calls of parallel regions that lie in the window."""
         trace, window, dropped = self._trace, self._selection.window, self._selection.dropped
-        wanted = np.array([region.name.startswith("!$omp parallel") for region in trace.regions])
+        wanted = np.array([region.is_parallel for region in trace.regions])
         wanted &= True if dropped is None else ~dropped
-        tracks = occurrences.tracks_with(trace, self._selection.tracks(trace, TrackKind.REGIONS), wanted)
-        blocks = (
-            b for track in tracks.tolist() for b in occurrences.blocks_with(trace, track, wanted, window)
-        )
-        calls = joined([occurrences.block_calls(trace, block, wanted, window) for block in blocks], 6)
-        calls = calls[
-            :, (calls[occurrences.END] < window[1]) & (calls[occurrences.END] > calls[occurrences.START])
-        ]
+        calls = occurrences.all_calls(trace, self._selection.tracks(trace, TrackKind.REGIONS), wanted, window)
+        ends = calls[occurrences.END]
+        calls = calls[:, (calls[occurrences.START] < ends) & (ends < window[1])]
         columns = calls[[occurrences.START, occurrences.END, occurrences.CALLED]]
         return np.vstack([columns, trace.track_rows.thread[calls[occurrences.TRACK]]])
 
     def write_teams(self, archive: ArchiveWriter) -> None:
         """A team is the calls of one region that overlap in a process. Its primary thread leaves last."""
-        shares, numbers = self._shares(), {process: n for n, process in enumerate(self._trace.processes)}
-        processes = np.array([numbers[thread.process] for thread in self._trace.threads])[shares[3]]
+        shares = self._shares()
+        processes = self._trace.thread_processes[shares[3]]
         threads, places = np.unique(shares[3], return_inverse=True)
         openmp = Communicators(archive, otf2.OPENMP_PARADIGM, self._locations[threads].tolist())
         known: dict[tuple[int, ...], int] = {}

@@ -17,7 +17,7 @@ from timeloom.formats.query.occurrences import (
     END,
     START,
     block_calls,
-    blocks_with,
+    blocks_of_tracks,
     slowest_calls,
     tracks_with,
 )
@@ -208,7 +208,7 @@ def calls(trace: Trace, name: str, selection: Selection | None = None, slowest: 
         raise TimeloomError(f"{trace.path} holds totals, not single calls. {remedy}")
     name, wanted = regions_named(trace, name)
     tracks, window = tracks_with(trace, selection.tracks(trace, TrackKind.REGIONS), wanted), selection.window
-    blocks = [block for track in tracks.tolist() for block in blocks_with(trace, track, wanted, window)]
+    blocks = list(blocks_of_tracks(trace, tracks, wanted, window))
     counts = duration_counts(trace, blocks, wanted, window)
     worst = slowest_calls(trace, tracks, wanted, window, slowest).T.tolist()
     explained = [

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.query.occurrences import blocks_with
+from timeloom.formats.query.occurrences import blocks_of_tracks, blocks_with
 from timeloom.formats.query.trace import Trace
 
 MOST_BLOCKS = 64
@@ -17,7 +17,7 @@ def spread_blocks(
     trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, int], most: int = MOST_BLOCKS
 ) -> list[int]:
     """The blocks that begin wanted calls or, if there are over `most`, an even choice of them."""
-    every = (block for track in tracks.tolist() for block in blocks_with(trace, track, wanted, window))
+    every = blocks_of_tracks(trace, tracks, wanted, window)
     listed = list(islice(every, _LISTED * most + 1))
     if len(listed) <= most:
         return listed

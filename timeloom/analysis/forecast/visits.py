@@ -142,16 +142,11 @@ def _parallelism(trace: Trace, cpus: int) -> float:
     return max(1, min(cpus, float((end - start).sum()) / duration))
 
 
-def _processes(trace: Trace) -> Ints:
-    places = {process: place for place, process in enumerate(trace.processes)}
-    return np.array([places[thread.process] for thread in trace.threads], np.int64)
-
-
 def _no_visits(trace: Trace) -> Visits:
     size = len(trace.regions)
     calls, zeros, nobody = np.zeros(size, np.int64), np.zeros(size), np.zeros((3, 0), np.int64)
     return Visits(
-        trace.regions, ["USR"] * size, calls, zeros, zeros, zeros, nobody, _processes(trace),
+        trace.regions, ["USR"] * size, calls, zeros, zeros, zeros, nobody, trace.thread_processes,
         duration=trace.duration, parallelism=1, defined=0, sources=_sources(trace),
     )  # fmt: skip
 

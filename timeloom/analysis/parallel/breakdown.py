@@ -6,7 +6,7 @@ import numpy as np
 
 from timeloom.analysis.activity import who
 from timeloom.analysis.parallel.spending import time_by_kind
-from timeloom.formats.base.arrays import FOREVER, Flags, Ints, joined
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.model import MORE_PATHS_INDEX, TrackKind
 from timeloom.formats.profiles.kinds import TimeKind
@@ -62,10 +62,8 @@ class Breakdown:
 
 
 def _calls_of(trace: Trace, *names: str) -> Ints:
-    wanted, always = np.array([region.name in names for region in trace.regions]), (0, FOREVER)
-    tracks = occurrences.tracks_with(trace, Selection().tracks(trace, TrackKind.REGIONS), wanted)
-    blocks = (b for track in tracks.tolist() for b in occurrences.blocks_with(trace, track, wanted, always))
-    return joined([occurrences.block_calls(trace, block, wanted, always) for block in blocks], 6)
+    wanted = np.array([region.name in names for region in trace.regions])
+    return occurrences.all_calls(trace, Selection().tracks(trace, TrackKind.REGIONS), wanted, (0, FOREVER))
 
 
 def _mpi_window(trace: Trace) -> tuple[int | None, int | None]:
@@ -117,8 +115,7 @@ def breakdown(trace: Trace, selection: Selection | None = None, by: str | None =
         selection = replace(selection, start=start, end=end)
     table, basis = time_by_kind(trace, replace(selection, threads=chosen))
 
-    numbers = {process: number for number, process in enumerate(trace.processes)}
-    processes = np.array([numbers[thread.process] for thread in threads], np.int64)
+    processes = trace.thread_processes
     alive = table.any(axis=0) & np.isin(np.arange(len(threads)), chosen)
     working = _working(trace, table, processes) & alive
     groups: dict[int, list[int]] = {}
@@ -132,7 +129,7 @@ def breakdown(trace: Trace, selection: Selection | None = None, by: str | None =
     rows.sort(key=lambda row: (row.rank or 0, row.host, row.pid, row.tid or 0))
 
     lives = trace.lifetimes.clip(*selection.window)
-    first, last = np.full(len(numbers), FOREVER), np.zeros(len(numbers), np.int64)
+    first, last = np.full(len(trace.processes), FOREVER), np.zeros(len(trace.processes), np.int64)
     np.minimum.at(first, processes[alive], lives[0, alive])
     np.maximum.at(last, processes[alive], lives[1, alive])
     efficiencies = _efficiencies(table[TimeKind.COMPUTE, working], int((last - first).max(initial=0)))

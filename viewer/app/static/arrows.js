@@ -1,7 +1,7 @@
 // The arrows between threads. Like the rows, the last answer is stretched to the window until the next comes.
 
 import {byId, element} from "./dom.js"
-import {isTyping} from "./gestures.js"
+import {onLetter} from "./gestures.js"
 import {LEVEL} from "./layout.js"
 import {FIRST_COLOUR, KINDS, describeLink, sample, totalOf} from "./links.js"
 import {css} from "./theme.js"
@@ -157,9 +157,6 @@ export function showArrows(state, outline, timeline, openChannel) {
   }
   state.remember("arrows", {write: () => wanted ? null : "off", read: (text) => show(text !== "off")})
   button.addEventListener("click", () => show(!wanted))
-  addEventListener("keydown", (event) => {
-    const plain = !(event.ctrlKey || event.metaKey || event.altKey || event.repeat || isTyping(event) || byId("help").open)
-    if (plain && event.key.toLowerCase() === "l") show(!wanted)
-  })
+  onLetter("l", button)
   timeline.repaint()
 }

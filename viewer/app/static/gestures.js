@@ -13,8 +13,16 @@ const DOUBLE_CLICK = 300  // ms
 const DRAWER = 270  // The most pixels that the details take from the foot of the timeline.
 const SAMPLED = 1  // A slice's style, as in painters/flame.js.
 
-export const isTyping = (event) =>
+const isTyping = (event) =>
   event.composedPath()[0].matches?.("input:not([type=checkbox], [type=radio]), textarea, select")
+
+/** Makes a letter press a button that switches something. */
+export function onLetter(letter, button) {
+  addEventListener("keydown", (event) => {
+    const plain = !(event.ctrlKey || event.metaKey || event.altKey || event.repeat || isTyping(event) || byId("help").open)
+    if (plain && event.key.toLowerCase() === letter) button.click()
+  })
+}
 
 /** The call, run of samples or mark that a painter found; or null. */
 function sliceOf(found) {

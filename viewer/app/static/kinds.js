@@ -1,7 +1,7 @@
 // The kinds of time, and colouring the timeline by them.
 
 import {byId, element} from "./dom.js"
-import {isTyping} from "./gestures.js"
+import {onLetter} from "./gestures.js"
 
 /** In the order of TimeKind. */
 export const TIME_KINDS = ["Computation", "MPI", "OpenMP waiting", "Locks", "I/O", "Idle"]
@@ -21,8 +21,5 @@ export function offerKindColours(state) {
     write: () => state.byKind ? "kind" : null, read: (text) => state.set("byKind", text === "kind"),
   })
   button.addEventListener("click", () => state.set("byKind", !state.byKind))
-  addEventListener("keydown", (event) => {
-    const plain = !(event.ctrlKey || event.metaKey || event.altKey || event.repeat || isTyping(event) || byId("help").open)
-    if (plain && event.key.toLowerCase() === "k") button.click()
-  })
+  onLetter("k", button)
 }

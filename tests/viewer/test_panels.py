@@ -133,7 +133,9 @@ def test_the_tree_opens_its_hot_path_and_keeps_its_rows_as_the_window_moves(visi
     expected = paths(locks.path, *OPTIONS)
     assert tree(tab) == {path: [r["inclusive"], r["exclusive"], r["calls"]] for path, r in expected.items()}
     click(tab, tab.page.locator("#panels tr", has_text="worker").get_by_label("Close"))
-    move(tab, 60 * MS, 300 * MS)
+    workers = timeloom_json("calls", locks.path, "worker")["slowest"]
+    started = max(call["start"] for call in workers) // MS + 1  # A thread's time before that is [unlogged].
+    move(tab, started * MS, (started + 150) * MS)
     assert set(tree(tab)) == {("worker",), ("main",), ("[timeloom]",)}
 
     move(tab, *WINDOW)

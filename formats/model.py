@@ -12,6 +12,7 @@ from timeloom.formats.base.command_lines import subject
 FORMAT_VERSION = 2
 
 Basis = Literal["exact", "sampled", "estimated"]
+BASES: tuple[Basis, ...] = ("exact", "sampled", "estimated")  # The surest first.
 
 # What is known of a metric.
 #   calls      each call path's calls and cost

@@ -131,6 +131,17 @@ class Tab:
         assert {urlsplit(url).netloc for url in fetched} == {self.host}
 
 
+def rows(page, table="table"):
+    script = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()))"
+    page.wait_for_load_state()
+    return page.locator(f"{table} tbody tr").evaluate_all(script)
+
+
+def follow(page, role, name):
+    with page.expect_navigation():
+        page.get_by_role(role, name=name, exact=True).first.click()
+
+
 @contextmanager
 def launched():
     with sync_playwright() as playwright:

@@ -9,12 +9,30 @@ from urllib.parse import urlencode, urlsplit
 
 from browser import Viewer
 from support import TIMELOOM
-from synthetic import write_trace
+from synthetic import add_events, write_trace
+
+from timeloom.formats.build.builder import Builder
 
 
 def write_run(path, parse=3000, name="parse"):
     """`main` takes 1 µs itself, and calls one function."""
     return write_trace(path, [(0, "main"), (500, name), (500 + parse, None), (1000 + parse, None)])
+
+
+def write_job(folder, costs, job="job", started=10**18, command=("./ring",)):
+    """A trace for each rank, on a host of its own, as `record --session-dir` leaves them."""
+    folder.mkdir(exist_ok=True)
+    paths = [folder / f"node{rank}-rank{rank}-{started}.h5" for rank in range(len(costs))]
+    for rank, cost in enumerate(costs):
+        with Builder(paths[rank]) as builder:
+            run = builder.run
+            run.in_session, run.job, run.rank, run.ranks = True, job, rank, len(costs)
+            run.host, run.started, run.command = f"node{rank}", started + rank, list(command)
+            builder.process(run.host, 7).rank = rank
+            add_events(
+                builder, builder.thread(run.host, 7, 7), [(0, "main"), (10, "step"), *[(10 + cost, None)] * 2]
+            )
+    return paths
 
 
 def eventually(condition):

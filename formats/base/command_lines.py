@@ -1,7 +1,9 @@
-"""What a command works on, in a word or two, to tell apart the processes of one program."""
+"""What a command runs and what it works on, each in a word or two."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 _SOURCE = re.compile(
@@ -11,6 +13,26 @@ _SOURCE = re.compile(
 # A compiler's driver names its outputs after the source, before and after the source itself.
 _OUTPUT_OPTIONS = ("-o", "-dumpbase", "-dumpbase-ext", "-main-file-name", "-include")
 _LONGEST = 60
+_LAUNCHER = re.compile(
+    r"(mpirun|mpiexec)(\.\w+)?|orterun|prterun|srun|aprun|jsrun|ibrun|flux|torchrun|env|nice|ionice|chrt|nohup|setsid"
+    r"|setarch|taskset|numactl|likwid-pin|hwloc-bind|timeout|time|stdbuf|sudo|exec|xvfb-run|uvx?|poetry|pipenv|pdm"
+    r"|pixi|conda|(micro)?mamba|npx"
+)
+_SHELL = re.compile(r"(ba|da|k|z)?sh")
+_INTERPRETER = re.compile(
+    r"(python|pypy|ruby|perl|lua|luajit|php)[\d.]*t?|node(js)?|deno|bun|java|dotnet|julia|Rscript"
+)
+_WITH_VALUE = (
+    "-X",
+    "-W",
+    "-cp",
+    "-classpath",
+    "--class-path",
+    "-r",
+    "--require",
+    "--import",
+)  # Of interpreters.
+_NO_PROGRAM = re.compile(r"-.*|\w+=.*|[\d.,:-]+[smhd]?|0x[\da-f]+|run|x86_64|aarch64", re.DOTALL)
 
 
 def subject(command: Sequence[str]) -> str:
@@ -28,3 +50,42 @@ def subject(command: Sequence[str]) -> str:
 
 def _is_source(word: str) -> bool:
     return " " not in word and bool(_SOURCE.fullmatch(word))
+
+
+def _base(word: str) -> str:
+    return word.rstrip("/").rpartition("/")[2]
+
+
+def runs_others(name: str) -> bool:
+    """Whether a program is a launcher, a shell or an interpreter."""
+    return any(kind.fullmatch(name) for kind in (_LAUNCHER, _SHELL, _INTERPRETER))
+
+
+def _launched(command: Sequence[str], ran: Collection[str]) -> Sequence[str]:
+    """Which of a launcher's options take values is not known, so a word that names a process is surest."""
+    words = [(at, word) for at, word in enumerate(command) if at and not _NO_PROGRAM.fullmatch(word)]
+    known = {name[:15] for name in ran}  # The kernel keeps no more than that.
+    places = (
+        [at for at, word in words if _base(word)[:15] in known or runs_others(_base(word))]
+        or [at for at, _ in words if not re.fullmatch(r"-[^=]*[^=\d-]", command[at - 1])]
+        or [at for at, _ in words[-1:]]
+    )
+    return command[places[0] :] if places else []
+
+
+def program_of(command: Sequence[str], ran: Collection[str] = ()) -> str:
+    """The program, script or module, without what starts it. `ran` are the names of its processes."""
+    name = _base(command[0]) if command else ""
+    if _LAUNCHER.fullmatch(name):
+        return program_of(_launched(command, ran), ran) or name
+    if not runs_others(name):
+        return name
+    for before, word in pairwise(command):
+        if _SHELL.fullmatch(name) and re.fullmatch("-[a-z]*c", before):
+            with suppress(ValueError):  # The last of several commands is what the others prepare for.
+                return program_of(["exec", *shlex.split(re.split(r"&&|;", word.strip("; "))[-1])], ran)
+        if before in ("-c", "-e"):
+            break
+        if not word.startswith("-") and before not in _WITH_VALUE and word != "run":
+            return _base(word)
+    return name

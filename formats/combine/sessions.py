@@ -5,11 +5,11 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import some
+from timeloom.formats.base.ranks import gaps_among, which_ranks
 from timeloom.formats.base.units import counted
 from timeloom.formats.model import Notice, Run
 from timeloom.formats.query.trace import Trace
@@ -59,15 +59,6 @@ def is_session(folder: Path) -> bool:
         if (read := read + 1) == _MOST_LOOKED_AT:
             break
     return not read and any(rank_in_name(path) is not None for path in (*files, *spools(folder)))
-
-
-def _gaps(present: Iterable[int], size: int) -> list[range]:
-    edges = [-1, *sorted({rank for rank in present if 0 <= rank < size}), size]
-    return [range(low + 1, high) for low, high in pairwise(edges) if high > low + 1]
-
-
-def _spans(gaps: Sequence[range]) -> str:
-    return some([str(gap[0]) if gap[0] == gap[-1] else f"{gap[0]}-{gap[-1]}" for gap in gaps])
 
 
 def called(path: Path, rank: int | None = None) -> str:
@@ -181,15 +172,12 @@ def losses(
     absent, count, whole = [], 0, True
     for job in jobs:
         present = job.ranks.union(*((ranks or {}).get(path, ()) for path in job.runs))
-        whole &= job.size is not None and not _gaps(present, job.size)
+        whole &= job.size is not None and not gaps_among(present, job.size)
         in_session = all(run.in_session for run in job.runs.values())
         size = job.size or in_session * (1 + max(present | unread, default=-1))
-        if gaps := _gaps(present | unread, size):
+        if gaps := gaps_among(present | unread, size):
             count += sum(gap.stop - gap.start for gap in gaps)
-            several = gaps[1:] or gaps[0][1:]
-            which = (
-                f"rank{'s' if several else ''} {_spans(gaps)} of {'at least ' * (job.size is None)}{size:,}"
-            )
+            which = which_ranks(gaps, size, at_least=job.size is None)
             absent.append(which + f" in job {job.name}" * (len(jobs) > 1))
     if absent:
         notices[Notice(MISSING_RANKS, f"Missing, with no trace: {some(absent)}.", missing=True)] = count

@@ -6,7 +6,7 @@ from collections import Counter
 import h5py
 import numpy as np
 import pytest
-from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
+from support import OPEN_MPI, TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.model import LinkKind
@@ -18,14 +18,6 @@ from timeloom.formats.store.schema import Links
 pytestmark = pytest.mark.long
 
 STEPS = 30
-OPEN_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-}
 
 
 def rank_command(build, folder):

@@ -242,7 +242,8 @@ def test_the_servers_page_samples_a_process_and_leads_to_its_run(tmp_path):
         page, console = browser.new_page(viewport={"width": 1200, "height": 700}), []
         page.set_default_timeout(5 * PATIENCE)
         page.on("console", lambda message: console.append(message.text))
-        with serving(tmp_path / "agent.log", "agent", "--push", url, "--folder", tmp_path / "kept"):
+        options = "--push", url, "--folder", tmp_path / "kept", "--label", "host=node7"
+        with serving(tmp_path / "agent.log", "agent", *options), shell(tmp_path, "asleep") as asleep:
             eventually(lambda: "listed on" in (tmp_path / "agent.log").read_text())
             page.goto(url)
             page.get_by_role("link", name="Agents").click()
@@ -263,9 +264,17 @@ def test_the_servers_page_samples_a_process_and_leads_to_its_run(tmp_path):
             page.get_by_label(f"Sample process {process.pid}", exact=True).click()
             page.wait_for_url("**/runs/1")
             expect(page.locator("main")).to_contain_text(AWKWARD)
-        eventually(lambda: b"No agent is connected" in call(url, "GET", "/agents")[1])
+            page.goto(f"{url.partition('/?')[0]}{route}?find={asleep.pid}")
+            page.get_by_label("Seconds to sample").fill("0.1")
+            page.get_by_label(f"Sample process {asleep.pid}", exact=True).click()
+            expect(page.locator("#no-samples")).to_contain_text("asleep or waiting", timeout=5 * PATIENCE)
+            page.get_by_role("link", name="Agents").click()
+            expect(page.locator("td b")).to_have_text("node7")
+            page.locator("td").get_by_role("link", name="Runs").click()
+            expect(page.locator("#count")).to_have_text("2 runs")
+        assert b"No agent is connected" in call(url, "GET", "/agents")[1]
         assert call(url, "GET", route)[0] == 404 and console == []
-    (stored,) = (tmp_path / "runs").rglob("*.h5")
+    (stored,) = (path for path in (tmp_path / "runs").rglob("*.h5") if "asleep" not in path.name)
     with Trace(stored) as trace:
         assert Path(trace.run.command[0]).name == AWKWARD and TOKEN not in repr(trace.run)
     assert not list((tmp_path / "kept").glob("*.h5"))

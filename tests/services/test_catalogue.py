@@ -19,7 +19,7 @@ from timeloom.commands.catalogue import command
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Metric
-from timeloom.services.catalogue import schema
+from timeloom.services.catalogue import removal, schema
 from timeloom.services.catalogue.costs import version_key
 from timeloom.services.catalogue.store import Catalogue, Which
 
@@ -165,6 +165,28 @@ def test_a_removed_run_leaves_nothing(catalogue, tmp_path):
     assert catalogue.add(tmp_path / "b.h5", {}) > gone
 
 
+def test_a_removed_run_comes_back_whole_but_not_for_ever(catalogue, tmp_path, monkeypatch):
+    path = timed(tmp_path / "a.h5", 2)
+    first, second = (catalogue.add(path, {"version": version, "cc": "gcc"}) for version in "12")
+    before = catalogue.run(first), catalogue.profile(Which(ids=[first]))
+    catalogue.remove(first, erase=True)
+    catalogue.restore(first)
+    assert (catalogue.run(first), catalogue.profile(Which(ids=[first]))) == before
+    catalogue.remove(first, erase=True)
+    catalogue.relabel([second], {"version": "1", "cc": None})
+    with pytest.raises(TimeloomError, match=f"added again, as run {second}"):
+        catalogue.restore(first)
+    erased = []
+    monkeypatch.setattr(removal, "_KEPT", 0)
+    catalogue.release(erased.append)
+    assert (erased, catalogue.restorable(), "cc" in catalogue.run(second).labels) == ([], [], False)
+    catalogue.remove(second, erase=True)
+    catalogue.release(erased.append)
+    assert erased == [path]
+    with pytest.raises(TimeloomError, match="was not removed in the last"):
+        catalogue.restore(second)
+
+
 def test_an_add_that_fails_at_its_last_step_leaves_nothing(catalogue, tmp_path):
     sql(catalogue.path, "CREATE TRIGGER full BEFORE INSERT ON labels BEGIN SELECT RAISE(FAIL, 'no'); END")
     with pytest.raises(TimeloomError):
@@ -228,3 +250,12 @@ def test_the_verb_adds_what_it_can_and_prints_a_history(tmp_path):
     assert "cc=gcc" in verb("list", "gcc").stdout
     assert verb("remove", 1).exit_code == 0
     assert json.loads(verb("list", "--format", "json").stdout)["count"] == 1
+    assert (
+        verb("restore", 1).exit_code
+        == verb("relabel", 1, 2, "--workload", "w", "--drop", "cc").exit_code
+        == 0
+    )
+    assert [
+        run["labels"]["workload"] for run in json.loads(verb("list", "--format", "json").stdout)["runs"]
+    ] == ["w"] * 2
+    assert "cc=gcc" not in verb("list").stdout

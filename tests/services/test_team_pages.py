@@ -1,7 +1,7 @@
 """The team server's pages in Chromium."""
 
 import pytest
-from browser import chromium, visit  # noqa: F401
+from browser import chromium, follow, rows, visit  # noqa: F401
 from playwright.sync_api import expect
 from team import Server, write_run
 
@@ -35,17 +35,6 @@ def server(tmp_path_factory):
         yield server
 
 
-def rows(page, table="table"):
-    script = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()))"
-    page.wait_for_load_state()
-    return page.locator(f"{table} tbody tr").evaluate_all(script)
-
-
-def follow(page, role, name):
-    with page.expect_navigation():
-        page.get_by_role(role, name=name, exact=True).first.click()
-
-
 def search(page, text, button="Search"):
     page.locator("[name=q]").fill(text)
     follow(page, "button", button)
@@ -54,7 +43,7 @@ def search(page, text, button="Search"):
 def test_runs_are_paged_searched_and_summed(server, visit):  # noqa: F811
     page = visit(server.url).page
     first = [row[2] for row in rows(page)]
-    follow(page, "link", "Older")
+    follow(page, "button", "Older")
     assert len(first) == PAGE
     assert sorted(map(int, first + [row[2] for row in rows(page)])) == list(range(1, PAGE + 5))
     search(page, "PARS version=1.10")
@@ -81,19 +70,39 @@ def test_a_function_is_plotted_across_versions_and_two_are_compared(server, visi
     follow(page, "button", "Compare the ticked runs")
     assert rows(page, "#changes")[0][:4] == ["parse", "3.000 µs", "6.000 µs", "+3.000 µs"]
     follow(page, "link", "Open in the viewer")
-    expect(page.locator("#base-name")).to_contain_text("run-")
+    expect(page.locator("#base-name")).to_have_text("against parser 1.9 (run 1)")
     expect(page.locator("#panels")).to_contain_text("+3.000 µs")
 
 
-def test_a_run_opens_in_the_viewer_which_gives_way_to_the_next(server, visit):  # noqa: F811
+def test_a_viewer_beyond_the_limit_breaks_no_other(server, visit):  # noqa: F811
     first = visit(f"{server.root}/view/3/?token={server.token}")
-    assert first.table()["parse"]["time.exclusive"] == 4000
+    assert server.ask("/view/2/").status == 200  # As a page that is still loading.
     assert visit(f"{server.root}/view/1/").table()["parse"]["time.exclusive"] == 3000
-    expect(first.page.locator("#failure")).to_be_visible()
-    first.page.reload()
-    first.settle()
-    assert first.table()["parse"]["time.exclusive"] == 4000
-    first.console.clear()  # Bokeh reports the connection that was closed.
+    assert server.ask("/view/2/bokeh/js/bokeh.min.js").status == 200
+    first.show(500, 1500)
+    assert first.table()["parse"]["time.exclusive"] == 1000
+    follow(first.page, "link", "← Run")
+    expect(first.page.locator("h1")).to_have_text("Run 3: parser 1.10.1")
+
+
+def test_ticks_outlast_paging_and_searching_and_an_error_keeps_the_form(server, visit):  # noqa: F811
+    tab = visit(server.url)
+    page = tab.page
+    assert server.token not in page.url
+    search(page, "version=1.9")
+    page.get_by_label("Run 1 as base").check()
+    search(page, "")
+    follow(page, "button", "Older")
+    search(page, "version=1.10")
+    page.get_by_label("Run 2 as new").check()
+    follow(page, "button", "Compare the ticked runs")
+    assert rows(page, "#changes")[0][:3] == ["parse", "3.000 µs", "6.000 µs"]
+    for query, words in (("new=2&metric=absent", "parser 1.9 (run 1) has time"), ("new=5", "node.h5 there")):
+        page.goto(f"{server.root}/compare?base=1&{query}")
+        expect(page.locator(".error")).to_contain_text(words)
+        assert page.get_by_label("Base runs").input_value() == "1"
+        assert str(server.folder.parent) not in page.content()
+    tab.console.clear()  # The browser reports the status.
 
 
 def test_names_and_labels_stay_text(server, visit):  # noqa: F811

@@ -21,7 +21,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.services.push.sending import Endpoint, PushError, Rejected, push
 from timeloom.services.team.application import Application
 from timeloom.services.team.folder import Folder
-from timeloom.services.team.handler import chosen_by, label_search
+from timeloom.services.team.labels import chosen_by, label_search
 from timeloom.services.team.limits import Limits
 from timeloom.services.team.state import Team
 from timeloom.viewer.app.queries import Queries
@@ -215,8 +215,15 @@ def test_a_bad_address_gets_a_sentence(server):
 
 @pytest.mark.parametrize("name", ["build type", "user's", "plain"])
 def test_the_link_of_a_label_searches_for_that_label(name):
-    which = chosen_by(label_search(name, "a b"))
+    which = chosen_by(label_search(name, "a b"), lambda *_: False)
     assert (which.labels, which.search) == ({name: "a b"}, "")
+
+
+def test_a_labels_value_of_several_words_needs_no_quotes(server, trace):
+    run = server.put(trace.read_bytes(), workload="words", compiler="gcc 12", flags="O2")[1]["id"]
+    for search in ("compiler=gcc 12", "compiler=gcc 12 words flags=O2", "flags=O2 gcc", "compiler='gcc 12'"):
+        assert [each["id"] for each in server.runs(search)] == [run]
+    assert server.runs("compiler=gcc 13") == []
 
 
 def test_a_run_that_is_named_twice_is_no_repeat_of_itself(server, trace):
@@ -264,7 +271,7 @@ def test_every_rule_of_the_application_and_its_viewers_needs_the_token(server, t
     with Trace(trace) as opened:
         routes = asyncio.run(paths())
     assert {"/", "/agents", f"/api/runs/{number}", f"/view/{number}/ws"} <= set(routes)
-    assert server.ask(f"/view/{number}/").status == 302
+    assert server.ask(f"/view/{number}/").status == 200
     asset = f"/view/{number}/app/main.js"
     assert server.ask(asset).status == 200
     name = server.ask("/").headers["Set-Cookie"].partition("=")[0]

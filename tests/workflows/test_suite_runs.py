@@ -247,3 +247,27 @@ def test_a_folder_is_refused_if_it_is_not_a_suites_or_is_in_use(suite, tmp_path)
     shutil.rmtree(tmp_path / "out")
     with claimed(tmp_path / "out"), pytest.raises(TimeloomError, match="another suite is running"):
         suite(text)
+
+
+def test_a_base_suite_takes_turns_with_the_new_one(suite, tmp_path):
+    def text(side, *first):
+        return "".join(
+            [*first, workload("w", f"echo {side} >> turns; echo 'main {len(side)}'", "repeats = 3")]
+        )
+
+    (tmp_path / "old").write_text(text("old", workload("build", "echo build >> turns", measure="none")))
+    options = {"base": tmp_path / "base", "base_suite": read_suite(tmp_path / "old")}
+    for _ in range(2):  # The second time, all is kept.
+        (outcome,) = suite(text("newer"), **options)
+        assert (tmp_path / "turns").read_text().split() == ["build", *["old", "newer"] * 3]
+    assert (outcome.diff.base_total, outcome.diff.new_total, outcome.diff.base_runs) == (3, 5, 3)
+    assert 'href="../../index.html"' in outcome.report.read_text()
+    suite(text("newest"), **options)
+    assert (tmp_path / "turns").read_text().split()[7:] == ["old", "newest"] * 3
+
+
+def test_a_crash_under_the_recorder_is_named_and_its_log_shown(suite, tmp_path):
+    (outcome,) = suite(workload("crash", "kill -SEGV $$", measure="record"))
+    assert "SIGSEGV (Segmentation fault)" in outcome.problem
+    index = (tmp_path / "out" / "index.html").read_text()
+    assert "The end of its log" in index and "log is empty" not in index

@@ -19,6 +19,7 @@ from timeloom.commands.progress import working
 from timeloom.formats.base.errors import TimeloomError
 
 _catalogue_argument = click.argument("database", metavar="CATALOGUE", type=PATH)
+_runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=int)
 _RUNS = 40
 _label_options = stacked(  # What `_labels` takes.
     click.option("--workload", metavar="NAME", help="What was run."),
@@ -154,9 +155,34 @@ def history(
 
 @command.command()
 @_catalogue_argument
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=int)
+@_runs_argument
+@_label_options
+@click.option("--drop", "dropped", multiple=True, metavar="KEY", help="Take this label away; repeatable.")
+def relabel(
+    database: Path,
+    runs: tuple[int, ...],
+    pairs: tuple[str, ...],
+    dropped: tuple[str, ...],
+    **main: str | None,
+) -> None:
+    """Change the labels of runs. Those that are not named stay.
+
+    \b
+    Example:
+      timeloom catalogue relabel runs.sqlite 17 18 --version 1.4.1
+    """
+    from timeloom.services.catalogue.store import Catalogue
+
+    if not (labels := {**dict.fromkeys(dropped), **_labels(pairs, **main)}):
+        raise TimeloomError("no label is named. Give one, as in --version 1.4.")
+    Catalogue(database, create=False).relabel(runs, labels)
+
+
+@command.command()
+@_catalogue_argument
+@_runs_argument
 def remove(database: Path, runs: tuple[int, ...]) -> None:
-    """Take runs out, by number. Their traces stay.
+    """Take runs out, by number. Their traces stay, and `restore` brings the runs back for 30 days.
 
     \b
     Example:
@@ -165,3 +191,18 @@ def remove(database: Path, runs: tuple[int, ...]) -> None:
     from timeloom.services.catalogue.store import Catalogue
 
     Catalogue(database, create=False).remove(*runs)
+
+
+@command.command()
+@_catalogue_argument
+@_runs_argument
+def restore(database: Path, runs: tuple[int, ...]) -> None:
+    """Bring back removed runs, with their numbers, labels and figures.
+
+    \b
+    Example:
+      timeloom catalogue restore runs.sqlite 17
+    """
+    from timeloom.services.catalogue.store import Catalogue
+
+    Catalogue(database, create=False).restore(*runs)

@@ -44,7 +44,7 @@ async def _serve(folder: Path, listening: "Listening", limits: Limits) -> None:
 )  # fmt: skip
 @click.option(
     "--viewers", type=Whole(1), default=Limits.viewers, metavar="N", show_default=True,
-    help="Keep this many viewers open.",
+    help="Keep this many viewers open when no tab shows them.",
 )  # fmt: skip
 def command(folder: Path, listening: "Listening", **limits: int) -> None:
     """Serve a team's runs: search, view and compare them, and take uploads.

@@ -51,6 +51,10 @@ def _leave(number: int, frame: object) -> None:
 )
 @click.option("--base", type=FOLDER, metavar="DIR", help="Compare with the suite that wrote this folder.")
 @click.option(
+    "--base-suite", type=PATH, metavar="SUITE",
+    help="Also run this suite, into the --base folder, with the two taking turns.",
+)  # fmt: skip
+@click.option(
     "--fail-above",
     type=SHARE,
     metavar="PERCENT",
@@ -64,7 +68,7 @@ def _leave(number: int, frame: object) -> None:
 @rules_option
 @click.option("--skip-missing", is_flag=True, help="Run the other workloads if a profiler is missing.")
 @click.option("--force", is_flag=True, help="Run everything again, in place of resuming.")
-def command(file: Path, **options: Any) -> int:
+def command(file: Path, base_suite: Path | None, **options: Any) -> int:
     """Run a list of standard workloads, and write their reports with an index page.
 
     SUITE is a TOML file, or a list of `command @@@ profiler @@@ label`. The same command again resumes.
@@ -80,7 +84,9 @@ def command(file: Path, **options: Any) -> int:
     from timeloom.workflows.suite.reading import read_suite
     from timeloom.workflows.suite.run_suite import run_suite
 
-    suite, chosen = read_suite(file, check_record_options), SuiteOptions(**options)
+    suite = read_suite(file, check_record_options)
+    base = read_suite(base_suite, check_record_options) if base_suite else None
+    chosen = SuiteOptions(base_suite=base, **options)
     # Workloads are in groups of their own, which get none of our signals, so we must live to end them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

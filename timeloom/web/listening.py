@@ -1,6 +1,7 @@
 """Where a server listens, and whom it answers."""
 
 import asyncio
+import base64
 import errno
 import hmac
 import ipaddress
@@ -11,8 +12,9 @@ import socket
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
+from weakref import WeakKeyDictionary
 
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerConnectionDelegate, HTTPServerRequest
@@ -89,6 +91,14 @@ class Listening:
             ) from None
 
 
+class Access(NamedTuple):
+    """What a request has shown."""
+
+    token: str  # The better of the server's two that it has, or else nothing.
+    read_only: bool
+    in_query: bool  # Whether its query had a token, right or wrong.
+
+
 def exposure(address: str, tls: bool) -> str | None:
     """The warning that a socket bound to this numeric address deserves."""
     if tls or ipaddress.ip_address(address).is_loopback:
@@ -104,6 +114,11 @@ class Listener:
 
     def __init__(self, asked: Listening, sockets: list[socket.socket], tls: ssl.SSLContext | None) -> None:
         self._sockets, self._tls, self._token = sockets, tls, asked.token
+        # Derived, so that it lasts as long as the token does and tells nothing of it.
+        self.read_only_token = base64.urlsafe_b64encode(
+            hmac.digest(self._token.encode(), b"read-only", "sha256")[:24]
+        ).decode()
+        self._checked = WeakKeyDictionary[HTTPServerRequest, Access]()
         addresses = [each.getsockname()[0] for each in sockets]
         self.port: int = sockets[0].getsockname()[1]
         self.warnings = [text for each in addresses if (text := exposure(each, tls is not None))]
@@ -134,17 +149,28 @@ class Listener:
 
     def set_cookie(self, handler: RequestHandler, path: str = "") -> None:
         """With no path, the cookie is for the folder that the browser sees, whatever a proxy's prefix."""
-        name, value = self.cookie_name(handler.request), quote(self._token, safe="")
+        name, value = self.cookie_name(handler.request), quote(self.access(handler.request).token, safe="")
         secure = self._tls is not None
         handler.set_cookie(name, value, path=path, httponly=True, samesite="Lax", secure=secure)
 
-    def admits(self, request: HTTPServerRequest) -> bool:
-        """Whether it has the token: in its query, its path, a cookie or `Authorization: Bearer`.
+    def access(self, request: HTTPServerRequest) -> Access:
+        """By the token in its query, its path, a cookie or `Authorization: Bearer`.
 
-        Ask once, before routing. The token is taken out of the request's address, which Tornado would log
+        Ask first before routing. The token is taken out of the request's address, which Tornado would log
         with an error.
         """
-        offered = [each.decode(errors="replace") for each in request.query_arguments.pop("token", [])]
+        if request not in self._checked:
+            in_query = "token" in request.query_arguments
+            offered = [each.encode(errors="replace") for each in self._offered(request)]
+            tokens = self._token, self.read_only_token
+            best = next(
+                (t for t in tokens if any(hmac.compare_digest(each, t.encode()) for each in offered)), ""
+            )
+            self._checked[request] = Access(best, best != self._token, in_query)
+        return self._checked[request]
+
+    def _offered(self, request: HTTPServerRequest) -> list[str]:
+        offered = [each.decode(errors="replace").strip() for each in request.query_arguments.pop("token", [])]
         request.arguments.pop("token", None)
         if inside := re.fullmatch(token_path("([^/]+)") + "(.*)", request.path):
             offered.append(unquote(inside[1]))
@@ -159,9 +185,7 @@ class Listener:
         cookie = request.cookies.get(self.cookie_name(request))
         if cookie and (request.method in READING or from_own_page(request)):
             offered.append(unquote(cookie.value))
-        return any(
-            hmac.compare_digest(each.encode(errors="replace"), self._token.encode()) for each in offered
-        )
+        return offered
 
 
 def stop_signal() -> asyncio.Event:

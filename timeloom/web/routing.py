@@ -16,12 +16,17 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.web.errors import Refused
 from timeloom.web.listening import Listener
 
+PAGE_POLICY = "frame-ancestors 'none'; form-action 'self'"
 _DRAIN_SECONDS = 10
 
 
 def body_length(request: HTTPServerRequest) -> int | None:
     text = request.headers.get("Content-Length", "")
     return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
+
+
+def wants_page(request: HTTPServerRequest) -> bool:
+    return "text/html" in request.headers.get("Accept", "")
 
 
 class GuardedApplication(Application):
@@ -32,6 +37,13 @@ class GuardedApplication(Application):
     json_under = "/api/"  # Errors at these addresses are JSON.
     most_drained = 0  # The bytes of a refused body that are let pass.
 
+    def admits(self, request: HTTPServerRequest) -> bool:
+        return not self.listener.access(request).read_only
+
+    def sign_in_page(self, request: HTTPServerRequest) -> str | None:
+        """What a browser is shown in place of a refusal, if this server has pages."""
+        return None
+
     def refusal(self, request: HTTPServerRequest, admitted: bool) -> Refused | None:
         advice = f"Use the whole address that `timeloom {self.verb}` printed."
         return None if admitted else Refused(403, f"this server needs its token. {advice}")
@@ -41,7 +53,7 @@ class GuardedApplication(Application):
         return super().find_handler(request, **kwargs)
 
     def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        if refused := self.refusal(request, self.listener.admits(request)):
+        if refused := self.refusal(request, self.admits(request)):
             return self.get_handler_delegate(request, Refusal, {"refused": refused})
         return self.find_admitted(request, **kwargs)
 
@@ -63,14 +75,21 @@ class Handler(RequestHandler):
         return self.request.path.startswith(self.application.json_under)
 
     def write_refusal(self, refused: Refused) -> None:
-        text = json.dumps({"error": str(refused)}) if self.wants_json else str(refused)
+        kind, text = "text/plain; charset=utf-8", str(refused)
+        if self.wants_json:
+            kind, text = "application/json", json.dumps({"error": text})
+        elif (
+            refused.status == 403
+            and wants_page(self.request)
+            and (page := self.application.sign_in_page(self.request))
+        ):
+            kind, text = "text/html; charset=utf-8", page
+            self.set_header("Content-Security-Policy", PAGE_POLICY)
         body = text.encode(errors="replace") + b"\n"
         self.set_status(refused.status)
         if refused.retry_after:
             self.set_header("Retry-After", refused.retry_after)
-        self.set_header(
-            "Content-Type", "application/json" if self.wants_json else "text/plain; charset=utf-8"
-        )
+        self.set_header("Content-Type", kind)
         self.set_header("Content-Length", len(body))
         self.write(body)
 

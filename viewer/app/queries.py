@@ -53,7 +53,7 @@ class Queries:
     """`channels` holds one query for each channel of a tab.
 
     With the runs of a `base`, the viewer compares `trace` and its `repeats` with them.
-    The caller keeps all of these open.
+    The caller keeps all of these open. `home` is the team server's page about them.
     """
 
     def __init__(
@@ -62,8 +62,9 @@ class Queries:
         source_roots: Sequence[Path] = (),
         base: Sequence[Trace] = (),
         repeats: Sequence[Trace] = (),
+        home: str | None = None,
     ) -> None:
-        self.trace = trace
+        self.trace, self._home = trace, home
         self._comparison = Comparison(base, [trace, *repeats]) if base else None
         self._source_roots = tuple(source_roots)
         self.kinds = {name: kind(trace) for name, kind in ROW_KINDS.items()}
@@ -105,6 +106,7 @@ class Queries:
         ]
         return {
             "name": trace.path.name,
+            "home": self._home,
             "base": self._comparison.base_name if self._comparison else None,
             "command": shell_words(command),
             "short_command": shell_words([word.rpartition("/")[2] for word in command[:1]] + command[1:]),

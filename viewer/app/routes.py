@@ -3,17 +3,18 @@
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 from bokeh.document import Document
 from bokeh.server.tornado import BokehTornado
-from bokeh.server.views.session_handler import SessionHandler
 from bokeh.server.views.static_handler import StaticHandler
 from bokeh.server.views.ws import WSHandler
+from bokeh.util.token import generate_jwt_token, generate_session_id
 from tornado.escape import xhtml_escape
-from tornado.web import StaticFileHandler
+from tornado.httputil import HTTPServerRequest
+from tornado.web import RequestHandler, StaticFileHandler
 
-from timeloom.web.listening import Listener, is_own_origin
+from timeloom.web.listening import Access, Listener, is_own_origin
 from timeloom.web.routing import GuardedApplication, not_found
 
 STATIC = Path(__file__).with_name("static")
@@ -22,21 +23,23 @@ STATIC = Path(__file__).with_name("static")
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'"
 
 
-class _Page(SessionHandler):
-    """Our own page, because Bokeh's names its scripts by absolute paths, which a proxy's prefix breaks."""
+def sign_in_page(request: HTTPServerRequest, access: Access, advice: str) -> str:
+    """Its form asks for the same address again, with a token."""
+    from timeloom.viewer.reports.html.page import render
 
+    title = "This needs the full token" if access.token else "This server needs its token"
+    query = parse_qsl(request.query, errors="replace")
+    return render(
+        "sign_in.html", title=title, advice=advice, wrong=access.in_query and not access.token, query=query
+    )
+
+
+class _Page(RequestHandler):
     application: "Routes"
 
-    async def get(self) -> None:
-        session = await self.get_session()  # type: ignore[misc]  # Its decorator hides the type.
-        self.application.listener.set_cookie(self, self.application.cookie_path)
-        self.set_header("Content-Security-Policy", _POLICY)
-        self.set_header("Referrer-Policy", "no-referrer")
-        self.set_header("Cache-Control", "no-store")
-        page = (STATIC / "index.html").read_text(encoding="utf-8")
-        # Inline, because browsers fetch a linked icon again whenever the address changes.
-        icon = "data:image/svg+xml," + quote((STATIC / "icon.svg").read_bytes())
-        self.write(page.replace("{{icon}}", icon).replace("{{session}}", xhtml_escape(session.token)))
+    def get(self) -> None:
+        self.application.listener.set_cookie(self)
+        self.application.write_page(self)
 
 
 class _Asset(StaticFileHandler):
@@ -76,9 +79,7 @@ class Routes(GuardedApplication, BokehTornado):
 
     verb = "view"
 
-    def __init__(
-        self, fill_document: Callable[[Document], None], listener: Listener, cookie_path: str
-    ) -> None:
+    def __init__(self, fill_document: Callable[[Document], None], listener: Listener) -> None:
         super().__init__(
             fill_document,
             sign_sessions=True,
@@ -87,17 +88,32 @@ class Routes(GuardedApplication, BokehTornado):
             include_cookies=[],
             unused_session_lifetime_milliseconds=60_000,
         )
-        self.listener, self.cookie_path = listener, cookie_path
+        self.listener = listener
         self.sockets: set[_Socket] = set()
         session = {"application_context": self.applications["/"], "bokeh_websocket_path": "/ws"}
         # These hide all of Bokeh's own routes, among them autoload.js, which serves any origin.
         self.add_handlers(
             ".*",
             [
-                ("/", _Page, session),
+                ("/", _Page),
                 ("/ws", _Socket, session),
                 ("/app/(.*)", _Asset, {"path": str(STATIC)}),
                 ("/bokeh/(.*)", _BokehAsset),
                 not_found(),
             ],
         )
+
+    def write_page(self, handler: RequestHandler) -> None:
+        """Our own, because Bokeh's names its scripts by absolute paths, which a proxy's prefix breaks."""
+        handler.set_header("Content-Security-Policy", _POLICY)
+        handler.set_header("Referrer-Policy", "no-referrer")
+        handler.set_header("Cache-Control", "no-store")
+        session = generate_jwt_token(generate_session_id(self.secret_key, True), self.secret_key, True)
+        page = (STATIC / "index.html").read_text(encoding="utf-8")
+        # Inline, because browsers fetch a linked icon again whenever the address changes.
+        icon = "data:image/svg+xml," + quote((STATIC / "icon.svg").read_bytes())
+        handler.write(page.replace("{{icon}}", icon).replace("{{session}}", xhtml_escape(session)))
+
+    def sign_in_page(self, request: HTTPServerRequest) -> str:
+        advice = "It follows token= in the address that timeloom view printed."
+        return sign_in_page(request, self.listener.access(request), advice)

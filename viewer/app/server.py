@@ -32,11 +32,11 @@ Roots = Iterable[str | os.PathLike[str]]  # The folders whose source files the v
 class Viewer:
     """One viewer's routes and threads, on the running event loop."""
 
-    def __init__(self, queries: Queries, listener: Listener, cookie_path: str = "") -> None:
+    def __init__(self, queries: Queries, listener: Listener) -> None:
         self._workers = ThreadPoolExecutor(_WORKERS, "timeloom-query")
         self._stopping = threading.Event()
         fill = partial(fill_document, queries=queries, workers=self._workers)
-        self.routes = Routes(fill, listener, cookie_path)
+        self.routes = Routes(fill, listener)
         self.routes.initialize(IOLoop.current())
         self.routes.start()
         self._workers.submit(self._warm_kernels, queries)

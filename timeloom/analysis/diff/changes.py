@@ -11,10 +11,10 @@ import numpy as np
 from timeloom.analysis.diff import noise as diff_noise
 from timeloom.analysis.diff.caveats import caveats
 from timeloom.analysis.diff.noise import Floats, Intervals, typical
-from timeloom.analysis.diff.runs import BASES, Figures, Key, Measured
+from timeloom.analysis.diff.runs import Figures, Key, Measured
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import display_name
-from timeloom.formats.model import Basis
+from timeloom.formats.model import BASES, Basis
 
 TOTAL = "[total]"
 

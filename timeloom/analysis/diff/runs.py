@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from timeloom.analysis.diff.matching import matched, stable_module, stable_name
 from timeloom.analysis.diff.sampling_error import sampling_variances
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import PROBE, Basis, Metric, Run
+from timeloom.formats.model import BASES, PROBE, Basis, Metric, Run
 from timeloom.formats.profiles.profile import Row, profile
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
 GROUPINGS = ("function", "path", "module", "component")
-
-BASES: tuple[Basis, ...] = ("exact", "sampled", "estimated")  # The surest first.
 
 Key = tuple[str, ...]  # A name, or a path of names from the root.
 

@@ -25,7 +25,7 @@ def identity(agent: Agent) -> dict[str, Any]:
     user = "all users" if agent.owner is None else str(agent.owner)
     with suppress(KeyError):
         user = user if agent.owner is None else pwd.getpwuid(agent.owner).pw_name
-    return {"host": os.uname().nodename, "user": user, "longest": agent.longest}
+    return {"host": agent.labels.get("host", os.uname().nodename), "user": user, "longest": agent.longest}
 
 
 def answer(agent: Agent, question: object) -> dict[str, Any]:

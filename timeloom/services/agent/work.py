@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from timeloom.formats.base.children import Child, ChildDiedError
+from timeloom.formats.base.command_lines import runs_others
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import known_tokens
 from timeloom.services.agent.child import Task, run
@@ -57,7 +58,7 @@ class Agent:
     ) -> None:
         self.outbox, self.owner, self.longest, self.endpoint, self.say = outbox, owner, longest, endpoint, say
         self.closing = threading.Event()
-        self._labels = labels
+        self.labels = labels
         self._samples: dict[str, Sample] = {}
         self._current: Sample | None = None
         self._child: Child | None = None
@@ -127,7 +128,9 @@ class Agent:
 
     def _take(self, sample: Sample, trigger: str) -> None:
         name, state = f"{sample.process.name} ({sample.process.pid})", "failed"
-        labels = {"workload": sample.process.name, **self._labels, "trigger": trigger}
+        labels = {**self.labels, "trigger": trigger}
+        if not runs_others(sample.process.name):  # Else the server names it after its script.
+            labels = {"workload": sample.process.name, **labels}
         try:
             with self.outbox.reserved() as output:
                 self._record(sample, output)

@@ -11,7 +11,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.fortran import procedure_name
 from timeloom.formats.base.names import plain_name
 from timeloom.formats.base.units import counted
-from timeloom.formats.model import TIME
+from timeloom.formats.model import PROBE, TIME
 from timeloom.services.catalogue.runs import Which, bounded
 from timeloom.services.catalogue.schema import ATTRIBUTION, storable
 
@@ -162,6 +162,7 @@ class _Reading(NamedTuple):
     started: int
     value: float | None
     throttled: bool | None  # None where the run does not have the function.
+    missing: int  # Ranks.
     attribution: int  # Figures compare only where this is equal.
 
 
@@ -203,7 +204,9 @@ def _history_warnings(readings: list[_Reading]) -> list[str]:
         )
     elif throttled := sum(bool(reading.throttled) for reading in old):
         warnings.append(f"The function is throttled in {counted(throttled, 'run')}, so its time is too low.")
-    if unknown := sum(reading.value is None for reading in readings):
+    if lacking := sum(bool(reading.missing) for reading in readings):
+        warnings.append(f"Left out until all their ranks have been added: {counted(lacking, 'run')}.")
+    if unknown := sum(reading.value is None and not reading.missing for reading in readings):
         warnings.append(f"The figure is unknown in {counted(unknown, 'run')} of {len(readings):,}.")
     return warnings
 
@@ -220,16 +223,20 @@ def history(
     function, name = (0, None) if name is None else _function(database, name)
     # No samples is a measured zero, but a function with no exact figure may be inlined or not logged.
     absent = "NULL" if figure == "calls" else "CASE WHEN basis != 'exact' THEN 0 END"
-    value = f"CASE WHEN function IS NULL THEN {absent} ELSE figures.{figure} END" if function else "total"
+    value = f"CASE WHEN function IS NULL THEN {absent} ELSE figures.{figure} END"
+    own = database.execute("SELECT id FROM functions WHERE name = ?", [PROBE.name]).fetchone() or [0]
+    if not function:  # As in a comparison, the total is without the cost of recording.
+        value = "total - coalesce(figures.exclusive, 0)"
     moved = figure != "calls" and (chosen.name == TIME or (function and chosen.basis != "exact"))
     rules = "attribution" if moved else ATTRIBUTION
     condition, parameters = which.condition()
     rows = database.execute(
-        f"""SELECT workload, version, host, runs.id, started, {value}, throttled, {rules}
+        f"""SELECT workload, version, host, runs.id, started,
+            CASE WHEN NOT missing THEN {value} END, throttled, missing, {rules}
             FROM runs CROSS JOIN totals ON totals.run = runs.id AND totals.metric = :metric
             LEFT JOIN figures ON figures.run = runs.id AND figures.metric = :metric AND function = :function
             WHERE {condition} ORDER BY started, runs.id""",
-        parameters | {"metric": chosen.id, "function": function},
+        parameters | {"metric": chosen.id, "function": function or own[0]},
     )
     readings = [_Reading(*row) for row in rows]
     # A workload that never has the function is not part of its history.

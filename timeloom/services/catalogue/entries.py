@@ -9,20 +9,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from timeloom.analysis.diff.matching import matched, stable_name
+from timeloom.formats.base.command_lines import program_of
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import Metric
+from timeloom.formats.combine.sessions import MISSING_RANKS
 from timeloom.formats.opening import open_any
-from timeloom.formats.profiles.profile import Profile, profile
+from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.services.catalogue.schema import storable
+from timeloom.services.catalogue.figures import Figures, Row
+from timeloom.services.catalogue.jobs import Share
+from timeloom.services.catalogue.schema import Record, storable
 
 
 @dataclass(frozen=True)
 class Entry:
     host: str
-    facts: dict[str, str | int | None]  # By column of `runs`.
-    profiles: list[tuple[Metric, Profile]]  # The default metric first.
+    program: str  # What ran, without its launcher or interpreter.
+    facts: Record  # By column of `runs`.
+    figures: list[Figures]
+    share: Share | None  # Of a job.
 
 
 def _files(path: Path) -> list[Path]:
@@ -56,33 +61,65 @@ def _stored_name(name: str) -> str:
     return storable(stable_name(name))
 
 
-def _profiles(trace: Trace) -> Iterator[tuple[Metric, Profile]]:
+def _figures(trace: Trace) -> Iterator[Figures]:
     """With each function under its stable name, so that a clone under its original counts once."""
     selection, _ = matched(trace, Selection(), _stored_name)
     for metric in sorted(trace.metrics, key=lambda metric: metric != trace.default_metric):
         result = profile(trace, replace(selection, metric=metric.name))
-        for row in result.rows:
-            row.name = _stored_name(row.name)
-        yield metric, result
+        logged = metric.form == "calls"  # Throttling takes nothing from the samples.
+        rows = [
+            Row(
+                _stored_name(r.name),
+                r.exclusive,
+                r.inclusive,
+                r.calls,
+                r.exclusive_samples,
+                int(r.throttled and logged),
+            )
+            for r in result.rows
+        ]
+        kind = storable(metric.name), storable(metric.unit), int(metric.form == "maxima")
+        yield Figures(*kind, metric.basis, result.total, result.total_samples, rows)
+
+
+def share_of(trace: Trace) -> Share | None:
+    """For one rank's trace of a session, or a merger of those of one job."""
+    run = trace.run
+    if run.ranks == 1 or any(notice.name == "several_jobs" for notice in trace.notices):
+        return None
+    if run.in_session and run.rank is not None:
+        return Share(storable(run.job), run.ranks, [run.rank], False)
+    ranks = sorted({process.rank for process in trace.processes if process.rank is not None})
+    return Share(storable(run.job), run.ranks, ranks, True) if run.job and run.clocks and ranks else None
+
+
+def own_warnings(trace: Trace) -> list[str]:
+    """Of a job's part, whose missing ranks may be in other parts."""
+    absent = {
+        notice.sentence(count) for notice, count in trace.notices.items() if notice.name == MISSING_RANKS
+    }
+    return [text for text in trace.warnings if text not in absent]
 
 
 def read_entry(path: Path) -> Entry:
     try:
         stamps = _stamps(files := _files(path))
         with open_any(path) as trace:
-            run, profiles = trace.run, list(_profiles(trace))
-            facts: dict[str, str | int | None] = {
+            run, figures, share = trace.run, list(_figures(trace)), share_of(trace)
+            losses = {notice.name for notice in trace.notices if notice.missing}
+            facts = {
                 "hash": _hash(path, files),
                 "size": sum(size for size, _ in stamps),
                 "started": run.started or max(written for _, written in stamps),
                 "duration": trace.duration if trace.has_timeline else None,
                 "command": storable(shlex.join(run.command)),
                 "exit_status": run.exit_status,
-                "complete": trace.complete,
-                "warnings": json.dumps(trace.warnings),
+                "complete": not (losses - {MISSING_RANKS} if share else losses),
+                "warnings": json.dumps(own_warnings(trace) if share else trace.warnings),
             }
+            program = program_of(run.command, [process.name for process in trace.processes])
         if _stamps(files) != stamps:
             raise TimeloomError(f"{path} changed while it was read. Add it once it is whole.")
     except OSError as error:
         raise TimeloomError(f"cannot read {path}: {error.strerror}. Check the file.") from error
-    return Entry(run.host, facts, profiles)
+    return Entry(storable(run.host), storable(program), facts, figures, share)

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from timeloom.services.catalogue.schema import storable
 
@@ -27,7 +28,7 @@ class Which:
     search: str = ""  # Each word must occur in a label's value, the path or the command.
     ids: Sequence[int] | None = None
     until: int | None = None
-    hash: str | None = None
+    whole: bool = False  # Whether jobs that lack ranks are left out.
 
     def condition(self) -> tuple[str, Parameters]:
         """SQL about the table `runs`. All that a user gave is among the parameters."""
@@ -40,7 +41,12 @@ class Which:
             return f":{name}"
 
         for name, value in self.labels.items():
-            if name in MAIN_LABELS:
+            if name == "host":
+                host = given(value)
+                terms.append(
+                    f"(runs.host = {host} OR runs.id IN (SELECT run FROM parts WHERE host = {host}))"
+                )
+            elif name in MAIN_LABELS:
                 terms.append(f"runs.{name} = {given(value)}")
             else:
                 equal = f"name = {given(name)} AND value = {given(value)}"
@@ -57,8 +63,8 @@ class Which:
             terms.append(f"runs.id IN (SELECT value FROM json_each({given(json.dumps(list(self.ids)))}))")
         if self.until is not None:
             terms.append(f"runs.started < {given(self.until)}")
-        if self.hash is not None:
-            terms.append(f"runs.hash = {given(self.hash)}")
+        if self.whole:
+            terms.append("NOT runs.missing")
         return " AND ".join(terms) or "1", parameters
 
 
@@ -89,6 +95,32 @@ class Run:
     complete: bool
     warnings: list[str]
     totals: list[Total]  # The default metric first.
+    ranks: int | None  # Of a job, how many its figures hold.
+    missing: int  # The ranks that they are known to lack.
+
+
+@dataclass(frozen=True)
+class File:
+    """A trace that a run points to."""
+
+    run: int
+    hash: str
+    path: Path
+    size: int
+    added: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file of a job."""
+
+    file: File
+    ranks: list[int]
+    merged: bool
+    counted: bool  # Whether the job's figures hold its own. They do not where other files have its ranks.
+    host: str
+    duration: int | None
+    exit_status: int | None
 
 
 @dataclass(frozen=True)
@@ -98,9 +130,9 @@ class Page:
 
 
 def _run(database: sqlite3.Connection, folder: Path, number: int) -> Run:
-    workload, version, host, path, *facts, complete, warnings = database.execute(
+    workload, version, host, path, *facts, complete, warnings, held, missing = database.execute(
         """SELECT workload, version, host, path, hash, size, started, added, duration, command, exit_status,
-            complete, warnings FROM runs WHERE id = ?""",
+            complete, warnings, held, missing FROM runs WHERE id = ?""",
         (number,),
     ).fetchone()
     labels = dict(zip(MAIN_LABELS, (workload, version, host), strict=True))
@@ -110,7 +142,7 @@ def _run(database: sqlite3.Connection, folder: Path, number: int) -> Run:
             WHERE run = ? ORDER BY is_default DESC, name""",
         (number,),
     )
-    facts += bool(complete), json.loads(warnings), [Total(*row) for row in totals]
+    facts += bool(complete), json.loads(warnings), [Total(*row) for row in totals], held, missing
     return Run(number, labels, folder / os.fsdecode(path), *facts)
 
 
@@ -122,3 +154,31 @@ def page(database: sqlite3.Connection, folder: Path, which: Which, limit: int | 
         parameters | {"limit": -1 if limit is None else bounded(max(0, limit)), "offset": bounded(offset)},
     ).fetchall()
     return Page([_run(database, folder, number) for (number,) in found], count)
+
+
+def file_of(folder: Path, row: Sequence[Any]) -> File:
+    """From the columns of the view `files`."""
+    return File(row[0], row[1], folder / os.fsdecode(row[2]), row[3], row[4])
+
+
+def parts(database: sqlite3.Connection, folder: Path, run: int) -> list[Part]:
+    found = database.execute(
+        """SELECT ranks, merged, counted, host, duration, exit_status, run, hash, path, size, added
+            FROM parts WHERE run = ? ORDER BY merged, rank""",
+        [run],
+    )
+    return [
+        Part(file_of(folder, row[6:]), json.loads(row[0]), bool(row[1]), bool(row[2]), *row[3:6])
+        for row in found
+    ]
+
+
+def twin_of(database: sqlite3.Connection, files: str, run: int, labels: Mapping[str, str]) -> int | None:
+    """Another run with these main labels, and with a trace that the table `files` has for this one."""
+    found = database.execute(
+        f"""SELECT id FROM runs WHERE id != ?1 AND workload = ?2 AND version = ?3
+            AND (job NOT NULL OR host = ?4)
+            AND id IN (SELECT run FROM files WHERE hash IN (SELECT hash FROM {files} WHERE run = ?1))""",
+        (run, *(labels[name] for name in MAIN_LABELS)),
+    ).fetchone()
+    return int(found[0]) if found else None

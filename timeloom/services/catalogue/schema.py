@@ -1,9 +1,10 @@
 """The catalogue's SQLite file: its tables, their version, and transactions on it."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
 
@@ -45,11 +46,42 @@ MIGRATIONS: list[tuple[str, ...]] = [
             throttled INTEGER NOT NULL,
             PRIMARY KEY (run, metric, function)) WITHOUT ROWID""",
     ),
-    ("ALTER TABLE runs ADD COLUMN attribution INTEGER NOT NULL DEFAULT 1",),
+    (
+        "ALTER TABLE runs ADD COLUMN attribution INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE runs ADD COLUMN job TEXT",
+        "ALTER TABLE runs ADD COLUMN ranks INTEGER",
+        "ALTER TABLE runs ADD COLUMN held INTEGER",
+        "ALTER TABLE runs ADD COLUMN missing INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_by_job ON runs (job, command) WHERE job NOT NULL",
+        """CREATE TABLE parts (
+            run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, hash TEXT NOT NULL,
+            rank INTEGER NOT NULL, merged INTEGER NOT NULL, counted INTEGER NOT NULL, former INTEGER,
+            host TEXT NOT NULL, path TEXT NOT NULL, size INTEGER NOT NULL, started INTEGER NOT NULL,
+            added INTEGER NOT NULL, duration INTEGER, command TEXT NOT NULL, exit_status INTEGER,
+            complete INTEGER NOT NULL, warnings TEXT NOT NULL, attribution INTEGER NOT NULL,
+            ranks TEXT NOT NULL, figures BLOB NOT NULL,
+            UNIQUE (run, hash))""",
+        "CREATE INDEX parts_by_hash ON parts (hash)",
+        "CREATE INDEX parts_by_host ON parts (host)",
+        "CREATE INDEX parts_by_former ON parts (former) WHERE former NOT NULL",
+        """CREATE VIEW files AS SELECT id AS run, hash, path, size, added FROM runs WHERE job IS NULL
+            UNION ALL SELECT run, hash, path, size, added FROM parts""",
+        """CREATE TABLE removed (
+            run INTEGER PRIMARY KEY, at INTEGER NOT NULL,
+            workload TEXT NOT NULL, version TEXT NOT NULL, host TEXT NOT NULL,
+            rows BLOB NOT NULL, figures BLOB NOT NULL)""",
+        """CREATE TABLE removed_files (
+            run INTEGER NOT NULL, hash TEXT NOT NULL, path TEXT NOT NULL, size INTEGER NOT NULL,
+            added INTEGER NOT NULL, erase INTEGER NOT NULL,
+            PRIMARY KEY (hash, run)) WITHOUT ROWID""",
+    ),
 ]
 # The rules by which a run's costs went to its functions. Under 1, callers kept the time of throttled calls
 # and of the probe, a thread's time outside its calls was left out, and inlined functions kept their samples.
 ATTRIBUTION = 2
+
+
+Record = dict[str, Any]  # A row, by column.
 
 
 class CatalogueError(TimeloomError):
@@ -63,6 +95,22 @@ class _DamagedCatalogueError(CatalogueError, DamagedError):
 def storable(text: str) -> str:
     """With the bytes that were not UTF-8 spelled out, as SQLite takes no others."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def records(database: sqlite3.Connection, query: str, *parameters: object) -> list[Record]:
+    found = database.execute(query, parameters)
+    names = [name for name, *_ in found.description]
+    return [dict(zip(names, row, strict=True)) for row in found]
+
+
+def insert(database: sqlite3.Connection, table: str, row: Record) -> int:
+    statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})"
+    return database.execute(statement, row).lastrowid or 0
+
+
+def update(database: sqlite3.Connection, run: int, columns: Record) -> None:
+    changes = ", ".join(f"{name} = :{name}" for name in columns)
+    database.execute(f"UPDATE runs SET {changes} WHERE id = :id", columns | {"id": run})
 
 
 def _not_a_catalogue(path: Path) -> TimeloomError:
@@ -118,8 +166,11 @@ def transaction(path: Path, write: bool = False, create: bool = False) -> Iterat
         raise _refusal(path, error) from error
 
 
-def prepare(path: Path, create: bool) -> None:
-    """Bring the file to the current version, all the way or not at all."""
+def prepare(path: Path, create: bool, convert: Callable[[sqlite3.Connection, int], None]) -> None:
+    """Bring the file to the current version, all the way or not at all.
+
+    `convert` is given the new tables and the earlier version, for what SQL cannot do.
+    """
     if create:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -134,8 +185,10 @@ def prepare(path: Path, create: bool) -> None:
     if not version and not create:
         raise _not_a_catalogue(path)
     with transaction(path, write=True) as database:
-        for step in MIGRATIONS[_version(database, path) :]:  # Another process may have come first.
+        version = _version(database, path)  # Another process may have come first.
+        for step in MIGRATIONS[version:]:
             for statement in step:
                 database.execute(statement)
+        convert(database, version)
         database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

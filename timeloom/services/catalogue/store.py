@@ -3,15 +3,39 @@
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.services.catalogue import removal
 from timeloom.services.catalogue.costs import History, Summed, function_names, history, summed
-from timeloom.services.catalogue.runs import EVERY_RUN, MAIN_LABELS, Page, Run, Which, bounded, page
-from timeloom.services.catalogue.schema import ATTRIBUTION, prepare, storable, transaction
+from timeloom.services.catalogue.figures import packed, write_figures
+from timeloom.services.catalogue.jobs import add_part, job_for
+from timeloom.services.catalogue.runs import (
+    EVERY_RUN,
+    MAIN_LABELS,
+    File,
+    Page,
+    Part,
+    Run,
+    Which,
+    bounded,
+    file_of,
+    page,
+    parts,
+    twin_of,
+)
+from timeloom.services.catalogue.schema import (
+    ATTRIBUTION,
+    Record,
+    insert,
+    prepare,
+    records,
+    storable,
+    transaction,
+    update,
+)
 from timeloom.web.errors import Refused
 
 if TYPE_CHECKING:
@@ -20,36 +44,56 @@ if TYPE_CHECKING:
 __all__ = ["Catalogue", "Page", "Run", "Which"]
 
 
-def _insert_figures(database: sqlite3.Connection, run: int, entry: "Entry") -> None:
-    names = dict.fromkeys(row.name for _, result in entry.profiles for row in result.rows)
-    database.executemany(
-        "INSERT INTO functions (name, runs) VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET runs = runs + 1",
-        ((name,) for name in names),
+class Entered(NamedTuple):
+    run: int
+    new: bool  # Whether the run did not have the trace.
+
+
+def _checked(labels: Mapping[str, str | None]) -> None:
+    for name, value in labels.items():
+        if not name or "=" in name or not isinstance(value, str | None):
+            raise TimeloomError(f"the label {name!r} needs a name with no `=`, and text as its value.")
+
+
+def _enter_part(
+    database: sqlite3.Connection, entry: "Entry", file: Record, main: Record, given: Record
+) -> Entered:
+    assert entry.share is not None
+    part = (
+        file | entry.share.columns | {"host": given.get("host", entry.host), "figures": packed(entry.figures)}
     )
-    for position, (metric, result) in enumerate(entry.profiles):
-        kind = storable(metric.name), storable(metric.unit), metric.form == "maxima"
-        database.execute("INSERT OR IGNORE INTO metrics (name, unit, maximum) VALUES (?, ?, ?)", kind)
-        (number,) = database.execute(
-            "SELECT id FROM metrics WHERE (name, unit, maximum) = (?, ?, ?)", kind
-        ).fetchone()
-        database.execute(
-            "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?)",
-            (run, number, metric.basis, result.total, result.total_samples, position == 0),
-        )
-        logged = metric.form == "calls"  # Throttling takes nothing from the samples.
-        figures = attrgetter("exclusive", "inclusive", "calls", "exclusive_samples")
-        database.executemany(
-            "INSERT INTO figures SELECT ?, ?, id, ?, ?, ?, ?, ? FROM functions WHERE name = ?",
-            ((run, number, *figures(row), row.throttled and logged, row.name) for row in result.rows),
-        )
+    holders = records(
+        database, "SELECT * FROM runs WHERE id IN (SELECT run FROM files WHERE hash = ?)", file["hash"]
+    )
+    same = [row["id"] for row in holders if all(row[n] == v for n, v in given.items() if n != "host")]
+    run = same[0] if same else job_for(database, entry.share, part, given, not holders)
+    run = run or insert(database, "runs", main | file)
+    add_part(database, run, entry.share, part)
+    return Entered(run, not same)
 
 
-def _delete_figures(database: sqlite3.Connection, run: int) -> None:
-    own = "id IN (SELECT function FROM figures WHERE run = ?)"
-    database.execute(f"UPDATE functions SET runs = runs - 1 WHERE {own}", [run])
-    database.execute(f"DELETE FROM functions WHERE runs = 0 AND {own}", [run])
-    for table in ("figures", "totals"):
-        database.execute(f"DELETE FROM {table} WHERE run = ?", [run])
+def _enter_whole(
+    database: sqlite3.Connection, entry: "Entry", file: Record, main: Record, given: Record
+) -> Entered:
+    for row in records(
+        database, "SELECT * FROM runs WHERE hash = ? AND job IS NULL ORDER BY id", file["hash"]
+    ):
+        if given.items() <= row.items():
+            update(database, row["id"], {"path": file["path"], "attribution": ATTRIBUTION})
+            if row["attribution"] < ATTRIBUTION:
+                write_figures(database, row["id"], entry.figures)
+            return Entered(row["id"], False)
+    run = insert(database, "runs", main | file)
+    write_figures(database, run, entry.figures)
+    return Entered(run, True)
+
+
+def _set_labels(database: sqlite3.Connection, run: int, labels: Mapping[str, str | None]) -> None:
+    """Those that are not main ones."""
+    for name, value in labels.items():
+        database.execute("DELETE FROM labels WHERE run = ? AND name = ?", (run, storable(name)))
+        if value is not None and name not in MAIN_LABELS:
+            database.execute("INSERT INTO labels VALUES (?, ?, ?)", (run, storable(name), storable(value)))
 
 
 class Catalogue:
@@ -58,7 +102,13 @@ class Catalogue:
     def __init__(self, path: Path | str, create: bool = True) -> None:
         self.path = Path(path).absolute()
         self.folder = self.path.resolve().parent
-        prepare(self.path, create)
+        prepare(self.path, create, self._convert)
+
+    def _convert(self, database: sqlite3.Connection, version: int) -> None:
+        if version == 1:
+            from timeloom.services.catalogue.rank_runs import gather_jobs
+
+            gather_jobs(database, self.folder)
 
     def _stored_path(self, trace: Path) -> str | bytes:
         """Relative where it lies under the catalogue's folder, so that the two can move together."""
@@ -71,57 +121,94 @@ class Catalogue:
 
         The same content with the same workload, version and host is the same run: it keeps its number, and
         takes the new path, any further labels and today's figures. Two versions can give the same file.
+        The ranks of one job are one run.
         """
         from timeloom.services.catalogue.entries import read_entry
 
-        for name, value in labels.items():
-            if not name or "=" in name or not isinstance(value, str):
-                raise TimeloomError(f"the label {name!r} needs a name with no `=`, and text as its value.")
-        return self.enter(read_entry(Path(trace_path)), Path(trace_path), labels)[0]
+        _checked(labels)
+        entry = read_entry(Path(trace_path))
+        return self.enter(
+            entry, Path(trace_path), {"workload": "", "version": "", "host": entry.host, **labels}
+        ).run
 
-    def enter(self, entry: "Entry", trace_path: Path, labels: Mapping[str, str]) -> tuple[int, bool]:
-        """`add`, for a trace that has been read already. Also says whether the run is new."""
-        given = {"workload": "", "version": "", "host": entry.host, **labels}
-        others = {storable(name): storable(value) for name, value in given.items()}
-        row = {name: others.pop(name) for name in MAIN_LABELS} | entry.facts
-        values = {
-            **row,
-            "path": self._stored_path(trace_path),
-            "added": time.time_ns(),
-            "attribution": ATTRIBUTION,
-        }
+    def enter(self, entry: "Entry", trace_path: Path, labels: Mapping[str, str]) -> Entered:
+        """`add`, for a trace that has been read already.
+
+        A main label that is left out fits any run that has the trace. A new run is named for its program.
+        """
+        given = {name: storable(labels[name]) for name in MAIN_LABELS if name in labels}
+        main = {"workload": entry.program, "version": "", "host": entry.host} | given
+        file = entry.facts | {"path": self._stored_path(trace_path), "added": time.time_ns()}
+        enter = _enter_part if entry.share else _enter_whole
         with transaction(self.path, write=True) as database:
-            known = database.execute(
-                """SELECT id, attribution FROM runs
-                    WHERE (hash, workload, version, host) = (:hash, :workload, :version, :host)""",
-                values,
-            ).fetchone()
-            if known:
-                run = int(known[0])
-                database.execute("UPDATE runs SET path = ? WHERE id = ?", (values["path"], run))
-                if known[1] < ATTRIBUTION:
-                    _delete_figures(database, run)
-                    _insert_figures(database, run, entry)
-                    database.execute("UPDATE runs SET attribution = ? WHERE id = ?", (ATTRIBUTION, run))
-            else:
-                insert = f"INSERT INTO runs ({', '.join(values)}) VALUES (:{', :'.join(values)})"
-                run = database.execute(insert, values).lastrowid or 0
-                _insert_figures(database, run, entry)
-            database.executemany(
-                "INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", ((run, *label) for label in others.items())
-            )
-        return run, not known
+            entered = enter(database, entry, file | {"attribution": ATTRIBUTION}, main, given)
+            _set_labels(database, entered.run, labels)
+        return entered
 
-    def _missing(self, run: int) -> TimeloomError:
-        return Refused(404, f"the catalogue has no run {run}. See `timeloom catalogue list` for its runs.")
+    def moved(self, digest: str, path: Path) -> None:
+        """The trace with this hash is now there."""
+        stored = self._stored_path(path)
+        with transaction(self.path, write=True) as database:
+            for table in ("runs", "parts"):
+                database.execute(f"UPDATE {table} SET path = ? WHERE hash = ?", (stored, digest))
 
-    def remove(self, *runs: int) -> None:
-        """All of them or none. Their traces stay, and their numbers are never given again."""
+    def _present(self, database: sqlite3.Connection, number: int, former: bool = False) -> int:
+        """With `former`, the number that a rank once had stands for its job."""
+        if database.execute("SELECT 1 FROM runs WHERE id = ?", [bounded(number)]).fetchone():
+            return number
+        if job := database.execute("SELECT run FROM parts WHERE former = ?", [bounded(number)]).fetchone():
+            if former:
+                return int(job[0])
+            raise Refused(404, f"run {number} is now a part of the job that is run {job[0]}. Name that.")
+        if database.execute("SELECT 1 FROM removed_files WHERE run = ?", [bounded(number)]).fetchone():
+            advice = f"A run can be restored for {removal.KEPT_DAYS} days."
+            raise Refused(404, f"the catalogue has no run {number}, as it was removed. {advice}")
+        raise Refused(404, f"the catalogue has no run {number}. See `timeloom catalogue list` for its runs.")
+
+    def relabel(self, runs: Sequence[int], labels: Mapping[str, str | None]) -> None:
+        """All of them or none. None takes a label away, and those that are not named stay."""
+        _checked(labels)
+        main = {name: storable(labels[name] or "") for name in MAIN_LABELS if name in labels}
+        with transaction(self.path, write=True) as database:
+            for run in runs:
+                (row,) = records(database, "SELECT * FROM runs WHERE id = ?", self._present(database, run))
+                row |= main
+                if twin := twin_of(database, "files", run, row):
+                    raise Refused(
+                        409, f"run {twin} has the same trace as run {run}, and these labels. Remove one."
+                    )
+                update(database, run, {name: row[name] for name in MAIN_LABELS})
+                _set_labels(database, run, labels)
+
+    def remove(self, *runs: int, erase: bool = False) -> None:
+        """All of them or none. Their numbers are never given again.
+
+        Their traces stay. With `erase`, they are offered to `release` once the runs cannot be restored.
+        """
+        with transaction(self.path, write=True) as database:
+            removal.expire(database)
+            for run in dict.fromkeys(runs):
+                removal.remove(database, self._present(database, run), erase)
+
+    def restore(self, *runs: int) -> None:
+        """Undo `remove`, for all of them or none."""
         with transaction(self.path, write=True) as database:
             for run in dict.fromkeys(runs):
-                _delete_figures(database, bounded(run))
-                if not database.execute("DELETE FROM runs WHERE id = ?", [bounded(run)]).rowcount:
-                    raise self._missing(run)
+                removal.restore(database, bounded(run))
+
+    def restorable(self) -> list[removal.Removed]:
+        with transaction(self.path) as database:
+            return removal.restorable(database)
+
+    def release(self, erase: Callable[[Path], None]) -> None:
+        """Forget the runs that were removed long enough ago, and have their files erased."""
+        with transaction(self.path) as database:
+            if not removal.has_expired(database):
+                return
+        with transaction(self.path, write=True) as database:
+            removal.expire(database)
+            for path in removal.take_unwanted(database):
+                erase(self.folder / os.fsdecode(path))
 
     def runs(self, which: Which = EVERY_RUN, limit: int | None = 50, offset: int = 0) -> Page:
         """Newest first."""
@@ -129,16 +216,27 @@ class Catalogue:
             return page(database, self.folder, which, limit, offset)
 
     def run(self, number: int) -> Run:
-        found = self.runs(Which(ids=[number])).runs
-        if not found:
-            raise self._missing(number)
-        return found[0]
-
-    def files(self) -> dict[Path, tuple[int, int]]:
-        """The size of each trace, and when its latest run was added."""
         with transaction(self.path) as database:
-            found = database.execute("SELECT path, size, added FROM runs ORDER BY added")
-            return {self.folder / os.fsdecode(path): (size, added) for path, size, added in found}
+            which = Which(ids=[self._present(database, number, former=True)])
+            return page(database, self.folder, which, 1, 0).runs[0]
+
+    def present(self, numbers: Iterable[int]) -> set[int]:
+        """Those that are of runs."""
+        condition, parameters = Which(ids=list(numbers)).condition()
+        with transaction(self.path) as database:
+            return {run for (run,) in database.execute(f"SELECT id FROM runs WHERE {condition}", parameters)}
+
+    def parts(self, run: int) -> list[Part]:
+        """The files of a job, by rank. Any other run has none."""
+        with transaction(self.path) as database:
+            return parts(database, self.folder, run)
+
+    def files(self, digest: str | None = None, removed: bool = False) -> list[File]:
+        """The runs' traces, or the removed runs': all, or those with this hash. The last added is last."""
+        table, condition = "removed_files" if removed else "files", "hash = ?" if digest else "? IS NULL"
+        with transaction(self.path) as database:
+            query = f"SELECT run, hash, path, size, added FROM {table} WHERE {condition} ORDER BY added"
+            return [file_of(self.folder, row) for row in database.execute(query, [digest])]
 
     def metrics(self, which: Which = EVERY_RUN) -> list[str]:
         """The names of those that any of the runs has."""

@@ -23,6 +23,13 @@ def _other_labels(run: Run) -> str:
     return " ".join(f"{name}={value}" for name, value in run.labels.items() if name not in MAIN_LABELS)
 
 
+def ranks_held(run: Run, form: str = "{}") -> str:
+    """As in `3 of 4 ranks`. Empty unless it is a job."""
+    if run.ranks is None:
+        return ""
+    return form.format(f"{run.ranks:,} of " * bool(run.missing) + counted(run.ranks + run.missing, "rank"))
+
+
 def _runs_table(page: Page, offset: int) -> Iterator[str]:
     runs = page.runs
     if runs:
@@ -35,7 +42,7 @@ def _runs_table(page: Page, offset: int) -> Iterator[str]:
             *(Column(name, [run.labels[name] or UNKNOWN for run in runs], left=True) for name in MAIN_LABELS),
             Column("total", totals, left=True),
             Column("labels", list(map(_other_labels, runs)), left=True),
-            Column("trace", [str(run.path) for run in runs], left=True),
+            Column("trace", [f"{run.path}{ranks_held(run, ' ({})')}" for run in runs], left=True),
         ]
         yield from aligned([column for column in columns if any(column.cells)])
         if (more := page.count - offset - len(runs)) > 0:

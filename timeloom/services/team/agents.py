@@ -23,6 +23,7 @@ _Word = Annotated[str, msgspec.Meta(max_length=300)]
 
 _NAME = "([0-9a-f]{16})"
 _ANSWER_SECONDS = 30
+_RECALL_SECONDS = 3  # With nothing to do, an agent calls again at once.
 _GONE = "that agent is not connected. Check that it runs on its node, with this server's URL."
 
 
@@ -86,6 +87,7 @@ class _Node:
 
 class _AgentHandler(PageHandler):
     problem_title = "The agent cannot do that"
+    needs_full_token = True  # A list of processes is no run.
 
     def initialize(self, team: Team, nodes: dict[str, _Node]) -> None:  # type: ignore[override]
         super().initialize(team)
@@ -125,6 +127,7 @@ class _Link(_AgentHandler):
                 await asyncio.wait_for(node.asked.wait(), min(call.hold, HOLD_SECONDS))
             self._waiting = None
         questions, node.questions = node.questions, {}
+        node.due = min(node.due, time.monotonic() + (_ANSWER_SECONDS if questions else _RECALL_SECONDS))
         self.finish({"questions": questions})
 
     def on_connection_close(self) -> None:

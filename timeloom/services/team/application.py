@@ -5,19 +5,22 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import PeriodicCallback
 
-from timeloom.services.team import agents
+from timeloom.services.team import agents, run_changes
 from timeloom.services.team.cost_pages import Compare, Fleet, HistoryPage
-from timeloom.services.team.handler import PageHandler
+from timeloom.services.team.handler import READ_ONLY, PageHandler
 from timeloom.services.team.limits import Limits
 from timeloom.services.team.run_pages import Download, RunList, RunPage, RunRecords
 from timeloom.services.team.state import Team
 from timeloom.services.team.uploads import Upload
 from timeloom.services.team.viewers import MOST_REPEATS, Shown, repeats
-from timeloom.web.listening import Listener
+from timeloom.viewer.app.routes import sign_in_page
+from timeloom.web.errors import Refused
+from timeloom.web.listening import READING, Listener
 from timeloom.web.routing import GuardedApplication, not_found
 
 _NUMBER = "[0-9]{1,18}"
@@ -30,15 +33,31 @@ def _shown(new: str, base: str | None) -> Shown:
     return Shown(*(repeats(side.split(",")) for side in (new, base) if side))
 
 
-class _OpenViewer(PageHandler):
-    """Once the viewer is open, it answers at this address itself."""
+class _ViewerPage(PageHandler):
+    """The viewer itself answers for all that is under this address."""
 
     def decode_argument(self, value: bytes | None, name: str | None = None) -> str:
         return super().decode_argument(value or b"", name)
 
     async def get(self, new: str, base: str) -> None:
-        await self.team.viewers.open(shown := _shown(new, base))
-        self.redirect(shown.address)
+        shown, runs = await self.team.runs_of(_shown(new, base))
+        if shown.address != self.request.path:
+            return self.redirect(shown.address)
+        (await self.team.viewers.open(shown, runs)).routes.write_page(self)
+
+
+class _Share(PageHandler):
+    def get(self) -> None:
+        to = self.given("to")
+        place = urlsplit(to if re.fullmatch(r"/(?![/\\])[!-~]*", to) else "/")  # Only a page of this server.
+        query = "&".join(filter(None, [place.query, f"token={self.team.listener.read_only_token}"]))
+        headers, request = self.request.headers, self.request
+        scheme, host = (
+            headers.get("X-Forwarded-Proto", request.protocol),
+            headers.get("X-Forwarded-Host", request.host),
+        )
+        address = place._replace(scheme=scheme, netloc=host, query=query).geturl()
+        self.show("team/share.html", title="Share", to=place.geturl(), address=address)
 
 
 def rules(team: Team) -> list[Any]:
@@ -46,11 +65,18 @@ def rules(team: Team) -> list[Any]:
         ("/", RunList),
         (f"/runs/({_NUMBER})", RunPage),
         (f"/runs/({_NUMBER})/download", Download),
+        (f"/runs/({_NUMBER})/labels", run_changes.Relabel),
+        (f"/runs/({_NUMBER})/remove", run_changes.Remove),
+        (f"/runs/({_NUMBER})/restore", run_changes.Restore),
+        ("/removed", run_changes.RemovedList),
+        ("/share", _Share),
         ("/compare", Compare),
         ("/history", HistoryPage),
         ("/fleet", Fleet),
-        (_VIEW, _OpenViewer),
+        (_VIEW, _ViewerPage),
         ("/api/runs", RunRecords),
+        (f"/api/runs/({_NUMBER})", run_changes.RunRecord),
+        (f"/api/runs/({_NUMBER})/restore", run_changes.RestoreRecord),
         ("/api/runs/([^/]*)", Upload),
     ]
     return [
@@ -68,8 +94,20 @@ class Application(GuardedApplication):
         super().__init__(rules(team))
         self._team, self.listener = team, team.listener
 
+    def refusal(self, request: HTTPServerRequest, admitted: bool) -> Refused | None:
+        if admitted or not self.listener.access(request).token:
+            return super().refusal(request, admitted)
+        return None if request.method in READING else Refused(403, READ_ONLY)
+
+    def sign_in_page(self, request: HTTPServerRequest) -> str:
+        access = self.listener.access(request)
+        advice = "Yours is read-only. The full one follows token= in the address that timeloom serve printed."
+        if not access.token:
+            advice = "Ask a colleague who uses it for a link from its Share page, or for the token."
+        return sign_in_page(request, access, advice)
+
     def find_admitted(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        inside = re.fullmatch(f"{_VIEW}(.*)", request.path)
+        inside = re.fullmatch(f"{_VIEW}(.+)", request.path)
         if inside and (viewer := self._team.viewers.get(_shown(inside[1], inside[2]))):
             request.path = f"/{inside[3]}"
             return viewer.routes.find_admitted(request, **kwargs)
@@ -87,8 +125,9 @@ async def serving(folder: Path, listener: Listener, limits: Limits) -> AsyncIter
         stack.push_async_callback(server.close_all_connections)
         stack.callback(server.stop)
 
-        def search() -> None:
-            team.search()  # Tornado would wait for a future that it was given.
+        async def search() -> None:
+            team.search()
+            await team.viewers.close_stale()
 
         searches = PeriodicCallback(search, _SEARCH_PERIOD)
         searches.start()

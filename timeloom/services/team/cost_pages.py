@@ -4,17 +4,20 @@ import math
 import re
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from timeloom.analysis.diff.changes import Diff, compare
 from timeloom.analysis.diff.matching import comparable_metric
+from timeloom.analysis.diff.runs import Measured
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.query.trace import Trace
 from timeloom.services.catalogue.costs import FIGURES, ORDERS, History, Point
-from timeloom.services.team.handler import PageHandler, chosen_by
+from timeloom.services.catalogue.store import Run
+from timeloom.services.team.handler import PageHandler
 from timeloom.services.team.viewers import MOST_REPEATS, Shown, repeats
 from timeloom.viewer.reports.html.changes import changes
-from timeloom.workflows.diff import measure_runs
+from timeloom.web.errors import Refused
+from timeloom.workflows.diff import measure_run
 
 _MOST_VERSIONS, _MOST_WORKLOADS, _MOST_FUNCTIONS = 60, 12, 200
 
@@ -26,22 +29,45 @@ class Compare(PageHandler):
             raise TimeloomError(f"the {name} side is not a list of runs. Give up to {MOST_REPEATS} numbers.")
         return repeats(words)
 
-    def _diff(self, shown: Shown, metric: str | None) -> Diff:
-        base, new = (list(map(self.team.folder.trace_of, side)) for side in (shown.base, shown.new))
-        with Trace(base[0]) as first, Trace(new[0]) as second:
+    def _diff(self, base: list[Run], new: list[Run], metric: str | None) -> Diff:
+        opened = self.team.folder.opened
+        with opened(base[0]) as first, opened(new[0]) as second:
             chosen = Selection(comparable_metric([first], [second], metric).name)
-        return compare(measure_runs(base, chosen), measure_runs(new, chosen))
+
+        def measured(run: Run) -> Measured:
+            with opened(run) as trace:
+                return measure_run(trace, chosen, "function", None)
+
+        return compare(list(map(measured, base)), list(map(measured, new)))
+
+    async def _compared(self, page: dict[str, Any]) -> None:
+        """Fills in as much of the page as can be worked out."""
+        asked = Shown(self._side("new"), self._side("base"))
+        if not (asked.base and asked.new):
+            return
+        shown, runs = await self.team.runs_of(asked)
+        base, new = runs[len(shown.new) :], runs[: len(shown.new)]
+        shared = set.intersection(*({total.metric for total in run.totals} for run in runs))
+        page.update(shown=shown, runs=base + new, metrics=sorted(shared))
+        diff = await self.team.read(lambda: self._diff(base, new, self.given("metric") or None))
+        page.update(section=changes(diff, ", ".join(map(str, shown.base)), []), metric=diff.metric)
 
     async def get(self) -> None:
-        shown, metric, team = Shown(self._side("new"), self._side("base")), self.given("metric"), self.team
-        section, runs, metrics = None, [], []
-        if shown.base and shown.new:
-            runs = await team.read(lambda: list(map(team.catalogue.run, (*shown.base, *shown.new))))
-            metrics = sorted(set.intersection(*({total.metric for total in run.totals} for run in runs)))
-            diff = await team.read(lambda: self._diff(shown, metric or None))
-            section, metric = changes(diff, ", ".join(map(str, shown.base)), []), diff.metric
-        context = {"shown": shown, "runs": runs, "section": section, "metric": metric, "metrics": metrics}
-        self.show("team/compare.html", title="Compare", **context)
+        typed = {name: ", ".join(self.get_query_arguments(name)) for name in ("base", "new")}
+        page: dict[str, Any] = {
+            "typed": typed,
+            "runs": [],
+            "section": None,
+            "metric": self.given("metric"),
+            "metrics": [],
+            "problem": "",
+        }
+        try:
+            await self._compared(page)
+        except TimeloomError as error:
+            self.set_status(error.status if isinstance(error, Refused) else 400)
+            page["problem"] = self.team.folder.without_path(error)
+        self.show("team/compare.html", title="Compare", **page)
 
 
 @dataclass(frozen=True)
@@ -62,7 +88,14 @@ class Plot:
     def comparison(self, index: int) -> dict[str, str]:
         """The query that compares a version's latest runs with those of the version before."""
         sides = zip(("base", "new"), self.points[index - 1 : index + 1], strict=True)
-        return {name: ",".join(map(str, point.runs[-MOST_REPEATS:])) for name, point in sides}
+        return {name: ",".join(map(str, _comparable(point)[-MOST_REPEATS:])) for name, point in sides}
+
+
+def _comparable(point: Point) -> list[int]:
+    """Those that have a figure, such as jobs that have all their ranks, if there are any."""
+    return [
+        run for run, value in zip(point.runs, point.values, strict=True) if value is not None
+    ] or point.runs
 
 
 def _ticks(points: list[Point]) -> list[float]:
@@ -85,7 +118,7 @@ def plots(history: History) -> list[Plot]:
 
 class HistoryPage(PageHandler):
     async def get(self) -> None:
-        catalogue, which, read = self.team.catalogue, chosen_by(self.given("q")), self.team.read
+        catalogue, which, read = self.team.catalogue, await self.chosen(), self.team.read
         function, metric = self.given("function"), self.given("metric")
         figure, order = self.given("figure", FIGURES[0]), self.given("order", ORDERS[0])
         history, problem = None, ""
@@ -94,7 +127,7 @@ class HistoryPage(PageHandler):
                 lambda: catalogue.history(function or None, which, metric or None, figure, order)
             )
         except TimeloomError as error:
-            problem = str(error)
+            problem = self.team.folder.without_path(error)
         self.show(
             "team/history.html",
             title="History",
@@ -114,12 +147,12 @@ class HistoryPage(PageHandler):
 
 class Fleet(PageHandler):
     async def get(self) -> None:
-        catalogue, which, metric = self.team.catalogue, chosen_by(self.given("q")), self.given("metric")
+        catalogue, which, metric = self.team.catalogue, await self.chosen(), self.given("metric")
         summed, problem = None, ""
         try:
             summed = await self.team.read(lambda: catalogue.profile(which, metric or None, _MOST_FUNCTIONS))
         except TimeloomError as error:
-            problem = str(error)
+            problem = self.team.folder.without_path(error)
         metrics = await self.team.read(lambda: catalogue.metrics(which))
         self.show(
             "team/fleet.html", title="Fleet", summed=summed, metric=metric, metrics=metrics, problem=problem

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import secrets
-import shlex
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,9 +13,13 @@ from pathlib import Path
 
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.locking import locked_by_another
-from timeloom.services.catalogue.entries import Entry
+from timeloom.formats.base.names import some
+from timeloom.formats.query.trace import Trace
+from timeloom.services.catalogue.entries import read_entry
+from timeloom.services.catalogue.runs import File
 from timeloom.services.catalogue.schema import CatalogueError
-from timeloom.services.catalogue.store import Catalogue, Run, Which
+from timeloom.services.catalogue.store import Catalogue, Run
+from timeloom.services.team.timelines import Timelines
 from timeloom.services.team.verification import verified_entry
 
 Stamp = tuple[int, int]  # A file's size, and when it last changed in any way.
@@ -47,11 +50,6 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _with_workload(entry: Entry, labels: Mapping[str, str]) -> dict[str, str]:
-    words = shlex.split(str(entry.facts["command"]))
-    return {"workload": words[0].rpartition("/")[2] if words else "", **labels}
-
-
 class Folder:
     """Its methods wait for the disk, so they are for worker threads."""
 
@@ -72,6 +70,7 @@ class Folder:
             self.close()
             raise TimeloomError(f"another server has {path}. End it, or name another folder.")
         self.catalogue = Catalogue(self.path / "catalogue.sqlite")
+        self._timelines = Timelines(self.path / ".jobs")
         self._clear_leftovers()
 
     def close(self) -> None:
@@ -83,41 +82,64 @@ class Folder:
             if leftover.suffix == ".note":
                 with suppress(ValueError, TimeloomError):
                     name, labels = json.loads(leftover.read_text())
-                    self.catalogue.add(self._uploads / name, labels)
+                    self.catalogue.enter(read_entry(self._uploads / name), self._uploads / name, labels)
             leftover.unlink()
 
     def new_part(self) -> Path:
         """A name to receive an upload under, on the same file system as its final one."""
         return self._incoming / f"{secrets.token_hex(12)}.part"
 
-    def holds(self, run: Run) -> bool:
-        """Whether the run's trace is still here. Its file may have been deleted, or replaced by another."""
+    def without_path(self, error: Exception) -> str:
+        """Where the folder lies is not for clients to know."""
+        return str(error).replace(f"{self.path}/", "")
+
+    def _has(self, file: File) -> bool:
+        """It may have been deleted, or replaced by another."""
         try:
-            size, changed = stamp = _stamp(run.path)
-            inside = run.path.resolve().is_relative_to(self.path) and run.path.is_file()
-            return inside and size == run.size and (changed < run.added or _hash(run.path, stamp) == run.hash)
+            size, changed = stamp = _stamp(file.path)
+            inside = file.path.resolve().is_relative_to(self.path) and file.path.is_file()
+            return (
+                inside
+                and size == file.size
+                and (changed < file.added or _hash(file.path, stamp) == file.hash)
+            )
         except OSError:
             return False
 
-    def trace_of(self, number: int) -> Path:
-        run = self.catalogue.run(number)
-        if not self.holds(run):
-            raise TimeloomError(
-                f"the trace of run {number} is not in the server's folder. Copy it there, or push it again."
-            )
-        return run.path
+    def files_of(self, run: Run) -> list[File]:
+        """Those that its figures are of."""
+        counted = [part.file for part in self.catalogue.parts(run.id) if part.counted]
+        return counted or [File(run.id, run.hash, run.path, run.size, run.added)]
 
-    def _runs_with(self, digest: str) -> list[Run]:
-        return self.catalogue.runs(Which(hash=digest), None).runs
+    def holds(self, run: Run) -> bool:
+        return all(map(self._has, self.files_of(run)))
+
+    def trace_of(self, run: Run) -> Path:
+        files = self.files_of(run)
+        if lost := [file.path.name for file in files if not self._has(file)]:
+            raise TimeloomError(
+                f"the trace of run {run.id} is not in the server's folder. "
+                f"Copy {some(lost, 3)} there, or push it again."
+            )
+        return self._timelines.of(files) if files[1:] or run.missing else files[0].path
+
+    def opened(self, run: Run) -> Trace:
+        """Under a name that people know it by. A viewer calls a side of several runs by their folder."""
+        labels = f"{run.labels['workload']} {run.labels['version']}".strip()[:100].replace(
+            "/", "\N{DIVISION SLASH}"
+        )
+        name = Path(labels or "runs", f"{labels} (run {run.id})" if labels else f"run {run.id}")
+        return Trace(self.trace_of(run), name=name)
 
     def keep(self, part: Path, name: str, labels: Mapping[str, str]) -> tuple[int, bool]:
         """Check a whole upload and move it in. Gives the run's number, and whether the run is new."""
         stem = plain_stem(name)
         entry = verified_entry(part, f"{stem}.h5")
-        digest, labels = str(entry.facts["hash"]), _with_workload(entry, labels)
+        digest = entry.facts["hash"]
         _sync(part)
         with self._entering:
-            if same := next(filter(self.holds, self._runs_with(digest)), None):
+            copies = *self.catalogue.files(digest), *self.catalogue.files(digest, removed=True)
+            if same := next(filter(self._has, copies), None):
                 return self.catalogue.enter(entry, same.path, labels)
             self._uploads.mkdir(exist_ok=True)
             target, note = self._uploads / f"{stem}-{digest[:12]}.h5", part.with_suffix(".note")
@@ -128,6 +150,8 @@ class Folder:
                 _sync(note)
                 part.rename(target)
                 _sync(self._uploads)
+                if copies:  # Their runs have lost it.
+                    self.catalogue.moved(digest, target)
                 return self.catalogue.enter(entry, target, labels)
             except (OSError, TimeloomError):
                 target.unlink(missing_ok=True)
@@ -143,22 +167,41 @@ class Folder:
                 if name.endswith(".h5") and not name.startswith(".") and path.is_file():
                     yield path
 
-    def _adopt(self, path: Path, stamp: Stamp) -> None:
+    def _adopt(self, path: Path, stamp: Stamp) -> bool:
+        """Whether it is settled. A removed run's trace is left alone, but only until that run is restored."""
         name = str(path.relative_to(self.path))
         if path.is_symlink():
             raise TimeloomError(f"{name} is a symbolic link. Copy the trace itself.")
-        if any(map(self.holds, self._runs_with(_hash(path, stamp)))):
-            return
+        digest = _hash(path, stamp)
+        with self._entering:
+            if copies := self.catalogue.files(digest):
+                if not any(map(self._has, copies)):
+                    self.catalogue.moved(digest, path)
+                return True
+            if self.catalogue.files(digest, removed=True):
+                return False
         entry = verified_entry(path, name)
         with self._entering:
-            runs = self._runs_with(str(entry.facts["hash"]))
-            if not any(map(self.holds, runs)):  # If there are runs, their file has moved here.
-                for labels in [run.labels for run in runs] or [_with_workload(entry, {})]:
-                    self.catalogue.enter(entry, path, labels)
+            self.catalogue.enter(entry, path, {})
+        return True
+
+    def _erase(self, path: Path) -> None:
+        if path.parent == self._uploads:  # Any other was put here by someone who may want it.
+            with suppress(OSError):
+                path.unlink()
+
+    def _tidy(self) -> None:
+        with suppress(CatalogueError), self._entering:  # The pages say what is wrong with it.
+            self.catalogue.release(self._erase)
+            merged = self._timelines.runs()
+            self._timelines.drop(merged - self.catalogue.present(merged))
 
     def search(self, stopping: threading.Event) -> None:
         """Enter the traces that were copied here. For one thread at a time."""
-        entered = {} if self._seen else self.catalogue.files()
+        self._tidy()
+        entered = (
+            {} if self._seen else {file.path: (file.size, file.added) for file in self.catalogue.files()}
+        )
         seen: dict[Path, Stamp] = {}
         unreadable: dict[Path, str] = {}
         for path in self._files():
@@ -171,11 +214,11 @@ class Folder:
                 if self._seen.get(path) == stamp:
                     if path in self.unreadable:
                         unreadable[path] = self.unreadable[path]
-                elif size != known_size or changed >= added:
-                    self._adopt(path, stamp)
+                elif (size != known_size or changed >= added) and not self._adopt(path, stamp):
+                    del seen[path]
             except (OSError, CatalogueError) as error:  # The fault may pass, so the file is tried again.
                 seen.pop(path, None)
-                unreadable[path] = f"cannot enter {path.relative_to(self.path)}: {error}"
+                unreadable[path] = f"cannot enter {path.relative_to(self.path)}: {self.without_path(error)}"
             except TimeloomError as error:
                 unreadable[path] = str(error)
         self._seen, self.unreadable = seen, unreadable

@@ -7,9 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from timeloom.services.catalogue.store import Run
 from timeloom.services.team.folder import Folder
 from timeloom.services.team.limits import Limits
-from timeloom.services.team.viewers import Viewers
+from timeloom.services.team.viewers import Shown, Viewers, repeats
 from timeloom.web.listening import Listener
 from timeloom.web.rates import RateLimit
 
@@ -34,6 +35,15 @@ class Team:
     async def read(self, work: Callable[[], _Result]) -> _Result:
         """Off the event loop."""
         return await asyncio.wrap_future(self._readers.submit(work))
+
+    async def runs_of(self, asked: Shown) -> tuple[Shown, list[Run]]:
+        """Their present numbers, since a rank's former one stands for its job, and the runs in that order."""
+        found = await self.read(
+            lambda: {number: self.catalogue.run(number) for number in asked.new + asked.base}
+        )
+        shown = Shown(*(repeats(found[number].id for number in side) for side in (asked.new, asked.base)))
+        runs = {run.id: run for run in found.values()}
+        return shown, [runs[number] for number in shown.new + shown.base]
 
     def search(self) -> "Future[None]":
         """The search for copied files that is under way, or else a new one."""

@@ -14,24 +14,13 @@ from tornado.iostream import StreamClosedError
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import format_size
 from timeloom.services.catalogue.schema import CatalogueError
+from timeloom.services.team.labels import parsed_labels
 from timeloom.services.team.state import Team
 from timeloom.web.errors import Refused
 from timeloom.web.routing import StreamingHandler, body_length
 
-_MOST_LABELS, _LONGEST_LABEL = 50, 1000
 _SILENCE = 120  # Seconds that an upload may stall.
 _SPARE = 50 * 10**6  # Bytes of disk left for the catalogue.
-
-
-def _labels(given: list[bytes]) -> dict[str, str]:
-    if len(given) > _MOST_LABELS or any(len(each) > _LONGEST_LABEL for each in given):
-        raise TimeloomError(f"too much in labels. Give at most {_MOST_LABELS}, of {_LONGEST_LABEL:,} bytes.")
-    labels = {}
-    for text in (each.decode(errors="backslashreplace") for each in given):
-        name, equals, labels[name] = text.partition("=")
-        if not name or not equals:
-            raise TimeloomError(f"{text!r} is not a label. Write it as NAME=VALUE.")
-    return labels
 
 
 class Upload(StreamingHandler):
@@ -70,12 +59,13 @@ class Upload(StreamingHandler):
 
     def prepare(self) -> None:
         try:
-            self._labels = _labels(self.request.query_arguments.get("label", []))
+            given = self.request.query_arguments.get("label", [])
+            self._labels = parsed_labels(each.decode(errors="backslashreplace") for each in given)
             length = self._admitted_length()
             part = self._team.folder.new_part()
             self._file = part.open("xb")
         except (TimeloomError, OSError) as error:
-            return self.refuse(_as_refusal(error))
+            return self.refuse(self._as_refusal(error))
         self._part = part
         self._team.uploads_under_way += 1
         self.accept_body(length)
@@ -120,7 +110,7 @@ class Upload(StreamingHandler):
             self.set_status(201 if new else 200)
             self.write({"id": run, "url": f"{self.request.protocol}://{self.request.host}/runs/{run}"})
         except (TimeloomError, OSError) as error:
-            self.write_refusal(_as_refusal(error))
+            self.write_refusal(self._as_refusal(error))
         finally:
             self._release()
         with suppress(StreamClosedError):
@@ -140,11 +130,14 @@ class Upload(StreamingHandler):
         if not self._whole:
             self._release()
 
-
-def _as_refusal(error: TimeloomError | OSError) -> Refused:
-    if isinstance(error, Refused):
-        return error
-    if isinstance(error, OSError):
-        problem = f"the server cannot store the trace: {error.strerror}. Check its folder, and push again."
-        return Refused(507, problem)
-    return Refused(503 if isinstance(error, CatalogueError) else 400, str(error))
+    def _as_refusal(self, error: TimeloomError | OSError) -> Refused:
+        if isinstance(error, Refused):
+            return error
+        if isinstance(error, OSError):
+            problem = (
+                f"the server cannot store the trace: {error.strerror}. Check its folder, and push again."
+            )
+            return Refused(507, problem)
+        return Refused(
+            503 if isinstance(error, CatalogueError) else 400, self._team.folder.without_path(error)
+        )

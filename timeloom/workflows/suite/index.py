@@ -33,7 +33,7 @@ def _tail(log: Path) -> str:
     except OSError:
         return ""
     if "timeloom: wrote " in text:
-        text = _SUMMARY.split(text, maxsplit=1)[0]
+        text = _SUMMARY.split(text, maxsplit=1)[0].strip() or text  # Unless it said nothing.
     lines = text[-_TAIL_CHARACTERS:].splitlines()
     return "\n".join(printable(line.expandtabs()) for line in lines[-_TAIL_LINES:])
 

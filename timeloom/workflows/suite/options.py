@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from timeloom.workflows.suite.workloads import Suite
+
 
 @dataclass(frozen=True)
 class SuiteOptions:
     output: Path
     base: Path | None = None
+    base_suite: Suite | None = None  # To be run into `base`.
     labels: dict[str, str] = field(default_factory=dict)
     catalogue: Path | None = None
     fail_above: float | None = None  # A share of the baseline's total.

@@ -1,8 +1,10 @@
 """A whole suite: the checks that come first, then each workload with its report, comparison and history."""
 
+import os
 import socket
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -19,11 +21,11 @@ from timeloom.formats.query.trace import Trace
 from timeloom.workflows.diff import measure_runs
 from timeloom.workflows.report import write_report
 from timeloom.workflows.suite.collecting import chosen_metric
-from timeloom.workflows.suite.folder import CATALOGUE, Results, State, claimed, is_suite_folder
+from timeloom.workflows.suite.folder import CATALOGUE, INDEX, Results, State, claimed, is_suite_folder
 from timeloom.workflows.suite.index import write_index
 from timeloom.workflows.suite.options import SuiteOptions
 from timeloom.workflows.suite.outcomes import Outcome
-from timeloom.workflows.suite.running import RunError, Say, run_workload
+from timeloom.workflows.suite.running import RunError, Runs, Say, take_turns
 from timeloom.workflows.suite.tools import missing_profiler
 from timeloom.workflows.suite.workloads import Suite, Workload
 
@@ -42,9 +44,11 @@ class History(Protocol):
 
 def _check_base(options: SuiteOptions) -> None:
     if options.base is None:
+        if options.base_suite is not None:
+            raise TimeloomError("--base-suite needs a folder for its runs. Name one with --base.")
         if options.fail_above is not None:
             raise TimeloomError("--fail-above needs a baseline. Name an earlier suite's folder with --base.")
-    elif not is_suite_folder(options.base):
+    elif options.base_suite is None and not is_suite_folder(options.base):
         raise TimeloomError(f"no suite wrote {options.base}. Give --base the folder of an earlier suite.")
     elif options.base.resolve() == options.output.resolve():
         raise TimeloomError("--base and -o name one folder. Give each release its own.")
@@ -82,10 +86,25 @@ class _SuiteRun:
     labels: Mapping[str, str]
     rules: Rules | None
     history: History
+    title: str
+    outcomes: list[Outcome]
+    prefix: str  # Of its lines of progress.
 
-    def complete(self, outcome: Outcome, say: Say) -> None:
+    def write_index(self) -> None:
+        write_index(self.title, self.labels, self.options, self.outcomes)
+
+    def teller(self, outcome: Outcome, say: Say) -> Say:
+        place = (
+            f"[{self.prefix}{self.outcomes.index(outcome) + 1}/{len(self.outcomes)}] {outcome.workload.name}"
+        )
+        return lambda text: say(f"{place}: {text}")
+
+    def begin(self, outcome: Outcome, say: Say) -> Runs:
+        outcome.status = "interrupted"  # Until it is known to be anything else.
+        return Runs(outcome.workload, self.options.output, self.labels, self.options.force, say)
+
+    def complete(self, outcome: Outcome, state: State) -> None:
         workload, top = outcome.workload, self.options.output
-        state = run_workload(workload, top, self.labels, self.options.force, say)
         outcome.runs = len(state.runs)
         outcome.notes = list(dict.fromkeys([*workload.notes, *(note for run in state.runs for note in run)]))
         if workload.figures != "none":
@@ -126,6 +145,7 @@ class _SuiteRun:
             self.rules,
             title=workload.name,
             force=True,
+            home=os.path.relpath(self.options.output / INDEX, results.path),
             selection=Selection(None if workload.figures == "memory" else metric.name),
         )
         outcome.report = results.report
@@ -142,6 +162,8 @@ class _SuiteRun:
         earlier = results.state()
         if not earlier or not earlier.complete:
             lacks = "did not finish" if earlier else "does not have"
+            if earlier and self.options.base_suite:
+                raise TimeloomError(f"the base's own run failed. See {self.options.base / INDEX}.")
             outcome.notes.append(f"The baseline {lacks} this workload, so it was not compared.")
             return None
         if earlier.command != state.command:
@@ -152,19 +174,48 @@ class _SuiteRun:
         return results.traces, traces
 
 
-def _attempt(running: _SuiteRun, outcome: Outcome, place: str, say: Say) -> None:
-    def tell(text: str) -> None:
-        say(f"[{place}] {outcome.workload.name}: {text}")
+def _fail(outcome: Outcome, error: Exception) -> None:
+    outcome.status, outcome.problem = "failed", str(error)
+    outcome.log = error.log if isinstance(error, RunError) else None
 
-    outcome.status = "interrupted"  # Until it is known to be anything else.
+
+def _attempt(sides: Sequence[tuple[_SuiteRun, Outcome]], say: Say) -> None:
+    """One workload, of the base too if that is being run."""
+    begun: dict[Runs, tuple[_SuiteRun, Outcome]] = {}
     try:
-        running.complete(outcome, tell)
+        for running, outcome in sides:
+            running.write_index()
+            begun[running.begin(outcome, running.teller(outcome, say))] = running, outcome
+        take_turns(list(begun), lambda runs, error: _fail(begun[runs][1], error))
     except (TimeloomError, OSError) as error:
-        outcome.status, outcome.problem = "failed", str(error)
-        outcome.log = error.log if isinstance(error, RunError) else None
-    for note in outcome.notes:
-        tell(f"warning: {note}")
-    tell(f"failed: {outcome.problem}" if outcome.problem else outcome.status)
+        for _, outcome in sides:
+            _fail(outcome, error)
+    for runs, (running, outcome) in begun.items():
+        try:
+            if not outcome.problem:
+                running.complete(outcome, runs.state)
+        except (TimeloomError, OSError) as error:
+            _fail(outcome, error)
+    for running, outcome in sides:
+        tell = running.teller(outcome, say)
+        for note in outcome.notes:
+            tell(f"warning: {note}")
+        tell(f"failed: {outcome.problem}" if outcome.problem else outcome.status)
+
+
+def _in_order(suites: Sequence[_SuiteRun]) -> Iterator[list[tuple[_SuiteRun, Outcome]]]:
+    """Each suite's workloads in their own order, since one may prepare the next. Namesakes go together."""
+    queues = [
+        [(each, outcome) for outcome in each.outcomes if outcome.status == "not run"] for each in suites
+    ]
+    base, new = [[], *queues][-2:]
+    for side in new:
+        names = [outcome.workload.name for _, outcome in base]
+        count = names.index(name) + 1 if (name := side[1].workload.name) in names else 0
+        due, base = base[:count], base[count:]
+        yield from ([each] for each in due[:-1])
+        yield [*due[-1:], side]
+    yield from ([each] for each in base)
 
 
 def run_suite(
@@ -172,22 +223,32 @@ def run_suite(
 ) -> list[Outcome]:
     """A workload's failure is in its outcome. Only what would spoil them all is raised, before any runs."""
     _check_base(options)
-    outcomes = _first_outcomes(suite, options, say)
+    asked = [(suite, options, "")]
+    if options.base_suite and options.base:
+        shared = {name: value for name, value in options.labels.items() if name != "version"}
+        own = replace(
+            options, output=options.base, base=None, base_suite=None, fail_above=None, labels=shared
+        )
+        asked.insert(0, (options.base_suite, own, "base "))
+    firsts = [_first_outcomes(each, options, say) for each, _, _ in asked]
     rules_file = options.rules_file or suite.rules
     rules = load_rules(rules_file) if rules_file else None
-    labels = {"version": printable(options.output.resolve().name), "host": socket.gethostname()}
-    labels |= suite.labels | options.labels
-    with claimed(options.output):
-        history = open_history(options.catalogue or options.output / CATALOGUE)
-        running = _SuiteRun(options, labels, rules, history)
+    with ExitStack() as stack:
+        suites = []
+        for (each, own, prefix), outcomes in zip(asked, firsts, strict=True):
+            labels = {"version": printable(own.output.resolve().name), "host": socket.gethostname()}
+            stack.enter_context(claimed(own.output))
+            history = open_history(own.catalogue or own.output / CATALOGUE)
+            suites.append(
+                _SuiteRun(
+                    own, labels | each.labels | own.labels, rules, history, each.title, outcomes, prefix
+                )
+            )
+            stack.callback(suites[-1].write_index)
         try:
-            for number, outcome in enumerate(outcomes, 1):
-                if outcome.status == "not run":
-                    write_index(suite.title, labels, options, outcomes)
-                    _attempt(running, outcome, f"{number}/{len(outcomes)}", say)
+            for sides in _in_order(suites):
+                _attempt(sides, say)
         except (KeyboardInterrupt, SystemExit):
             say("interrupted. The same command resumes from here.")
             raise
-        finally:
-            write_index(suite.title, labels, options, outcomes)
-    return outcomes
+    return firsts[-1]

@@ -8,7 +8,7 @@ import shlex
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -90,9 +90,14 @@ def _code_files(workload: Workload, results: Results, run: int, began: int) -> d
 
 
 def _ending(status: int) -> str:
-    if status > 0:
-        return f"ended with exit status {status}"
-    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    """A shell, and the recorder too, give 128 more than the signal that ended their command."""
+    number = -status if status < 0 else status - 128
+    if number not in list(signal.Signals):
+        return f"ended with exit status {status}" if status > 0 else f"was ended by signal {number}"
+    name = f"signal {number}, {signal.Signals(number).name} ({signal.strsignal(number)})"
+    return (
+        f"was ended by {name}" if status < 0 else f"ended with exit status {status}, which stands for {name}"
+    )
 
 
 def _rename_in_log(log: Path, old: str, new: str) -> None:
@@ -173,25 +178,54 @@ def _resumed(workload: Workload, top: Path, labels: Mapping[str, str], force: bo
                 state.runs.append(notes)
             say(f"keeping {counted(len(state.runs), 'run')} from before")
     results.path.mkdir(parents=True, exist_ok=True)
-    results.save(state)  # Before anything goes, so that the state never names a run that is gone.
-    results.keep_only(len(state.runs))
     return state
 
 
-def run_workload(workload: Workload, top: Path, labels: Mapping[str, str], force: bool, say: Say) -> State:
-    """The first run that fails ends it with a RunError."""
-    results, state = Results(top, workload.name), _resumed(workload, top, labels, force, say)
-    for run in range(len(state.runs) + 1, workload.repeats + 1):
-        if workload.reuses or not workload.command:
-            say(f"reading the run of {workload.reuses}" if workload.reuses else f"reading {workload.file}")
-        else:
-            say(f"run {run} of {workload.repeats} ({workload.measure})")
-        before, began = _named_files(workload, top), time.time_ns()
-        state.runs.append([printable(note) for note in _run_once(workload, top, run, say)])
-        # What changed during the run is its output, on which its result does not depend.
-        state.files = dict(before.items() & _named_files(workload, top).items())
-        state.code |= _code_files(workload, results, run, began)
-        results.save(state)
-    state.complete = True
-    results.save(state)
-    return state
+class Runs:
+    """The first that fails ends them with a RunError."""
+
+    def __init__(
+        self, workload: Workload, top: Path, labels: Mapping[str, str], force: bool, say: Say
+    ) -> None:
+        self.workload, self._top, self._say = workload, top, say
+        self.results, self.state = Results(top, workload.name), _resumed(workload, top, labels, force, say)
+
+    def keep_only(self, count: int) -> None:
+        del self.state.runs[count:]
+        self.results.save(
+            self.state
+        )  # Before anything goes, so that the state never names a run that is gone.
+        self.results.keep_only(len(self.state.runs))
+
+    def make(self, run: int) -> None:
+        """Unless it is there already, or is beyond the repeats."""
+        workload, state = self.workload, self.state
+        if len(state.runs) < run <= workload.repeats:
+            if workload.reuses or not workload.command:
+                self._say(
+                    f"reading the run of {workload.reuses}" if workload.reuses else f"reading {workload.file}"
+                )
+            else:
+                self._say(f"run {run} of {workload.repeats} ({workload.measure})")
+            before, began = _named_files(workload, self._top), time.time_ns()
+            state.runs.append([printable(note) for note in _run_once(workload, self._top, run, self._say)])
+            # What changed during the run is its output, on which its result does not depend.
+            state.files = dict(before.items() & _named_files(workload, self._top).items())
+            state.code |= _code_files(workload, self.results, run, began)
+        state.complete = len(state.runs) == workload.repeats
+        self.results.save(state)
+
+
+def take_turns(sides: Sequence[Runs], failed: Callable[[Runs, RunError], None]) -> None:
+    """So that a drift in the machine's speed hits all alike. If one has to start afresh, all do."""
+    unfinished = [len(side.state.runs) for side in sides if len(side.state.runs) < side.workload.repeats]
+    going = list(sides)
+    for side in sides:
+        side.keep_only(min(unfinished, default=side.workload.repeats))
+    for run in range(1, max(side.workload.repeats for side in sides) + 1):
+        for side in list(going):
+            try:
+                side.make(run)
+            except RunError as error:
+                going.remove(side)
+                failed(side, error)

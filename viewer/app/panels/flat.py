@@ -142,5 +142,6 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     }
     if options.get("download"):
         selections = [selection, *filter(None, [companion(trace, selection)])]
-        answer["csv"] = {"name": f"{trace.path.stem}-profile.csv", "text": _csv(trace, selections)}
+        stem = trace.path.stem if trace.path.suffix[1:].isalnum() else trace.path.name
+        answer["csv"] = {"name": f"{stem}-profile.csv", "text": _csv(trace, selections)}
     return answer

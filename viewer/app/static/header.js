@@ -8,6 +8,11 @@ export function showHeader(outline) {
   const lanes = threads.filter(([, , , lane]) => lane).length
   document.title = `${name} – timeloom`
   byId("trace-name").textContent = name
+  if (outline.home) {
+    Object.assign(byId("home"), {hidden: false, href: outline.home, textContent: outline.base ? "← Compare" : "← Run"})
+    byId("share").hidden = false
+    byId("share").onclick = ({target}) => target.search = new URLSearchParams({to: location.pathname + location.hash})
+  }
   byId("base-name").textContent = outline.base ? `against ${outline.base}` : ""
   byId("base-name").hidden = !outline.base
   byId("command").textContent = outline.short_command

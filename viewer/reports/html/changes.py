@@ -14,9 +14,11 @@ MOST_ROWS = 20
 
 
 def changed_rows(diff: Diff) -> list[Change]:
-    """Significant ones first, so that they are the last to be left out."""
-    rows = (row for row in diff.rows if row.change or row.calls_change or row.status)
-    return sorted(rows, key=lambda row: not row.significant)
+    """Significant ones first, so that they are the last to be left out. Those with no cost come last."""
+    rows = (
+        row for row in diff.rows if row.change or row.calls_change or (row.status and (row.base or row.new))
+    )
+    return sorted(rows, key=lambda row: (not row.significant, not row.change))
 
 
 def _row(diff: Diff, row: Change, calls: bool) -> list[Cell]:

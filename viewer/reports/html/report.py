@@ -34,6 +34,7 @@ class Options:
     diff: Diff | None = None
     base: str = ""  # What the base of `diff` is called.
     runs: int = 1  # Of which the trace is the median.
+    home: str = ""  # The address of the index of a suite that it is part of.
 
 
 def _selections(trace: Trace, chosen: Selection) -> list[Selection]:
@@ -107,6 +108,7 @@ def report(trace: Trace, options: Options) -> tuple[str, list[Finding]]:
     page = render(
         "report.html",
         title=title,
+        home=options.home,
         command=clipped(shell_words(trace.run.command), 400),
         origin=[part for part in _origin(trace, options.runs) if part != title],
         tiles=_tiles(trace, [flat.profile for _, flat in flats], options.diff),

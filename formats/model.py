@@ -208,7 +208,8 @@ class Process:
     @property
     def label(self) -> str:
         """Its name and what it works on, such as `cc1 lapi.c`."""
-        return f"{self.name} {subject(self.command)}".strip()
+        script = self.command[1:2] and self.command[1].rpartition("/")[2] == self.name  # Run by its #! line.
+        return f"{self.name} {subject(self.command[1:] if script else self.command)}".strip()
 
 
 class Lane(NamedTuple):
@@ -318,6 +319,16 @@ class Counter:
     name: str
     unit: str = ""
     cumulative: bool = False
+
+
+# What the recorder reads of every process, in the order of a reading's values.
+PROCESS_COUNTERS = (
+    Counter("resident memory", "bytes"),
+    Counter("page faults", "count", cumulative=True),
+    Counter("bytes read", "bytes", cumulative=True),
+    Counter("bytes written", "bytes", cumulative=True),
+)
+COLLECTIVE_BYTES = Counter("MPI collective bytes", "bytes", cumulative=True)
 
 
 @dataclass(frozen=True, slots=True)

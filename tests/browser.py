@@ -131,6 +131,13 @@ class Tab:
         assert {urlsplit(url).netloc for url in fetched} == {self.host}
 
 
+def texts(tab, selector):
+    """From the top of the screen down."""
+    tab.settle()
+    script = "(all) => all.map((each) => [each.getBoundingClientRect().y, each.textContent])"
+    return [text for _, text in sorted(tab.page.locator(selector).evaluate_all(script))]
+
+
 def rows(page, table="table"):
     script = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()))"
     page.wait_for_load_state()
@@ -162,10 +169,8 @@ def chromium():
         yield browser
 
 
-@pytest.fixture
-def visit(chromium):
-    """Opens tabs that share cookies. Each must end with an empty console, having asked its server alone."""
-    context = chromium.new_context(viewport={"width": 1440, "height": 900})
+def _tabs(chromium, width, height):
+    context = chromium.new_context(viewport={"width": width, "height": height})
     context.set_default_timeout(PATIENCE)
     tabs = []
 
@@ -177,3 +182,15 @@ def visit(chromium):
     context.close()
     for tab in tabs:
         tab.check()
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens tabs that share cookies. Each must end with an empty console, having asked its server alone."""
+    yield from _tabs(chromium, 1440, 900)
+
+
+@pytest.fixture
+def small(chromium):
+    """The same on a small laptop."""
+    yield from _tabs(chromium, 1280, 720)

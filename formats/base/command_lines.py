@@ -41,6 +41,7 @@ def subject(command: Sequence[str]) -> str:
     found = (
         [word for before, word in words if before not in _OUTPUT_OPTIONS and _is_source(word)][:1]
         or [word for option in ("-o", "-m") for before, word in words if before == option][:1]
+        or [word for before, word in words if not before.startswith("-") and not word.startswith("-")][:2]
         or [word for _, word in words if not word.startswith("-")][:2]
     )
     text = " ".join(word if " " in word else word.rstrip("/").rpartition("/")[2] for word in found)

@@ -3,18 +3,10 @@
 import numpy as np
 
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.model import Counter
+from timeloom.formats.model import PROCESS_COUNTERS
 from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Records, groups
-
-# In the order of a reading's values.
-PROCESS_COUNTERS = (
-    Counter("resident memory", "bytes"),
-    Counter("page faults", "count", cumulative=True),
-    Counter("bytes read", "bytes", cumulative=True),
-    Counter("bytes written", "bytes", cumulative=True),
-)
 
 
 def add_counters(builder: Builder, processes: ProcessTable, records: Records, origin: int) -> None:

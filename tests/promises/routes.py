@@ -68,6 +68,9 @@ def _ask_team(server):
     pages = "/ /runs/{run} /runs/{run}/download /view/{run}/ /view/{run}/base/{base}/ /history /fleet /agents"
     for route in [*pages.split(), "/compare?base={base}&new={run}"]:
         server.ask("GET", route, run=new, base=base)
+    server.ask("PATCH", "/api/runs/{run}", json.dumps({"labels": {"version": "1.5"}}), run=new)
+    for method, route in (("GET", ""), ("DELETE", ""), ("POST", "/restore")):
+        server.ask(method, "/api/runs/{run}" + route, run=new)
 
 
 def serve():

@@ -134,6 +134,14 @@ def test_an_arrow_joins_its_two_calls_and_tells_its_figures(visit, viewer):
     assert tab.page.evaluate(PAINTED)
 
 
+def test_a_click_on_an_arrow_selects_the_call_that_it_reaches(visit, viewer):
+    tab = visit(viewer.url)
+    one, other = tab.point(0.3, 1, 0), tab.point(0.4, 1, 1)
+    tab.page.mouse.click(*(0.95 * start + 0.05 * end for start, end in zip(one, other, strict=True)))
+    expect(tab.page.locator("#details-name .name")).to_have_text("receive")
+    expect(tab.page.locator("#links")).to_contain_text("4,096 bytes")
+
+
 def test_arrows_outlast_folding_and_filtering_and_their_toggle_a_reload(visit, viewer):
     tab = visit(viewer.url)
     button = tab.page.locator("#arrows")

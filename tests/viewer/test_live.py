@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 from browser import PATIENCE, Viewer, chromium, visit  # noqa: F401
+from drawn import write_woven
 from playwright.sync_api import expect
 from support import TIMELOOM, rows_by_name, timeloom, timeloom_json
 
@@ -155,6 +156,50 @@ def test_the_page_follows_a_recording_keeps_the_users_view_and_ends_on_the_trace
             page.close()
     assert viewer.process.returncode == 0
     assert os.listdir(tmp_path) == ["run.h5"]
+
+
+def test_a_zoom_and_a_reload_keep_following_and_the_keyboard_keeps_its_place(visit, recording, tmp_path):
+    with recording(tmp_path / "run.h5") as program:
+        program.do("first")
+        with Viewer(tmp_path / "run.h5") as viewer:
+            tab = visit(viewer.url)
+            page = tab.page
+            expect(page.locator("#follow")).to_have_text("Following")
+            page.click("#zoom-in")
+            expect(page).to_have_url(re.compile("follow=1"))
+            page.reload()
+            tab.settle()
+            window = eventually(tab.window)
+            page.locator(".label.row").first.focus()
+            program.do("worker")
+            expect(page.locator(".label.row")).to_have_count(2)
+            eventually(lambda: tab.window()[0] > window[0])
+            expect(page.locator(".label.row", has_text="paced")).to_be_focused()
+            expect(page.locator("#follow")).to_have_text("Following")
+            program.end()
+            page.close()
+
+
+def test_a_view_notices_that_its_file_is_recorded_anew_or_replaced(visit, recording, tmp_path):
+    path = write_woven(tmp_path / "run.h5")
+    with Viewer(path) as viewer:
+        untouched, used = visit(viewer.url), visit(viewer.url)
+        used.page.click("#zoom-in")
+        with recording(path, "--force") as program:
+            program.do("first")
+            expect(untouched.page.locator("#live")).to_contain_text("Live")
+            expect(used.page.locator("#replaced")).to_contain_text("run.h5 is being recorded anew")
+            assert "vector<int>" in used.table()
+            program.end()
+        expect(untouched.page.locator("#live")).to_have_text("Finished")
+        used.page.get_by_role("button", name="Show the new run").click()
+        expect(used.page.locator("#command")).to_have_text("paced")
+        expect(untouched.page.locator("#replaced")).to_be_hidden()
+        write_woven(tmp_path / "other.h5").replace(path)
+        expect(untouched.page.locator("#command")).to_contain_text("app")
+        for tab in (untouched, used):
+            tab.page.close()
+            tab.console.clear()  # Bokeh may report the connection that a reload has closed.
 
 
 def test_snapshots_stay_true_and_a_dead_recorder_leads_to_recover(recording, tmp_path, monkeypatch):

@@ -337,7 +337,7 @@ def test_a_path_from_another_machine_is_found_by_a_tail_that_leaves_no_doubt(tmp
             read_source(name, both)
 
 
-def test_a_profile_with_no_timeline_fills_every_panel_but_the_durations(visit, tmp_path):
+def test_a_profile_with_no_timeline_has_only_the_tabs_that_it_can_fill(visit, tmp_path):
     (tmp_path / "stacks.folded").write_text("main;solve;step 30\nmain;solve 5\nmain;step 10\n")
     with own_viewer(visit, tmp_path / "stacks.folded") as tab:
         assert list(tab.table()) == ["step", "solve", "main"]
@@ -350,8 +350,7 @@ def test_a_profile_with_no_timeline_fills_every_panel_but_the_durations(visit, t
             ("main", 10),
             ("step", 40),
         ]
-        expect(front(tab, "Durations")).to_contain_text("no single calls")
-        expect(front(tab, "Source")).to_contain_text("names no source file")
+        expect(tab.page.get_by_role("tab")).to_have_text(["Profile", "Tree", "Flame", "Callers"])
 
 
 def test_a_function_that_was_only_sampled_has_callers_and_no_durations(tmp_path):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from browser import Viewer, chromium, visit  # noqa: F401
+from browser import Viewer, chromium, texts, visit  # noqa: F401
 from drawn import HOSTILE, MS, add_calls, add_samples, named_thread, write_cluster
 from playwright.sync_api import expect
 
@@ -17,19 +17,13 @@ pytestmark = pytest.mark.long
 # ruff: noqa: F811
 
 ALL = [100, 101, 102, 200, 300, 400]
+COUNTERS = ["memory", "written", HOSTILE]  # The program's own.
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Viewer(write_cluster(tmp_path_factory.mktemp("rows") / "cluster.h5")) as viewer:
         yield viewer
-
-
-def texts(tab, selector):
-    """From the top of the screen down."""
-    tab.settle()
-    script = "(all) => all.map((each) => [each.getBoundingClientRect().y, each.textContent])"
-    return [text for _, text in sorted(tab.page.locator(selector).evaluate_all(script))]
 
 
 def tids(tab):
@@ -56,7 +50,7 @@ def test_threads_are_grouped_by_host_and_process_and_folds_survive_a_reload(visi
     label(tab, "row", "100").locator(".fold").click()
     reload(tab, "folded=h1,p1,t0")
     assert tids(tab) == [100, 101, 102]
-    assert texts(tab, ".label.series") == []
+    assert texts(tab, ".label.series") == COUNTERS
     assert tab.hover(0.5)["name"] == "main"
     assert label(tab, "row", "100").bounding_box()["height"] < 2 * 18 + 9
 
@@ -79,7 +73,7 @@ def test_the_filter_takes_names_tids_pids_ranks_and_hosts(visit, cluster):
     tab.page.locator("#filter").press_sequentially("was")
     assert tab.window() is None  # W, A and S are letters here.
     reload(tab, "filter=was")
-    assert texts(tab, ".label") == ["No thread matches the filter"]
+    assert texts(tab, ".label") == ["No thread or counter matches the filter"]
     expect(tab.page.locator("#filter")).to_have_value("was")
     tab.page.fill("#filter", "rank 3")
     assert tids(tab) == [400]
@@ -123,19 +117,23 @@ def test_states_differ_in_shape_and_give_their_times(visit, cluster):
 
 def test_marks_give_their_names_and_say_when_a_pixel_has_more(visit, cluster):
     tab = visit(cluster.url)
-    assert tab.hover(0.25, among="series") == {"name": HOSTILE, "Mark at": "25.00 ms", "Basis": "exact"}
+    assert tab.hover(0.25, row=3, among="series") == {
+        "name": HOSTILE,
+        "Mark at": "25.00 ms",
+        "Basis": "exact",
+    }
     assert tab.page.locator("img[onerror]").count() == 0
-    assert tab.hover(0.5, among="series") is None
-    assert tab.hover(0.75, among="series")["name"] == "tick"
+    assert tab.hover(0.5, row=3, among="series") is None
+    assert tab.hover(0.75, row=3, among="series")["name"] == "tick"
     expect(tab.page.locator("#tooltip")).to_contain_text("3 marks")
 
 
 def test_counters_unfold_without_the_flat_ones_and_give_values_with_units(visit, cluster):
     tab = visit(cluster.url)
-    assert texts(tab, ".label.series .title") == ["marks"]
-    tab.page.get_by_text("Show 4 counters").click()
+    assert texts(tab, ".label.series .title") == [*COUNTERS, "marks"]
+    tab.page.get_by_text("Show 1 counter").click()
     reload(tab, "counters=p0")
-    assert texts(tab, ".label.series .title") == ["memory", "written", HOSTILE, "marks", "cache-misses"]
+    assert texts(tab, ".label.series .title") == [*COUNTERS, "marks", "cache-misses"]
     assert "counter" in texts(tab, ".key:visible")
 
     def at(across, row):
@@ -153,8 +151,8 @@ def test_counters_unfold_without_the_flat_ones_and_give_values_with_units(visit,
     assert "2 MB to 9 MB" in [at(0.5 + x / width, 0).get("In this pixel") for x in range(-2, 3)]
 
     label(tab, "series", "written").locator(".pin").click()
-    tab.page.get_by_text("Hide 4 counters").click()
-    assert texts(tab, ".label.series .title") == ["rank 0 · written", "marks"]
+    tab.page.get_by_text("Hide 1 counter").click()
+    assert texts(tab, ".label.series .title") == ["rank 0 · written", "memory", HOSTILE, "marks"]
 
 
 def test_compact_mode_gives_each_thread_one_thin_row_of_its_innermost_function(visit, cluster):
@@ -173,7 +171,7 @@ def test_compact_mode_gives_each_thread_one_thin_row_of_its_innermost_function(v
     assert tab.hover(0.3, -1).items() >= {"Duration": "40.00 ms", "State here": "blocked"}.items()
     assert tab.hover(0.7, -1)["name"] == "main"
     tab.page.click("#compact")
-    assert texts(tab, ".label.series .title") == ["marks"]
+    assert texts(tab, ".label.series .title") == [*COUNTERS, "marks"]
 
 
 def test_revealing_a_level_undoes_all_that_hides_it(visit, cluster):
@@ -210,11 +208,11 @@ def test_ten_thousand_threads_with_states_filter_and_scroll_in_compact_mode(visi
     with Viewer(tmp_path / "many.h5") as viewer:
         tab = visit(viewer.url + "#mode=compact")
         tab.page.evaluate("document.getElementById('scroller').scrollTop = 1e9")
-        shown = tids(tab)
-        assert shown[-1] == 9999 and len(shown) < 70
+        shown = texts(tab, ".label.row .title")
+        assert shown[-1] == "worker-9999" and len(shown) < 70
         assert tab.hover(0.5, -1, row=-2)["name"] == "preempted"
         tab.page.fill("#filter", "worker-777")
-        assert tids(tab) == [777, *range(7770, 7780)]
+        assert texts(tab, ".label.row") == [f"worker-{tid}" for tid in (777, *range(7770, 7780))]
 
 
 def test_a_process_shows_its_own_name_and_idle_threads_stay_low(visit, tmp_path):
@@ -227,8 +225,8 @@ def test_a_process_shows_its_own_name_and_idle_threads_stay_low(visit, tmp_path)
     with Viewer(tmp_path / "imported.h5") as viewer:
         tab = visit(viewer.url)
         assert texts(tab, ".label.process .title") == ["Renderer"]
-        assert texts(tab, ".label.row .detail") == ["5", "1000000000"]
-        assert texts(tab, ".deeper") == ["Show all 40 levels"]
+        assert texts(tab, ".label.row .detail") == ["1000000000", "5"]
+        assert texts(tab, ".deeper:visible") == ["Show all 40 levels"]
         tab.page.close()
 
 

@@ -1,5 +1,6 @@
 """Who a thread is, and what it was mostly doing over a stretch of time."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,10 +31,19 @@ class Who:
         if self.lane:
             return f"rank {self.rank} " * (self.rank is not None) + f"{self.name} ({self.lane} lane)".strip()
         if self.rank is not None:
-            return f"rank {self.rank}" + ("" if self.tid in (None, self.pid) else f" thread {self.tid}")
+            own = f" {self.name}" if shown_id(self) is None else f" thread {self.tid}"
+            return f"rank {self.rank}" + ("" if self.tid in (None, self.pid) else own)
         if self.tid is None:
             return f"{self.process or 'process'} {self.pid}"
-        return f"{thread_label(self) or 'thread'} {self.tid}" + " (main)" * (self.tid == self.pid)
+        name = thread_label(self).strip() or "thread"
+        return (name if shown_id(self) is None else f"{name} {self.tid}") + " (main)" * (self.tid == self.pid)
+
+
+def shown_id(thread: Who) -> int | None:
+    """Its id, unless its name has that already, or it is too large to be a system's."""
+    if thread.tid is None or (thread.name and thread.tid >= 2**32):
+        return None
+    return None if str(thread.tid) in re.findall(r"\d+", thread.name) else thread.tid
 
 
 def thread_label(thread: Who) -> str:

@@ -19,6 +19,7 @@ SUFFIXES = frozenset(
     | {".py", ".pyx", ".pxd", ".pxi", ".rs", ".go", ".zig", ".d", ".jl", ".m", ".mm", ".swift"}
 )
 _LONGEST_TAIL = 32
+_DEMO = (Path(__file__).parents[1] / "recorder" / "native" / "demo").resolve()  # Ours, so it needs no root.
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def read_source(name: str, roots: Sequence[Path]) -> Source:
     named = Path(name)
     if named.suffix.lower() not in SUFFIXES:
         raise TimeloomError(f"{name} does not have a source file's suffix, so it is not shown.")
+    if named.parts[-4:-1] == _DEMO.parts[-3:] and (real := _allowed(_DEMO / named.name, [_DEMO])):
+        return _read(real, by_tail=False)
     if roots and named.is_absolute() and (real := _allowed(named, roots)):
         return _read(real, by_tail=False)
     found = _by_tail(named, roots)

@@ -10,7 +10,6 @@ from bokeh.models import (
     LinearAxis,
     Plot,
     Range1d,
-    RangeTool,
     VArea,
 )
 from bokeh.models.widgets.inputs import Select
@@ -18,11 +17,10 @@ from bokeh.models.widgets.inputs import Select
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import SerialQueue, open_channel
 from timeloom.viewer.app.queries import Queries, metric_choices
+from timeloom.viewer.app.replaceable import Replaceable
 from timeloom.viewer.app.search import SERIAL_CHANNELS
 
-# These two read well on both the light and the dark page, which shows through the plot.
-_GREY = "#7d8694"
-_BLUE = "#4c8dd6"
+_GREY = "#7d8694"  # It reads well on both the light and the dark page, which shows through the plot.
 
 _SELECT_STYLE = """
 .bk-input, .bk-input:focus {
@@ -35,20 +33,8 @@ select.bk-input:not([multiple]):not([size]) { appearance: auto; background-image
 
 
 def _overview(duration: int) -> Plot:
-    """static/overview.js fills in the curve and the ticks, and ties the range to the timeline."""
+    """static/overview.js fills in the curve and the ticks, and lays the window over it."""
     source = ColumnDataSource({"time": [], "activity": []}, name="activity", syncable=False)
-    tool = RangeTool(
-        x_range=Range1d(start=0, end=duration, name="window", syncable=False), start_gesture="pan"
-    )
-    tool.overlay.update(
-        fill_color=_BLUE,
-        fill_alpha=0.12,
-        line_color=_BLUE,
-        line_alpha=1,
-        line_width=1.5,
-        line_dash="solid",
-        syncable=False,
-    )
     plot = Plot(
         name="overview",
         x_range=Range1d(start=0, end=duration, bounds="auto"),
@@ -62,7 +48,6 @@ def _overview(duration: int) -> Plot:
         border_fill_color=None,
         outline_line_color=None,
     )
-    plot.add_tools(tool)
     plot.add_glyph(source, VArea(x="time", y1=0, y2="activity", fill_color=_GREY, fill_alpha=0.4))
     axis = LinearAxis(
         name="overview.axis",
@@ -93,9 +78,9 @@ def _metric_chooser(trace: Trace, usual: str) -> Select:
     )
 
 
-def fill_document(document: Document, queries: Queries, workers: Executor) -> None:
+def fill_document(document: Document, served: Queries | Replaceable, workers: Executor) -> None:
     """Each visible root is shown in the page's element that has its name as id."""
-    queries = queries.for_tab(document)
+    queries = served.for_tab(document)
     # Bokeh drops a document soon after its connection, so the page offers a reload, which keeps the view.
     document.config.update(reconnect_session=False, notify_connection_status=False, notifications=None)
     queues = {

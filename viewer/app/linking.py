@@ -3,12 +3,13 @@
 import numpy as np
 
 from timeloom.formats.base.arrays import Ints
-from timeloom.formats.model import NONE, LinkKind
+from timeloom.formats.model import NONE, LinkKind, TrackKind
+from timeloom.formats.query.slices import sample_picks
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import Links
 from timeloom.viewer.app.channel import Answer, Question
 from timeloom.viewer.timeline.arrows import Chosen, arrows, innermost, links_of_call, lost
-from timeloom.viewer.timeline.picking import named_slice
+from timeloom.viewer.timeline.picking import named_slice, tracks_of
 from timeloom.viewer.timeline.raster import Window
 from timeloom.viewer.timeline.tracks import ThreadTracks
 
@@ -54,16 +55,27 @@ def call_links(trace: Trace, thread: int, start: int, end: int) -> Answer:
     return _told(trace, links_of_call(trace, thread, start, end, LISTED))
 
 
+def _sampled_at(tracks: ThreadTracks, thread: int, start: int, end: int, metric: str | None) -> Answer | None:
+    """The innermost frame of the stack that was sampled most often in a stretch."""
+    trace = tracks.trace
+    for track in tracks_of(trace, thread, TrackKind.SAMPLES, metric)[:1]:
+        picks = sample_picks(trace, track, max(start, 0), end + 1, max((end - start) >> 8, 1))
+        if len(picks := picks.where(picks.below > 0)):
+            row = np.flatnonzero(picks.stack == np.bincount(picks.stack).argmax())[-1]
+            time, level = int(picks.time[row]), int(picks.depth[row] + picks.below[row]) - 1
+            return named_slice(thread, level, int(trace.stacks.region[picks.stack[row]]), time, time, True)
+    return None
+
+
 def call_at_end(tracks: ThreadTracks, question: Question) -> Answer:
-    """The innermost call at one end of a link. `call` is None if none was open."""
+    """The innermost call at one end of a link; or else what the thread's samples say of the time `since`."""
     thread, time = int(question["thread"]), int(question["time"])
-    calls = tracks.calls(thread, Window(time - 1, time + 1, 2))
-    if calls is None:
-        return {"call": None}
-    # A flow may point at the very start of a slice.
-    arriving = bool(question["arriving"]) and question["kind"] != LinkKind.FLOW
-    row = int(innermost(calls, np.array([time]), np.array([arriving]))[0])
-    if row == NONE:
-        return {"call": None}
-    start, end, depth, region = (int(column[row]) for column in calls[:4])
-    return {"call": named_slice(thread, depth, region, start, end, False)}
+    if (calls := tracks.calls(thread, Window(time - 1, time + 1, 2))) is not None:
+        # A flow may point at the very start of a slice.
+        arriving = bool(question["arriving"]) and question["kind"] != LinkKind.FLOW
+        if (row := int(innermost(calls, np.array([time]), np.array([arriving]))[0])) != NONE:
+            start, end, depth, region = (int(column[row]) for column in calls[:4])
+            return {"call": named_slice(thread, depth, region, start, end, False)}
+    return {
+        "call": _sampled_at(tracks, thread, int(question.get("since", time)), time, question.get("metric"))
+    }

@@ -1,16 +1,18 @@
 """All that a browser can ask about a trace. Each question stands alone, so tabs share no view."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from bokeh.document import Document
 
-from timeloom.analysis.activity import thread_label, who
+from timeloom.analysis.activity import shown_id, thread_label, who
 from timeloom.analysis.findings import clipped
 from timeloom.formats.base.text import shell_words
-from timeloom.formats.model import TIME
+from timeloom.formats.model import TIME, Region
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app import linking, search
@@ -19,7 +21,9 @@ from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels import PANELS, changes
 from timeloom.viewer.app.panels.panel import Panel
 from timeloom.viewer.reports.processes import process_facts
-from timeloom.viewer.timeline.layout import process_rows
+from timeloom.viewer.timeline import extents
+from timeloom.viewer.timeline.labels import label
+from timeloom.viewer.timeline.layout import Work, process_rows
 from timeloom.viewer.timeline.overview import activity
 from timeloom.viewer.timeline.raster import Window
 from timeloom.viewer.timeline.rows import ROW_KINDS
@@ -28,6 +32,7 @@ from timeloom.viewer.timeline.tracks import ThreadTracks
 
 OVERVIEW_WIDTH = 400
 _HOVERED = 240  # Characters of a command. The outline holds that of every process.
+_HEAP = "heap-peak"
 _CHANGES = {"name": "changes", "title": "Changes", "view": "changes", "whole": True}
 
 
@@ -68,13 +73,16 @@ class Queries:
         self._comparison = Comparison(base, [trace, *repeats]) if base else None
         self._source_roots = tuple(source_roots)
         self.kinds = {name: kind(trace) for name, kind in ROW_KINDS.items()}
-        self.processes = process_rows(trace, self.kinds)
+        self._work = Work(trace)
+        self.processes = process_rows(trace, self.kinds, self._work.idle)
         self._tracks = ThreadTracks(trace)
         self._activity: Answer | None = None
         self.channels: dict[str, Query] = {
             "outline": self.outline,
             "overview": self.overview,
             "timeline": self.timeline,
+            "levels": self.levels,
+            "peak": lambda question: extents.peak(self.kinds[question["kind"]], int(question["key"])),
             "pointer": self.pointer,
             "arrows": self.arrows,
             "arrows.end": partial(linking.call_at_end, self._tracks),
@@ -93,6 +101,8 @@ class Queries:
         """The one that the page opens on."""
         if self._comparison:
             return self._comparison.usual_metric
+        if _HEAP in (metric.name for metric in self.trace.metrics if metric.whole_run):
+            return _HEAP  # What `--heap` was passed for.
         return self.trace.default_metric.name if self.trace.default_metric else ""
 
     def outline(self, question: Question) -> Answer:
@@ -104,6 +114,14 @@ class Queries:
             for name, each in PANELS.items()
             if each.suits(trace)
         ]
+        cpu = dict(
+            zip(
+                trace.processes,
+                np.bincount(trace.thread_processes, self._work.times, len(trace.processes)),
+                strict=True,
+            )
+        )
+        idle = self._work.idle.tolist()
         return {
             "name": trace.path.name,
             "home": self._home,
@@ -117,22 +135,39 @@ class Queries:
             "links": trace.links,
             "complete": trace.complete,
             "warnings": list(trace.warnings),
-            "threads": [(each.name, each.tid, each.rank, each.lane, thread_label(each)) for each in threads],
+            "threads": [
+                (each.name, each.tid, each.rank, each.lane, thread_label(each), shown_id(each))
+                for each in threads
+            ],
             "processes": [
                 {
                     "host": process.host,
                     "pid": process.pid,
                     "label": process.label,
+                    "subject": process.label.removeprefix(process.name).strip() or process.name,
+                    "colour": label(Region(process.name))[1],
                     "rank": process.rank,
                     "status": process.exit_status,
                     "facts": [(term, clipped(text, _HOVERED)) for term, text in process_facts(process)],
                     "rows": [
-                        (kind, row.key, row.thread, row.levels, row.usual, row.title, int(row.states))
+                        (
+                            kind,
+                            row.key,
+                            row.thread,
+                            row.levels,
+                            row.usual,
+                            row.title,
+                            int(row.states),
+                            int(row.asked),
+                            int(idle[row.thread]),
+                        )
                         for kind, row in rows
                     ],
                 }
                 for process, rows in self.processes.items()
             ],
+            # Apart, as these change in every edition of a live trace.
+            "lives": [(process.start, process.end, round(cpu[process])) for process in self.processes],
             "painters": {name: kind.painter for name, kind in self.kinds.items()},
             "panels": [_CHANGES, *panels] if self._comparison else panels,
         }
@@ -145,6 +180,15 @@ class Queries:
     def timeline(self, question: Question) -> Answer:
         rows = question["rows"]
         return {"drawings": [self.kinds[row["kind"]].draw(_viewport(question, row)) for row in rows]}
+
+    def levels(self, question: Question) -> Answer:
+        start, kind, metric = int(question["start"]), self.kinds["flame"], question.get("metric")
+        end = max(int(question["end"]), start + 1)
+        return {
+            "levels": [
+                extents.flame_levels(kind, int(each), start, end, metric) for each in question["threads"]
+            ]
+        }
 
     def pointer(self, question: Question) -> Answer:
         row = question["row"]
@@ -163,7 +207,14 @@ class Queries:
             unfold=bool(question.get("unfold")),
         )
         options = {**question.get("options", {}), "source_roots": self._source_roots}  # Never the browser's.
-        return panel.query(self.trace, selection, options)
+        if not selection.chosen_metric(self.trace).whole_run:
+            return panel.query(self.trace, selection, options)
+        if panel.of_time:
+            usual = self.trace.default_metric
+            return panel.query(self.trace, replace(selection, metric=usual.name if usual else None), options)
+        return panel.query(self.trace, replace(selection, start=None, end=None), options) | {
+            "whole_run": True
+        }
 
     def warm_up_questions(self) -> list[tuple[str, Question]]:
         """Questions that between them run every kernel, so that no user's first zoom waits for one."""

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from timeloom.formats.base.arrays import FOREVER, Flags, Ints
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints, joined
 from timeloom.formats.model import NONE, TrackKind
 from timeloom.formats.profiles.folding import foldable
+from timeloom.formats.query.occurrences import DEPTH, START, TRACK, block_calls, blocks_with
 from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.slices import sample_picks
@@ -17,11 +19,13 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import RegionSums, StackSums
 from timeloom.viewer.app.channel import Answer, Question, width_of
 from timeloom.viewer.app.details import details
-from timeloom.viewer.timeline.labels import label
-from timeloom.viewer.timeline.picking import named_slice, run_around, sample_frames
+from timeloom.viewer.timeline.labels import holding, label
+from timeloom.viewer.timeline.picking import named_slice, run_around, run_starts, sample_frames, tracks_of
 
 OVERVIEW_THREADS = 256  # The overview marks the matches of so many threads at most.
 _KEPT_SEARCHES = 8
+_COUNTED_BLOCKS = 512  # Matches are numbered only if they lie in so many blocks.
+_ALWAYS = 0, FOREVER
 
 _Order = tuple[int, int, int]  # Start, track and depth: the order in which matches are visited.
 
@@ -36,10 +40,8 @@ class _Matches:
 
 def _search(trace: Trace, what: str | int) -> _Matches:
     if isinstance(what, str):
-        text = what.casefold()
-        wanted = np.array(
-            [text in region.name.casefold() or text == region.symbol.casefold() for region in trace.regions]
-        )
+        wanted = holding(trace.regions, range(len(trace.regions)), what)
+        wanted |= np.array([what.casefold() == region.symbol.casefold() for region in trace.regions])
     else:
         wanted = np.arange(len(trace.regions)) == what
     (callers, calls), (samplers, samples) = trace.totals(RegionSums), trace.totals(StackSums)
@@ -142,12 +144,18 @@ def _next_run(
     return None
 
 
-def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backwards: bool) -> Answer | None:
-    threads, kinds = trace.track_rows.thread, trace.track_rows.kind
-    instrumented = set(threads[kinds == TrackKind.REGIONS].tolist())
+def _sought(trace: Trace, matches: _Matches) -> Callable[[int], tuple[Flags, Ints]]:
+    """For a thread, the regions and the stacks whose samples are visited."""
+    instrumented = set(trace.track_rows.thread[trace.track_rows.kind == TrackKind.REGIONS].tolist())
     # The samples that fall in a logged call would only visit that call again.
     unlogged = matches.regions & ~matches.logged
-    unlogged_stacks = stacks_with(trace, unlogged)
+    beside_calls = unlogged, stacks_with(trace, unlogged)
+    return lambda thread: beside_calls if thread in instrumented else (matches.regions, matches.stacks)
+
+
+def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backwards: bool) -> Answer | None:
+    threads, kinds = trace.track_rows.thread, trace.track_rows.kind
+    sought = _sought(trace, matches)
     sign = -1 if backwards else 1
     # No match of a track is nearer than its thread's lifetime, which spares reading most short-lived threads.
     nearest = np.maximum(sign * trace.lifetimes[int(backwards), threads[tracks]], sign * after[0])
@@ -162,22 +170,78 @@ def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backward
             if match:
                 call = named_slice(thread, match.depth, match.region, match.start, match.end, False)
                 found = (match.start, track, match.depth), call | {"mark": kinds[track] == TrackKind.MARKS}
-        elif thread not in instrumented:
-            found = _next_run(trace, track, matches.regions, matches.stacks, after, backwards)
-        elif unlogged.any():
-            found = _next_run(trace, track, unlogged, unlogged_stacks, after, backwards)
+        elif sought(thread)[0].any():
+            found = _next_run(trace, track, *sought(thread), after, backwards)
         if found and (best is None or (found[0] > best[0] if backwards else found[0] < best[0])):
             best = found
     # JavaScript cannot hold FOREVER, so a run's depth is left out of its cursor.
     return {"cursor": best[0][: 2 if best[1]["sampled"] else 3], "call": best[1]} if best else None
 
 
+def _orders(trace: Trace, what: str | int, metric: str | None) -> Ints | None:
+    """The start, track and depth of every match; or None if that would read too many blocks."""
+    matches, index, found = _matches(trace, {"what": what}), trace.index, []
+    sought, budget = _sought(trace, matches), _COUNTED_BLOCKS
+    for track in _shown_tracks(trace, matches, metric).tolist():
+        sampled, stacks = trace.tracks[track].kind == TrackKind.SAMPLES, sought(trace.tracks[track].thread)[1]
+        if sampled and (stacks == NONE).all():
+            continue
+        every = (
+            index.blocks(track, _ALWAYS) if sampled else blocks_with(trace, track, matches.regions, _ALWAYS)
+        )
+        blocks = list(islice(every, budget + 1))
+        if (budget := budget - len(blocks)) < 0:
+            return None
+        if sampled:
+            starts = run_starts(trace, track, blocks, stacks)
+            found.append(np.array([starts, np.full_like(starts, track), np.full_like(starts, FOREVER)]))
+        else:
+            found += [
+                block_calls(trace, each, matches.regions, _ALWAYS)[[START, TRACK, DEPTH]] for each in blocks
+            ]
+    return joined(found, 3)
+
+
+def place(trace: Trace, question: Question) -> Answer:
+    """Which of how many matches the one at `cursor` is."""
+    key = question["what"], question.get("metric")
+    orders = trace.remembered("orders of matches", key, lambda: _orders(trace, *key))
+    if orders is None:
+        return {"count": None}
+    (starts, tracks, depths), (time, track, depth) = orders, _order(question["cursor"])
+    reached = (starts < time) | (starts == time) & ((tracks < track) | (tracks == track) & (depths <= depth))
+    return {"place": int(reached.sum()), "count": starts.size}
+
+
+def _order(cursor: list[int]) -> _Order:
+    time, track, depth = [*map(int, cursor), FOREVER][:3]
+    return time, track, depth
+
+
+def _selected(trace: Trace, call: Question, metric: str | None) -> _Order:
+    """Where a slice that the user has picked comes among the matches."""
+    thread, start = int(call["thread"]), int(call["start"])
+    kind = (
+        TrackKind.SAMPLES
+        if call.get("sampled")
+        else TrackKind.MARKS
+        if call.get("mark")
+        else TrackKind.REGIONS
+    )
+    track = next(iter(tracks_of(trace, thread, kind, metric)), NONE)
+    if kind != TrackKind.SAMPLES or track == NONE:
+        return start, track, int(call["depth"])
+    times = sample_picks(trace, track, start, int(call["end"]) + 1, 1 + (int(call["end"]) - start >> 16)).time
+    return int(times[0]) if times.size else start, track, FOREVER
+
+
 def step(trace: Trace, question: Question) -> Answer:
-    """The match after, or before, `cursor`. Past the last one comes the first."""
+    """The match after, or before, `cursor` or else `call`. Past the last one comes the first."""
     matches, backwards = _matches(trace, question), bool(question["backwards"])
     tracks = _shown_tracks(trace, matches, question.get("metric"))
-    time, track, depth = [*map(int, question["cursor"]), FOREVER][:3]
-    if found := _next(trace, matches, tracks, (time, track, depth), backwards):
+    cursor = question.get("cursor")
+    after = _order(cursor) if cursor else _selected(trace, question["call"], question.get("metric"))
+    if found := _next(trace, matches, tracks, after, backwards):
         return found
     edge = (trace.duration + 1, 0, 0) if backwards else (0, NONE, 0)
     return {"call": None, "wrapped": True, **(_next(trace, matches, tracks, edge, backwards) or {})}
@@ -187,9 +251,10 @@ QUERIES: dict[str, Callable[[Trace, Question], Answer]] = {
     "survey": survey,
     "details": details,
     "step": step,
+    "place": place,
     **{f"{name}.rows": row_matches for name in ("search", "highlight")},
     **{f"{name}.all": all_matches for name in ("search", "highlight")},
 }
 
 # The channels of each group take turns, so that slow searches leave workers for the timeline.
-SERIAL_CHANNELS = [("search.rows", "highlight.rows"), ("search.all", "highlight.all", "step")]
+SERIAL_CHANNELS = [("search.rows", "highlight.rows"), ("search.all", "highlight.all", "step", "place")]

@@ -21,6 +21,7 @@ from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.channel import respond
 from timeloom.viewer.app.document import fill_document
 from timeloom.viewer.app.queries import Queries
+from timeloom.viewer.app.replaceable import Replaceable
 from timeloom.viewer.app.routes import Routes
 from timeloom.web.listening import LOOPBACK, Listener, Listening, stop_signal
 
@@ -32,14 +33,14 @@ Roots = Iterable[str | os.PathLike[str]]  # The folders whose source files the v
 class Viewer:
     """One viewer's routes and threads, on the running event loop."""
 
-    def __init__(self, queries: Queries, listener: Listener) -> None:
+    def __init__(self, served: Queries | Replaceable, listener: Listener) -> None:
         self._workers = ThreadPoolExecutor(_WORKERS, "timeloom-query")
         self._stopping = threading.Event()
-        fill = partial(fill_document, queries=queries, workers=self._workers)
+        fill = partial(fill_document, served=served, workers=self._workers)
         self.routes = Routes(fill, listener)
         self.routes.initialize(IOLoop.current())
         self.routes.start()
-        self._workers.submit(self._warm_kernels, queries)
+        self._workers.submit(self._warm_kernels, served if isinstance(served, Queries) else served.latest)
 
     def _warm_kernels(self, queries: Queries) -> None:
         for channel, question in queries.warm_up_questions():
@@ -61,18 +62,17 @@ class Viewer:
 
 @asynccontextmanager
 async def serving(
-    trace: Trace | Queries,
+    trace: Trace | Queries | Replaceable,
     listening: Listening | int = 0,
     source_roots: Roots = (),
     base: Sequence[Trace] = (),
-    repeats: Sequence[Trace] = (),
 ) -> AsyncIterator[str]:
     """Serve on the running event loop until the block ends. Gives the address, with its token.
 
-    `listening` may be just a port. `base` and `repeats` are as for `Queries`.
+    `listening` may be just a port. `base` is as for `Queries`.
     """
     roots = checked_roots(source_roots)
-    queries = trace if isinstance(trace, Queries) else Queries(trace, roots, base, repeats)
+    queries = Queries(trace, roots, base) if isinstance(trace, Trace) else trace
     listening = Listening(port=listening) if isinstance(listening, int) else listening
     with closing(listening.bind()) as listener:
         for warning in listener.warnings:
@@ -123,12 +123,11 @@ async def _serve_until_signalled(server: AbstractAsyncContextManager[str], brows
 
 
 def serve(
-    trace: Trace | Queries,
+    trace: Trace | Replaceable,
     listening: Listening | int = 0,
     browser: bool = True,
     source_roots: Roots = (),
     base: Sequence[Trace] = (),
-    repeats: Sequence[Trace] = (),
 ) -> None:
     """Print the viewer's address on stdout, and serve until Ctrl-C or SIGTERM. For the main thread."""
-    asyncio.run(_serve_until_signalled(serving(trace, listening, source_roots, base, repeats), browser))
+    asyncio.run(_serve_until_signalled(serving(trace, listening, source_roots, base), browser))

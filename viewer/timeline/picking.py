@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.model import TrackKind
+from timeloom.formats.model import NONE, TrackKind
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.timeline.tracks import usual_period
@@ -64,6 +64,18 @@ def run_around(trace: Trace, track: int, time: int, belongs: Callable[[Ints], Fl
     last, after, cut_after = follow(blocks[home:], 1)
     start, end = max(first - period // 2, 0), min(last + (period + 1) // 2, trace.duration)
     return Run(first, last, start, end, before + 1 + after, cut_before or cut_after)
+
+
+def run_starts(trace: Trace, track: int, blocks: list[int], keys: Ints) -> Ints:
+    """The first times of the runs of samples whose stacks have one key, other than NONE."""
+    found, time, key = [np.empty(0, np.int64)], 0, NONE
+    for block in blocks:
+        samples = trace.index.samples(block)
+        period, own = usual_period(trace, track, samples.time, samples.value), keys[samples.stack]
+        apart = (np.diff(own, prepend=key) != 0) | (np.diff(samples.time, prepend=time) > period * 3 // 2)
+        found.append(samples.time[apart & (own != NONE)])
+        time, key = samples.time[-1], own[-1]
+    return np.concatenate(found)
 
 
 def sample_frames(trace: Trace, stack: int, depth: int, below: int) -> list[tuple[int, int | None]]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.base.c_enums import enums
-from timeloom.formats.model import NONE, Counter, Notice
+from timeloom.formats.model import COLLECTIVE_BYTES, NONE, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.mpi_jobs import Jobs
 from timeloom.formats.spool.libraries.mpi_matcher import ANY, UNDER_WAY, Matcher
@@ -23,7 +23,6 @@ UNFOLLOWED = Notice(
     "wrongly paired: {count}.",
     missing=True,
 )
-COLLECTIVE_BYTES = Counter("MPI collective bytes", "bytes", cumulative=True)
 
 BATCH = 100_000  # Notes that are matched together.
 

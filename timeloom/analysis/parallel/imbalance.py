@@ -1,6 +1,7 @@
 """How unevenly each region's work is spread over threads or ranks."""
 
 import difflib
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
 _ACCOUNTS_FOR = 0.9  # Of a saving.
+_OUTERMOST = re.compile(r"_start|__libc_start_\w+|main|MAIN__|(__GI_)?_*clone3?|start_thread|<module>")
 
 
 @dataclass(slots=True)
@@ -99,6 +101,13 @@ class Workload:
             least, counts = least * (counts == self._ranked.size), np.full_like(counts, self._ranked.size)
         rows = np.array([found, counts, sums, least, amounts[most], members[most]])
         rows = rows[:, np.lexsort((rows[4], rows[2] / rows[1] - rows[4]))]
+        # What every stack begins with is no cause, so it yields to any region with most of its saving.
+        savings = rows[4] - rows[2] / rows[1]
+        outer = np.array(
+            [bool(_OUTERMOST.fullmatch(self._trace.regions[n].name)) for n in rows[0].tolist()], bool
+        )
+        causes = ~outer & (savings > savings[:1] / 2)
+        rows = rows[:, np.argsort(~causes, kind="stable")]
         # A caller is as uneven as its callee, so of those that account for the top saving, the deepest leads.
         savings = rows[4] - rows[2] / rows[1]
         # So does one with nearly all its work: a thread that barely touches the caller inflates that saving.

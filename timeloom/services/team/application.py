@@ -107,7 +107,7 @@ class Application(GuardedApplication):
         return sign_in_page(request, access, advice)
 
     def find_admitted(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        inside = re.fullmatch(f"{_VIEW}(.+)", request.path)
+        inside = re.fullmatch(f"{_VIEW}(?!base/)(.+)", request.path)
         if inside and (viewer := self._team.viewers.get(_shown(inside[1], inside[2]))):
             request.path = f"/{inside[3]}"
             return viewer.routes.find_admitted(request, **kwargs)

@@ -15,7 +15,7 @@ _START_SECONDS = 10  # A recorder makes its spool, sets everything up, and only 
 _REMOTE_SILENCE_SECONDS = 120  # A network file system may show changes a minute late.
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def file_identity(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
     except OSError:
@@ -26,7 +26,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 def _silence(spool: Spool) -> float:
     """The seconds since anything was written."""
     files = spool.folder, spool.header, spool.events, spool.samples, spool.uprobes
-    return time.time() - max((found[1] for found in map(_identity, files) if found), default=0) / 1e9
+    return time.time() - max((found[1] for found in map(file_identity, files) if found), default=0) / 1e9
 
 
 def _is_locked(spool: Spool) -> bool | None:
@@ -56,8 +56,9 @@ class Recording:
         self.spool, self.output = spool, spool.output
         self._header = _header_once_written(spool)
         # With --force, the last run's trace is still there. This run's is newer than its header.
-        found, header = _identity(self.output), _identity(spool.header)
+        found, header = file_identity(self.output), file_identity(spool.header)
         self._replaced = found if found and header and found[1] < header[1] else None
+        self.started = self._header.run.started
         self._is_local = self._header.run.host == os.uname().nodename
 
     @property
@@ -86,7 +87,7 @@ class Recording:
         return False
 
     def has_trace(self) -> bool:
-        return _identity(self.output) not in (None, self._replaced)
+        return file_identity(self.output) not in (None, self._replaced)
 
 
 def _newest_here() -> Recording | None:

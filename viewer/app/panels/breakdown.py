@@ -7,6 +7,7 @@ from timeloom.analysis.parallel.breakdown import absence, breakdown
 from timeloom.formats.base.units import format_time
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.viewer.app.panels.figures import threads_by_name
 from timeloom.viewer.reports.breakdown import efficiencies, extremes, remarks, scope
 
 _BARS = 64
@@ -26,7 +27,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     answer = {"by": result.by, "ranked": any(row.rank is not None for row in result.rows)}
     if not result.rows:
         return {**answer, "empty": absence(trace)}
-    rows = extremes(result.rows, _BARS)
+    rows, members = extremes(result.rows, _BARS), threads_by_name(trace, result.by)
     return {
         **answer,
         "basis": result.basis,
@@ -34,5 +35,5 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         "remarks": list(remarks(result, len(rows))),
         "efficiencies": efficiencies(result),
         "total": _bar("all", result.totals),
-        "bars": [_bar(row.name, row.times) for row in rows],
+        "bars": [_bar(row.name, row.times) | {"threads": members[row.name]} for row in rows],
     }

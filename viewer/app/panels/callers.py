@@ -12,12 +12,24 @@ from timeloom.formats.profiles.arcs import arcs
 from timeloom.formats.profiles.costs import Costs, function_costs
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.app.panels.figures import Scale, companion, function, largest, showing, subject
+from timeloom.viewer.app.panels.figures import (
+    Scale,
+    companion,
+    function,
+    has_stacks,
+    largest,
+    showing,
+    subject,
+)
 from timeloom.viewer.timeline.labels import COLOURS
 
 PAGE = 50
 _ROOT = {"region": None, "label": "[no caller]", "colour": COLOURS, "hint": "[no caller]", "tag": None}
 _RECURSION = "Under recursion, time counts once, for the outermost call. Inner calls show 0."
+
+
+def suits(trace: Trace) -> bool:
+    return has_stacks(trace) or any(arcs(trace, Selection(metric.name)) for metric in trace.metrics)
 
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from timeloom.analysis.activity import who
-from timeloom.analysis.advice import how_to_log_calls
 from timeloom.analysis.calls.calls import (
     call_counts,
     costliest_callee,
@@ -54,15 +53,12 @@ def _slow_call(trace: Trace, row: list[int]) -> dict[str, Any]:
     }
 
 
+def suits(trace: Trace) -> bool:
+    return trace.has_timeline and trace.events > 0
+
+
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
     """The calls that begin in the selection, as in `timeloom calls`. Option: `region`."""
-    if not trace.has_timeline:
-        return {"empty": "This trace holds totals and no single calls, so it has no durations."}
-    if not trace.events:
-        return {
-            "empty": "This trace has no logged calls, and samples cannot tell one call from the next. "
-            + how_to_log_calls(trace).replace("`", "")
-        }
     tracks, window = selection.tracks(trace, TrackKind.REGIONS), selection.window
     sums = totals(trace, RegionSums, tracks, *window)
     ranked = sums.region[np.lexsort((-sums.inclusive, sums.calls < 2, sums.calls < _MANY, sums.calls < 1))]

@@ -1,10 +1,12 @@
 """Functions and their figures, as every panel sends them to views/parts.js."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from timeloom.analysis.activity import who
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import counted, format_value
@@ -61,6 +63,18 @@ def companion(trace: Trace, selection: Selection) -> Selection | None:
     timed = selection.chosen_metric(trace).name == TIME
     others = (m for m in trace.metrics if (m.name == TIME) != timed and m != async_time() and not m.whole_run)
     return next((replace(selection, metric=m.name) for m in others), None)
+
+
+def threads_by_name(trace: Trace, by: str) -> dict[str, list[int]]:
+    """The threads that a bar stands for, by what it is called."""
+    found = defaultdict[str, list[int]](list)
+    for index in range(len(trace.threads)):
+        found[str(who(trace, index, process=by != "thread"))].append(index)
+    return found
+
+
+def has_stacks(trace: Trace) -> bool:
+    return any(metric.has_stacks for metric in trace.metrics)
 
 
 def require_stacks(trace: Trace, metric: Metric) -> None:

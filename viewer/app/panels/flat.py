@@ -16,7 +16,7 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app.panels.figures import Scale, companion, function
 from timeloom.viewer.reports.request import SAMPLED_ROWS
-from timeloom.viewer.timeline.labels import label
+from timeloom.viewer.timeline.labels import holding, label
 
 PAGE = 100  # Rows sent at first. They are sorted here, so they are the top of the whole profile.
 _PAGE_OF_WORK = 16  # Where other parts follow, so that those are on the first screen too.
@@ -112,8 +112,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     columns = {f"{g.scale.metric.name}.{field}": (g, field) for g in groups for field in g.fields}
     lines = np.arange(ranking.key.size)
     if wanted := str(options.get("filter", "")).strip().casefold():
-        names = _names(trace)
-        lines = lines[np.array([wanted in names[region] for region in ranking.key.tolist()], np.bool_)]
+        lines = lines[holding(trace.regions, ranking.key.tolist(), wanted)]
 
     sort, ascending, limit = options.get("sort"), bool(options.get("ascending")), options.get("limit")
     if sort == "name" or sort in columns:

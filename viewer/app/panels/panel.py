@@ -16,3 +16,4 @@ class Panel:
     view: str  # The module in static/views that shows the query's answer.
     query: Callable[[Trace, Selection, dict[str, Any]], dict[str, Any]]
     suits: Callable[[Trace], bool] = lambda _: True  # Whether the trace gets its tab.
+    of_time: bool = False  # Whether it is about time, whichever metric is chosen.

@@ -18,7 +18,7 @@ from timeloom.formats.query.links import link_block
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import Links
-from timeloom.viewer.app.panels.figures import function
+from timeloom.viewer.app.panels.figures import function, threads_by_name
 from timeloom.viewer.reports.parallel import awaited_activity, wait_location
 
 _REGIONS = 50
@@ -80,7 +80,7 @@ def imbalance_query(trace: Trace, selection: Selection, options: dict[str, Any])
     regions = workload.regions()
     region = options["region"] if options.get("region") in regions else regions[0]
     mean, shares = workload.spread(region).mean, workload.shares(region)
-    notes = []
+    notes, members = [], threads_by_name(trace, result.by)
     if Reading.of(trace, selection.window, VIEWED_BLOCKS).estimated and result.basis != metric.basis:
         notes.append(_ESTIMATED.format("imbalance"))
     return {
@@ -88,7 +88,12 @@ def imbalance_query(trace: Trace, selection: Selection, options: dict[str, Any])
         "notes": notes,
         "subject": {**function(trace, region), "mean": amount(mean), "members": len(shares)},
         "bars": [
-            {"who": str(share.who), "work": amount(share.work), "waiting": amount(share.waiting)}
+            {
+                "who": str(share.who),
+                "threads": members[str(share.who)],
+                "work": amount(share.work),
+                "waiting": amount(share.waiting),
+            }
             for share in _extremes(shares)
         ],
         "rows": [

@@ -63,6 +63,11 @@ def _file(
     return {"name": name, "first": first, "rows": rows, "notes": notes}
 
 
+def suits(trace: Trace) -> bool:
+    """Whether it names any source file, or has the addresses of instructions."""
+    return any(region.file and region.line for region in trace.regions) or bool(trace.locations)
+
+
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
     """Options: `region` and `assembly`. `source_roots` comes from the server."""
     selection = showing(trace, selection, options)

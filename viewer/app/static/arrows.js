@@ -2,8 +2,8 @@
 
 import {byId, element} from "./dom.js"
 import {onLetter} from "./gestures.js"
-import {LEVEL} from "./layout.js"
 import {FIRST_COLOUR, KINDS, describeLink, sample, totalOf} from "./links.js"
+import {LEVEL, levelTop} from "./painters/sizes.js"
 import {css} from "./theme.js"
 
 const REACH = 3  // Pixels from an arrow within which the pointer is on it.
@@ -36,7 +36,7 @@ function distance(x, y, [[x0, y0], [x1, y1]]) {
 function heightIn(item, level) {
   if (item.kind !== "flame") return item.top + item.height / 2
   if (level === null || item.shown === 0) return item.top + item.painter.HEAD / 2
-  return item.top + item.painter.HEAD + (Math.min(level, item.shown - 1) + 0.5) * LEVEL
+  return levelTop(item, Math.max(Math.min(level, item.skip + item.shown - 1), item.skip)) + LEVEL / 2
 }
 
 /** A link's lines on the screen, and its ends; or null if it has none. */

@@ -1,13 +1,14 @@
 // How this tab's user has arranged the rows. The layout follows it, and the address keeps it.
 // Sets hold tokens: h, p, t or c, and then the index of a host, a process, a thread or a curve's track.
 
-const SETS = ["folded", "pinned", "deep", "counters"]
+const SETS = ["folded", "pinned", "deep", "counters", "opened"]
 
 class Choices {
   folded = new Set()
   pinned = new Set()
   deep = new Set()  // Threads that show all their levels.
   counters = new Set()  // Processes that show their curves.
+  opened = new Set()  // A packed process that is shown in full, and hosts whose processes all are.
   filter = ""
   mode = ""  // Or "compact".
   /** Called with a field's name after a change to it. */
@@ -24,6 +25,11 @@ class Choices {
     if (this[field].has(token) === wanted) return
     this[field][wanted ? "add" : "delete"](token)
     this.onChange(field)
+  }
+
+  openOnly(process) {
+    for (const token of this.opened) if (token.startsWith("p")) this.toggle("opened", token, token === process)
+    this.toggle("opened", process, true)
   }
 
   /** `renamed(token)` is its token in a new edition of the trace, or undefined. */
@@ -49,16 +55,19 @@ class Choices {
 
 export const choices = new Choices()
 
-/** A test of a row's `who`. Commas part alternatives, such as "worker, rank 0-3, tid 71". */
+const plain = (text) => text.toLowerCase().replace(/[\s·]+/g, " ").trim()
+
+/** A test of a row's `who`, whose `shown` are its names on the page. Commas part alternatives, such as
+    "worker, rank 0-3, tid 71". */
 export function matcher(filter) {
-  const tests = filter.toLowerCase().split(",").map((term) => term.trim()).filter(Boolean).map((term) => {
+  const tests = filter.split(",").map(plain).filter(Boolean).map((term) => {
     const [, field, low, high = low] = term.match(/^(tid|pid|rank)[\s:=]*(\d+)(?:\s*-\s*(\d+))?$/) ?? []
     if (field) return (who) => who[field] !== null && +low <= who[field] && who[field] <= +high
     const [, host] = term.match(/^host[\s:=]+(.+)$/) ?? []
-    if (host) return (who) => who.host.toLowerCase() === host
+    if (host) return (who) => who.host?.toLowerCase() === host
     const number = /^\d+$/.test(term) ? +term : NaN
-    return ({name, tid, lane, pid, rank, host, label}) => tid === number || pid === number || rank === number ||
-      [name, ...Number.isNaN(number) ? [host, label, lane] : []].some((text) => text?.toLowerCase().includes(term))
+    return ({name, tid, lane, pid, rank, host, label, shown}) => tid === number || pid === number || rank === number ||
+      [name, ...Number.isNaN(number) ? [host, label, lane, ...shown] : []].some((text) => text && plain(text).includes(term))
   })
   return (who) => tests.length === 0 || tests.some((test) => test(who))
 }

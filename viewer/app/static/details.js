@@ -1,7 +1,9 @@
 // The drawer under the timeline, which tells all about the selected slice.
 
 import {basisBadge, byId, counted, element, swatch, unfinishedRemark} from "./dom.js"
+import {keepingFocus} from "./focus.js"
 import {linkList, threadName} from "./links.js"
+import {nameElement} from "./names.js"
 import {origin} from "./origin.js"
 import {formatTime} from "./time.js"
 
@@ -50,19 +52,22 @@ export function showDetails(state, outline, timeline, openChannel) {
     const choose = () => call === null ? state.set("highlight", region) : state.set("call", call)
     return element("li", {}, element("button",
       {class: exact ? null : "sampled", title: name, "aria-current": index === 0 && "true", click: choose},
-      swatch(colour), element("span", {class: "text"}, short),
+      swatch(colour), nameElement(short),
       element("span", {class: "time"}, exact ? call.end > call.start && formatTime(call.end - call.start) || "" : "sampled")))
   }
 
-  const ends = openChannel("arrows.end", ({call}, {thread, time}) => {
-    if (call !== null) return state.reveal(call)
-    // No logged call was open there, so there is a place to show but nothing to select.
-    state.show(time - state.span / 2, time + state.span / 2)
-    timeline.scrollTo({thread, depth: 0})
+  const ends = openChannel("arrows.end", ({call}, {thread, time, since, staying}) => {
+    const near = staying && state.start <= time && time <= state.end && timeline.layout.standIn(thread)?.kind === "flame"
+    if (call !== null) return near ? state.set("call", call) : state.reveal({...call, rough: call.sampled})
+    // Nothing of that thread was logged or sampled then, so the stretch and the thread are selected.
+    if (since < time) state.set("selection", {start: since, end: time})
+    state.set("threads", new Set([thread]))
+    const reach = Math.max(time - since, Math.min(state.span, state.duration / 10) / 100)
+    state.visit({thread, start: since - reach, end: time + reach})
   })
   timeline.channels.push(ends)
-  const visit = (end) => {
-    ends.ask(end)
+  const visit = timeline.visitEnd = (end) => {
+    ends.ask({...end, metric: state.metric})
     timeline.repaint()
   }
 
@@ -96,7 +101,8 @@ export function showDetails(state, outline, timeline, openChannel) {
   }
   const channel = openChannel("details", answered((answer) => {
     if (answer.call === null) return complain("The trace has no such slice. Zoom in, and click it again.")
-    fill(answer)
+    keepingFocus(body, () => fill(answer))
+    if (state.call.revealing) return state.reveal(answer.call)
     // A thin or sampled slice was named only as precisely as it was drawn.
     if (state.call !== shown) return state.set("call", shown = answer.call)
     Object.assign(shown, answer.call)  // It has grown, which is no reason to scroll to it.
@@ -107,6 +113,7 @@ export function showDetails(state, outline, timeline, openChannel) {
   const follow = () => {
     const {call} = state
     const opening = drawer.hidden && call !== null
+    if (call === null && drawer.contains(document.activeElement)) timeline.scroller.focus()
     drawer.hidden = call === null
     if (call === null || call === shown) return
     if (opening) {

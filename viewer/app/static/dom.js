@@ -2,9 +2,22 @@
 
 export const byId = (id) => document.getElementById(id)
 
-/** Attributes that are null or false are left out; those that are functions listen to events. */
+const CONTROLS = ["a", "button", "input", "select"]
+
+function clickByKey(event) {
+  if (event.target !== event.currentTarget || !["Enter", " "].includes(event.key)) return
+  const {ctrlKey, metaKey, shiftKey} = event
+  event.preventDefault()
+  event.target.dispatchEvent(new MouseEvent("click", {ctrlKey, metaKey, shiftKey, bubbles: true}))
+}
+
+/** Attributes that are null or false are left out; those that are functions listen to events.
+    Whatever takes a click takes Enter and the space bar too. */
 export function element(tag, attributes = {}, ...children) {
   const made = document.createElement(tag)
+  if (attributes.click && !CONTROLS.includes(tag)) {
+    attributes = {tabindex: 0, "data-action": "", keydown: clickByKey, ...attributes}
+  }
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") made.addEventListener(name, value)
     else if (value != null && value !== false) made.setAttribute(name, value)

@@ -1,7 +1,9 @@
 // Moving about the timeline and picking slices, with wheel, pointer, keys and buttons.
 
+import {choices} from "./choices.js"
 import {byId} from "./dom.js"
 import {Flight} from "./flight.js"
+import {endOf} from "./links.js"
 
 const KEYS = {KeyW: [-1, 0], KeyS: [1, 0], KeyA: [0, -1], KeyD: [0, 1]}  // Zoom and pan, by place on the keyboard.
 const KEY_ZOOM = 3.2, KEY_PAN = 1.1  // Powers of e, and windows, in a second.
@@ -25,7 +27,7 @@ export function onLetter(letter, button) {
 }
 
 /** The call, run of samples or mark that a painter found; or null. */
-function sliceOf(found) {
+export function sliceOf(found) {
   const {row: {thread}, target: {region, mark, time, level, start, end, style}} = found ?? {row: {}, target: {}}
   if (mark !== undefined) return {thread, depth: 0, region: mark, start: time, end: time, mark: true}
   return region === undefined ? null : {thread, depth: level, region, start, end, sampled: style === SAMPLED}
@@ -40,6 +42,7 @@ export function listenToPageKeys(state) {
     if (state.call !== null) return state.set("call", null)
     if (state.selection !== null) return state.set("selection", null)
     state.set("search", "")
+    state.set("peak", null)
     state.set("highlight", null)
     if (state.threads.size) state.set("threads", new Set())
   })
@@ -114,6 +117,19 @@ export function listenToGestures(state, timeline) {
     timeline.scrollTo(state.call)
   })
 
+  state.on(["visit"], () => {
+    const {start, end, thread, row: id} = state.visited, {layout} = timeline
+    if (start !== undefined) fly({start, end}, 0)
+    const row = layout.processes.flatMap(({rows}) => rows).find((each) => each.id === (id ?? `flame ${thread}`))
+    if (row) timeline.visitRow(row)
+  })
+  /** Where a recording is being followed, a zoom that names no place keeps its growing end in sight. */
+  const keepsToEnd = () => state.following && document.body.classList.contains("live")
+  const zoomStep = (zoom) => {
+    glide.anchor = keepsToEnd() ? 1 : 0.5
+    glide.add(zoom, 0)
+  }
+
   const wheel = (event) => {
     event.preventDefault()
     const pixels = [1, 30, timeline.height][event.deltaMode]
@@ -144,11 +160,16 @@ export function listenToGestures(state, timeline) {
   })
   canvas.addEventListener("pointerup", (event) => {
     if (grip === null || canvas.classList.contains("dragging")) return
-    const slice = sliceOf(timeline.find(event.offsetX, event.offsetY))
+    const arrow = timeline.findArrow(event.offsetX, event.offsetY), found = timeline.find(event.offsetX, event.offsetY)
+    if (found?.target.process && !arrow) {
+      choices.openOnly(found.target.process)
+      return timeline.rearrange()
+    }
+    const pick = () => arrow ? timeline.visitEnd({...endOf(arrow.link, true), staying: true}) : state.set("call", sliceOf(found))
     // A drawer that opened under the pointer at once would take the second half of a double click.
     const covered = state.call === null && event.offsetY > timeline.height - DRAWER
-    if (covered) picking = setTimeout(() => state.set("call", slice), DOUBLE_CLICK)
-    else state.set("call", slice)
+    if (covered) picking = setTimeout(pick, DOUBLE_CLICK)
+    else pick()
   })
   canvas.addEventListener("lostpointercapture", () => {
     grip = null
@@ -156,8 +177,13 @@ export function listenToGestures(state, timeline) {
     timeline.repaint()
   })
   canvas.addEventListener("dblclick", (event) => {
-    const {start, end} = timeline.find(event.offsetX, event.offsetY)?.target ?? {}
-    if (start !== undefined) fly({start, end}, SNUG)
+    const found = timeline.find(event.offsetX, event.offsetY), slice = sliceOf(found)
+    if (slice && found.target.thin) {
+      clearTimeout(picking)
+      state.reveal({...slice, rough: true})
+    } else if (found) {
+      fly(found.target, SNUG)
+    }
   })
 
   addEventListener("keydown", (event) => {
@@ -172,7 +198,10 @@ export function listenToGestures(state, timeline) {
     if (event.code in KEYS) {
       if (glide.held.has(event.code)) return
       glide.held.add(event.code)
+      if (keepsToEnd() && !canvas.matches(":hover")) glide.anchor = 1
       glide.add(KEYS[event.code][0] * KEY_ZOOM * TAP, KEYS[event.code][1] * KEY_PAN * TAP)
+    } else if (["+", "=", "-"].includes(event.key)) {
+      zoomStep(event.key === "-" ? Math.LN2 : -Math.LN2)
     } else if (event.key === "0") {
       showAll()
     } else if (event.key.toLowerCase() === "f") {
@@ -182,14 +211,10 @@ export function listenToGestures(state, timeline) {
   addEventListener("keyup", (event) => glide.held.delete(event.code))
   addEventListener("blur", () => glide.held.clear())
 
-  for (const [id, zoom] of [["zoom-in", -Math.LN2], ["zoom-out", Math.LN2]]) {
-    byId(id).addEventListener("click", () => {
-      glide.anchor = 0.5
-      glide.add(zoom, 0)
-    })
-  }
+  byId("zoom-in").addEventListener("click", () => zoomStep(-Math.LN2))
+  byId("zoom-out").addEventListener("click", () => zoomStep(Math.LN2))
   byId("zoom-all").addEventListener("click", showAll)
   byId("fit-range").addEventListener("click", () => fly(state.selection, SNUG))
   byId("fit-call").addEventListener("click", () => fly(state.call, SNUG))
-  scroller.focus()
+  scroller.focus({focusVisible: false})
 }

@@ -2,13 +2,16 @@
 
 import {choices} from "./choices.js"
 import {byId, counted, element} from "./dom.js"
+import {keepingFocus} from "./focus.js"
 import {isRow} from "./layout.js"
 import {showLegend} from "./legend.js"
+import {titleParts} from "./names.js"
 
 const NAME_HEIGHT = 23
-const FILTER_HELP = "Part of a thread's, process's or host's name, or a tid, pid or rank.\n" +
+const FILTER_HELP = "Part of the name of a thread, process, host or counter, or a tid, pid or rank.\n" +
   "Also: tid 71, pid 70, rank 0-15, host node1. Commas part alternatives."
-const CLASSES = {thread: "row", marks: "series", curve: "series"}
+const CLASSES = {thread: "row", marks: "series", curve: "series curve"}
+const LONGEST = 56  // Characters that fit in the three lines of a curve's name.
 
 function write(node, text) {
   if (node.textContent !== text) node.textContent = text
@@ -30,9 +33,10 @@ const about = ({title, facts = []}) => [title, ...facts.map(([term, text]) => `$
 
 export class Gutter {
   #labels = new Map()
+  #flashing = null
 
-  constructor(container, state, rearrange) {
-    Object.assign(this, {container, state, rearrange})
+  constructor(container, state, rearrange, visitPeak) {
+    Object.assign(this, {container, state, rearrange, visitPeak})
     const fromTop = (field, value) => {
       choices.set(field, value)
       byId("scroller").scrollTop = 0
@@ -60,11 +64,9 @@ export class Gutter {
     })
   }
 
-  #choose(thread, adding) {
-    const chosen = this.state.threads
-    const threads = new Set(adding || (chosen.size === 1 && chosen.has(thread)) ? chosen : [])
-    if (!threads.delete(thread)) threads.add(thread)
-    this.state.set("threads", threads)
+  /** A row's name stands out for a while, once it is on screen. */
+  flash(row, duration) {
+    this.#flashing = {row, duration}
   }
 
   #label(item) {
@@ -74,21 +76,24 @@ export class Gutter {
       choices.toggle(field, token)
       this.rearrange()
     }
-    const button = (name, field, title) =>
-      element("button", {class: name, title, "aria-label": title, click: toggling(field)})
-    const choose = (event) => this.#choose(item.thread, event.ctrlKey || event.metaKey || event.shiftKey)
+    const button = (name, field, title, click = toggling(field)) =>
+      element("button", {class: name, title, "aria-label": title, "data-focus": `${name} ${item.id ?? token}`, click})
+    const choose = (event) => this.state.chooseThread(item.thread, event.ctrlKey || event.metaKey || event.shiftKey)
     const folds = role === "host" || role === "process"
     return element("div", {
       class: `label ${CLASSES[role] ?? role}${thin ? " thin" : ""}${item.leading ? " leading" : ""}`,
-      "data-head": item.painter?.HEAD, click: role === "thread" ? choose : folds && toggling("folded"),
+      "data-head": item.painter?.HEAD, "data-focus": item.id, ...folds && {tabindex: -1},
+      click: role === "thread" ? choose : folds && toggling("folded"),
     },
-    element("div", {title: isRow(item) ? whose(item) : about(item)},
+    element("div", {title: item.who ? whose(item) : about(item)},
       (folds || (role === "thread" && !thin)) && button("fold", "folded", "Fold"),
-      element("span", {class: "title"}),
+      element("span", {class: "title"}, element("span"), element("span")),
       element("span", {class: "detail"}),
       role === "process" && item.curves > 0 && item.threads > 0 && button("curves", "counters"),
+      role === "packed" && button("unpack", "opened"),
+      role === "curve" && button("peak", null, "Go to its peak", () => this.visitPeak(item)),
       ["process", "thread", "curve"].includes(role) && button("pin", "pinned", "Pin to the top")),
-    role === "thread" && !thin && item.usual < item.levels && button("deeper", "deep"))
+    role === "thread" && !thin && button("deeper", "deep"))
   }
 
   #update(item, label) {
@@ -96,7 +101,10 @@ export class Gutter {
     const part = (name, update) => label.querySelectorAll(`.${name}`).forEach(update)
     const owned = item.role === "marks" || (item.role === "curve" && !has("pinned"))
     const away = isRow(item) && (item.kind === "compact" || has("pinned"))
-    part("title", (title) => write(title, away ? withProcess(item) : item.title))
+    let name = away ? withProcess(item) : item.title
+    if (item.role === "curve" && name.length > LONGEST) name = `${name.slice(0, 18)}…${name.slice(19 - LONGEST)}`
+    part("title", (title) => titleParts(name).forEach((text, index) => write(title.children[index], text)))
+    part("unpack", (unpack) => write(unpack, has("opened") ? "Pack them" : "Give each its own rows"))
     part("detail", (detail) => write(detail, owned ? "" : item.detail))
     part("fold", (fold) => fold.ariaExpanded = !has("folded"))
     part("pin", (pin) => pin.ariaPressed = has("pinned"))
@@ -105,8 +113,8 @@ export class Gutter {
       write(curves, `${has("counters") ? "Hide" : "Show"} ${counted(item.curves, "counter")}`)
     })
     part("deeper", (deeper) => {
-      deeper.hidden = has("folded")
-      write(deeper, has("deep") ? "Show fewer levels" : `Show all ${item.levels} levels`)
+      deeper.hidden = has("folded") || (!has("deep") && (item.shown >= item.needed || item.shown < 2))
+      write(deeper, has("deep") ? "Show fewer levels" : `Show all ${counted(item.levels, "level")}`)
     })
     if (item.role === "thread") label.classList.toggle("chosen", this.state.threads.has(item.thread))
   }
@@ -115,20 +123,31 @@ export class Gutter {
     if (this.filter.value !== choices.filter) this.filter.value = choices.filter
     this.compact.ariaPressed = choices.mode === "compact"
     showLegend(items.filter(isRow))
-    const wanted = new Set(items)
-    for (const [item, label] of this.#labels) {
-      if (wanted.has(item)) continue
-      label.remove()
-      this.#labels.delete(item)
-    }
+    keepingFocus(this.container, () => {
+      const wanted = new Set(items)
+      for (const [item, label] of this.#labels) {
+        if (wanted.has(item)) continue
+        label.remove()
+        this.#labels.delete(item)
+      }
+      // In order, for the Tab key.
+      items.forEach((item, index) => {
+        if (!this.#labels.has(item)) this.#labels.set(item, this.#label(item))
+        const label = this.#labels.get(item), there = this.container.children[index] ?? null
+        if (label !== there) this.container.insertBefore(label, there)
+      })
+    })
+    const flashed = this.#labels.get(this.#flashing?.row)
+    flashed?.animate({background: ["var(--accent)", "transparent"]}, this.#flashing.duration)
+    if (flashed) this.#flashing = null
     for (const item of items) {
-      if (!this.#labels.has(item)) this.#labels.set(item, this.container.appendChild(this.#label(item)))
       const label = this.#labels.get(item)
       const top = item.top - scrollTop
       label.style.top = `${top}px`
       label.style.height = `${item.height}px`
       // A tall row keeps its name in sight.
-      label.firstChild.style.top = `${Math.max(0, Math.min(-top, item.height - NAME_HEIGHT))}px`
+      const sticks = item.role === "curve" ? 0 : item.height - NAME_HEIGHT
+      label.firstChild.style.top = `${Math.max(0, Math.min(-top, sticks))}px`
       this.#update(item, label)
     }
   }

@@ -23,8 +23,8 @@ export const FIRST_COLOUR = 18  // Of the swatches in theme.css.
 export const totalOf = ({total, all_read}) => all_read ? grouped(total) : `about ${grouped(+total.toPrecision(2))}`
 
 export function threadName(outline, thread) {
-  const [, tid, rank, lane, name] = outline.threads[thread]
-  const own = lane ? `${name} (${lane} lane)` : `${name || "thread"} ${tid}`
+  const [, , rank, lane, name, number] = outline.threads[thread]
+  const own = lane ? `${name} (${lane} lane)` : `${name.trim() || "thread"} ${number ?? ""}`.trim()
   return [rank !== null && `rank ${rank}`, own].filter(Boolean).join(" · ")
 }
 
@@ -44,15 +44,21 @@ export function describeLink(link, outline) {
     tag !== null && [tagTerm(kind), `${tag}`],
     communicator !== null && ["Communicator", `${communicator}`],
   ].filter(Boolean)
-  const remark = latency < 0 ? "It ends before it starts, so the two clocks disagree." : `${KINDS[kind].hint}.`
+  const remark = latency < 0 ? "It ends before it starts, so the two clocks disagree." : `${KINDS[kind].hint}. Click to go to its end.`
   const title = KINDS[kind].name + (name === null ? "" : ` · ${name}`)
   return {name: title, colour: FIRST_COLOUR + kind, basis: "exact", facts, remark}
 }
 
+/** Where a link arrives, or else where it leaves. `since` is when the wait for it began. */
+export function endOf({kind, source, target, start, end, waiting}, arriving) {
+  const time = arriving ? end : start
+  return {thread: arriving ? target : source, time, since: Math.min(waiting ?? time, time), kind, arriving}
+}
+
 function linkLine(link, call, outline, visit) {
-  const {kind, name, source, target, start, end, lost, bytes, tag} = link
+  const {kind, name, target, end, lost, bytes, tag} = link
   const arrives = target === call.thread && end >= call.start && end <= call.end
-  const other = arrives ? {thread: source, time: start} : {thread: target, time: end}
+  const other = endOf(link, !arrives)
   const words = [
     kind === BLOCKED ? name ?? "Blocked" : `${KINDS[kind][arrives ? "from" : "to"]} ${threadName(outline, other.thread)}`,
     bytes !== null && counted(bytes, "byte"),
@@ -62,7 +68,7 @@ function linkLine(link, call, outline, visit) {
   const cost = lost > 0 ? `${arrives ? "lost" : "cost it"} ${formatTime(lost)}` : ""
   const parts = [element("span", {class: "text"}, words), element("span", {class: "time"}, cost)]
   if (kind === BLOCKED) return element("li", {}, element("div", {title: words}, ...parts))
-  const click = () => visit({...other, kind, arriving: !arrives})
+  const click = () => visit(other)
   return element("li", {}, element("button",
     {title: `${KINDS[kind].name}: ${words}\nGo to the other end`, click}, sample(kind), ...parts))
 }

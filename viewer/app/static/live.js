@@ -65,7 +65,15 @@ export function followRecording(state, outline, openChannel) {
     button.ariaPressed = button.disabled = state.following
     button.textContent = state.following ? "Following" : "Follow"
   }
-  state.on(["window", "following"], showButton)
+  state.on(["window", "following"], () => {
+    showButton()
+    state.changed("follow")
+  })
+  state.remember("follow", {
+    write: () => state.following && !button.hidden && state.span < state.duration ? "1" : null,
+    read: () => {},  // In an address that the user changes, `from` and `until` count.
+  })
+  if (new URLSearchParams(location.hash.slice(1)).has("follow")) state.follow()
   button.addEventListener("click", () => state.follow())
 
   const tell = ({behind, problem}) => {

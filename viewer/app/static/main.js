@@ -5,13 +5,17 @@ import {showArrows} from "./arrows.js"
 import {Channel} from "./channel.js"
 import {showDetails} from "./details.js"
 import {byId} from "./dom.js"
+import {fitLanes} from "./fitting.js"
 import {listenToGestures, listenToPageKeys} from "./gestures.js"
 import {showFailure, showHeader} from "./header.js"
+import {listenToSelectionKeys} from "./keys.js"
 import {offerKindColours} from "./kinds.js"
 import {Layout} from "./layout.js"
 import {followRecording} from "./live.js"
 import {tieOverview} from "./overview.js"
 import {showPanels} from "./panels.js"
+import {offerPeaks} from "./peaks.js"
+import {watchFile} from "./replaced.js"
 import {tieSearch} from "./search.js"
 import {listenToRangeDrags, showSelections} from "./selecting.js"
 import {State} from "./state.js"
@@ -54,6 +58,7 @@ async function start() {
     Object.entries(outline.painters).map(async ([kind, name]) => [kind, await import(`./painters/${name}.js`)])))
   Channel.edition = outline.edition
   showHeader(outline)
+  if (session.get_model_by_name("file.question")) watchFile(openChannel)
 
   const state = new State(outline.duration)
   const chooser = session.get_model_by_name("metric")
@@ -68,6 +73,9 @@ async function start() {
     offerKindColours(state)
     listenToGestures(state, timeline)
     listenToRangeDrags(state, timeline)
+    listenToSelectionKeys(state, timeline)
+    fitLanes(state, timeline, openChannel)
+    timeline.visitPeak = offerPeaks(state, timeline, openChannel)
     followPointer(state, timeline, openChannel)
     tieOverview(session, state, openChannel)
     tieSearch(state, timeline, openChannel)

@@ -1,22 +1,57 @@
-// The strip that shows the whole trace: a Bokeh plot (document.py) whose range tool is the window.
+// The strip that shows the whole trace: a Bokeh plot (document.py), and over it the window, which can be dragged.
 
 import {byId} from "./dom.js"
 import {ticks} from "./time.js"
 
-export function tieOverview(document, state, openChannel) {
-  const range = document.get_model_by_name("window")
-  let following = false
-  const follow = () => {
-    following = true
-    range.setv({start: state.start, end: state.end})
-    following = false
-  }
-  follow()
-  state.on(["window"], follow)
-  range.change.connect(() => {
-    if (!following) state.show(range.start, range.end)
-  })
+const GRIP = 5  // Pixels on either side of an edge that move that edge.
+const NARROW = 24  // A window of fewer pixels is all for moving.
+const SLACK = 3  // Pixels that a click may stray.
 
+function listenToDrags(state) {
+  const strip = byId("strip"), frame = strip.firstChild
+  const timeAt = ({clientX}) => {
+    const {left, width} = strip.getBoundingClientRect()
+    return Math.min(Math.max((clientX - left) / width, 0), 1) * state.duration
+  }
+  /** A drag from here draws a window from the time `anchor`, or else moves the window. */
+  const anchorAt = (event) => {
+    const time = timeAt(event), pixel = state.duration / strip.clientWidth, {start, end, span} = state
+    if (span < NARROW * pixel) return Math.abs(time - start - span / 2) <= NARROW * pixel / 2 ? null : time
+    if (Math.abs(time - start) <= GRIP * pixel) return end
+    if (Math.abs(time - end) <= GRIP * pixel) return start
+    return start < time && time < end && span < state.duration ? null : time
+  }
+
+  let drag = null
+  strip.addEventListener("pointerdown", (event) => {
+    if (event.button !== 0) return
+    drag = {x: event.clientX, anchor: anchorAt(event), offset: timeAt(event) - state.start, moved: false}
+    strip.setPointerCapture(event.pointerId)
+  })
+  strip.addEventListener("pointermove", (event) => {
+    const time = timeAt(event)
+    if (drag === null) {
+      const anchor = anchorAt(event)
+      return void (strip.style.cursor = anchor === null ? "grab" : anchor === time ? "crosshair" : "ew-resize")
+    }
+    if (!(drag.moved ||= Math.abs(event.clientX - drag.x) > SLACK)) return
+    if (drag.anchor === null) state.show(time - drag.offset, time - drag.offset + state.span)
+    else state.show(Math.min(drag.anchor, time), Math.max(drag.anchor, time))
+  })
+  strip.addEventListener("pointerup", (event) => {
+    if (drag?.moved === false && drag.anchor !== null) state.pan((timeAt(event) - state.start) / state.span - 0.5)
+  })
+  strip.addEventListener("lostpointercapture", () => drag = null)
+
+  const follow = () => Object.assign(frame.style,
+    {left: `${100 * state.start / state.duration}%`, width: `${100 * state.span / state.duration}%`})
+  follow()
+  state.on(["window", "edition"], follow)
+}
+
+export function tieOverview(document, state, openChannel) {
+  listenToDrags(state)
+  for (const part of byId("overview").children) part.inert = Boolean(part.shadowRoot)  // The plot takes no keys.
   const axis = document.get_model_by_name("overview.axis")
   const label = () => {
     const width = byId("overview").clientWidth
@@ -37,11 +72,9 @@ export function tieOverview(document, state, openChannel) {
 
   state.on(["edition"], () => {
     const end = state.duration
-    following = true
     const whole = document.get_model_by_name("overview").x_range
     whole.bounds = [0, end]  // First, or the old ones would hold the end back.
     whole.setv({end, reset_end: end})
-    follow()
     label()
     channel.ask({duration: end})
   })

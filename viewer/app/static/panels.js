@@ -34,7 +34,7 @@ export async function showPanels(outline, state, openChannel) {
     const channel = openChannel(`panel.${name}`, (answer, question) => {
       if (panel !== front) return
       view.show(answer, question)
-      showScope(outline, question)
+      showScope(outline, question, answer.whole_run)
       settled()
     }, (sentence, question) => {
       if (panel !== front) return
@@ -89,6 +89,13 @@ export async function showPanels(outline, state, openChannel) {
   state.on(["unfold"], () => byId("unfold").ariaPressed = state.unfold)
   state.on(["metric", "unfold"], refresh)
   state.on(["threads"], () => front.whole || refresh())
+  state.on(["visit"], () => {
+    if (!state.visited.profiling) return
+    const focused = aside.contains(document.activeElement)
+    raise(panels.find(({name}) => name === "flat"))
+    state.changed("panel")
+    if (focused) front.tab.focus()
+  })
   state.on(["window", "selection"], () => {
     if (front.whole || JSON.stringify(state.range) === asked) return
     clearTimeout(timer)
@@ -107,7 +114,7 @@ export async function showPanels(outline, state, openChannel) {
 }
 
 /** Says what the figures on screen are of, which for a moment is not what the timeline shows. */
-function showScope(outline, {start, end, threads, duration}) {
+function showScope(outline, {start, end, threads, duration, metric}, wholeRun) {
   const range = byId("range")
   if (threads === undefined) {
     range.replaceChildren(element("b", {}, "Whole runs"), element("span", {}, "whatever the timeline shows"))
@@ -116,11 +123,12 @@ function showScope(outline, {start, end, threads, duration}) {
     byId("all-threads").hidden = true
     return
   }
-  const whole = start === null
+  const whole = start === null || wholeRun
   const span = whole ? duration : end - start
   range.replaceChildren(
     element("b", {}, formatTime(span)),
-    element("span", {}, whole ? "whole trace" : `${formatTime(start, span / 100)} – ${formatTime(end, span / 100)}`))
+    element("span", {}, whole ? start === null ? "whole trace" : `whole trace, as ${metric} has no times` :
+      `${formatTime(start, span / 100)} – ${formatTime(end, span / 100)}`))
   range.title = whole ? "" : `--from ${start}ns --until ${end}ns`
   byId("threads").textContent =
     threads.length === 1 ? threadName(outline, threads[0]) : threads.length ? counted(threads.length, "thread") : "all threads"

@@ -1,7 +1,7 @@
 // The search box: what matches, and stepping from one match to the next.
 // With nothing typed, the steps visit the highlighted function.
 
-import {byId, counted} from "./dom.js"
+import {byId, counted, grouped} from "./dom.js"
 import {showFailure} from "./header.js"
 import {Matches} from "./matches.js"
 
@@ -11,18 +11,32 @@ export function tieSearch(state, timeline, openChannel) {
     ["highlight", "search"].map((field) => new Matches(field, state, timeline, openChannel))
   const active = () => searched.what === null ? highlighted : searched
   const steps = []  // Each needs the answer to the one before, so quick presses wait here.
-  let cursor = null, wrapped = false
+  let cursor = null, wrapped = false, place = null, shown = null
+  const counters = byId("found-counters")
+  let turn = null  // Which of the counters was last gone to.
+
+  /** The rows of counters and rates whose names hold what is typed. */
+  const curves = () => searched.what === null ? [] :
+    timeline.layout.curves.filter(({title}) => title.toLowerCase().includes(searched.what.toLowerCase()))
+  const nextPeak = (backwards) => {
+    const rows = curves()
+    turn = backwards ? (turn ?? 0) - 1 : (turn ?? -1) + 1
+    timeline.visitPeak(rows.at(turn % rows.length))
+  }
 
   const describe = () => {
     const {what, summary} = active()
-    byId("next-match").disabled = byId("previous-match").disabled = what === null || summary?.functions === 0
-    form.classList.toggle("fruitless", summary?.functions === 0)
+    const named = curves().length, fruitless = summary?.functions === 0 && named === 0
+    byId("next-match").disabled = byId("previous-match").disabled = what === null || fruitless
+    form.classList.toggle("fruitless", fruitless)
+    Object.assign(counters, {hidden: named === 0, textContent: counted(named, "counter")})
     status.textContent = status.title = ""
     if (what === null) return
     if (summary === null) return void (status.textContent = "…")
     const {functions, names, threads, searched: marked} = summary
     const found = functions === 0 ? "no match" : active() === searched ? counted(functions, "function") : names[0]
-    status.textContent = wrapped ? `${found} · wrapped` : found
+    const number = place?.count && `${grouped(place.place)} of ${grouped(place.count)}`
+    if (fruitless || functions > 0) status.textContent = [number || found, wrapped && "wrapped"].filter(Boolean).join(" · ")
     status.title = names.join("\n") + (functions > names.length ? "\n…" : "")
     return marked < threads && `Marked in ${marked} of the ${counted(threads, "thread")} with a match`
   }
@@ -37,17 +51,27 @@ export function tieSearch(state, timeline, openChannel) {
     form.ariaBusy = steps.length > 0
     if (steps.length === 0) return
     const [backwards] = steps, {what} = active()
-    const from = cursor ?? [backwards ? Math.ceil(state.end) + 1 : Math.floor(state.start), -1, 0]
-    channel.ask({what, backwards, cursor: from, metric: state.metric})
+    const call = state.call && state.call.end >= state.start && state.call.start <= state.end ? state.call : null
+    const from = cursor ?? (call ? null : [backwards ? Math.ceil(state.end) + 1 : Math.floor(state.start), -1, 0])
+    channel.ask({what, backwards, cursor: from, call, metric: state.metric})
   }
+  const numbering = openChannel("place", (answer, question) => {
+    if (question.cursor === cursor) place = answer
+    status.ariaBusy = numbering.busy
+    show()
+  })
   const channel = openChannel("step", (answer, {what}) => {
     steps.shift()
     if (what === active().what && answer.call !== null) {
+      shown = answer.call
       state.reveal(answer.call)
       cursor = answer.cursor
       wrapped = Boolean(answer.wrapped)
+      numbering.ask({what, cursor, metric: state.metric})
+      status.ariaBusy = true
       show()
     }
+    if (what === searched.what && answer.call === null && curves().length > 0) nextPeak(false)
     if (active().what === null) steps.length = 0
     ask()
   }, (sentence) => {
@@ -56,18 +80,28 @@ export function tieSearch(state, timeline, openChannel) {
     ask()
   })
   const step = (backwards) => {
-    if (active().what !== null && steps.length < 32 && steps.push(backwards) === 1) ask()
+    if (searched.summary?.functions === 0 && curves().length > 0) nextPeak(backwards)
+    else if (active().what !== null && steps.length < 32 && steps.push(backwards) === 1) ask()
   }
 
   const restart = () => {
-    cursor = null
+    cursor = place = null
     wrapped = false
+    turn = null
     steps.length = Math.min(steps.length, 1)
     if (box.value !== state.search) box.value = state.search
     show()
   }
   state.on(["search", "highlight"], restart)
   restart()
+  // Once the user has picked another slice, the next step starts from that.
+  state.on(["call"], () => {
+    const {call} = state, same = call && shown?.thread === call.thread && shown.region === call.region &&
+      shown.depth === call.depth && call.start <= shown.end && shown.start <= call.end
+    if (same || call === null) return
+    cursor = place = null
+    show()
+  })
   // Once the user has moved away from the last match, the next step starts from what is on screen.
   state.on(["window"], () => {
     const flying = "moving" in timeline.scroller.dataset
@@ -80,6 +114,7 @@ export function tieSearch(state, timeline, openChannel) {
     state.set("search", "")
     timeline.scroller.focus()
   })
+  counters.addEventListener("click", () => nextPeak(false))
   byId("next-match").addEventListener("click", () => step(false))
   byId("previous-match").addEventListener("click", () => step(true))
   addEventListener("keydown", (event) => {

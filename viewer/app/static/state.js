@@ -19,12 +19,14 @@ export class State {
     this.highlight = null  // A region.
     this.selection = null  // {start, end} in whole ns. The panels sum it in place of the window.
     this.call = null  // {thread, start, end, depth, region}: the slice whose details are shown.
+    this.peak = null  // {id, time}: the row whose peak is marked.
+    this.visited = null  // Where the timeline was last sent: see `visit`.
     this.search = ""
     this.following = true  // Whether the window keeps to the end of a trace that grows.
     this.renumber = null  // From a region of the last edition to that of this one, if they differ.
   }
 
-  /** Call `listener` after a change to any of `topics`: "window", "reveal", "address", the name of a field,
+  /** Call `listener` after a change to any of `topics`: "window", "reveal", "visit", "address", the name of a field,
       or "edition", when the trace has grown and the outline is new. */
   on(topics, listener) {
     this.#listeners.push([topics, listener])
@@ -50,6 +52,7 @@ export class State {
     if (whole) this.show(0, this.duration)
     else if (following) this.follow()
     else if (start + span > this.duration) this.show(start, start + span)
+    this.following = whole || following
   }
 
   follow() {
@@ -77,8 +80,22 @@ export class State {
 
   /** Select a call, fly to it and scroll to it. */
   reveal(call) {
-    this.set("call", {...call})
-    this.#announce("reveal")
+    // A sample, or a pixel of thin calls, is flown to once the server has said what it is.
+    this.set("call", {...call, ...call.rough && {revealing: true}})
+    if (!call.rough) this.#announce("reveal")
+  }
+
+  /** Fly to `start` and `end`, and scroll to a `thread` or to the `row` with an id, as far as these are given. */
+  visit(place) {
+    this.visited = place
+    this.#announce("visit")
+  }
+
+  /** Profile a thread alone, or no longer; or with `adding`, beside the others. */
+  chooseThread(thread, adding) {
+    const threads = new Set(adding || (this.threads.size === 1 && this.threads.has(thread)) ? this.threads : [])
+    if (!threads.delete(thread)) threads.add(thread)
+    this.set("threads", threads)
   }
 
   get span() {
@@ -107,7 +124,7 @@ export class State {
     if (start === this.start && start + span === this.end) return
     this.start = start
     this.end = start + span
-    this.following = span >= this.duration
+    this.following = this.end >= this.duration - 1
     this.#announce("window")
   }
 

@@ -5,20 +5,29 @@ import {numbers} from "./address.js"
 import {byId, freshContext} from "./dom.js"
 import {Gutter} from "./gutter.js"
 import {showFailure} from "./header.js"
-import {LEVEL, isRow} from "./layout.js"
+import {isRow} from "./layout.js"
+import {LEVEL, levelTop, showsLevel} from "./painters/sizes.js"
 import {css} from "./theme.js"
 import {ticks} from "./time.js"
 
 // Asked for beyond the edges of the screen, so that a pan or a scroll uncovers something.
 const SIDE_MARGIN = 0.15
 const END_MARGIN = 120
+const FLASH = 1200  // ms for which the name of a row that was gone to stands out.
 
 export class Timeline {
   #drawings = new Map()
   #asked = ""
   #frame = null
+  #visited = null
   /** Called after each paint. */
   onPaint = () => {}
+  /** Called after the user has rearranged the rows. */
+  onArranged = () => {}
+  /** Goes to the peak of a curve's row. */
+  visitPeak = () => {}
+  /** Goes to one end of a link. */
+  visitEnd = () => {}
   /** What is under the pointer: {row, target}, or an arrow's {link, content}. */
   hovered = null
   /** Each is called with (context, scene, rows on screen), to paint over the rows. */
@@ -34,7 +43,7 @@ export class Timeline {
     Object.assign(this, {state, layout, theme})
     this.canvas = byId("chart")
     this.scroller = byId("scroller")
-    this.gutter = new Gutter(byId("gutter"), state, () => this.#rearrange())
+    this.gutter = new Gutter(byId("gutter"), state, () => this.rearrange(), (row) => this.visitPeak(row))
     this.channel = openChannel("timeline", (answer, {rows, ...window}) => {
       this.#drawings = new Map(rows.map(({kind, key, first, last}, index) =>
         [`${kind} ${key}`, {...answer.drawings[index], window, first, last}]))
@@ -60,34 +69,70 @@ export class Timeline {
     state.on(["threads", "highlight"], () => this.repaint())
     this.scroller.addEventListener("scroll", () => this.#moved())
     new ResizeObserver(() => this.#resize()).observe(this.scroller)
-    this.#rearrange()
+    this.rearrange()
     state.remember("scroll", {
       write: () => this.scroller.scrollTop >= 1 ? `${Math.round(this.scroller.scrollTop)}` : null,
       read: (text) => {
         if (text === null) return
-        this.#rearrange()  // The same address may have folded or unfolded rows.
+        this.rearrange()  // The same address may have folded or unfolded rows.
         this.scroller.scrollTop = numbers(text)[0] ?? 0
       },
     })
     this.scroller.addEventListener("scroll", () => state.changed("scroll"))
   }
 
-  #rearrange() {
+  #arrange() {
+    // With the drawer shut, so that lanes do not shrink when it opens.
+    this.layout.room = byId("history").clientHeight - (byId("timeline").clientHeight - this.scroller.clientHeight)
+    this.layout.kept = this.state.call
     this.layout.arrange()
     this.#resize()
+  }
+
+  rearrange() {
+    this.#arrange()
+    this.onArranged()
+  }
+
+  /** Rearrange, and keep in its place the row that the user is looking at. */
+  refit() {
+    const {layout, scroller, state} = this, {scrollTop} = scroller
+    const onScreen = layout.between(scrollTop, scrollTop + this.height)
+    const anchor = [state.call && layout.standIn(state.call.thread), this.#visited, this.hovered?.row, scrollTop > 0 && onScreen[0]]
+      .find((item) => onScreen.includes(item))
+    const before = anchor?.top
+    this.#arrange()
+    if (layout.items.includes(anchor)) scroller.scrollTop = scrollTop + anchor.top - before
+  }
+
+  drawingOf(row) {
+    return row?.drawing ?? this.#drawings.get(row?.id)
+  }
+
+  /** Unfold whatever hides a row, bring it into sight and make its name stand out. */
+  visitRow(row) {
+    this.layout.unhide(row)
+    this.rearrange()
+    const {scrollTop} = this.scroller
+    if (row.top < scrollTop || row.top + row.height > scrollTop + this.height) this.scroller.scrollTop = row.top - 2 * LEVEL
+    this.#visited = row
+    this.gutter.flash(row, FLASH)
+    this.repaint()
   }
 
   /** The top and height of a call's line, if one of `items` shows it. */
   placeOf({thread, depth, mark}, items = this.layout.items) {
     const row = items.find((item) => item.thread === thread && item.role === (mark ? "marks" : "thread"))
     if (row?.kind === "compact") return row
-    return row && depth < row.shown ? {top: row.top + row.painter.HEAD + depth * LEVEL, height: LEVEL} : null
+    return row && showsLevel(row, depth) ? {top: levelTop(row, depth), height: LEVEL} : null
   }
 
   /** Unfold whatever hides a call, and bring its line to the middle unless it is well in sight. */
   scrollTo(call) {
+    this.layout.kept = this.state.call
     const unfolded = this.layout.reveal(call.thread, call.depth)
     this.#resize()
+    this.onArranged()
     const y = this.placeOf(call)?.top ?? unfolded, {scrollTop} = this.scroller
     if (y === null || (y >= scrollTop + LEVEL && y + 2 * LEVEL <= scrollTop + this.height)) return
     this.scroller.scrollTop = y - this.height / 2
@@ -95,7 +140,8 @@ export class Timeline {
 
   /** Scroll no more than it takes to see a call's line, as when the drawer has opened over it. */
   keepInSight(call) {
-    this.#resize()
+    if (this.placeOf(call)) this.#resize()
+    else this.refit()
     const y = this.placeOf(call)?.top
     if (y === undefined) return
     this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, y + 2 * LEVEL - this.height), y)
@@ -127,8 +173,8 @@ export class Timeline {
     const top = this.scroller.scrollTop - END_MARGIN
     const bottom = top + this.height + 2 * END_MARGIN
     const items = this.layout.between(top, bottom)
-    const rows = items.filter(isRow).map((row) => {
-      const level = (y) => Math.min(Math.max(Math.floor((y - row.top) / LEVEL), 0), row.shown)
+    const rows = items.filter((item) => isRow(item) && !item.drawing).map((row) => {
+      const level = (y) => row.skip + Math.min(Math.max(Math.floor((y - row.top) / LEVEL), 0), row.shown)
       return {kind: row.kind, key: row.key, first: level(top), last: level(bottom + LEVEL)}
     })
     const question = {start, end, width: Math.round((end - start) / step), metric: state.metric, by_kind: state.byKind, rows}
@@ -173,13 +219,13 @@ export class Timeline {
       const top = row.top - scrollTop
       context.fillStyle = css(colours.line)
       context.fillRect(0, top + row.height - 1, width, 1)
-      const drawing = this.#drawings.get(row.id)
+      const drawing = this.drawingOf(row)
       if (drawing === undefined) continue
       context.save()
       context.beginPath()
       context.rect(0, top, width, row.painter.HEAD + row.shown * LEVEL)
       context.clip()
-      row.painter.paint(context, drawing, top, scene, this.hovered?.row === row ? this.hovered.target : null)
+      row.painter.paint(context, drawing, top, scene, this.hovered?.row === row ? this.hovered.target : null, row.skip)
       context.restore()
     }
     const overlay = freshContext(byId("overlay"))
@@ -203,10 +249,10 @@ export class Timeline {
   find(x, y) {
     y += Math.round(this.scroller.scrollTop)
     const [row] = this.layout.between(y, y + 1)
-    const drawing = this.#drawings.get(row?.id)
-    const level = drawing && Math.floor((y - row.top - row.painter.HEAD) / LEVEL)
-    if (!drawing || level >= row.shown) return null
-    const target = row.painter.find(drawing, this.state.start + this.state.span * x / this.width, level)
+    const drawing = this.drawingOf(row), step = this.state.span / this.width
+    const line = drawing && Math.floor((y - row.top - row.painter.HEAD) / LEVEL)
+    if (!drawing || line >= row.shown) return null
+    const target = row.painter.find(drawing, this.state.start + x * step, line < 0 ? line : line + row.skip, step)
     return target && {row, target}
   }
 }

@@ -44,7 +44,7 @@ export function followPointer(state, timeline, openChannel) {
       timeline.hovered = found
       timeline.repaint()
       tooltip.hidden = found === null
-      if (found?.link) {
+      if (found?.link || found?.row.drawing) {
         fill(null)
         tooltip.ariaBusy = false
       } else if (found !== null) {

@@ -1,16 +1,19 @@
 """A process's counters, such as its memory: levels as they were read, and growing ones as rates."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from timeloom.analysis.counters import extremes, steps
-from timeloom.formats.model import TrackKind
+from timeloom.formats.model import COLLECTIVE_BYTES, PROCESS_COUNTERS, TrackKind
 from timeloom.formats.query.slices import counter_levels
 from timeloom.viewer.timeline.raster import rates
 from timeloom.viewer.timeline.rows.kind import Row, RowKind, Viewport
 
 LEVELS = 2  # The height of a curve.
+_BUILT_IN = (*PROCESS_COUNTERS, COLLECTIVE_BYTES)
+_MOST_IMPORTED = 4
 
 
 class CounterRows(RowKind):
@@ -28,7 +31,12 @@ class CounterRows(RowKind):
             counter = self.trace.counters[counters[track]]
             if low[track] < high[track] or (low[track] == high[track] != 0 and not counter.cumulative):
                 rows.append(Row(track, int(threads[track]), LEVELS, LEVELS, counter.name))
-        return rows
+        own = [row for row in rows if self.trace.counters[counters[row.key]] not in _BUILT_IN]
+        if self.trace.run.imported:  # Another tool's may be dozens for each rank.
+            many = np.bincount([row.thread for row in own]) > _MOST_IMPORTED
+            own = [row for row in own if not many[row.thread]]
+        keys = {row.key for row in own}
+        return [replace(row, asked=row.key in keys) for row in rows]
 
     def draw(self, viewport: Viewport) -> dict[str, Any]:
         """`values` has one for each pixel, or NaN. A level adds `low` and `high`, and a rate `readings`."""

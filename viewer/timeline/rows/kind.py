@@ -18,6 +18,7 @@ class Row:
     usual: int  # The levels that are shown until the user asks for all.
     title: str = ""  # Empty for the row that stands for the thread itself.
     states: bool = False  # Whether it begins with a strip of the thread's states.
+    asked: bool = False  # Whether it is a curve that the program asked for, which shows from the start.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 // Paints what timeline/rows/counters.py and rates.py draw: a value for each pixel, on a scale that fits them.
 
-import {LEVEL} from "../layout.js"
 import {css, mix} from "../theme.js"
 import {formatTime} from "../time.js"
+import {LEVEL} from "./sizes.js"
 import {pixelAt} from "./states.js"
 
 export const HEAD = 4

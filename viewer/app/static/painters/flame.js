@@ -1,18 +1,20 @@
 // Paints what timeline/rows/flame.py draws. Every painter exports HEAD, paint, find and describe.
 // A drawing also has the `window` and the levels [first, last) that it was asked for with.
+// `paint` is told how many levels to `skip`.
 
 import {unfinishedRemark} from "../dom.js"
-import {LEVEL} from "../layout.js"
+import {nameParts} from "../names.js"
 import {origin} from "../origin.js"
 import {css, mix} from "../theme.js"
 import {formatTime} from "../time.js"
+import {LEVEL} from "./sizes.js"
 import {describeState, findState, paintStates} from "./states.js"
 
 /** Pixels above the first level. The samples' ticks go there. */
 export const HEAD = 9
 
 /** The painter of a thread whose head also holds the strip of its states. */
-export const withStates = {HEAD: 18, paint, find, describe}
+export const withStates = {HEAD: 18, paint, find, slices, describe}
 
 export const SAMPLED = 1
 const UNFINISHED = 2
@@ -82,18 +84,17 @@ export function fitted(context, text, space) {
   if (!widths.has(key)) widths.set(key, context.measureText(text).width)
   const width = widths.get(key)
   if (width <= space) return text
-  // A class or namespace is the same for many neighbours, so it is the first thing to go.
-  const unqualified = text.replace(/^(?:\w+(?:<…>)?::)+(?=[\w~])/, "")
-  if (unqualified !== text) return fitted(context, unqualified, space)
+  const [scope, own, rest] = nameParts(text) ?? []
+  if (scope || rest) return fitted(context, rest ? scope + own : own, space)
   const count = Math.floor(text.length * (space - 10) / width)
   return count < 2 ? "" : `${text.slice(0, count)}…`
 }
 
-export function paint(context, drawing, top, scene, hovered) {
+export function paint(context, drawing, top, scene, hovered, skip) {
   const {entries, cells, ticks} = inks(context, drawing, scene)
   const {boxes, palette, window, first} = drawing
   const head = drawing.states ? withStates.HEAD : HEAD
-  const levelTop = (level) => top + head + level * LEVEL
+  const levelTop = (level) => top + head + (level - skip) * LEVEL
   const origin = scene.x(window.start), stretched = scene.x(window.end) - origin
   // Edges far off the screen are brought near, since a canvas keeps coordinates as 32-bit floats.
   const edge = (time) => Math.round(Math.min(Math.max(scene.x(time), -2), scene.width + 2))
@@ -102,13 +103,13 @@ export function paint(context, drawing, top, scene, hovered) {
   if (drawing.states) paintStates(context, drawing, top + 4, 7, scene)
   if (ticks) context.drawImage(ticks, origin, top + (drawing.states ? 13 : 3), stretched, drawing.states ? 3 : 4)
   for (let line = 0; cells && line < cells.height; line++) {
-    context.drawImage(cells, 0, line, cells.width, 1, origin, levelTop(first + line), stretched, BOX)
+    if (first + line >= skip) context.drawImage(cells, 0, line, cells.width, 1, origin, levelTop(first + line), stretched, BOX)
   }
 
   const labels = [[], []]
   for (let index = 0; index < boxes.length; index += 4) {
     const left = edge(boxes[index]), right = edge(boxes[index + 1]), y = levelTop(boxes[index + 2])
-    if (right < 0 || left > scene.width || y + BOX < 0 || y > scene.height) continue
+    if (right < 0 || left > scene.width || y + BOX < 0 || boxes[index + 2] < skip || y > scene.height) continue
     const entry = boxes[index + 3], ink = entries[entry], style = palette[entry][1]
     const width = Math.max(right - left - 1, 1)
     context.fillStyle = ink.fill
@@ -137,6 +138,14 @@ export function paint(context, drawing, top, scene, hovered) {
     context.strokeStyle = css(scene.colours.text)
     context.strokeRect(left + 0.5, levelTop(hovered.level) + 0.5, Math.max(edge(hovered.end) - left - 2, 1), BOX - 1)
   }
+}
+
+/** Those that are wide enough to have a box. */
+export function slices({boxes, palette}) {
+  return Array.from({length: boxes.length / 4}, (_, index) => {
+    const [start, end, level, entry] = boxes.subarray(4 * index, 4 * index + 4), [region, style] = palette[entry]
+    return {region, style, level, start, end}
+  })
 }
 
 /** The slice at a time and level, as plain values with at least `start`, `end` and `level`; or null. */

@@ -1,9 +1,9 @@
 // Paints what timeline/rows/marks.py draws: a diamond for each mark, with its name where there is space.
 
-import {LEVEL} from "../layout.js"
 import {css} from "../theme.js"
 import {formatTime} from "../time.js"
 import {fitted} from "./flame.js"
+import {LEVEL} from "./sizes.js"
 
 export const HEAD = 2
 

@@ -7,10 +7,10 @@ import {View, cell, empty, switcher} from "./parts.js"
 const sum = ({times}) => times.reduce((total, {value}) => total + value, 0)
 const percent = (share) => `${(100 * share).toFixed(1)}%`
 
-function bar(each, widest) {
+function bar(each, widest, view) {
   const {who, times} = each
   const lines = times.map(({value, text}, kind) => value > 0 && `${TIME_KINDS[kind]}: ${text}`).filter(Boolean)
-  return element("div", {title: [who, ...lines].join("\n")},
+  return element("div", {title: [who, ...lines].join("\n"), ...view.leadingTo(each.threads)},
     element("span", {class: "who"}, who),
     element("span", {class: "track kinds"}, ...times.map(({value}, kind) =>
       element("i", {style: `width: ${value / widest * 100}%; background: var(--region-${FIRST_KIND + kind})`}))),
@@ -27,7 +27,7 @@ export default class Breakdown extends View {
   show(answer) {
     const {by, ranked, basis, scope, remarks, efficiencies, total, bars} = answer
     this.tools.hidden = !ranked
-    this.tools.replaceChildren(switcher("by", by, [["rank", "Ranks"], ["thread", "Threads"]], (by) => this.set({by})))
+    this.setTools(switcher("by", by, [["rank", "Ranks"], ["thread", "Threads"]], (by) => this.set({by})))
     if (answer.empty) return this.fill(empty(answer.empty))
     const widest = Math.max(...bars.map(sum))
     this.fill(
@@ -35,7 +35,7 @@ export default class Breakdown extends View {
       figures("kinds", total.times.map(({value, text}, kind) =>
         value > 0 && line(TIME_KINDS[kind], text, value / sum(total), swatch(FIRST_KIND + kind))).filter(Boolean)),
       element("h3", {}, `By ${by}`),
-      element("div", {class: "shares"}, ...bars.map((each) => bar(each, widest))),
+      element("div", {class: "shares"}, ...bars.map((each) => bar(each, widest, this))),
       ...remarks.map((text) => element("p", {class: "caption"}, text)),
       efficiencies.length > 0 && element("h3", {}, "Efficiency"),
       figures("efficiencies", efficiencies.map(([name, share, meaning]) =>

@@ -1,6 +1,7 @@
 // The histogram and slowest calls of panels/durations.py.
 
 import {basisBadge, counted, element, unfinishedRemark} from "../dom.js"
+import {nameElement} from "../names.js"
 import {formatTime} from "../time.js"
 import {FunctionView} from "./parts.js"
 
@@ -64,7 +65,7 @@ export default class Durations extends FunctionView {
       states(call),
       element("td", {class: "name", title: `${culprit.name ?? "The function itself"}\n${culprit.text}`},
         element("div", {},
-          element("span", {class: "text", "data-region": culprit.region, click: descend}, culprit.label),
+          nameElement(culprit.label, {"data-region": culprit.region, click: descend}),
           element("span", {class: "faint"}, culprit.text))))
   }
 

@@ -1,6 +1,7 @@
 // The boxes of flame_layout.py, with the roots at the top as in the timeline.
 
 import {element} from "../dom.js"
+import {nameElement} from "../names.js"
 
 const LEVEL = 19  // px
 const LABELLED = 26  // The narrowest box that gets a name.
@@ -28,13 +29,13 @@ export class FlameGraph {
     const levels = 1 + Math.max(...boxes.map(({depth}) => depth))
     return element("div", {class: `flame ${basis}`, style: `height: ${levels * LEVEL}px`}, ...boxes.map((box, index) => {
       const {label, name, lines, style = "", ...attributes} = look(box)
+      const read = () => reading.replaceChildren(element("b", {}, name), ...lines.map((line) => element("span", {}, line)))
       return element("div", {
-        ...attributes, class: index < focused ? "box above" : "box", "data-region": box.region,
+        ...attributes, "data-focus": `box ${box.depth} ${box.key}`, class: index < focused ? "box above" : "box", "data-region": box.region,
         style: `left: ${box.left * 100}%; width: ${box.width * 100}%; top: ${box.depth * LEVEL}px; ${style}`,
         click: () => this.#focus(boxes, index),
-        pointerenter: () => reading.replaceChildren(element("b", {}, name), ...lines.map((line) => element("span", {}, line))),
-        pointerleave: () => reading.replaceChildren(hint),
-      }, element("span", {}, box.width * pixels > LABELLED ? label : ""))
+        pointerenter: read, focus: read, pointerleave: () => reading.replaceChildren(hint),
+      }, box.width * pixels > LABELLED ? nameElement(label) : element("span"))
     }))
   }
 }

@@ -1,6 +1,7 @@
 // One region's bar for each thread or rank, over the regions that panels/parallel.py ranks by imbalance.
 
 import {counted, element, swatch} from "../dom.js"
+import {nameElement} from "../names.js"
 import {View, empty, metricLabel, notes, table} from "./parts.js"
 
 const COLUMNS = [
@@ -8,12 +9,14 @@ const COLUMNS = [
   {key: "min", title: "Min"}, {key: "mean", title: "Mean"}, {key: "max", title: "Max"},
 ]
 
-function chart({bars, subject}) {
+function chart({bars, subject}, view) {
   const widest = Math.max(...bars.map(({work, waiting}) => work.value + waiting.value)) || 1
   const width = ({value}) => `${value / widest * 100}%`
   return element("div", {class: "shares", style: `--hue: var(--region-${+subject.colour}); --mean: ${width(subject.mean)}`},
-    ...bars.map(({who, work, waiting}) =>
-      element("div", {"data-work": work.value, title: `${who}\nWork: ${work.text}\nWaiting: ${waiting.text}`},
+    ...bars.map(({who, threads, work, waiting}) =>
+      element("div", {
+        "data-work": work.value, title: `${who}\nWork: ${work.text}\nWaiting: ${waiting.text}`, ...view.leadingTo(threads),
+      },
         element("span", {class: "who"}, who),
         element("span", {class: "track"},
           element("i", {class: "work", style: `width: ${width(work)}`}),
@@ -45,9 +48,9 @@ export default class Imbalance extends View {
     this.fill(
       ...notes(answer.notes),
       element("h3", {class: "subject", title: subject.hint},
-        swatch(subject.colour), element("span", {class: "text"}, subject.label),
+        swatch(subject.colour), nameElement(subject.label),
         element("span", {class: "faint"}, metricLabel(metric))),
-      chart(answer),
+      chart(answer, this),
       element("p", {class: "caption"},
         bars.length < subject.members ? `The ${bars.length / 2} busiest and idlest of ${members}` : members,
         `. Hatching is waiting, and the line is the mean work, ${subject.mean.text}.`),

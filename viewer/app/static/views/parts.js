@@ -1,6 +1,8 @@
 // What the views are made of. panels/figures.py shapes the functions, headings and cells that these take.
 
 import {basisBadge, element, grouped, swatch} from "../dom.js"
+import {keepingFocus, rove} from "../focus.js"
+import {nameElement} from "../names.js"
 
 export {grouped}
 export const empty = (text = "Nothing was recorded here.") => element("p", {class: "empty"}, text)
@@ -16,12 +18,14 @@ export const switcher = (name, chosen, choices, choose) => element("div", {class
 /** A panel's tools stay while its body is replaced, so that they keep the focus. */
 export class View {
   options = {}
+  #roved
 
   constructor(container, state, refresh) {
     Object.assign(this, {container, state, refresh})
     this.tools = element("div", {class: "tools"})
     this.body = element("div", {class: "body"})
     container.append(this.tools, this.body)
+    this.#roved = rove(this.body)
     state.on(["highlight"], () => this.#mark())
   }
 
@@ -37,10 +41,22 @@ export class View {
   }
 
   fill(...children) {
-    const focused = this.body.contains(document.activeElement) && document.activeElement.dataset.focus
-    this.body.replaceChildren(...children.filter(Boolean))
-    if (focused) this.body.querySelector(`[data-focus="${CSS.escape(focused)}"]`)?.focus({preventScroll: true})
+    keepingFocus(this.body, () => this.body.replaceChildren(...children.filter(Boolean)))
+    this.#roved()
     this.#mark()
+  }
+
+  setTools(...children) {
+    keepingFocus(this.tools, () => this.tools.replaceChildren(...children))
+  }
+
+  /** The attributes of a bar that leads to its threads: their lanes, and their profile. */
+  leadingTo(threads) {
+    const click = () => {
+      this.state.set("threads", new Set(threads))
+      this.state.visit({thread: threads[0], profiling: true})
+    }
+    return threads.length > 0 && {click, "data-focus": `threads ${threads[0]}`}
   }
 
   #mark() {
@@ -77,11 +93,11 @@ export class View {
   }
 
   /** A function's row. `lead` goes before its name. */
-  line({region, label, colour, hint, tag, within, cells}, groups, ...lead) {
+  line({region, key, label, colour, hint, tag, within, cells}, groups, ...lead) {
     const firsts = groups.flatMap(({columns}) => columns.map((_, index) => index === 0))
-    return element("tr", {"data-region": region, click: () => region !== null && this.choose(region)},
+    return element("tr", {"data-region": region, "data-focus": `row ${key ?? region}`, click: () => region !== null && this.choose(region)},
       element("td", {class: "name", title: hint},
-        element("div", {}, ...lead, swatch(colour), element("span", {class: "text"}, label),
+        element("div", {}, ...lead, swatch(colour), nameElement(label),
           tag && basisBadge(...tag), within && element("span", {class: "within"}, within))),
       ...cells.map((each, index) => cell(each, firsts[index])))
   }

@@ -1,6 +1,7 @@
 // The time lost in waiting and the longest waits, from panels/parallel.py.
 
 import {basisBadge, element} from "../dom.js"
+import {nameElement} from "../names.js"
 import {View, cell, empty, grouped, notes} from "./parts.js"
 
 const KINDS = {
@@ -15,7 +16,7 @@ function sum({kind, name, waits, bytes, lost}, attributes = {}) {
   const remark = [name && KINDS[kind], bytes].filter(Boolean).join(", ")
   return element("tr", attributes,
     element("td", {class: "name", title: name},
-      element("div", {}, element("span", {class: "text"}, name ?? KINDS[kind]), element("span", {class: "faint"}, remark))),
+      element("div", {}, nameElement(name ?? KINDS[kind]), element("span", {class: "faint"}, remark))),
     element("td", {class: "faint"}, `${grouped(waits)}×`),
     cell(lost))
 }
@@ -31,7 +32,7 @@ export default class Waits extends View {
     const click = () => {
       const margin = (place.end - place.start) / 4
       if ("depth" in place) this.state.reveal(place)
-      else this.state.show(place.start - margin, place.end + margin)
+      else this.state.visit({thread: place.thread, start: place.start - margin, end: place.end + margin})
     }
     const cause = whom && element("div", {title: path},
       element("span", {class: "text"}, "for ", element("b", {}, whom), doing && ": ", doing && element("b", {}, doing)))
@@ -46,7 +47,7 @@ export default class Waits extends View {
   show(answer) {
     const {basis, listed, kinds, places, causes, unexplained, longest} = answer
     this.tools.hidden = !this.options.kind
-    this.tools.replaceChildren(element("button", {click: () => this.set({kind: null})}, "Show all kinds"))
+    this.setTools(element("button", {click: () => this.set({kind: null})}, "Show all kinds"))
     if (answer.empty) return this.fill(...notes(answer.notes), empty(answer.empty))
     const kind = (loss) => sum(loss, {
       class: !listed.includes(loss.kind) && "unlisted", "data-kind": loss.kind,

@@ -187,7 +187,7 @@ class Location:
     address: int  # As in the module's own symbol table, whatever its load address.
     file: str = ""
     line: int = 0
-    user: Site | None = None  # For a function that folds into its caller: the line that led to it.
+    user: Site | None = None  # For inlined code, or a system header's: the user's line that led to it.
 
 
 @dataclass(slots=True, eq=False)

@@ -125,7 +125,7 @@ def test_the_examples_of_profiles_are_run_and_not_only_parsed(folder):
 
 
 def test_the_catalogues_examples_run_in_their_order(folder):
-    *lines, history, removal = command_lines(DOCS / "catalogue.md")
+    *lines, history, relabelling, removal, restoring = command_lines(DOCS / "catalogue.md")
 
     def versions():
         return [point["version"] for point in json.loads(printed(*history, "--format", "json"))["points"]]
@@ -135,6 +135,9 @@ def test_the_catalogues_examples_run_in_their_order(folder):
     assert versions() == ["1.4", "1.5"]
     printed(*removal[:-1], "1")
     assert versions() == ["1.5"]
+    for words in (restoring, relabelling):
+        printed(*("1" if word == "17" else word for word in words))
+    assert versions() == ["1.5", "1.5.1"]
 
 
 @pages_with("python")

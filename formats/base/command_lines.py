@@ -41,12 +41,16 @@ def subject(command: Sequence[str]) -> str:
     found = (
         [word for before, word in words if before not in _OUTPUT_OPTIONS and _is_source(word)][:1]
         or [word for option in ("-o", "-m") for before, word in words if before == option][:1]
-        or [word for before, word in words if not before.startswith("-") and not word.startswith("-")][:2]
-        or [word for _, word in words if not word.startswith("-")][:2]
+        or [word for before, word in words if not word.startswith("-") and not _is_value(before, word)][:2]
     )
     text = " ".join(word if " " in word else word.rstrip("/").rpartition("/")[2] for word in found)
     text = " ".join(text.split())
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+
+
+def _is_value(before: str, word: str) -> bool:
+    """Of an option, as in `-w 4`."""
+    return before.startswith("-") and word[:1].isdigit()
 
 
 def _is_source(word: str) -> bool:

@@ -135,6 +135,10 @@ class Module:
         ]
         regions = self.function(address), *map(self._inlined, named[1:])
         user = _innermost_kept(regions)
+        if (
+            user == len(regions) - 1 > 0 and regions[user].kind == RegionKind.NATIVE
+        ):  # It has a copy elsewhere.
+            user = _innermost_kept(regions[:-1])
         site = (
             None
             if user in (NONE, len(regions) - 1)

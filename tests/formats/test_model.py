@@ -109,6 +109,7 @@ def test_a_thread_id_selects_all_that_had_it_and_their_lanes(family):
         ("as --64 -o obj/lapi.o /tmp/cc1.s", "lapi.o"),
         ("python3 -m pytest -q", "pytest"),
         ("git log --oneline main next", "log main"),
+        ("gunicorn -w 4 -b 127.0.0.1:80 shop:app", "shop:app"),
         ("make -j2", ""),
     ],
 )

@@ -66,7 +66,7 @@ def _ask_team(server):
     server.ask("PUT", upload, b"not a trace", sha256="0" * 64)
     assert [run["id"] for run in server.ask("GET", "/api/runs?q={q}&page=1", q="squares")["runs"]] == [new]
     pages = "/ /runs/{run} /runs/{run}/download /view/{run}/ /view/{run}/base/{base}/ /history /fleet /agents"
-    for route in [*pages.split(), "/compare?base={base}&new={run}"]:
+    for route in [*pages.split(), "/removed", "/share", "/compare?base={base}&new={run}"]:
         server.ask("GET", route, run=new, base=base)
     server.ask("PATCH", "/api/runs/{run}", json.dumps({"labels": {"version": "1.5"}}), run=new)
     for method, route in (("GET", ""), ("DELETE", ""), ("POST", "/restore")):

@@ -203,7 +203,7 @@ def test_ranks_recorded_apart_keep_ends_that_match_later(build, tmp_path, mpi):
 
     links, notices = match_messages(Ends(united("sends")), Ends(united("receives")))
     unmatched = [count for notice, count in notices.items() if notice.name.startswith("unmatched")]
-    assert (links.bytes.tolist(), unmatched) == ([8] * 10, [0, 0])
+    assert (links.bytes[links.kind == LinkKind.MESSAGE].tolist(), unmatched) == ([8] * 10, [0, 0])
     members = Members(united("members"))
     assert sorted(members.process) == [0] * 5 + [1] * 5
     assert not {notice.name: n for notice, n in match_collectives(members)[1].items()}[

@@ -81,7 +81,7 @@ def test_busy_lanes_come_first_and_take_the_height_that_the_window_needs(small, 
         tab.show(50 * MS, 100 * MS)
         assert lanes.first.bounding_box()["height"] < 2 * 18 < tall
         tab.show(0, 20 * MS)
-        assert tab.hover(0.5, 20)["name"] == "import-19"
+        assert lanes.first.bounding_box()["height"] > 3 * tall
         tab.page.fill("#filter", "arbiter 1")
         assert texts(tab, ".label.row .title") == ["arbiter"]
         tab.page.close()

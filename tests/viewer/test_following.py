@@ -76,7 +76,9 @@ def test_a_bar_of_imbalance_leads_to_its_thread_and_names_the_cause(small, build
 
 def test_the_work_of_inlined_helpers_is_on_the_lines_that_call_them(small, build, tmp_path):
     with Viewer(recorded(build("inlined.cpp", "-O2"), tmp_path), "--source-root", PROGRAMS) as viewer:
-        tab = small(f"{viewer.url}#panel=source")
+        tab = small(viewer.url)
+        click(tab, tab.page.locator("td.name", has_text="simulate").first)
+        click(tab, tab.page.get_by_role("tab", name="Source"))
         costed = {line.strip() for line in texts(tab, ".listing tr[style] .code")}
         assert {"mix(count);", "hidden(count);"} <= costed
         tab.page.close()

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -96,7 +97,8 @@ def open_channel(document: Document, name: str, query: Query, submit: Submit) ->
         document.add_next_tick_callback(send)  # The one method of a document that any thread may call.
 
     def receive(attr: str, old: Any, new: Any) -> None:
-        submit(partial(work, new["serial"][0], new["json"][0]))
+        with suppress(RuntimeError):  # The viewer is closing, and its workers take no more.
+            submit(partial(work, new["serial"][0], new["json"][0]))
 
     questions.on_change("data", receive)
     document.add_root(questions)

@@ -1,5 +1,6 @@
 """What the viewer's server answers."""
 
+import logging
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ from timeloom.web.listening import Access, Listener, is_own_origin
 from timeloom.web.routing import GuardedApplication, not_found
 
 STATIC = Path(__file__).with_name("static")
+
+logging.getLogger("bokeh.server.views.ws").setLevel(logging.ERROR)  # It warns of each answer to a closed tab.
 
 # A second line of defence: even if a name did become markup, it could run nothing and reach nobody.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'"

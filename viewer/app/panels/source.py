@@ -93,14 +93,23 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
         files[own.file] = {}
     counts = costs.exclusive_samples
     samples = 0 if counts is None else int(counts[costs.keys == region].sum())
-    placed = 0
-    places = places.where(places.region == region)
-    for location, count, value in np.array([places.location, places.samples, places.value]).T.tolist():
-        if location != NONE and (place := locations[location]).file and place.line > 0:
-            lines = files.setdefault(place.file, {})
-            before = lines.get(place.line, (0, 0))
-            lines[place.line] = before[0] + value, before[1] + count
-            placed += count
+    placed = inlined = 0
+    for owner, location, count, value in np.array(
+        [places.region, places.location, places.samples, places.value]
+    ).T.tolist():
+        place = None if location == NONE else locations[location]
+        site = (
+            place
+            if owner == region
+            else place.user
+            if place and place.user and place.user.region == own
+            else None
+        )
+        if site and site.file and site.line > 0:
+            lines = files.setdefault(site.file, {})
+            before = lines.get(site.line, (0, 0))
+            lines[site.line] = before[0] + value, before[1] + count
+            placed, inlined = placed + count * (owner == region), inlined + count * (owner != region)
     if not files:
         return {
             **answer,
@@ -113,6 +122,11 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     elif counts is None:
         if not any(files.values()):
             notes.append("This profile does not say on which lines the cost fell.")
+    elif inlined:
+        notes.append(
+            f"Calling lines have {counted(inlined, scale.metric.counts)} of inlined functions "
+            "that have rows of their own."
+        )
     elif not samples and scale.metric.whole_run:
         notes.append("None of these blocks was allocated by this function itself.")
     elif not samples:

@@ -48,3 +48,9 @@ export function freshContext(canvas) {
   context.clearRect(0, 0, canvas.clientWidth + 1, canvas.clientHeight + 1)
   return context
 }
+
+/** Whether a button is down. A click is lost if its element is moved or replaced between press and release. */
+export let pressed = false
+addEventListener("pointerdown", ({target}) => pressed = !target.closest?.("select, #metric"), true)
+addEventListener("pointermove", ({buttons}) => pressed &&= buttons !== 0, true)
+for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => pressed = false, true)

@@ -1,6 +1,6 @@
 // Once the window has come to rest, lanes take the height that they need in it.
 
-import {byId} from "./dom.js"
+import {byId, pressed} from "./dom.js"
 
 const REST = 200  // ms
 const MEASURED = 48  // Lanes at a time, around those on screen.
@@ -8,16 +8,15 @@ const MEASURED = 48  // Lanes at a time, around those on screen.
 export function fitLanes(state, timeline, openChannel) {
   const {layout, scroller} = timeline, gutter = byId("gutter")
   const measured = new Set()  // The threads whose extents are of the present window.
-  let timer = null, pressed = false
+  let timer = null
 
   const settled = () => gutter.ariaBusy = timer !== null || channel.busy
   const channel = openChannel("levels", ({levels}, {threads, start, end}) => {
     if (timer === null && start === Math.floor(state.start) && end === Math.ceil(state.end)) {
       // While a recording is followed, lanes only grow, or they would twitch each second.
-      const growing = state.following && document.body.classList.contains("live")
       threads.forEach((thread, index) => {
         measured.add(thread)
-        if (!growing || levels[index][1] >= (layout.extents.get(thread)?.[1] ?? 0)) layout.extents.set(thread, levels[index])
+        if (!state.trailing || levels[index][1] >= (layout.extents.get(thread)?.[1] ?? 0)) layout.extents.set(thread, levels[index])
       })
       timeline.refit()
       ask()
@@ -53,8 +52,5 @@ export function fitLanes(state, timeline, openChannel) {
   timeline.onArranged = () => timer === null && (ask(), settled())
   scroller.addEventListener("scroll", later)
   addEventListener("resize", later)
-  addEventListener("pointerdown", () => pressed = true, true)
-  for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => pressed = false, true)
-  addEventListener("pointermove", ({buttons}) => pressed &&= buttons !== 0, true)
   fit()
 }

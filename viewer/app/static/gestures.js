@@ -124,9 +124,8 @@ export function listenToGestures(state, timeline) {
     if (row) timeline.visitRow(row)
   })
   /** Where a recording is being followed, a zoom that names no place keeps its growing end in sight. */
-  const keepsToEnd = () => state.following && document.body.classList.contains("live")
   const zoomStep = (zoom) => {
-    glide.anchor = keepsToEnd() ? 1 : 0.5
+    glide.anchor = state.trailing ? 1 : 0.5
     glide.add(zoom, 0)
   }
 
@@ -198,7 +197,7 @@ export function listenToGestures(state, timeline) {
     if (event.code in KEYS) {
       if (glide.held.has(event.code)) return
       glide.held.add(event.code)
-      if (keepsToEnd() && !canvas.matches(":hover")) glide.anchor = 1
+      if (state.trailing && !canvas.matches(":hover")) glide.anchor = 1
       glide.add(KEYS[event.code][0] * KEY_ZOOM * TAP, KEYS[event.code][1] * KEY_PAN * TAP)
     } else if (["+", "=", "-"].includes(event.key)) {
       zoomStep(event.key === "-" ? Math.LN2 : -Math.LN2)

@@ -3,7 +3,7 @@
 
 import {Channel} from "./channel.js"
 import {choices} from "./choices.js"
-import {byId} from "./dom.js"
+import {byId, pressed} from "./dom.js"
 import {showFailure, showHeader} from "./header.js"
 
 const PAUSE = 250  // ms between an answer and the next question.
@@ -58,7 +58,7 @@ function moveOn(state, outline, fresh, regions) {
 
 export function followRecording(state, outline, openChannel) {
   const badge = byId("live"), button = byId("follow")
-  let stage = "live", pressed = false
+  let stage = "live"
 
   const showButton = () => {
     button.hidden = !outline.has_timeline || stage === "finished" || stage === "stopped"
@@ -88,16 +88,12 @@ export function followRecording(state, outline, openChannel) {
     showButton()
   }
 
-  // A click is lost if its element is replaced between press and release, and a flight would be cut short.
-  addEventListener("pointerdown", ({target}) => pressed = !target.closest?.("select, #metric"), true)
-  addEventListener("pointermove", ({buttons}) => pressed &&= buttons !== 0, true)
-  for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => pressed = false, true)
   const pause = (time) => new Promise((resolve) => setTimeout(resolve, time))
   const drawn = () => !outline.has_timeline || byId("timeline").ariaBusy !== "true"
 
   const channel = openChannel("live", async (news) => {
     if (news.outline) {
-      while (pressed || "moving" in byId("scroller").dataset) await pause(50)
+      while (pressed || "moving" in byId("scroller").dataset) await pause(50)  // Or a flight is cut short.
       moveOn(state, outline, news.outline, news.regions)
     }
     stage = news.stage

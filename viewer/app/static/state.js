@@ -55,6 +55,11 @@ export class State {
     this.following = whole || following
   }
 
+  /** Whether a recording is in progress, and the window keeps to its end. */
+  get trailing() {
+    return this.following && document.body.classList.contains("live")
+  }
+
   follow() {
     this.show(this.duration - this.span, this.duration)
     this.set("following", true)

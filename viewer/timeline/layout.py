@@ -13,11 +13,11 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import StackSums
 from timeloom.viewer.timeline.raster import Floats
+from timeloom.viewer.timeline.rows.flame import IDLE_SHARE
 from timeloom.viewer.timeline.rows.kind import Row, RowKind
 
 Rows = list[tuple[str, Row]]
 
-_IDLE_SHARE = 0.05  # Of the busiest thread's CPU time.
 _ENOUGH = 20  # Samples of the busiest thread, without which no thread is called idle.
 
 
@@ -31,7 +31,7 @@ class Work:
             threads, sums = by_thread(trace, StackSums, found[0])
             self.times += np.bincount(threads, sums.value, self.times.size) * found[1]
             if np.bincount(threads, sums.samples).max(initial=0) >= _ENOUGH:
-                self.idle = self.times < _IDLE_SHARE * self.times.max()
+                self.idle = self.times < IDLE_SHARE * self.times.max()
         for index, thread in enumerate(trace.threads):
             if thread.lane:
                 self.idle[index] = thread.owner is not None and self.idle[thread.owner]

@@ -49,9 +49,9 @@ class Entered(NamedTuple):
     new: bool  # Whether the run did not have the trace.
 
 
-def _checked(labels: Mapping[str, str | None]) -> None:
+def _checked(labels: Mapping[str, str]) -> None:
     for name, value in labels.items():
-        if not name or "=" in name or not isinstance(value, str | None):
+        if not name or "=" in name or not isinstance(value, str):
             raise TimeloomError(f"the label {name!r} needs a name with no `=`, and text as its value.")
 
 
@@ -167,7 +167,7 @@ class Catalogue:
 
     def relabel(self, runs: Sequence[int], labels: Mapping[str, str | None]) -> None:
         """All of them or none. None takes a label away, and those that are not named stay."""
-        _checked(labels)
+        _checked({name: "" if value is None else value for name, value in labels.items()})
         main = {name: storable(labels[name] or "") for name in MAIN_LABELS if name in labels}
         with transaction(self.path, write=True) as database:
             for run in runs:

@@ -12,7 +12,7 @@ from tornado.ioloop import PeriodicCallback
 
 from timeloom.services.team import agents, run_changes
 from timeloom.services.team.cost_pages import Compare, Fleet, HistoryPage
-from timeloom.services.team.handler import READ_ONLY, PageHandler
+from timeloom.services.team.handler import READ_ONLY, RUN_NUMBER, PageHandler
 from timeloom.services.team.limits import Limits
 from timeloom.services.team.run_pages import Download, RunList, RunPage, RunRecords
 from timeloom.services.team.state import Team
@@ -23,8 +23,7 @@ from timeloom.web.errors import Refused
 from timeloom.web.listening import READING, Listener
 from timeloom.web.routing import GuardedApplication, not_found
 
-_NUMBER = "[0-9]{1,18}"
-_RUNS = f"{_NUMBER}(?:,{_NUMBER}){{0,{MOST_REPEATS - 1}}}"
+_RUNS = f"{RUN_NUMBER}(?:,{RUN_NUMBER}){{0,{MOST_REPEATS - 1}}}"
 _VIEW = f"/view/({_RUNS})(?:/base/({_RUNS}))?/"
 _SEARCH_PERIOD = 30_000  # Milliseconds.
 
@@ -63,11 +62,11 @@ class _Share(PageHandler):
 def rules(team: Team) -> list[Any]:
     own = [
         ("/", RunList),
-        (f"/runs/({_NUMBER})", RunPage),
-        (f"/runs/({_NUMBER})/download", Download),
-        (f"/runs/({_NUMBER})/labels", run_changes.Relabel),
-        (f"/runs/({_NUMBER})/remove", run_changes.Remove),
-        (f"/runs/({_NUMBER})/restore", run_changes.Restore),
+        (f"/runs/({RUN_NUMBER})", RunPage),
+        (f"/runs/({RUN_NUMBER})/download", Download),
+        (f"/runs/({RUN_NUMBER})/labels", run_changes.Relabel),
+        (f"/runs/({RUN_NUMBER})/remove", run_changes.Remove),
+        (f"/runs/({RUN_NUMBER})/restore", run_changes.Restore),
         ("/removed", run_changes.RemovedList),
         ("/share", _Share),
         ("/compare", Compare),
@@ -75,8 +74,8 @@ def rules(team: Team) -> list[Any]:
         ("/fleet", Fleet),
         (_VIEW, _ViewerPage),
         ("/api/runs", RunRecords),
-        (f"/api/runs/({_NUMBER})", run_changes.RunRecord),
-        (f"/api/runs/({_NUMBER})/restore", run_changes.RestoreRecord),
+        (f"/api/runs/({RUN_NUMBER})", run_changes.RunRecord),
+        (f"/api/runs/({RUN_NUMBER})/restore", run_changes.RestoreRecord),
         ("/api/runs/([^/]*)", Upload),
     ]
     return [

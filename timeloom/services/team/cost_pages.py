@@ -13,7 +13,7 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.query.selection import Selection
 from timeloom.services.catalogue.costs import FIGURES, ORDERS, History, Point
 from timeloom.services.catalogue.store import Run
-from timeloom.services.team.handler import PageHandler
+from timeloom.services.team.handler import RUN_NUMBER, PageHandler
 from timeloom.services.team.viewers import MOST_REPEATS, Shown, repeats
 from timeloom.viewer.reports.html.changes import changes
 from timeloom.web.errors import Refused
@@ -25,7 +25,7 @@ _MOST_VERSIONS, _MOST_WORKLOADS, _MOST_FUNCTIONS = 60, 12, 200
 class Compare(PageHandler):
     def _side(self, name: str) -> tuple[int, ...]:
         words = " ".join(self.get_query_arguments(name)).replace(",", " ").split()
-        if len(words) > MOST_REPEATS or not all(re.fullmatch("[0-9]{1,18}", word) for word in words):
+        if len(words) > MOST_REPEATS or not all(re.fullmatch(RUN_NUMBER, word) for word in words):
             raise TimeloomError(f"the {name} side is not a list of runs. Give up to {MOST_REPEATS} numbers.")
         return repeats(words)
 

@@ -15,6 +15,7 @@ from timeloom.viewer.reports.html.page import render
 from timeloom.web.errors import Refused
 from timeloom.web.routing import PAGE_POLICY, Handler, wants_page
 
+RUN_NUMBER = "[0-9]{1,18}"
 READ_ONLY = "this token is read-only. Use the one that `timeloom serve` printed."
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from timeloom.services.catalogue.store import Page, Run, Which
 from timeloom.services.team.folder import plain_stem
-from timeloom.services.team.handler import PageHandler
+from timeloom.services.team.handler import RUN_NUMBER, PageHandler
 
 PAGE = 50
 _TOP, _MOST_TWINS = 25, 5
@@ -29,7 +29,7 @@ class RunList(PageHandler):
 
     def _ticked(self, side: str) -> list[int]:
         return sorted(
-            {int(text) for text in self.get_query_arguments(side) if re.fullmatch("[0-9]{1,18}", text)}
+            {int(text) for text in self.get_query_arguments(side) if re.fullmatch(RUN_NUMBER, text)}
         )
 
     async def get(self) -> None:

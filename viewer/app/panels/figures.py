@@ -67,10 +67,14 @@ def companion(trace: Trace, selection: Selection) -> Selection | None:
 
 def threads_by_name(trace: Trace, by: str) -> dict[str, list[int]]:
     """The threads that a bar stands for, by what it is called."""
-    found = defaultdict[str, list[int]](list)
-    for index in range(len(trace.threads)):
-        found[str(who(trace, index, process=by != "thread"))].append(index)
-    return found
+
+    def named() -> dict[str, list[int]]:
+        found = defaultdict[str, list[int]](list)
+        for index in range(len(trace.threads)):
+            found[str(who(trace, index, process=by != "thread"))].append(index)
+        return found
+
+    return trace.remembered(f"threads by the name of a {by}", None, named)
 
 
 def has_stacks(trace: Trace) -> bool:

@@ -28,7 +28,8 @@ MAX_LEVELS = 1024  # As deep as `call_slices` goes.
 EXACT, SAMPLED, UNFINISHED = 0, 1, 2  # Styles, as in painters/flame.js.
 
 _USUAL_EXACT, _USUAL_BELOW, _USUAL_SAMPLED, _USUAL_WRAPPED = 32, 3, 64, 7
-_USUAL_IDLE, _IDLE_SHARE = 3, 0.05  # For a thread with under this share of the busiest one's samples.
+IDLE_SHARE = 0.05  # A thread is idle below this share of the busiest one's samples.
+_USUAL_IDLE = 3
 _KINDS = len(TimeKind)
 _NOTHING: Ints = np.empty(0, np.int64)
 
@@ -46,7 +47,7 @@ class FlameRows(RowKind):
             thread: max(trace.tracks[track].count for track in tracks)
             for thread, tracks in self.tracks.of_samples.items()
         }
-        self._idle_below = _IDLE_SHARE * max(self._samples.values(), default=0)
+        self._idle_below = IDLE_SHARE * max(self._samples.values(), default=0)
 
     def rows(self) -> list[Row]:
         levels = dict.fromkeys(self.states.tracks, 0)

@@ -138,7 +138,10 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     if origin < 0 or int(times.max(initial=0)) - origin >= FOREVER:
         raise damaged("a sample's time lies centuries ahead")
     processes = ProcessTable(builder, builder.run.host)
-    decoder = Decoder(builder, Symbols(builder, local=False), processes, origin, live=False)
+    symbols = Symbols(builder, local=False)
+    first = layouts.all[0].attributes
+    symbols.imported = path, first.clockid if first.use_clockid else None
+    decoder = Decoder(builder, symbols, processes, origin, live=False)
     decoder.layouts, decoder.deferred = layouts, DeferredChains(records)
     section = features.get(_BUILD_IDS, b"")
     for listed in (Records.split(section, 0, len(section))[0], records.of_type(Record.BUILD_ID)):

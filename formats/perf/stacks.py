@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, TRUNCATED, UNKNOWN, Notice, Region, RegionKind
 from timeloom.formats.perf import abi
+from timeloom.formats.perf.generated import GeneratedCode
 from timeloom.formats.perf.records import Ints, groups, spans
 from timeloom.formats.perf.spaces import Space
 from timeloom.formats.perf.tasks import Tasks
@@ -45,6 +46,7 @@ class Stacks:
         self._builder = builder
         self._symbols = symbols
         self._tasks = tasks
+        self._generated = GeneratedCode(symbols, tasks)
         self._known: dict[tuple[str, str, int], list[int]] = {}
 
     def resolve(
@@ -58,6 +60,7 @@ class Stacks:
         sample, addresses = np.concatenate((sample, bare)), np.concatenate((addresses, ips[bare]))
 
         spaces, space_of = self._spaces(pids, times)
+        addresses = self._generated.numbered(pids[sample], times[sample], addresses, spaces, space_of[sample])
         distinct, address_of = np.unique(addresses, return_inverse=True)
         keys, frames = np.unique(space_of[sample] * len(distinct) + address_of, return_inverse=True)
         values = distinct.tolist()
@@ -128,6 +131,8 @@ class Stacks:
         return spaces, space_of
 
     def _regions(self, space: Space, address: int) -> list[int]:
+        if generated := self._generated.frames.get(address):
+            return [self._builder.region(region) for region in generated[0]]
         if (mapping := space.find(address)) is None:
             return [self._builder.region(UNKNOWN)]
         if not _has_symbols(mapping.path):
@@ -141,6 +146,8 @@ class Stacks:
         return known
 
     def _frames(self, space: Space, address: int) -> Frames | None:
+        if generated := self._generated.frames.get(address):
+            return generated
         if (mapping := space.find(address)) is None or not _has_symbols(mapping.path):
             return None
         module = self._symbols.module(mapping.path, mapping.build_id)

@@ -55,6 +55,7 @@ class Symbols:
     def __init__(self, builder: Notes, local: bool = True, copies: Copies | None = None) -> None:
         self._builder = builder
         self._local, self._copies = local, copies
+        self.imported: tuple[Path, int | None] | None = None  # A perf.data file, and the id of its clock.
         self._modules: dict[tuple[str, str], Module] = {}
         self._by_file: dict[tuple[str, Path | None, int], Module] = {}
 

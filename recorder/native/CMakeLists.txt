@@ -43,11 +43,11 @@ function(library part)
 endfunction()
 
 library(drain drain)
-library(sampler sampler unwind)
+library(sampler sampler unwind cpython)
 # Each library and each page costs every recorded process time, so all that is always preloaded is one library.
-library(probe probe python wrappers/mpi wrappers/openmp)
+library(probe probe python cpython wrappers/mpi wrappers/openmp)
 library(waits wrappers/waits)
-library(heap wrappers/heap)
+library(heap wrappers/heap cpython)
 target_link_options(timeloom-probe PRIVATE -Wl,-T,${CMAKE_CURRENT_SOURCE_DIR}/probe/layout.ld)
 
 foreach(part probe waits heap)

@@ -159,7 +159,7 @@ static size_t unwind_sample(struct stream *stream, const struct process *process
 
     const uint64_t *copy = words + REGISTER_COUNT + 2;
     uint64_t reserved = copy[-1];
-    struct stack_copy stack = {(const uint8_t *)copy, registers.values[STACK_POINTER], 0};
+    struct stack_copy stack = {(const uint8_t *)copy, registers.values[STACK_POINTER], 0, NULL};
     if (words[0] == PERF_SAMPLE_REGS_ABI_64 && reserved && reserved / 8 < count - REGISTER_COUNT - 2)
         stack.size = copy[reserved / 8] < reserved ? copy[reserved / 8] : reserved;
     if (in_kernel || !interrupted) return unwind(&stream->cache, process, registers, &stack, chain, capacity);

@@ -12,6 +12,7 @@ struct registers {
 struct stack_copy {
     const uint8_t *data;
     uint64_t address, size;
+    uint64_t *positions; /* If given, `unwind` puts here the stack pointer of each address in its chain. */
 };
 
 static inline bool register_read(const struct registers *registers, uint64_t number, uint64_t *value) {

@@ -109,6 +109,7 @@ size_t unwind(struct rule_cache *cache, const struct process *process, struct re
 
         /* A handler returns to the first instruction of the signal trampoline, which nothing called. */
         if (exact || (rules && rules->signal_frame)) chain[length++] = PERF_CONTEXT_USER;
+        if (stack->positions) stack->positions[length] = sp;
         chain[length++] = pc;
 
         if (rules) {

@@ -57,6 +57,7 @@ class Plan:
     adds_clock: bool = False  # Whether the last event was not asked for, and samples alone to give CPU time.
     unwinds: bool = False
     kernel_stacks: bool = False  # Whether samples hold the kernel's own frames.
+    python_stacks: bool = True  # Whether samples of an interpreter get Python's frames.
     build_ids: bool = True  # Whether the kernel can put them in its mmap records.
     spool_limit: int | None = None  # In bytes. Samples beyond it are dropped and counted.
     for_summary: bool = False

@@ -33,6 +33,7 @@ class RecordOptions:
     max_size: int | None = None  # In bytes.
     wait_children: bool = False
     c_calls: bool = False  # Whether Python's calls into C functions are logged too.
+    python_stacks: bool = True  # If not, samples show an interpreter as the native program that it is.
     openmp: bool = True  # Whether its constructs are logged.
     locks: bool = False  # Whether contended waits for locks and conditions are logged.
     io: bool = False  # Whether I/O and sleeps that block are logged.

@@ -154,7 +154,7 @@ SYSTEM_HEADERS = ("/usr/include/", "/usr/local/include/", "/include/c++/", "/lib
 
 @lru_cache(maxsize=1 << 14)
 def _is_system_header(file: str) -> bool:
-    return any(part in file for part in (*SYSTEM_HEADERS, "/rustc/"))
+    return any(part in file for part in (*SYSTEM_HEADERS, "/rustc/", "/rust/deps/"))
 
 
 TRUNCATED = Region("[truncated]", kind=RegionKind.ARTIFICIAL)
@@ -364,6 +364,7 @@ class Run:
     sampled_apart: bool = False  # Whether each sampled event has samples of its own.
     clock_apart: bool = False  # Whether only a clock has.
     clock_derived: bool = False  # Whether the clock's samples are those of cycles over again.
+    python_stacks: bool = False  # Whether samples of Python have its frames, apart from any logged calls.
     summed_timelines: int = 0  # Of a sum, how many of its terms had a timeline.
 
     in_session: bool = False  # Whether it is one of the traces in a --session-dir.

@@ -204,6 +204,7 @@ def merged_run(parts: Sequence[Part]) -> Run:
     merged.patched = _distinct(path for run in runs for path in run.patched)
     for fact in ("logged", "filtered_live", "filtered_later", "sampled_apart", "clock_apart"):
         setattr(merged, fact, any(getattr(run, fact) for run in runs))
+    merged.python_stacks = any(run.python_stacks for run in runs)
     merged.clock_derived = all(run.clock_derived for run in runs)
     merged.sampled_apart &= not merged.clock_apart
     values: dict[str, list[str]] = {}

@@ -51,6 +51,7 @@ int check(void) {
     FIELD(frame_owner, _PyInterpreterFrame, owner);
     FIELD(frame_locals, _PyInterpreterFrame, localsplus);
     FIELD(dict_values_start, PyDictValues, values);
+    BODY(code_arguments, PyCodeObject, co_argcount);
     BODY(code_line, PyCodeObject, co_firstlineno);
     BODY(code_file, PyCodeObject, co_filename);
     BODY(code_name, PyCodeObject, co_qualname);

@@ -24,7 +24,8 @@ struct cpython_layout {
     uint32_t frame_code, frame_previous, frame_function, frame_globals, frame_instruction, frame_owner;
     uint32_t frame_is_entry, frame_bytecode_index, frame_locals;
     uint32_t object_size; /* What the fields below come after. */
-    uint32_t code_line, code_file, code_name, code_lines, code_traceable, code_bytecodes, code_bytecode;
+    uint32_t code_arguments, code_line, code_file, code_name, code_lines;
+    uint32_t code_traceable, code_bytecodes, code_bytecode;
     uint32_t text_kind_bit, ascii_size, compact_size;
     uint32_t type_name, type_keys, dict_values_start;
 };
@@ -65,6 +66,7 @@ struct cpython_function {
 
 /* layout.c */
 cpython_reader cpython_read_own;
+bool cpython_knows(uint64_t version);
 /* False for a version whose layout is unknown. `version` is Py_Version, and `runtime` is &_PyRuntime. */
 bool cpython_open(struct cpython *python, cpython_reader *read, void *context, uint64_t version,
                   uint64_t runtime);

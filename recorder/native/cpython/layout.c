@@ -10,14 +10,15 @@ enum { FIRST_MINOR = 11, LAST_MINOR = 14, RELEASE_CANDIDATE = 0xc, FREE_THREADED
     .frame_instruction = 56, .object_size = 16, .code_file = 96, .code_name = 112, .code_lines = 120, \
     .text_kind_bit = 2
 #define OBJECTS_SINCE_3_12 \
-    OBJECTS, .code_line = 52, .ascii_size = 24, .compact_size = 40, .type_name = 856, .type_keys = 864
+    OBJECTS, .code_arguments = 36, .code_line = 52, .ascii_size = 24, .compact_size = 40, \
+    .type_name = 856, .type_keys = 864
 
 static const struct cpython_layout layouts[] = {
     {.interpreters = 40, .threads = 16, .thread_next = 8, .thread_id = 160, .thread_frame = 56,
      .cframe_frame = 8, .cframe_previous = 16, .frame_code = 32, .frame_previous = 48, .frame_globals = 8,
-     .frame_owner = 69, .frame_is_entry = 68, .frame_locals = 72, OBJECTS, .code_line = 56,
-     .code_traceable = 152, .code_bytecode = 168, .ascii_size = 32, .compact_size = 56, .type_name = 848,
-     .type_keys = 856},
+     .frame_owner = 69, .frame_is_entry = 68, .frame_locals = 72, OBJECTS, .code_arguments = 40,
+     .code_line = 56, .code_traceable = 152, .code_bytecode = 168, .ascii_size = 32, .compact_size = 56,
+     .type_name = 848, .type_keys = 856},
     {.interpreters = 40, .threads = 72, .thread_next = 8, .thread_id = 144, .thread_frame = 56,
      .cframe_previous = 8, FRAME_SINCE_3_12, .frame_owner = 70, .frame_locals = 72, OBJECTS_SINCE_3_12,
      .code_traceable = 160, .code_bytecode = 176},
@@ -59,12 +60,16 @@ static bool read_debug_offsets(struct cpython *python) {
     return true;
 }
 
+bool cpython_knows(uint64_t version) {
+    uint32_t minor = version >> 16 & 0xff;
+    return sizeof(void *) == 8 && version >> 24 == 3 && minor >= FIRST_MINOR && minor <= LAST_MINOR &&
+           (version >> 4 & 0xf) >= RELEASE_CANDIDATE;
+}
+
 bool cpython_open(struct cpython *python, cpython_reader *read, void *context, uint64_t version,
                   uint64_t runtime) {
     uint32_t minor = version >> 16 & 0xff;
-    if (sizeof(void *) != 8 || !runtime || version >> 24 != 3 || minor < FIRST_MINOR || minor > LAST_MINOR ||
-        (version >> 4 & 0xf) < RELEASE_CANDIDATE)
-        return false;
+    if (!runtime || !cpython_knows(version)) return false;
     *python = (struct cpython){read, context, runtime, minor, layouts[minor - FIRST_MINOR]};
     return minor < 13 || read_debug_offsets(python);
 }

@@ -3,7 +3,7 @@
 
 #include "cpython.h"
 
-enum { FUNCTION_NAME = 24, CODE_ARGUMENTS = 36, BYTES_SIZE = 0, BYTES_DATA = 16 }; /* After the head. */
+enum { FUNCTION_NAME = 24, BYTES_SIZE = 0, BYTES_DATA = 16 }; /* After the head. */
 
 #define STARTS_WITH(text, start) (!strncmp(text, start, sizeof(start) - 1))
 
@@ -20,7 +20,7 @@ static void append(char text[CPYTHON_TEXT], const char *more) {
 
 static uint64_t first_argument(const struct cpython *python, uint64_t frame) {
     uint64_t code = cpython_reference(python, frame + python->at.frame_code);
-    uint32_t arguments = (uint32_t)cpython_word(python, code + python->at.object_size + CODE_ARGUMENTS);
+    uint32_t arguments = (uint32_t)cpython_word(python, code + python->at.object_size + python->at.code_arguments);
     return arguments ? cpython_reference(python, frame + python->at.frame_locals) : 0;
 }
 

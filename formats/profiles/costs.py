@@ -9,6 +9,7 @@ from timeloom.formats.base.arrays import Flags, Ints, sum_by_key
 from timeloom.formats.model import FILTERED_INDEX, MORE_PATHS_INDEX, NONE, TIME, Basis, Metric, logged_time
 from timeloom.formats.profiles.folding import folded_nodes
 from timeloom.formats.profiles.functions import function_rows, known, no_stacks, sum_known
+from timeloom.formats.profiles.kernel import folded_kernel
 from timeloom.formats.profiles.net_time import call_times, summed
 from timeloom.formats.profiles.python_samples import with_counted_python
 from timeloom.formats.profiles.totals import totals
@@ -106,7 +107,7 @@ def _own_costs(trace: Trace, selection: Selection, logged: bool) -> tuple[Tree, 
 def _shown_regions(trace: Trace, selection: Selection, tree: Tree) -> Ints:
     """For each node the region that keys its row, or NONE where it joins its caller."""
     regions = tree.region if selection.dropped is None else kept_regions(tree, selection.dropped)
-    folded = folded_nodes(trace, selection, tree)
+    folded = folded_nodes(trace, selection, tree) | folded_kernel(trace, selection, tree)
     shown: Ints = np.append(selection.row_keys(trace), NONE)[np.where(folded, NONE, regions)]
     return shown
 

@@ -18,12 +18,15 @@ from timeloom.formats.model import (
     Basis,
     Process,
 )
-from timeloom.formats.profiles.costs import Costs, function_costs, is_logged, path_costs
+from timeloom.formats.profiles.costs import Costs, function_costs, is_logged, path_costs, shown_stacks
 from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.profiles.functions import known
+from timeloom.formats.profiles.kernel import kernel_regions
 from timeloom.formats.profiles.net_time import call_times
+from timeloom.formats.profiles.recursion import shown_paths
 from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.profiles.waiting import waiting_regions, waits_in
+from timeloom.formats.query.packages import packages
 from timeloom.formats.query.selection import Selection, module_name
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import repeats
@@ -98,7 +101,7 @@ def _by_function(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
 
 
 def _by_path(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
-    tree, costs = path_costs(trace, selection)
+    tree, costs = shown_paths(trace, selection)
     parents, regions = tree.parent.tolist(), tree.region.tolist()
     shown, region_row = selection.regions(trace), _region_rows(trace, selection)
 
@@ -134,12 +137,18 @@ def _by_component(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
     return _of_regions(costs, wanted, lambda index: Row(names[index]))
 
 
-def _by_module(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
+def _by_module(trace: Trace, selection: Selection, wanted: Flags, by_package: bool) -> Grouped:
     ours = *FIXED_REGIONS, UNLOGGED
-    labels = _labels(region.module or region.name * (region in ours) for region in trace.regions)
+    above = packages(trace) if by_package else [""] * len(trace.regions)
+    labels = _labels(
+        (package, "" if package else region.module or region.name * (region in ours), counts)
+        for region, package, counts in zip(trace.regions, above, wanted.tolist(), strict=True)
+    )
     costs = _group_costs(trace, selection, labels)
 
     def describe(index: int) -> Row:
+        if above[index]:
+            return Row(above[index])
         region = trace.regions[index]
         name = module_name(region.module) or (region.name if region in ours else "[no module]")
         return Row(name, module=region.module or None)
@@ -156,6 +165,11 @@ def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool
         rows.changed(region=selection.row_keys(trace)[rows.region]),
         _region_rows(trace, selection),
     )
+    if selection.fold_kernel:  # A place does not say whether its samples had a user frame.
+        size = len(trace.regions)
+        gave = np.bincount(rows.region, rows.value, size) > np.bincount(whole.keys, whole.exclusive, size)
+        kernel = np.isin(rows.region, selection.row_keys(trace)[kernel_regions(trace)])
+        rows = rows.where(~(kernel & (gave[rows.region] | ~np.isin(rows.region, whole.keys))))
     # What is left has no place: the cost of dropped callees, or that of a file which names no lines.
     counted = whole.exclusive_samples is not None
     nowhere = PlaceSums.of(
@@ -195,7 +209,10 @@ def _thread_sums(trace: Trace, selection: Selection, wanted: Flags) -> Ints:
         (tree, nodes), own = trace.stacks.part(stacks.stack), stacks.value
         waiting = own * (waits_in(trace, tree) != NONE)[nodes]
         rows = np.array([threads, own, np.full(own.size, NONE), stacks.samples, waiting, 0 * own])
-        return rows[:, wanted[tree.region[nodes]]]
+        regions = (
+            shown_stacks(trace, selection, stacks.stack) if selection.fold_kernel else tree.region[nodes]
+        )
+        return rows[:, wanted[regions]]
     sums = []
     for thread in set(trace.track_rows.thread[tracks].tolist()):
         costs = _by_function(trace, replace(selection, threads=[thread]), wanted).costs
@@ -262,7 +279,8 @@ GROUPINGS: dict[str, Callable[[Trace, Selection, Flags], Grouped]] = {
     "path": _by_path,
     "line": partial(_by_place, addresses=False),
     "address": partial(_by_place, addresses=True),
-    "module": _by_module,
+    "module": partial(_by_module, by_package=False),
+    "package": partial(_by_module, by_package=True),
     "component": _by_component,
     "thread": partial(_by_owner, processes=False),
     "process": partial(_by_owner, processes=True),

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["GROUPINGS", "Line", "Profile", "Ranked", "Row", "Selection", "profile", "ranked"]
 
 ORDERS = ("work", "exclusive", "inclusive", "calls")
+GROUPS = ("module", "package", "component")  # The groupings whose rows are sets of functions.
 ESTIMATED_PATHS = (
     "A throttled function of --probe has an exact count, and its split among paths is estimated."
 )
@@ -143,9 +144,11 @@ def _warnings(trace: Trace, selection: Selection, costs: Costs, by: str) -> Iter
         yield ESTIMATED_PATHS
     if metric.form == "maxima":
         yield f"Each figure of {metric.name}, and its total, is a maximum and not a sum."
+    if not metric.has_stacks and selection.fold_kernel:
+        yield "With no stacks, the kernel's cost cannot go to its callers."
     if not metric.has_stacks and selection.folds:
         # A grouping that keeps functions apart knows fewer callers, so its own row is the one to believe.
-        unplaced = costs if by in ("module", "component") else function_costs(trace, selection)
+        unplaced = costs if by in GROUPS else function_costs(trace, selection)
         if unplaced.exclusive[unplaced.keys == FILTERED_INDEX].any():
             yield "With no stacks, some folded functions' cost is in [filtered], not in callers."
     elif not metric.has_stacks and selection.dropped is not None and selection.dropped.any():

@@ -10,6 +10,7 @@ import numpy as np
 from timeloom.formats.base.arrays import Flags, Ints, no_rows, sum_by_key
 from timeloom.formats.model import NONE, PROBE_INDEX, RegionKind, logged_time
 from timeloom.formats.profiles.costs import Costs, is_logged, path_costs
+from timeloom.formats.profiles.kernel import kernel_nodes
 from timeloom.formats.profiles.sampled_time import cpu_samples, innermost, logged_callers
 from timeloom.formats.profiles.waiting import matching, waits_in
 from timeloom.formats.query.selection import Selection
@@ -17,7 +18,6 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
 
 _WORTH_LISTING = 0.01  # Of the whole, for the waiting of a function that also works.
-_KERNEL = re.compile(r"\[kernel")
 _RUNTIME = re.compile(r"lib(c|m|pthread|stdc\+\+|c\+\+|gcc_s)[.-]|ld-(linux|musl)|\[vdso")
 
 
@@ -56,7 +56,7 @@ def by_work(costs: Costs, probe: Flags) -> Ints:
 
 def _as_called(trace: Trace, tree: Tree) -> Ints:
     """For each node, the one that names it: `malloc` for libc's inner functions, and for the kernel."""
-    users = innermost(tree, ~matching(trace, tree, _KERNEL, modules=True))
+    users = innermost(tree, ~kernel_nodes(trace, tree))
     runtime = matching(trace, tree, _RUNTIME, modules=True)
     entries = innermost(tree, ~runtime | ~np.append(runtime, False)[tree.parent])
     nodes = np.where(users == NONE, np.arange(len(tree)), users)

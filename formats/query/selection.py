@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from timeloom.formats.base.names import some
 from timeloom.formats.base.units import format_time
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import METRIC_KINDS, Metric, Region, TrackKind, logged_time
+from timeloom.formats.query.packages import import_names, packages
 from timeloom.formats.query.trace import Trace
 
 
@@ -41,6 +43,11 @@ class Selection:
     folds: bool = False  # Whether, with no stacks, the call graph may say who gets a dropped function's cost.
     unfold: bool = False  # Whether inlined functions and those of system headers keep their own samples.
     as_logged: bool = False  # Whether calls keep all the time between their timestamps, as on the timeline.
+    fold_kernel: bool = False  # Whether the kernel's samples count to the user's function that entered it.
+    fold_recursion: bool | None = None  # Of paths that are shown. With None, only a call tree is folded.
+
+    def for_tree(self) -> "Selection":
+        return replace(self, fold_recursion=self.fold_recursion is not False)
 
     def regions(self, trace: Trace) -> Sequence[Region]:
         """The trace's regions, under the names that they are shown by."""
@@ -148,11 +155,20 @@ def select(
 
 
 def regions_in_module(trace: Trace, name: str) -> Flags:
-    """A module is named by its path, its file name, or that name up to a dot (`libc` for `libc.so.6`)."""
+    """A module is named by its path, its file name, or that name up to a dot (`libc` for `libc.so.6`).
+
+    A Python package has all that is below it, with its extensions and the libraries that it brings.
+    """
     modules = {region.module for region in trace.regions if region.module}
     found = {path for path in modules if name in (path, module_name(path))}
     found = found or {path for path in modules if module_name(path).startswith(f"{name}.")}
-    if not found:
-        names = some(sorted(set(map(module_name, modules)))) or "none"
+    below = {each for each in set(import_names(trace)) if each and f"{each}.".startswith(f"{name}.")}
+    if not found and not below:
+        known = {own or module_name(r.module) for r, own in zip(trace.regions, packages(trace), strict=True)}
+        close = get_close_matches(
+            name, {*known, *import_names(trace)} - {""}
+        )  # Python programs have hundreds.
+        names = some([*close, *sorted(known.difference(close, [""]))]) or "none"
         raise TimeloomError(f"{trace.path} has no module {name!r}. Its modules are: {names}.")
-    return np.array([region.module in found for region in trace.regions])
+    regions = zip(trace.regions, import_names(trace), strict=True)
+    return np.array([region.module in found or imported in below for region, imported in regions])

@@ -10,6 +10,7 @@ from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE
 from timeloom.formats.profiles.arcs import Arcs, path_arcs
 from timeloom.formats.profiles.costs import Costs, path_costs
+from timeloom.formats.profiles.recursion import without_recursion
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
@@ -46,13 +47,27 @@ class Paths:
     def children(self) -> Children:
         return children_of(self.tree.parent)
 
+    @cached_property
+    def _folded(self) -> "Paths":
+        return Paths(*without_recursion(self.tree, self.costs))
+
+    def shown(self, selection: Selection) -> "Paths":
+        """With recursion folded, if the selection says so."""
+        return self._folded if selection.fold_recursion else self
+
 
 def paths_of(trace: Trace, selection: Selection) -> Paths:
     """The latest is kept, because opening a node or changing the panel asks about the same selection."""
     if selection.dropped is not None:
         return Paths(*path_costs(trace, selection))
     threads = None if selection.threads is None else tuple(selection.threads)
-    key = selection.chosen_metric(trace).name, selection.window, threads, selection.unfold
+    key = (
+        selection.chosen_metric(trace).name,
+        selection.window,
+        threads,
+        selection.unfold,
+        selection.fold_kernel,
+    )
     return trace.remembered("paths", key, lambda: Paths(*path_costs(trace, selection)))
 
 
@@ -86,6 +101,8 @@ class Callers:
     paths: Paths
     ends: Ints
     above: Ints  # For each of `ends`, its nearest ancestor that the row does not name yet.
+    # If recursion is folded, the functions that the row names. They are passed over among their callers.
+    named: tuple[int, ...] | None = None
 
     @property
     def is_leaf(self) -> bool:
@@ -102,5 +119,10 @@ class Callers:
 
     def step(self, region: int) -> "Callers":
         chosen = np.flatnonzero(self._regions == region)
-        above = self.paths.tree.parent[self.above[chosen]]
-        return Callers(self.paths, self.ends[chosen][above != NONE], above[above != NONE])
+        tree, named = self.paths.tree, None if self.named is None else (*self.named, region)
+        above = tree.parent[self.above[chosen]]
+        going = np.arange(above.size if named else 0)
+        while going.size:
+            going = going[(above[going] != NONE) & np.isin(tree.region[above[going]], named or ())]
+            above[going] = tree.parent[above[going]]
+        return Callers(self.paths, self.ends[chosen][above != NONE], above[above != NONE], named)

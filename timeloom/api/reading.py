@@ -45,6 +45,10 @@ def _grouping(by: str | None) -> str:
     return "function" if by is None else text("by", by)
 
 
+def _folded(selection: "Selection", unfold: bool, kernel: bool, recursion: bool) -> "Selection":
+    return replace(selection, unfold=bool(unfold), fold_kernel=bool(kernel), fold_recursion=bool(recursion))
+
+
 def _read_as(input_format: str | None) -> AbstractContextManager[None]:
     return reading_as(optional(text, "input_format", input_format))
 
@@ -127,12 +131,16 @@ class Trace:
         rules: AnyPath | None = None,
         sort: str | None = "work",
         unfold: bool = False,
+        fold_kernel: bool = False,
+        fold_recursion: bool = False,
     ) -> "Profile":
         """As `timeloom profile`. `threads` are thread ids, and `rules` is the path of a rules file."""
         from timeloom.formats.profiles.rules import load_rules
         from timeloom.viewer.reports.request import Request
 
-        selection = replace(self._select(metric, start, end, threads, ranks), unfold=bool(unfold))
+        selection = _folded(
+            self._select(metric, start, end, threads, ranks), unfold, fold_kernel, fold_recursion
+        )
         if rules is not None:
             selection = load_rules(arguments.path("rules", rules)).apply(self._trace, selection)
         module, sort = optional(text, "module", module), "work" if sort is None else text("sort", sort)
@@ -301,6 +309,8 @@ def diff(
     rules: AnyPath | None = None,
     fail_above: float | None = None,
     unfold: bool = False,
+    fold_kernel: bool = False,
+    fold_recursion: bool = False,
     input_format: str | None = None,
 ) -> "Diff":
     """As `timeloom diff`. `fail_above` is a share of the base total: 0.1 for 10%."""
@@ -310,5 +320,6 @@ def diff(
     sides = arguments.path("base", base), arguments.path("new", new)
     metric, rules = optional(text, "metric", metric), optional(arguments.path, "rules", rules)
     fail_above = optional(arguments.share, "fail_above", fail_above)
+    selection = _folded(Selection(metric), unfold, fold_kernel, fold_recursion)
     with _read_as(input_format):
-        return diff_paths(*sides, Selection(metric, unfold=bool(unfold)), _grouping(by), rules, fail_above)
+        return diff_paths(*sides, selection, _grouping(by), rules, fail_above)

@@ -70,7 +70,7 @@ def _write_trace(
 @click.option("--to", type=click.Choice(list(WRITERS)), help="The format of OUT. [default: from its name]")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @click.option("--metric", metavar="NAME", help="The metric to export. `timeloom info` lists them.")
-@click.option("--module", metavar="NAME", help="Leave out the functions of all other modules.")
+@click.option("--module", metavar="NAME", help="Keep only this executable, library or Python package.")
 @click.option("--job", metavar="NAME", help="Of a session folder's jobs, this one and not the newest.")
 @part_options
 @filter_options

@@ -7,11 +7,12 @@ import click
 from timeloom.commands.options import (
     PATH,
     SHARE,
+    Folding,
+    folding_options,
     format_option,
     input_format_option,
     rules_option,
     top_option,
-    unfold_option,
     worker_options,
     workers,
 )
@@ -26,13 +27,13 @@ from timeloom.commands.progress import importing, working
 @click.option("--metric", metavar="NAME", help="One that both sides have. [default: NEW's, if BASE has it]")
 @click.option(
     "--by",
-    type=click.Choice(["function", "path", "module", "component"]),
+    type=click.Choice(["function", "path", "module", "package", "component"]),
     default="function",
     show_default=True,
     help="What one row stands for. Components come from --rules.",
 )
 @rules_option
-@unfold_option
+@folding_options
 @click.option(
     "--fail-above", type=SHARE, metavar="PERCENT",
     help="Exit with 1 if the total, or one function's exclusive cost, rises significantly by more than "
@@ -47,7 +48,7 @@ def command(
     metric: str | None,
     by: str,
     rules_file: Path | None,
-    unfold: bool,
+    folding: Folding,
     fail_above: float | None,
     top: int | None,
     style: str,
@@ -68,7 +69,7 @@ def command(
     from timeloom.viewer.reports import diff as reports
     from timeloom.workflows.diff import diff_paths
 
-    selection = Selection(metric, unfold=unfold)
+    selection = folding.of(Selection(metric))
     with workers(jobs, scheduler) as readers, working("comparing"):
         diff = diff_paths(base, new, selection, by, rules_file, fail_above, importing, readers)
     report = {"table": reports.table, "json": reports.json_lines, "markdown": reports.markdown}[style]

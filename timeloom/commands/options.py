@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -114,10 +114,48 @@ rules_option = click.option(
     "--rules", "rules_file", type=PATH, metavar="FILE",
     help="Group, rename and fold functions as this TOML file says.",
 )  # fmt: skip
-unfold_option = click.option(
-    "--unfold", is_flag=True,
-    help="Give inlined functions and those of system headers rows of their own.",
+_folding_options = stacked(
+    click.option(
+        "--unfold", is_flag=True,
+        help="Give inlined functions and those of system headers rows of their own.",
+    ),
+    click.option(
+        "--fold-kernel", is_flag=True, help="Count the kernel's samples to the function that entered it."
+    ),
+    click.option(
+        "--fold-recursion/--no-fold-recursion", default=None,
+        help="Leave a function's inner calls out of call paths. [default: only in a call tree]",
+    ),
 )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Folding:
+    """Which frames count to their callers."""
+
+    unfold: bool
+    fold_kernel: bool
+    fold_recursion: bool | None
+
+    def of(self, selection: "Selection") -> "Selection":
+        return replace(selection, **asdict(self))
+
+
+def _gathered(name: str, kind: type[Any], options: _Decorator) -> _Decorator:
+    """The options, as the one parameter `name`. The dataclass `kind` has a field for each."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def gathered(**given: Any) -> Any:
+            value = kind(*(given.pop(each.name) for each in fields(kind)))
+            return command(**{name: value}, **given)
+
+        return options(gathered)
+
+    return decorate
+
+
+folding_options = _gathered("folding", Folding, _folding_options)
 
 
 def format_option(*others: str) -> _Decorator:
@@ -165,17 +203,7 @@ class Part:
         return select(trace, metric, self.start, self.end, self.tids, rules, ranks=self.ranks)
 
 
-def part_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that choose a window and threads, as the one parameter `part`."""
-
-    @functools.wraps(command)
-    def gathered(**given: Any) -> None:
-        part = Part(*(given.pop(each.name) for each in fields(Part)))
-        command(part=part, **given)
-
-    return _window_options(gathered)
-
-
+part_options = _gathered("part", Part, _window_options)
 filter_options = stacked(  # What `load_filter` takes.
     click.option(
         "--filter", "filter_file", type=PATH, metavar="FILE",

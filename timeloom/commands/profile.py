@@ -9,14 +9,15 @@ import click
 
 from timeloom.commands.options import (
     PATH,
+    Folding,
     Part,
     filter_options,
+    folding_options,
     format_option,
     input_format_option,
     part_options,
     rules_option,
     top_option,
-    unfold_option,
     worker_options,
     workers,
 )
@@ -42,20 +43,16 @@ def _is_one_trace(files: tuple[Path, ...]) -> bool:
     return runs_of(files[0]) == [files[0]] and not is_session_folder(files[0])
 
 
-def _select_in_sum(
-    trace: "Trace", scope: "Scope", metric: str | None, filters: "Filter", unfold: bool
-) -> "Selection":
+def _select_in_sum(trace: "Trace", scope: "Scope", metric: str | None, filters: "Filter") -> "Selection":
     """The sum holds only the scope's window and threads."""
     from timeloom.formats.combine.sum_trace import SUMMED, Windowed
     from timeloom.formats.query.selection import select
 
     say(f"summed {trace.run.settings[SUMMED]}")
-    selection = select(trace, metric, None, None, (), filters, unfold)
+    selection = select(trace, metric, None, None, (), filters)
     if not scope.start and (scope.end is None or scope.end > trace.duration):
         return selection
-    return Windowed(
-        metric, scope.start, scope.end, None, selection.dropped, selection.warnings, unfold=unfold
-    )
+    return Windowed(metric, scope.start, scope.end, None, selection.dropped, selection.warnings)
 
 
 def _assembly(request: "Request", function: str | None) -> list[str]:
@@ -70,7 +67,9 @@ def _assembly(request: "Request", function: str | None) -> list[str]:
 @click.option("--metric", metavar="NAME", help="`time`, or a sampled event. `timeloom info` lists them.")
 @click.option(
     "--by",
-    type=click.Choice(["function", "path", "line", "address", "module", "component", "thread", "process"]),
+    type=click.Choice(
+        ["function", "path", "line", "address", "module", "package", "component", "thread", "process"]
+    ),
     default="function",
     show_default=True,
     help="What one row stands for.",
@@ -82,9 +81,9 @@ def _assembly(request: "Request", function: str | None) -> list[str]:
     show_default=True,
     help="What orders the rows. Work is exclusive cost without waiting.",
 )
-@unfold_option
+@folding_options
 @part_options
-@click.option("--module", metavar="NAME", help="Only the functions of this executable or library.")
+@click.option("--module", metavar="NAME", help="Only this executable, library or Python package.")
 @filter_options
 @rules_option
 @top_option("largest rows", 40)
@@ -96,7 +95,7 @@ def command(
     metric: str | None,
     by: str,
     sort: str,
-    unfold: bool,
+    folding: Folding,
     part: Part,
     module: str | None,
     filter_file: Path | None,
@@ -118,6 +117,7 @@ def command(
       timeloom profile run.h5
       timeloom profile run.h5 --from 200ms --until 1.5s --format tree
       timeloom profile run.h5 --format assembly --function decode
+      timeloom profile run.h5 --by package --fold-kernel
       timeloom profile run.h5 --rules team.toml --by component
       timeloom profile jobs/*.h5 --scheduler tcp://head:8786
     """
@@ -130,6 +130,7 @@ def command(
     if style in ("tree", "gprof", "assembly") and sort != "work":
         raise click.UsageError(f"--format {style} has an order of its own, so it cannot go with --sort.")
     from timeloom.formats.filters import load_filter
+    from timeloom.formats.profiles.profile import GROUPS
     from timeloom.formats.profiles.rules import load_rules
     from timeloom.formats.profiles.spreadsheet import csv_lines
     from timeloom.viewer.reports import gprof, records, table, tree
@@ -146,7 +147,9 @@ def command(
         from timeloom.workflows.many.summing import Scope, summed
 
         apart = by in ("thread", "process")
-        scope = Scope(**asdict(part), threads=apart, callers=not apart or bool(filters or rules))
+        scope = Scope(
+            **asdict(part), threads=apart, callers=not apart or bool(filters or rules or folding.fold_kernel)
+        )
         if scope.windowed and metric in HEAP_METRICS:
             raise TimeloomError(
                 f"{metric} is known only for the whole run, not for a window. Ask for the whole."
@@ -155,9 +158,10 @@ def command(
             trace = summed(files, scope, workers=readers)
     with trace, working("summing the profile"):
         if scope is None:
-            selection = replace(part.of(trace, metric, filters), unfold=unfold)
+            selection = part.of(trace, metric, filters)
         else:
-            selection = _select_in_sum(trace, scope, metric, filters, unfold)
+            selection = _select_in_sum(trace, scope, metric, filters)
+        selection = folding.of(selection)
         selection = rules.apply(trace, selection) if rules else selection
         request = Request(trace, selection, "function" if style == "gprof" else by, module, top, sort)
         reports: dict[str, Callable[[], Iterable[str]]] = {
@@ -169,8 +173,6 @@ def command(
             "json": lambda: records.json_lines(request.profile(top=top)),
         }
         lines = reports[style]()
-        summary = replace(
-            request, by=by if by in ("module", "component") else "function", sort="work"
-        ).profile(top=1)
+        summary = replace(request, by=by if by in GROUPS else "function", sort="work").profile(top=1)
     print_lines(lines)
     warn_all(summary.warnings)

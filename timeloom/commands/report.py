@@ -6,9 +6,10 @@ import click
 
 from timeloom.commands.options import (
     PATH,
+    Folding,
+    folding_options,
     rules_option,
     trace_argument,
-    unfold_option,
     worker_options,
     workers,
 )
@@ -24,7 +25,7 @@ from timeloom.formats.base.units import format_size
 @click.option("--base", type=PATH, metavar="BASE", help="Also show what changed since this file or folder.")
 @click.option("--metric", metavar="NAME", help="Profile and compare by this. `timeloom info` lists them.")
 @rules_option
-@unfold_option
+@folding_options
 @click.option("--template", type=PATH, metavar="FILE", help="Add the sections of this Jinja template.")
 @click.option("--title", metavar="TEXT", help="The page's title, in place of the file's name.")
 @click.option("--force", is_flag=True, help="Replace the page if it exists.")
@@ -35,7 +36,7 @@ def command(
     base: Path | None,
     metric: str | None,
     rules_file: Path | None,
-    unfold: bool,
+    folding: Folding,
     template: Path | None,
     title: str | None,
     force: bool,
@@ -56,7 +57,7 @@ def command(
     from timeloom.formats.query.selection import Selection
     from timeloom.workflows.report import write_report
 
-    file, selection = file or newest_trace(), Selection(metric, unfold=unfold)
+    file, selection = file or newest_trace(), folding.of(Selection(metric))
     rules = load_rules(rules_file) if rules_file else None
     with workers(jobs, scheduler) as readers, working(f"writing {output.name}"):
         findings = write_report(

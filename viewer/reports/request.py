@@ -14,6 +14,11 @@ from timeloom.formats.query.trace import Trace
 
 THROTTLED = " †"  # Follows a throttled function's name.
 THROTTLING = "Throttled: all its calls were counted, and the time of most is estimated."
+NESTED = " ↻"  # Follows the name of a function that is also further up, where recursion is folded.
+NESTING = (
+    "Inner calls of a function that is further up, with only their own cost. What they call is beside them."
+)
+FOLDED_RECURSION = "Recursion is folded: a function's inner calls are left out of the paths."
 SAMPLED_ROWS = "Sampled rows are code that is not logged. Their time is also in the row that they are in."
 _WORTH_SAYING = 0.01  # Of the whole.
 
@@ -118,6 +123,10 @@ def place_of(line: Line) -> str:
 
 def throttling_note(throttled: bool) -> list[str]:
     return [f"{THROTTLED.strip()} {THROTTLING}"] * throttled
+
+
+def nesting_note(nested: bool) -> list[str]:
+    return [f"{NESTED.strip()} {NESTING}"] * nested
 
 
 def left_out(shown: int, count: int) -> list[str]:

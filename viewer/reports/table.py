@@ -11,11 +11,13 @@ from timeloom.formats.base.units import counted
 from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region
 from timeloom.formats.profiles.costs import is_logged
 from timeloom.formats.profiles.folding import foldable
-from timeloom.formats.profiles.profile import Line, Profile, Row
+from timeloom.formats.profiles.kernel import kernel_regions
+from timeloom.formats.profiles.profile import GROUPS, Line, Profile, Row
 from timeloom.formats.profiles.ranking import Part
 from timeloom.formats.query.selection import module_name
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures, shares
 from timeloom.viewer.reports.request import (
+    FOLDED_RECURSION,
     SAMPLED_ROWS,
     THROTTLED,
     Request,
@@ -123,6 +125,19 @@ def _legend(by: str, lines: list[Line]) -> Iterator[str]:
         yield "No line is known here. Lines need native code built with -g; Python's are not sampled."
 
 
+def _folding_notes(request: Request, lines: list[Line]) -> Iterator[str]:
+    trace, selection = request.trace, request.selection
+    if request.by in ("function", "path") and foldable(trace, selection).any():
+        yield _FOLDED
+    if request.by == "path" and selection.fold_recursion:
+        yield f"{FOLDED_RECURSION} Their own cost ends a path."
+    if selection.fold_kernel and (kernel := set(kernel_regions(trace).tolist())):
+        if request.by in ("line", "address"):
+            yield "The kernel's cost is in its caller's row that has no line."
+        if any(line.row.region in kernel for line in lines):
+            yield "The kernel's functions keep the samples that have no user frame."
+
+
 def _naming_columns(by: str, lines: list[Line]) -> list[Column]:
     rows = [line.row for line in lines]
     if by == "path":
@@ -133,7 +148,7 @@ def _naming_columns(by: str, lines: list[Line]) -> list[Column]:
                 left=True,
             )
         ]
-    if by in ("module", "component", "thread", "process"):
+    if by in (*GROUPS, "thread", "process"):
         known = [key for key in ("rank", "pid", "tid") if any(getattr(row, key) is not None for row in rows)]
         ids = [
             Column(key, [UNKNOWN if (n := getattr(r, key)) is None else str(n) for r in rows])
@@ -206,6 +221,5 @@ def table(request: Request, footer: bool = True) -> Iterator[str]:
         rest := [m.name for m in request.trace.metrics if m.name not in shown]
     ):
         yield printable(f"... and {counted(len(rest), 'more metric')} for --metric: {', '.join(rest)}")
-    folds = request.by in ("function", "path") and foldable(request.trace, request.selection).any()
-    if legend := [*_legend(request.by, lines), *[_FOLDED] * bool(folds), *request.unseen_waiting()]:
+    if legend := [*_legend(request.by, lines), *_folding_notes(request, lines), *request.unseen_waiting()]:
         yield from ("", *legend)

@@ -5,14 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from timeloom.analysis.branches import heaviest
+from timeloom.analysis.branches import Paths, heaviest
 from timeloom.formats.base.names import printable
 from timeloom.formats.model import PROBE, PROBE_INDEX, UNLOGGED
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.profiles.profile import ESTIMATED_PATHS
 from timeloom.formats.query.selection import regions_in_module
 from timeloom.viewer.reports.columns import Column, aligned, figures, indented, shares
-from timeloom.viewer.reports.request import THROTTLED, Request, left_out, throttling_note
+from timeloom.viewer.reports.request import (
+    FOLDED_RECURSION,
+    NESTED,
+    THROTTLED,
+    Request,
+    left_out,
+    nesting_note,
+    throttling_note,
+)
 from timeloom.viewer.reports.table import told_apart
 
 _DEFAULT_ROWS = 100
@@ -20,8 +28,10 @@ _DEFAULT_ROWS = 100
 
 def tree(request: Request) -> Iterator[str]:
     """With a module, the tree leads to that module's functions, and holds only their cost."""
-    trace, selection = request.trace, request.parted_selection()
-    paths, costs = path_costs(trace, selection)
+    trace, selection = request.trace, request.parted_selection().for_tree()
+    whole = Paths(*path_costs(trace, selection))
+    paths, costs = whole.shown(selection).tree, whole.shown(selection).costs
+    folded = bool(selection.fold_recursion and whole.tree.recursive.any())
     wanted = regions_in_module(trace, request.module)[paths.region] if request.module else True
     exclusive = costs.exclusive * wanted
     inclusive, leads = paths.subtree_sums(np.array([exclusive, np.ones_like(exclusive) * wanted]))
@@ -51,10 +61,14 @@ def tree(request: Request) -> Iterator[str]:
         )
     known, throttled = selection.regions(trace), selection.throttled(trace)
     names = told_apart([known[r] for r in regions], regions)
-    names = [name + THROTTLED * bool(throttled[r]) for name, r in zip(names, regions, strict=True)]
+    nested = (paths.recursive[nodes] != 0) & folded
+    marks = zip(names, throttled[regions].tolist(), nested.tolist(), strict=True)
+    names = [name + THROTTLED * rough + NESTED * inner for name, rough, inner in marks]
     yield from aligned(
         [*columns, Column("function", list(map(str.__add__, lines.values(), names)), left=True)]
     )
     yield from left_out(shown.size, order.size)
     yield from throttling_note(bool(throttled[regions].any()))
     yield from [f"≈ {ESTIMATED_PATHS}"] * bool(estimated.any())
+    yield from nesting_note(bool(nested.any()))
+    yield from [f"{FOLDED_RECURSION} --no-fold-recursion shows them."] * folded

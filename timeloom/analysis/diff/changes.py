@@ -224,7 +224,7 @@ def _changes(
 def _base_tables(base: Sequence[Measured], new: Sequence[Measured]) -> list[_Table]:
     """Two builds of a program are one module, even if their files have different names."""
     tables = [run.rows for run in base]
-    if base[0].by != "module" or not (base[0].run.command and new[0].run.command):
+    if base[0].by not in ("module", "package") or not (base[0].run.command and new[0].run.command):
         return tables
     old, fresh = ((PurePosixPath(side[0].run.command[0]).name,) for side in (base, new))
     if any(fresh in table for table in tables) or old in new[0].rows or fresh not in new[0].rows:

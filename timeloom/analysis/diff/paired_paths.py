@@ -11,7 +11,7 @@ from timeloom.analysis.branches import Children, children_of
 from timeloom.analysis.diff.matching import stable_name
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import PROBE_INDEX
-from timeloom.formats.profiles.costs import path_costs
+from timeloom.formats.profiles.recursion import shown_paths
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import graft
@@ -40,7 +40,7 @@ def paired_paths(base: Sequence[Trace], new: Sequence[Trace], selection: Selecti
     labels, nodes, parts = dict[str, int](), dict[tuple[int, int], int](), []
     for side, runs in enumerate((base, new)):
         for trace in runs:
-            tree, costs = path_costs(trace, selection)
+            tree, costs = shown_paths(trace, selection)
             own = np.flatnonzero(tree.region != PROBE_INDEX)  # As in a comparison's totals.
             tree, kept = tree.part(own)
             exclusive = np.zeros((1, len(tree)), np.int64)

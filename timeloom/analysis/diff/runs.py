@@ -12,7 +12,7 @@ from timeloom.formats.profiles.profile import Row, profile
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 
-GROUPINGS = ("function", "path", "module", "component")
+GROUPINGS = ("function", "path", "module", "package", "component")
 
 Key = tuple[str, ...]  # A name, or a path of names from the root.
 
@@ -62,7 +62,7 @@ def _is_repeatable(trace: Trace, metric: Metric) -> bool:
 
 
 def _key(row: Row, by: str) -> Key:
-    if by == "module":
+    if by in ("module", "package"):
         return (stable_module(row.name),)
     return (row.name,) if by == "component" else tuple(map(stable_name, row.path or (row.name,)))
 

@@ -1,6 +1,7 @@
 """The comparison with a base: totals, the flame graph and the table of changes. It is of whole runs."""
 
 from collections import Counter
+from dataclasses import replace
 from math import inf, isclose
 from operator import attrgetter
 from typing import Any
@@ -9,10 +10,12 @@ from timeloom.analysis.diff.changes import Change, Diff, mostly_waiting
 from timeloom.analysis.diff.matching import comparable_metric
 from timeloom.formats.base.names import short_name
 from timeloom.formats.base.units import format_value
+from timeloom.formats.query.packages import import_names
 from timeloom.formats.query.selection import Selection
 from timeloom.viewer.app.comparison import Comparison
 from timeloom.viewer.app.panels.change_flame import flame
 from timeloom.viewer.app.panels.figures import LONGEST_NAME
+from timeloom.viewer.app.panels.panel import offers_kernel
 from timeloom.viewer.reports.diff import interval, percent, signed, significance
 from timeloom.viewer.timeline.labels import COLOURS, label
 
@@ -106,12 +109,16 @@ def _totals(comparison: Comparison, diff: Diff) -> dict[str, Any]:
 
 
 def query(comparison: Comparison, question: dict[str, Any]) -> dict[str, Any]:
-    """Options: `by`, `status`, `sort`, `ascending`, `filter` and `limit`, and those of the flame graph."""
+    """Options: `by`, `status`, `sort`, `ascending`, `filter`, `limit`, the folds, and the flame graph's."""
     metric = comparable_metric(comparison.base, comparison.new, question.get("metric") or None)
-    selection = Selection(metric.name, unfold=bool(question.get("unfold")))
     options, summable = question.get("options", {}), metric.form != "maxima"
-    diff = comparison.diff(selection, "module" if summable and options.get("by") == "module" else "function")
-    graph = flame(comparison, selection, options)
+    selection = Selection(
+        metric.name, unfold=bool(question.get("unfold")), fold_kernel=bool(options.get("fold_kernel"))
+    )
+    by = options.get("by")
+    diff = comparison.diff(selection, by if summable and by in ("module", "package") else "function")
+    graph = flame(comparison, replace(selection, fold_recursion=bool(options.get("fold_recursion"))), options)
+    firsts = comparison.base[0], comparison.trace
     if "boxes" in graph and max(diff.base_runs, diff.new_runs) > 2:
         whole = graph["boxes"][0]
         if not (isclose(whole["base"], diff.base_total) and isclose(whole["new"], diff.new_total)):
@@ -120,5 +127,10 @@ def query(comparison: Comparison, question: dict[str, Any]) -> dict[str, Any]:
         "totals": _totals(comparison, diff),
         "warnings": diff.warnings,
         "flame": graph,
-        "table": {**_table(comparison, diff, options), "summable": summable},
+        "table": {
+            **_table(comparison, diff, options),
+            "summable": summable,
+            "packages": any(any(import_names(run)) for run in firsts),
+        },
+        "kernel": any(offers_kernel(run, selection) for run in firsts),
     }

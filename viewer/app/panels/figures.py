@@ -13,9 +13,10 @@ from timeloom.formats.base.units import counted, format_value
 from timeloom.formats.model import NONE, TIME, Basis, Metric, async_time
 from timeloom.formats.profiles.costs import Costs
 from timeloom.formats.profiles.folding import foldable
+from timeloom.formats.profiles.kernel import kernel_regions
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.reports.request import THROTTLING
+from timeloom.viewer.reports.request import NESTED, NESTING, THROTTLING
 from timeloom.viewer.timeline.labels import label
 
 _CHOICES = 50
@@ -41,6 +42,11 @@ def function(trace: Trace, index: int) -> dict[str, Any]:
         "hint": "\n".join(filter(None, (region.name[:LONGEST_NAME], source, region.module))),
         "tag": _THROTTLED if trace.throttled[index] else None,
     }
+
+
+def nested(row: dict[str, Any]) -> dict[str, Any]:
+    """A function's row or box, marked as that of its inner calls where recursion is folded."""
+    return row | {"nested": (NESTED.strip(), NESTING)}
 
 
 def subject(trace: Trace, options: dict[str, Any], ranked: Ints) -> tuple[int | None, dict[str, Any]]:
@@ -95,7 +101,8 @@ def showing(trace: Trace, selection: Selection, options: dict[str, Any]) -> Sele
     if not (isinstance(region, int) and 0 <= region < len(trace.regions)):
         return selection
     folds = any(foldable(trace, Selection(metric.name))[region] for metric in trace.metrics)
-    return replace(selection, unfold=selection.unfold or folds)
+    fold_kernel = selection.fold_kernel and region not in kernel_regions(trace)
+    return replace(selection, unfold=selection.unfold or folds, fold_kernel=fold_kernel)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The call tree, top-down or bottom-up. Only the rows that are open are sent."""
 
+from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
@@ -7,7 +8,7 @@ from timeloom.analysis.branches import Callees, Callers, paths_of
 from timeloom.formats.model import Region
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.viewer.app.panels.figures import Scale, function, largest, require_stacks
+from timeloom.viewer.app.panels.figures import Scale, function, largest, nested, require_stacks
 
 PAGE = 25  # Children shown at first.
 MOST_ROWS = 3000
@@ -23,10 +24,11 @@ def _key(parent: str, region: Region) -> str:
 
 
 def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[str, Any]:
-    """Options: `inverted`; `open`, the number of children to show by row's key, with "" above the roots;
-    and `unfold`, the key of a row to open along with the hot path below it."""
+    """Options: `inverted`; `fold_recursion`; `open`, the number of children to show by row's key, with ""
+    above the roots; and `unfold`, the key of a row to open along with the hot path below it."""
     require_stacks(trace, selection.chosen_metric(trace))
-    paths = paths_of(trace, selection)
+    selection = replace(selection, fold_recursion=options.get("fold_recursion")).for_tree()
+    paths, folded = paths_of(trace, selection), bool(selection.fold_recursion)
     scale, inverted = Scale.of(trace, selection, paths.costs), bool(options.get("inverted"))
     fields = scale.fields("exclusive" if inverted else "inclusive")
     opened, unfold = dict(options.get("open", {})), options.get("unfold", "")
@@ -49,9 +51,13 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
             row = {**function(trace, region), "key": name, "depth": depth, "cells": cells}
             value = getattr(costs, fields[0])[place]
             hot = rank == 0 and (not key or value >= _HOT * above["cells"][0]["value"] > 0)
-            pending.append(({**row, "called": called}, branch.step(region), max(heat - 1, 0) * hot))
+            below = branch.step(region)
+            if folded and isinstance(below, Callees) and below.paths.tree.recursive[below.node]:
+                row = nested(row)
+            pending.append(({**row, "called": called}, below, max(heat - 1, 0) * hot))
 
-    top: Branch = Callers(paths, paths.costs.keys, paths.costs.keys) if inverted else Callees(paths)
+    ends = paths.costs.keys
+    top = Callers(paths, ends, ends, () if folded else None) if inverted else Callees(paths.shown(selection))
     expand(top, {"key": "", "depth": -1}, _HOT_LEVELS * (unfold == ""))
     rows: list[dict[str, Any]] = []
     while pending and len(rows) < MOST_ROWS:

@@ -3,10 +3,12 @@
 //
 // A module in views/ exports a View (views/parts.js). It keeps what it wants its query to know in `options`,
 // calls `refresh()` when they change, and gets each answer through `show(answer, question)`.
+// One that shows call paths has a switch of views/folds.js as its `recursion`.
 
 import {byId, counted, element} from "./dom.js"
 import {threadName} from "./links.js"
 import {formatTime} from "./time.js"
+import {kernelFold} from "./views/folds.js"
 
 const SETTLE = 90  // ms without movement before figures are asked for.
 
@@ -22,10 +24,13 @@ export async function showPanels(outline, state, openChannel) {
     timer = null
     aside.ariaBusy = true
     asked = JSON.stringify(state.range)
-    const options = {...front.view.options}
+    const options = {...front.view.options, fold_kernel: kernel.on, fold_recursion: front.view.recursion?.on}
     const part = front.whole ? {} : {...state.range, threads: [...state.threads]}
     front.channel.ask({...part, metric: state.metric, unfold: state.unfold, options, duration: outline.duration})
   }
+  const kernel = kernelFold(state, () => front && refresh())
+  kernel.button.hidden = true
+  byId("unfold").after(kernel.button)
   const settled = () => aside.ariaBusy = timer !== null || front.channel.busy
 
   const build = ({name, title, whole}, View) => {
@@ -34,6 +39,7 @@ export async function showPanels(outline, state, openChannel) {
     const channel = openChannel(`panel.${name}`, (answer, question) => {
       if (panel !== front) return
       view.show(answer, question)
+      kernel.button.hidden = !answer.kernel
       showScope(outline, question, answer.whole_run)
       settled()
     }, (sentence, question) => {

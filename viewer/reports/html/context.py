@@ -29,6 +29,7 @@ def context(
         "profile": profile(trace, selection, top=1).facts(),
         "functions": rows("function"),
         "modules": rows("module") if summable else [],
+        "packages": rows("package") if summable else [],
         "components": rows("component") if summable and selection.components is not None else [],
         "findings": [{"topic": each.topic, "text": each.text, "basis": each.basis} for each in findings],
         "diff": diff_record(diff, _MOST_ROWS) if diff else None,

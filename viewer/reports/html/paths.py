@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from timeloom.analysis.findings import clipped
 from timeloom.formats.base.arrays import Flags
 from timeloom.formats.base.units import format_value
 from timeloom.formats.model import NONE, Metric, Region
-from timeloom.formats.profiles.costs import Costs
 from timeloom.formats.profiles.profile import ESTIMATED_PATHS
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
@@ -20,7 +18,7 @@ from timeloom.viewer.reports.columns import indented
 from timeloom.viewer.reports.html import blocks
 from timeloom.viewer.reports.html.blocks import Box, Chart, Heading, Note, Section, Table, figure, share
 from timeloom.viewer.reports.html.profiles import NO_COST, THROTTLING
-from timeloom.viewer.reports.request import THROTTLED
+from timeloom.viewer.reports.request import FOLDED_RECURSION, NESTED, THROTTLED, nesting_note
 from timeloom.viewer.timeline.labels import label
 
 _MOST_ROWS = 40
@@ -28,17 +26,6 @@ _MOST_BOXES = 600
 _DEEPEST = 72
 _DEEPEST_INDENT = 30
 _PASSED_ON = 0.995  # A function that hands this share to one callee adds nothing to the tree.
-
-
-def _without_recursion(paths: Paths) -> Paths:
-    """A function's calls of itself join its outermost one."""
-    tree, costs = paths.tree, paths.costs
-    repeated = tree.region == np.append(tree.region, NONE)[tree.parent]
-    if not repeated.any():
-        return paths
-    merged, places = tree.regrouped(np.where(repeated, NONE, tree.region))
-    own = Costs(places, costs.exclusive, calls=costs.calls).grouped(places)
-    return Paths(merged, replace(own, inclusive=merged.subtree_sums(own.exclusive[None])[0]))
 
 
 def _tree_rows(paths: Paths) -> Iterator[tuple[int, int, int]]:
@@ -61,23 +48,28 @@ def _tree_rows(paths: Paths) -> Iterator[tuple[int, int, int]]:
     return ((node, len(lines) // 2, skipped[node]) for node, lines in indented(parents).items())
 
 
-def _tree(regions: Sequence[Region], marked: Flags, metric: Metric, paths: Paths) -> list[blocks.Block]:
+def _tree(
+    regions: Sequence[Region], marked: Flags, metric: Metric, paths: Paths, folded: bool
+) -> list[blocks.Block]:
     costs, total, unit, rows, throttled = paths.costs, metric.figure(paths.total), metric.unit, [], False
     assert costs.inclusive is not None
-    for node, indent, skipped in _tree_rows(paths):
+    shown, nested = list(_tree_rows(paths)), (paths.tree.recursive != 0) & folded
+    for node, indent, skipped in shown:
         region = int(paths.tree.region[node])
         inclusive, exclusive = (metric.figure(int(each[node])) for each in (costs.inclusive, costs.exclusive))
-        mark = THROTTLED * bool(marked[region]) + f" (through {skipped:,} more)" * bool(skipped)
+        mark = THROTTLED * bool(marked[region]) + NESTED * bool(nested[node])
+        mark += f" (through {skipped:,} more)" * bool(skipped)
         throttled |= bool(marked[region])
         row = [blocks.function(regions[region], mark, min(indent, _DEEPEST_INDENT))]
         row += [figure(inclusive, unit, total), share(inclusive, total), figure(exclusive, unit)]
         rows.append(row if costs.calls is None else [*row, figure(int(costs.calls[node]))])
     titles = ["Path", "Inclusive", "Share", "Exclusive", *["Calls"] * (costs.calls is not None)]
     rest = blocks.left_out(len(rows), len(paths.tree), "other path", "profile --format tree")
-    return [Table(titles, rows), *[THROTTLING] * throttled, *rest]
+    nesting = map(Note, nesting_note(any(nested[node] for node, _, _ in shown)))
+    return [Table(titles, rows), *[THROTTLING] * throttled, *nesting, *rest]
 
 
-def _flame(regions: Sequence[Region], metric: Metric, paths: Paths) -> list[blocks.Block]:
+def _flame(regions: Sequence[Region], metric: Metric, paths: Paths, folded: bool) -> list[blocks.Block]:
     tree, inclusive, boxes = paths.tree, paths.costs.inclusive, []
     assert inclusive is not None
     layout = flame_layout(
@@ -93,8 +85,10 @@ def _flame(regions: Sequence[Region], metric: Metric, paths: Paths) -> list[bloc
     for node, _, depth, left, width in layout.boxes[1:]:
         name, colour = label(regions[int(tree.region[node])])
         detail = f"{format_value(metric.figure(int(inclusive[node])), metric.unit)}, {width:.1%}"
-        boxes.append(Box(left, width, depth - 1, colour, clipped(name), detail))
+        mark = NESTED * bool(folded and tree.recursive[node])
+        boxes.append(Box(left, width, depth - 1, colour, clipped(name) + mark, detail))
     found: list[blocks.Block] = [Chart(f"Flame graph of {clipped(metric.name)}", boxes)]
+    found += map(Note, nesting_note(folded and any(tree.recursive[box.node] for box in layout.boxes[1:])))
     if layout.cut:
         found.append(Note(f"Cut to the widest {_MOST_BOXES} boxes and {_DEEPEST} levels. See timeloom view."))
     return found
@@ -107,12 +101,16 @@ def call_paths(trace: Trace, selections: Sequence[Selection]) -> tuple[Section, 
         if metric.has_stacks and (paths := paths_of(trace, selection)).total > 0:
             heading = Heading(clipped(metric.name), paths.costs.basis(metric))
             regions, throttled = selection.regions(trace), selection.throttled(trace)
-            tree.blocks += [heading, *_tree(regions, throttled, metric, _without_recursion(paths))]
+            of_tree, recurs = selection.for_tree(), bool(paths.tree.recursive.any())
+            folded = recurs and bool(of_tree.fold_recursion)
+            tree.blocks += [heading, *_tree(regions, throttled, metric, paths.shown(of_tree), folded)]
+            tree.blocks += [Note(FOLDED_RECURSION)] * folded
             if paths.costs.calls is not None and trace.paths_estimated.any():
                 tree.blocks.append(Note(ESTIMATED_PATHS))
-            flame.blocks += [heading, *_flame(regions, metric, paths)]
+            folded = recurs and bool(selection.fold_recursion)
+            flame.blocks += [heading, *_flame(regions, metric, paths.shown(selection), folded)]
+            flame.blocks += [Note(FOLDED_RECURSION)] * folded
     if flame.blocks:
-        tree.blocks.append(Note("A function's calls of itself are part of its own row."))
         flame.blocks.append(
             Note(
                 "Callers are above callees, and a box is as wide as its inclusive cost. The order is by "

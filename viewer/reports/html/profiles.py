@@ -1,4 +1,4 @@
-"""The flat profile, and the cost by module and by component."""
+"""The flat profile, and the cost by module, package and component."""
 
 from collections.abc import Iterator, Sequence
 

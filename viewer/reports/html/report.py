@@ -10,6 +10,7 @@ from timeloom.formats.base.text import shell_words
 from timeloom.formats.base.units import format_time, format_value
 from timeloom.formats.profiles.profile import Profile, Ranked, ranked
 from timeloom.formats.profiles.rules import Rules
+from timeloom.formats.query.packages import import_names
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.viewer.reports.html import parallel, profiles
@@ -85,6 +86,7 @@ def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Rank
         profiles.flat(trace, flats),
         *call_paths(trace, costly),
         *([] if chosen.components is None else [profiles.grouped(trace, costly, "component")]),
+        *([profiles.grouped(trace, costly, "package")] if any(import_names(trace)) else []),
         profiles.grouped(trace, costly, "module"),
         memory(trace, chosen),
         tails,

@@ -24,6 +24,7 @@ export class ChangeFlame extends FlameGraph {
       element("div", {class: "tools"}, element("span", {class: "faint"}, "Widths"),
         switcher("widths", widths, [["new", "New"], ["base", vanished ? `Base (${vanished} vanished)` : "Base"]],
           (side) => this.view.set({widths: side})),
+        this.view.recursion.button,
         element("div", {class: "steps", role: "img", "aria-label": "Orange is more than in the base, and blue is less"},
           ...legend.map(([step, text]) => element("span", {"data-step": signed(step)}, arrow(step) + text)))),
       ...notes(answer.notes),

@@ -2,9 +2,11 @@
 
 import {counted, element} from "../dom.js"
 import {ChangeFlame} from "./change_flame.js"
+import {recursionFold} from "./folds.js"
 import {View, empty, grouped, metricLabel, notes, switcher} from "./parts.js"
 
 const trend = (change) => change > 0 ? "rose" : change < 0 ? "fell" : null
+const TITLES = {function: "Function", module: "Module", package: "Package"}
 const OPEN_WARNINGS = 2  // More than these would push the figures off the screen.
 
 export default class Changes extends View {
@@ -13,6 +15,7 @@ export default class Changes extends View {
   constructor(container, state, refresh) {
     super(container, state, refresh)
     this.flame = new ChangeFlame(this)
+    this.recursion = recursionFold(this, "changes", false, () => delete this.options.focus)
     this.filter = this.nameFilter()
     state.on(["metric"], () => delete this.options.focus)
   }
@@ -47,12 +50,13 @@ export default class Changes extends View {
   }
 
   #table(table) {
-    const {columns, rows, by, status, statuses, summable} = table
+    const {columns, rows, by, status, statuses, summable, packages} = table
     const choose = (option) => (value) => this.set({[option]: value, limit: undefined})
-    const name = {key: "name", title: by === "module" ? "Module" : "Function"}
+    const name = {key: "name", title: TITLES[by]}
+    const groupings = Object.entries(TITLES).filter(([key]) => packages || key !== "package")
     return [
       element("div", {class: "tools"}, this.filter,
-        summable && switcher("by", by, [["function", "Functions"], ["module", "Modules"]], choose("by")),
+        summable && switcher("by", by, groupings.map(([key, title]) => [key, `${title}s`]), choose("by")),
         switcher("status", status, [
           [null, "All"], ["new", `New (${grouped(statuses.new)})`], ["vanished", `Vanished (${grouped(statuses.vanished)})`],
         ], choose("status"))),

@@ -93,12 +93,13 @@ export class View {
   }
 
   /** A function's row. `lead` goes before its name. */
-  line({region, key, label, colour, hint, tag, within, cells}, groups, ...lead) {
+  line({region, key, label, colour, hint, tag, nested, within, cells}, groups, ...lead) {
     const firsts = groups.flatMap(({columns}) => columns.map((_, index) => index === 0))
     return element("tr", {"data-region": region, "data-focus": `row ${key ?? region}`, click: () => region !== null && this.choose(region)},
       element("td", {class: "name", title: hint},
         element("div", {}, ...lead, swatch(colour), nameElement(label),
-          tag && basisBadge(...tag), within && element("span", {class: "within"}, within))),
+          tag && basisBadge(...tag), nested && basisBadge(...nested),
+          within && element("span", {class: "within"}, within))),
       ...cells.map((each, index) => cell(each, firsts[index])))
   }
 }

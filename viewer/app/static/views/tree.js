@@ -1,6 +1,7 @@
-// The call tree of panels/tree.py. Which rows are open is kept here, for each direction and metric.
+// The call tree of panels/tree.py. Which rows are open is kept here, for each direction, folding and metric.
 
 import {element} from "../dom.js"
+import {recursionFold} from "./folds.js"
 import {View, empty, grouped, notes, table} from "./parts.js"
 
 const INDENT = 10  // px
@@ -21,7 +22,8 @@ export default class Tree extends View {
       direction("Top-down", "From the roots to what they call", false),
       direction("Bottom-up", "From each function to its callers. A row has the first function's cost by that path.", true),
     ]
-    this.tools.append(element("div", {class: "switch"}, ...this.directions),
+    this.recursion = recursionFold(this, "tree", true, () => this.#turn(this.options.inverted))
+    this.tools.append(element("div", {class: "switch"}, ...this.directions), this.recursion.button,
       element("button", {
         title: "Close all but the costliest path of this range", click: () => this.set({open: {}, unfold: ""}),
       }, "Hot path"))
@@ -30,7 +32,7 @@ export default class Tree extends View {
   }
 
   #turn(inverted) {
-    const key = `${inverted} ${this.state.metric}`
+    const key = `${inverted} ${this.recursion.on} ${this.state.metric}`
     if (!this.#kept.has(key)) this.#kept.set(key, {inverted, open: {}, unfold: ""})
     this.options = this.#kept.get(key)
     this.directions.forEach((button, index) => button.ariaPressed = Boolean(index) === inverted)
@@ -63,7 +65,7 @@ export default class Tree extends View {
     const {open, unfold, inverted} = this.options
     // The hot path is found once. From then on it is open like any other, wherever the window goes.
     if (rows.length && unfold !== null && asked.unfold === unfold && asked.inverted === inverted
-        && metric === this.state.metric) {
+        && asked.fold_recursion === this.recursion.on && metric === this.state.metric) {
       const unfolded = Object.fromEntries(rows.filter((row) => row.open).map(({key}) => [key, 0]))
       Object.assign(this.options, {open: {...unfolded, ...open}, unfold: null})
     }

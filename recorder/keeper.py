@@ -5,8 +5,9 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -39,14 +40,29 @@ def _family(pid: int, strangers: Collection[int]) -> Iterator[int]:
                 due += [child for child in children if child not in strangers]
 
 
+def _has_other_mounts(pid: int) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/mnt") != os.readlink("/proc/self/ns/mnt")
+    return False
+
+
+def _is_another_file(theirs: str, ours: str) -> bool:
+    return os.path.isfile(theirs) and not (os.path.exists(ours) and os.path.samefile(theirs, ours))
+
+
 class Keeper:
-    """A thread that watches `pid` and its descendants for as long as the `with` block lasts.
+    """A thread that watches processes for as long as the `with` block lasts.
+
+    `whom` is a pid, which stands for its descendants too, or a function that lists them.
 
     It holds no file open, as that would keep the program from removing a folder on NFS, or from unmounting.
     """
 
-    def __init__(self, spool: Path, pid: int, strangers: Collection[int] = ()) -> None:
-        self._folder, self._pid, self._strangers = spool / FOLDER, pid, strangers
+    def __init__(
+        self, spool: Path, whom: int | Callable[[], Iterable[int]], strangers: Collection[int] = ()
+    ) -> None:
+        self._folder = spool / FOLDER
+        self._processes = partial(_family, whom, strangers) if isinstance(whom, int) else whom
         self._space, self._old_space = _MOST_BYTES, _MOST_OLD_BYTES
         self._began = time.time_ns()
         folders = "/tmp", "/var/tmp", "/dev/shm", os.environ.get("TMPDIR") or "/tmp"
@@ -75,7 +91,7 @@ class Keeper:
     def look(self) -> float:
         """Copy what is new. Returns the thread's CPU clock as it was before any copying."""
         now, looked, changed = time.monotonic(), {}, []
-        for pid in _family(self._pid, self._strangers):
+        for pid in self._processes():
             sizes = _CODE_SIZE.findall(_read(f"/proc/{pid}/status"))
             looked[pid] = self._looked.get(pid, ([], 0.0))
             if pid != os.getpid() and (looked[pid][0] != sizes or now - looked[pid][1] > _REREAD):
@@ -83,12 +99,14 @@ class Keeper:
                 changed.append(pid)
         self._looked, searched = looked, time.thread_time()
         for pid in changed:
-            maps = _read(f"/proc/{pid}/maps")
+            maps, contained = _read(f"/proc/{pid}/maps"), _has_other_mounts(pid)
             for start, end, inode, name, deleted in _CODE.findall(maps):
                 path = os.fsdecode(name)
                 with suppress(OSError):  # Without a copy, the trace says which module has no names.
                     if deleted:
                         self._keep_deleted(pid, path, int(inode), (b"%s-%s" % (start, end)).decode(), maps)
+                    elif contained and _is_another_file(theirs := f"/proc/{pid}/root{path}", path):
+                        self._keep_contained(theirs, path, int(inode))
                     elif not path.startswith(_INSTALLED):
                         self._keep(path, int(inode))
         return searched
@@ -107,6 +125,13 @@ class Keeper:
             if os.fstat(file.fileno()).st_ctime_ns == changed:
                 self._copy(file, copy_name(path, changed), seen)
                 self._kept.add((path, inode))
+
+    def _keep_contained(self, theirs: str, path: str, inode: int) -> None:
+        """Nothing but its process leads to a container's file."""
+        seen = time.time_ns()
+        with open(os.open(theirs, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            self._copy(file, copy_name(path, os.fstat(file.fileno()).st_ctime_ns), seen)
+            self._kept.add((path, inode))
 
     def _keep_deleted(self, pid: int, path: str, inode: int, addresses: str, maps: bytes) -> None:
         """Only root may open the file. Others get what is in memory, which names exported functions."""

@@ -1,8 +1,11 @@
 """What code each process had at each address, over time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from sortedcontainers import SortedDict
+
+ANONYMOUS = "[anonymous]"  # The path of code that is in no file.
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,10 @@ class Space:
 
     def __init__(self, source: "Space | None" = None) -> None:
         self._by_start: SortedDict[int, Mapping] = source._by_start.copy() if source else SortedDict()
+        self.has_anonymous: bool = source.has_anonymous if source else False
+
+    def __iter__(self) -> Iterator[Mapping]:
+        return iter(self._by_start.values())
 
     def find(self, address: int) -> Mapping | None:
         index = self._by_start.bisect_right(address)
@@ -37,6 +44,7 @@ class Space:
             if old.end > new.end:
                 self._by_start[new.end] = replace(old, start=new.end, offset=old.offset + new.end - old.start)
         self._by_start[new.start] = new
+        self.has_anonymous |= new.path == ANONYMOUS
 
 
 @dataclass(slots=True)

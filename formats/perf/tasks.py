@@ -10,12 +10,11 @@ from timeloom.formats.perf.abi import Record
 from timeloom.formats.perf.layout import text_of
 from timeloom.formats.perf.processes import ProcessTable, ThreadEntry
 from timeloom.formats.perf.records import damaged
-from timeloom.formats.perf.spaces import History, Mapping
+from timeloom.formats.perf.spaces import ANONYMOUS, History, Mapping
 from timeloom.formats.symbols.module import STUBS
+from timeloom.formats.symbols.perf_maps import DUMP_NAME, NO_FILE
 
 KINDS = (Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK, Record.EXIT)
-ANONYMOUS = "[anonymous]"
-_NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack")
 
 # Signs of a thread's state, numbered on from State.
 SAMPLED, BORN, EXECED, ENDED = range(len(State), len(State) + 4)
@@ -31,7 +30,8 @@ class Tasks:
         self.processes = processes
         self.histories: defaultdict[int, History] = defaultdict(History)
         self.build_ids: dict[str, str] = {}  # By path, for mappings that carry none.
-        self._builder, self._origin = builder, origin
+        self.jit_dumps: dict[int, str] = {}  # By pid. A runtime maps its file so that perf sees the path.
+        self._builder, self.origin = builder, origin
         self._all_threads = all_threads
         self._living: defaultdict[int, set[int]] = defaultdict(set)
         self._touched: set[int] = set()
@@ -58,7 +58,7 @@ class Tasks:
 
     def _if_known(self, time: int) -> int | None:
         """Records have no time if perf made them up for running processes, or was told to leave it out."""
-        return time if time + self._origin > 0 else None
+        return time if time + self.origin > 0 else None
 
     def _rename(self, misc: int, body: bytes, time: int) -> ThreadEntry:
         pid, tid = struct.unpack_from("<ii", body)
@@ -131,7 +131,9 @@ class Tasks:
         if kind == Record.MMAP2 and misc & abi.MISC_BUILD_ID:
             length, padded = struct.unpack_from("<B3x20s", body, 32)
             build_id = padded[:length].hex()
-        if not path or (path.startswith(_NO_FILE) and not path.startswith(STUBS)):
+        if DUMP_NAME.search(path):
+            self.jit_dumps[pid] = path
+        if not path or (path.startswith(NO_FILE) and not path.startswith(STUBS)):
             path, offset = ANONYMOUS, start
         elif path.startswith("["):
             offset = 0

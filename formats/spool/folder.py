@@ -108,9 +108,13 @@ class Spool:
         return self.folder / "commands"
 
     @property
+    def code(self) -> Path:
+        return self.folder / "code"
+
+    @property
     def files(self) -> list[Path]:
         """Those that a recorder writes. The header is first."""
-        return [self.header, self.events, self.samples, self.uprobes, self.commands]
+        return [self.header, self.events, self.samples, self.uprobes, self.commands, self.code]
 
     @property
     def trace(self) -> Path:

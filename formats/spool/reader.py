@@ -10,7 +10,8 @@ from pathlib import Path
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
-from timeloom.formats.spool import notices
+from timeloom.formats.perf.generated import LateNames
+from timeloom.formats.spool import code_log, notices
 from timeloom.formats.spool.events import EventFeed
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.nesting import Nesting
@@ -62,12 +63,14 @@ def merge(
 
 def open_sources(
     spool: Spool, header: Header, builder: Builder, files: ExitStack
-) -> tuple[list[Source], Nesting, Processes]:
-    """The feeds of a spool's files, which `files` closes."""
+) -> tuple[list[Source], Nesting, Processes, Callable[[], None]]:
+    """The feeds of a spool's files, which `files` closes. The function is for when all are at their end."""
     if summary := header.summarized:
         builder.drop_timeline()
     processes, sampled = Processes(builder, header, spool.commands), header.sampled and spool.samples.exists()
-    shared = builder, Symbols(builder, copies=Copies(spool.folder, header.run.started)), processes
+    symbols = Symbols(builder, copies=Copies(spool.folder, header.run.started))
+    symbols.code_names = names = code_log.CodeLog(spool.code, header.origin)
+    shared = builder, symbols, processes
     sources, nesting = [], Nesting(builder)
     if header.probed and spool.uprobes.exists():
         hits = files.enter_context(spool.uprobes.open("rb"))
@@ -86,7 +89,14 @@ def open_sources(
         processes.catch_up = sources[-1].catch_up
     elif header.sampled:
         builder.note(notices.SAMPLES_MISSING)
-    return sources, nesting, processes
+
+    def finish_names() -> None:
+        names.read()
+        builder.note(code_log.DAMAGED, not names.whole)
+        for finish in symbols.at_end:
+            finish()
+
+    return sources, nesting, processes, finish_names
 
 
 def settlers(
@@ -121,7 +131,8 @@ class Pace:
 
 
 def describe_run(builder: Builder, header: Header) -> None:
-    by_mpi, run = builder.run, replace(header.run, build_ids=builder.run.build_ids)
+    by_mpi = builder.run
+    run = replace(header.run, build_ids=builder.run.build_ids, python_stacks=builder.run.python_stacks)
     # In a world of one, the program did not join its launcher's job.
     if run.in_session and run.ranks is None and (by_mpi.ranks or 0) > 1 and run.rank in (None, by_mpi.rank):
         run.rank, run.ranks = by_mpi.rank, by_mpi.ranks
@@ -145,11 +156,21 @@ def build_trace(
 
     `limit` is the Builder's.
     """
+    try:
+        _build_trace(spool, output, force, wait_for_more, limit)
+    except LateNames:
+        _build_trace(spool, output, force, lambda _: False, limit)
+
+
+def _build_trace(
+    spool: Spool, output: Path, force: bool, wait_for_more: Callable[[float], bool], limit: int | None
+) -> None:
     header = spool.read_header()
     with Builder(output, force=force, limit=limit) as builder, ExitStack() as files:
-        sources, nesting, processes = open_sources(spool, header, builder, files)
+        sources, nesting, processes, finish_names = open_sources(spool, header, builder, files)
         pace = Pace(spool, builder, wait_for_more)
         merge(sources, settlers(header, builder, nesting, processes), pace.wait)
+        finish_names()
         nesting.settle(FOREVER)
 
         header = spool.read_header()  # The recorder has added how the run ended.

@@ -70,7 +70,7 @@ class Snapshots:
         self._publish, self._files = publish, ExitStack()
         self._file = LayeredFile(base)
         self._builder = _LiveBuilder(self._file)
-        self._sources, self._nesting, processes = open_sources(spool, header, self._builder, self._files)
+        self._sources, self._nesting, processes, _ = open_sources(spool, header, self._builder, self._files)
         self._describe_processes = partial(processes.describe, header)
         self._settlers = settlers(header, self._builder, self._nesting, processes)
         describe_run(self._builder, header)

@@ -14,6 +14,7 @@ from pathlib import Path
 FOLDER = "modules"  # In a spool.
 FROM_MEMORY = ".loaded"  # The suffix of a copy that has only what the loader maps.
 
+_THROUGH_PROCESS = re.compile(r"^/proc/\d+(/task/\d+)?/root(?=/)")
 _TIME = re.compile(r"[+@]-?[0-9]{1,19}")
 
 
@@ -22,7 +23,8 @@ def is_time(identity: str) -> bool:
 
 
 def _prefix(path: str) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+    """A recording that attaches to a container knows the files that it already has by a way through /proc."""
+    return hashlib.sha256(os.fsencode(_THROUGH_PROCESS.sub("", path))).hexdigest()[:24]
 
 
 def copy_name(path: str, changed: int) -> str:

@@ -1,10 +1,12 @@
 """Names the code of a recording, from the files on this machine that prove to be the ones that ran."""
 
 import ctypes
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
 from timeloom.formats.model import Notice, Region, Run
+from timeloom.formats.symbols.code_names import CodeNames
 from timeloom.formats.symbols.copies import FROM_MEMORY, Copies, is_time
 from timeloom.formats.symbols.elf import Elf, read_elf
 from timeloom.formats.symbols.module import STUBS, Module
@@ -53,9 +55,11 @@ class Symbols:
     """
 
     def __init__(self, builder: Notes, local: bool = True, copies: Copies | None = None) -> None:
-        self._builder = builder
+        self.notes = builder
         self._local, self._copies = local, copies
         self.imported: tuple[Path, int | None] | None = None  # A perf.data file, and the id of its clock.
+        self.code_names: CodeNames | None = None  # Those of a spool's generated code.
+        self.at_end: list[Callable[[], None]] = []  # For when all of a spool's samples are in.
         self._modules: dict[tuple[str, str], Module] = {}
         self._by_file: dict[tuple[str, Path | None, int], Module] = {}
 
@@ -97,15 +101,15 @@ class Symbols:
     def _described(self, path: str, elf: Elf | None, build_id: str) -> Module:
         module = Module(path, elf)
         if known := (elf.build_id if elf else build_id):
-            self._builder.run.build_ids[path] = known
+            self.notes.run.build_ids[path] = known
         if module.lines and not module.lines.readable:
             text = f"The debug information of {path} is unreadable: it has no lines or inlined frames."
-            self._builder.note(Notice(f"debug-unreadable:{path}", text))
+            self.notes.note(Notice(f"debug-unreadable:{path}", text))
         if elf and elf.path and elf.path.suffix == FROM_MEMORY:
             text = f"{path} was removed at once, so only the functions that it exports have names."
-            self._builder.note(Notice(f"module-removed:{path}", text, missing=True))
+            self.notes.note(Notice(f"module-removed:{path}", text, missing=True))
         if not elf and path != VDSO:
-            self._builder.note(self._unnamed(path))
+            self.notes.note(self._unnamed(path))
         return module
 
     def _unnamed(self, path: str) -> Notice:

@@ -17,6 +17,8 @@ SUFFIXES = frozenset(
     {".c", ".h", ".cc", ".cpp", ".cxx", ".c++", ".hh", ".hpp", ".hxx", ".h++", ".inl", ".ipp", ".tcc", ".tpp"}
     | {".f", ".for", ".f77", ".f90", ".f95", ".f03", ".f08", ".cu", ".cuh", ".hip", ".cl", ".s", ".asm"}
     | {".py", ".pyx", ".pxd", ".pxi", ".rs", ".go", ".zig", ".d", ".jl", ".m", ".mm", ".swift"}
+    | {".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".java", ".kt", ".scala", ".cs", ".fs"}
+    | {".lua", ".erl", ".ex", ".rb", ".php"}
 )
 _LONGEST_TAIL = 32
 _DEMO = (Path(__file__).parents[1] / "recorder" / "native" / "demo").resolve()  # Ours, so it needs no root.

@@ -11,6 +11,7 @@ from timeloom.formats.spool.folder import Spool
 from timeloom.recorder.launch import Program, cpus_to_pin, original_environment
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.preload import why_not_loaded, with_probe
+from timeloom.recorder.runtimes.switches import map_switches
 from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.options import RecordOptions
@@ -38,6 +39,9 @@ class Launch(Recorder):
         with self.relay, ExitStack() as parts:
             drain = parts.enter_context(self.new_drain(spool, use_tsc)) if options.instrument else None
             environment = original_environment()
+            if self.samples:
+                self.switches = map_switches(options.command, environment)
+                environment |= self.switches
             if drain:
                 wrappers = [*options.wrappers, *["patch"] * bool(self.planner)]
                 environment = with_probe(environment, drain.address, wrappers)

@@ -23,6 +23,7 @@ from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.keeper import Keeper
 from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours, ranks_on_host
+from timeloom.recorder.runtimes.watcher import Watcher
 from timeloom.recorder.sampling.attached import AttachedSampler
 from timeloom.recorder.sampling.counts import plan_counts
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, plan_sampling
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from timeloom.recorder.patching.planner import Planner
     from timeloom.recorder.uprobes.choice import Choice
     from timeloom.recorder.uprobes.listener import Listener
+
+_CODE_SHARE = 0.05  # Of the samples' space under --max-size, for the names of generated code.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,13 @@ def _target(options: RecordOptions) -> Target | None:
     if options.cgroup is not None:
         return Cgroup(options.cgroup)
     return AllCpus() if options.all_cpus else None
+
+
+def _kept_for(target: Target | None) -> int | Callable[[], list[int]] | None:
+    """Whose modules are copied. Those of a whole machine would be too many."""
+    if isinstance(target, Cgroup):
+        return target.processes
+    return target.pid if isinstance(target, Process) else None if target else os.getpid()
 
 
 def _call_setting(options: RecordOptions) -> str:
@@ -114,9 +124,17 @@ class Recorder(ABC):
                 self._plan = plan_sampling(options.events, options.frequency, options.period)
                 self._plan.counted = plan_counts(self._plan, bool(options.events))
                 self._plan.sharers = ranks_on_host(os.environ)
+                self._plan.python_stacks = options.python_stacks
         self.limits = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
+        self.switches: dict[str, str] = {}  # What makes the program's runtimes name their code.
+        self._code_limit = self.limits.samples and int(self.limits.samples * _CODE_SHARE)
         if self._plan:
-            self._plan.spool_limit, self._plan.for_summary = self.limits.samples, options.summarize
+            self._plan.spool_limit = self.limits.samples and self.limits.samples - (self._code_limit or 0)
+            self._plan.for_summary = options.summarize
+
+    @property
+    def samples(self) -> bool:
+        return bool(self._plan)
 
     def new_drain(self, spool: Spool, use_tsc: bool) -> Drain:
         options = self.options
@@ -215,11 +233,14 @@ class Recorder(ABC):
     def recording(self, spool: Spool, drain: Drain | None, use_tsc: bool, pid: int = 0) -> Iterator[Header]:
         """Samples and drains while it is open. With no target, `pid` is sampled from its next exec."""
         sampler: Sampler | None = None
+        watcher: Watcher | None = None
         with self._judging(drain), ExitStack() as sampling:
             origin, listener = None, self._listen(spool, pid, sampling)
-            if not self.options.max_size and (isinstance(self.target, Process) or not self.target):
-                root = self.target.pid if isinstance(self.target, Process) else os.getpid()
-                sampling.enter_context(Keeper(spool.folder, root, self.helpers))
+            if not self.options.max_size and (whom := _kept_for(self.target)):
+                sampling.enter_context(Keeper(spool.folder, whom, self.helpers))
+            if self._plan:  # It ends after the sampler and the commands, as it reads all of both.
+                watcher = Watcher(spool, self._code_limit, self.switches, only_its=not self.target)
+                sampling.enter_context(watcher)
             commands = sampling.enter_context(CommandLog(spool.commands, self.limits.commands))
             shared = drain.memory if drain else -1, commands.descriptor
             with self._without_samples_if_forbidden():
@@ -246,6 +267,8 @@ class Recorder(ABC):
         if sampler:
             header.run.counts = sampler.counts
             self.notices += [(notice, 1) for notice in sampler.notices]
+        if watcher:
+            self.notices += watcher.notices
         if commands.unwritten:
             self.notices.append((UNWRITTEN, commands.unwritten))
         if self.drained and self.drained.error:

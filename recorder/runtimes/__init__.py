@@ -1,0 +1,1 @@
+"""Collecting the names that runtimes give to the code that they generate."""

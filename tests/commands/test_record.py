@@ -126,7 +126,7 @@ def test_the_program_keeps_its_input_environment_descriptors_and_signals(build):
     options = {"env": environment, "input": "typed\n", "errors": "surrogateescape"}
     plain = run("sh", "-c", script, **options).stdout.splitlines()
     recorded = record("sh", "-c", script, **options).stdout.splitlines()
-    ours = ("LD_PRELOAD=", "TIMELOOM_ARENA=", "ASAN_OPTIONS=")
+    ours = ("DOTNET_PerfMapEnabled=", "NODE_OPTIONS=", "LD_PRELOAD=", "TIMELOOM_ARENA=", "ASAN_OPTIONS=")
     assert sorted(line for line in recorded if not line.startswith(ours)) == sorted(
         line for line in plain if not line.startswith(ours)
     )

@@ -13,7 +13,7 @@ import pytest
 from sampling import plan_for
 from support import PROGRAMS, TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
-from timeloom.formats.opening import open_trace
+from timeloom.formats.opening import open_any
 from timeloom.formats.spool.places import spool_of
 from timeloom.formats.spool.reader import build_trace
 from timeloom.recorder.runtimes.switches import map_switches
@@ -77,7 +77,7 @@ def times(path="t.h5"):
 
 
 def notices(path="t.h5"):
-    with open_trace(Path(path)) as trace:
+    with open_any(Path(path)) as trace:
         return {notice.name: notice.text for notice in trace.notices}
 
 
@@ -200,7 +200,8 @@ def test_numbas_cached_kernels_have_names_when_attached(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
     source = (PROGRAMS / "numba_prange.py").read_text().replace("njit\n", "njit(cache=True)\n")
     source = source.replace("timeloop(a, 1)\n", "timeloop(a, 1); print(flush=True); input()\n")
-    source = source.replace("00)", "00 + steps // 99)")  # With a constant, the cached loop is vectorised.
+    # With a constant count, the copy of `light` that is cached is vectorised and takes almost no time.
+    source = source.replace("(a, 100)", "(a, 100 + steps // 99)")
     (tmp_path / "cached.py").write_text(source)
     run(sys.executable, "cached.py", input="\n")
     with waiting(sys.executable, "cached.py") as (process, _):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import Notice, Region, Run
 from timeloom.formats.spool.definitions import Defined, Definition
+from timeloom.formats.symbols.debuginfod import no_downloads
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.resolver import Symbols
 from timeloom.recorder.drain import Drain, Treatment
@@ -46,7 +47,8 @@ class Judge:
         # Reading a large program's symbols takes long, and the program would wait for it.
         path = os.path.realpath(shutil.which(program) or program) if program else ""
         if rules and (elf := read_elf(Path(path))):
-            self._symbols.module(path, elf.build_id)
+            with no_downloads():
+                self._symbols.module(path, elf.build_id)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -62,6 +64,7 @@ class Judge:
             return int(Treatment.EXCLUDE)
         return int(Treatment.KEEP if self._rules.insists_on(region) else Treatment.DEFAULT)
 
+    @no_downloads()  # The program is waiting.
     def _verdict(self, asked: Definition) -> int:
         if asked.kind != Defined.MODULE:
             return self._treatment(asked.region(self._symbols, self._quickly))

@@ -20,17 +20,25 @@ from timeloom.formats.perf.layout import Layout, Layouts, text_of
 from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Records, damaged
 from timeloom.formats.perf.unpacking import PACKED, gathered
-from timeloom.formats.symbols.resolver import Symbols
+from timeloom.formats.perf.unwinding import Unwinder
+from timeloom.formats.symbols.resolver import VDSO, Symbols
 
-_BUILD_IDS, _HOST, _RELEASE, _COMMAND, _EVENT_NAMES, _FOLDER = 2, 3, 4, 11, 12, 24
+_BUILD_IDS, _HOST, _RELEASE, _MACHINE, _COMMAND, _EVENT_NAMES, _FOLDER = 2, 3, 4, 6, 11, 12, 24
 
 CUT_SHORT = Notice(
     "perf-data-cut-short", "The perf.data file is cut short, so its end is missing.", missing=True
 )
 NOT_UNWOUND = Notice(
     "perf-stacks-not-unwound",
-    "Stacks from `--call-graph dwarf` or `lbr` are not unwound, so callers are missing and inclusive figures "
-    "are too low. For whole stacks, open the output of `perf script`.",
+    "Stacks from `--call-graph dwarf` are unwound only on Linux on the same kind of processor, and those "
+    "from `lbr` never. So callers are missing and inclusive figures are too low. For whole stacks, open the "
+    "output of `perf script`.",
+    missing=True,
+)
+STOPPED = Notice(
+    "perf-stacks-stopped",
+    "Stacks that end at a module which is not on this machine as it was recorded: {count}. For their "
+    "callers, open the file where it was recorded, or the output of `perf script`.",
     missing=True,
 )
 NOT_DECODED = Notice(
@@ -101,12 +109,14 @@ def _parts(path: Path) -> list[Path]:
     raise TimeloomError("this is only the header of a `perf record --threads` folder. Open it in its folder.")
 
 
-def _note_limits(builder: Builder, sampled: list[Layout]) -> None:
+def _note_limits(builder: Builder, sampled: list[Layout], unwinder: Unwinder | None) -> None:
     copied = any(
-        layout.has(Field.STACK_USER) or layout.attributes.branch_sample_type & abi.BRANCH_CALL_STACK
+        (layout.has(Field.STACK_USER) and not (unwinder and layout.copies_stacks))
+        or layout.attributes.branch_sample_type & abi.BRANCH_CALL_STACK
         for layout in sampled
     )
     builder.note(NOT_UNWOUND, copied)
+    builder.note(STOPPED, unwinder.stopped if unwinder else 0)
     builder.note(NO_TIMES, not all(layout.has(Field.TIME) for layout in sampled))
     if not any(layout.has(Field.READ) for layout in sampled):
         builder.run.sampled_apart = True
@@ -151,6 +161,11 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     here = os.uname()
     same_release = (builder.run.host, builder.run.system) == (here.nodename, f"Linux {here.release}")
     decoder.stacks.kernel = RecordedKernel(records, ids.get(KERNEL_PATH, ""), same_release)
+    machine = _string(features[_MACHINE])[0] if _MACHINE in features else here.machine
+    if machine == here.machine and any(layout.copies_stacks for layout in layouts.all):
+        decoder.unwinder = Unwinder.if_installed(decoder.tasks)
+        if same_release:
+            ids.setdefault(VDSO, "")
     sampled = np.unique(known[known >= 0]).tolist()
     for event in sampled or [0]:
         decoder.metric(event)
@@ -158,7 +173,7 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     processes.finish()
     decoder.note_losses()
     builder.note(CUT_SHORT, not whole)
-    _note_limits(builder, [layouts.all[event] for event in sampled])
+    _note_limits(builder, [layouts.all[event] for event in sampled], decoder.unwinder)
 
 
 def read_perf_data(path: Path, builder: Builder, name: Path | None = None) -> None:

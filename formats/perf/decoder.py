@@ -17,6 +17,7 @@ from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.perf.records import Ints, Records, damaged, groups, spans
 from timeloom.formats.perf.stacks import Stacks
 from timeloom.formats.perf.tasks import KINDS, Tasks
+from timeloom.formats.perf.unwinding import Unwinder
 from timeloom.formats.symbols.resolver import Symbols
 
 _BATCH_BYTES = 8 << 20
@@ -55,6 +56,9 @@ class Decoder:
         self.lost = 0
         self.triggered: list[Samples] = []  # Those of the first event in the last records, if they are live.
         self.deferred: DeferredChains | None = None  # Those of a whole file.
+        self.unwinder: Unwinder | None = (
+            None  # For a file whose samples still have their copies of the stack.
+        )
         self._builder = builder
         self._live = live
         self.stacks = Stacks(builder, symbols, self.tasks)
@@ -127,10 +131,13 @@ class Decoder:
             raise damaged("a sample's time is years away from the start")
         readings, chains, lengths = layout.variable_parts(samples)
         in_kernel = samples.miscs & abi.MISC_MODE != abi.MISC_USER
-        words = samples.words_at(spans(chains, lengths, 8))
-        words, lengths = self.deferred.joined(words, lengths) if self.deferred else (words, lengths)
-        ips = layout.column(samples, Field.IP)
-        stacks, locations = self.stacks.resolve(tasks << 32 >> 32, times, ips, in_kernel, words, lengths)
+        pids, ips = tasks << 32 >> 32, layout.column(samples, Field.IP)
+        if self.unwinder and layout.copies_stacks:
+            words, lengths = self.unwinder.chains(layout, samples, pids, times, ips, in_kernel)
+        else:
+            words = samples.words_at(spans(chains, lengths, 8))
+            words, lengths = self.deferred.joined(words, lengths) if self.deferred else (words, lengths)
+        stacks, locations = self.stacks.resolve(pids, times, ips, in_kernel, words, lengths)
 
         rows, events, values = self._values(event, samples, readings)
         if scales is not None:

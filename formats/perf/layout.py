@@ -15,6 +15,9 @@ from timeloom.formats.perf.records import Ints, Records, damaged, spans
 _HEAD = "IDENTIFIER IP TID TIME ADDR ID STREAM_ID CPU PERIOD"
 _TRAILER = "TID TIME ID STREAM_ID CPU IDENTIFIER"
 
+_RAW, _BRANCH_STACK = Field(1 << 10), Field(1 << 11)
+_BRANCH_INDEX, _BRANCH_COUNTERS = 1 << 17, 1 << 19  # In `branch_sample_type`.
+
 _PERIOD_LIMIT = 1 << 56  # Two years of a clock. Sums of such periods would overflow.
 
 
@@ -101,6 +104,36 @@ class Layout:
         if np.any(at > ends):
             raise damaged("a sample is shorter than its fields")
         return readings, at + 8, lengths
+
+    @property
+    def copies_stacks(self) -> bool:
+        return self.has(Field.REGS_USER) and self.has(Field.STACK_USER)
+
+    def stack_copies(self, samples: Records, chains: Ints, lengths: Ints) -> tuple[Ints, Ints, Ints]:
+        """Where each sample's registers are, after their ABI's word; and its stack's position and size."""
+        ends, branch_type = samples.ends, self.attributes.branch_sample_type
+
+        def checked(found: Ints, most: Ints) -> Ints:
+            if np.any((found < 0) | (found > most)):
+                raise damaged("a sample is shorter than its fields")
+            return found
+
+        at = chains + 8 * lengths if self.has(Field.CALLCHAIN) else chains - 8
+        if self.has(_RAW):
+            at = at + 4 + (samples.words_at(at) & 0xFFFFFFFF)
+        if self.has(_BRANCH_STACK):
+            each = 32 if branch_type & _BRANCH_COUNTERS else 24
+            at = (
+                at
+                + (16 if branch_type & _BRANCH_INDEX else 8)
+                + each * checked(samples.words_at(at), ends - at)
+            )
+        registers = at
+        at = at + 8 + 8 * self.attributes.sample_regs_user.bit_count() * (samples.words_at(at) != 0)
+        reserved = checked(samples.words_at(at), ends - at - 8)
+        # The kernel says after the copy how much of it is filled.
+        last = checked(at + (8 + reserved) * (reserved > 0), ends - 8)
+        return registers, at + 8, np.clip(samples.words_at(last), 0, reserved)
 
 
 class Layouts:

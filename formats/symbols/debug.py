@@ -2,43 +2,44 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from timeloom.formats.base.caches import cache_folder, prune
-from timeloom.formats.symbols.elf import Elf, read_elf
+from timeloom.formats.symbols.debuginfod import fetched
+from timeloom.formats.symbols.elf import Elf, SourceFrame, Supplement, read_elf
 
 _CACHE_ABOVE = 256 << 10  # A smaller file converts about as fast as it loads.
 _CACHE_LIMIT = 1 << 30
+_SYSTEM_ROOT = "/usr/lib/debug"
+# In abbreviations: the tag of a skeleton unit and then the name of its .dwo file, or DWARF 4's id of one.
+_SKELETON = re.compile(rb"\x4a[\0\1][^\0]{0,40}\x76[^\0]|\xb1\x42\x07")
 
 _saving = True
 
 
-class SourceFrame(NamedTuple):
-    """A function, and the line at which it is."""
-
-    symbol: str
-    file: str
-    line: int
-
-
 def _roots() -> list[Path]:
     extra = os.environ.get("TIMELOOM_DEBUG_DIRS", "").split(os.pathsep)
-    return [*(Path(folder) for folder in extra if folder), Path("/usr/lib/debug")]
+    return [*(Path(folder) for folder in extra if folder), Path(_SYSTEM_ROOT)]
+
+
+def _by_build_id(build_id: str) -> list[Path]:
+    return [root / ".build-id" / build_id[:2] / f"{build_id[2:]}.debug" for root in _roots() if build_id]
 
 
 def _candidates(elf: Elf) -> Iterator[Path]:
-    if elf.build_id:
-        for root in _roots():
-            yield root / ".build-id" / elf.build_id[:2] / f"{elf.build_id[2:]}.debug"
+    yield from _by_build_id(elf.build_id)
     if elf.debug_link and elf.path:
         name, folder = Path(elf.debug_link[0]).name, elf.path.resolve().parent
         yield from (folder / name, folder / ".debug" / name)
         for root in _roots():
             yield from (root / folder.relative_to("/") / name, root / name)
+    if cached := fetched(elf.build_id, "", downloading=False):
+        yield cached
 
 
 def possible_debug_files(elf: Elf) -> list[Path]:
@@ -64,6 +65,52 @@ def separate_debug_file(elf: Elf) -> Elf | None:
     return None
 
 
+def downloaded_debug_file(elf: Elf) -> Elf | None:
+    path = fetched(elf.build_id, elf.path.name, _saving) if elf.path else None
+    return found if path and (found := read_elf(path)) and found.build_id == elf.build_id else None
+
+
+def _supplement_places(wanted: Supplement, user: Path) -> Iterator[Path]:
+    yield user.resolve().parent / wanted.path
+    yield from _by_build_id(wanted.identity)
+    yield from (root / wanted.path.removeprefix(_SYSTEM_ROOT).lstrip("/") for root in _roots())
+    if path := fetched(wanted.identity, Path(wanted.path).name, _saving):
+        yield path
+
+
+def _supplement(wanted: Supplement, user: Path) -> Path | None:
+    for found in filter(None, map(read_elf, _supplement_places(wanted, user))):
+        if found.build_id == wanted.identity or found.supplement == ("", wanted.identity):
+            return found.path
+    return None
+
+
+def _whole(elf: Elf, path: Path, module: Path) -> tuple[bytes, list[str]]:
+    """The file with all the DWARF that it keeps in others, and those of them that cannot be used."""
+    # As bytes: a mapped file that is rewritten meanwhile would kill this process.
+    data = path.read_bytes()
+    if not (elf.supplement or elf.may_be_split):
+        return data, []
+    from timeloom.formats.symbols.sections import DAMAGED, Sections
+
+    if elf.supplement:
+        from timeloom.formats.symbols.dwz import joined
+
+        with contextlib.suppress(OSError, *DAMAGED):
+            if found := _supplement(elf.supplement, path):
+                return joined(Sections(data), Sections(found.read_bytes())), []
+        return data, [elf.supplement.path]
+    skeletons = False
+    with contextlib.suppress(*DAMAGED):
+        own = Sections(data)
+        if skeletons := bool(_SKELETON.search(own["debug_abbrev"])):
+            from timeloom.formats.symbols.split import Joiner
+
+            joiner = Joiner(own, list(dict.fromkeys([module, path])))
+            return joiner.joined(), joiner.missing
+    return data, ["its .dwo files"] * skeletons
+
+
 def never_save_lines() -> None:
     """Only read the cache, for a process that must leave nothing behind."""
     global _saving
@@ -81,43 +128,44 @@ def _store(table: Any, path: Path) -> None:
         prune(path, _CACHE_LIMIT)
 
 
-def _load(path: Path, build_id: str) -> Any:
+def _load(elf: Elf, path: Path, module: Path) -> tuple[Any, list[str]]:
     from symbolic.debuginfo import Archive
     from symbolic.exceptions import SymbolicError
     from symbolic.symcache import SymCache
 
-    size = path.stat().st_size
+    size, build_id = path.stat().st_size, elf.build_id
     folder = cache_folder("symbols", _saving) if build_id and size > _CACHE_ABOVE else None
-    cached = folder / f"{build_id}-{size}.symcache" if folder else None
+    joined = "-joined" if elf.supplement or elf.may_be_split else ""
+    cached = folder / f"{build_id}-{size}{joined}.symcache" if folder else None
     if cached and cached.exists():
         with contextlib.suppress(SymbolicError, OSError):
             table = SymCache.open(str(cached))
             if table.is_latest_version:
                 cached.touch()
-                return table
+                return table, []
     try:
-        # From bytes: a mapped file that is rewritten meanwhile would kill this process.
-        data = path.read_bytes()
+        data, missing = _whole(elf, path, module)
         image = next(iter(Archive.from_bytes(data).iter_objects()))
         if build_id and image.code_id != build_id:
-            return None
+            return None, []
         table = image.make_symcache()
     except (SymbolicError, StopIteration):
-        return None
-    if cached and _saving:
+        return None, []
+    if cached and _saving and not missing:
         _store(table, cached)
-    return table
+    return table, missing
 
 
 class Lines:
-    """The source positions of one module's code."""
+    """The source positions of one module's code. `elf` is the file that has its DWARF."""
 
-    def __init__(self, elf: Elf) -> None:
-        try:
-            # symbolic allocates what a section claims, and aborts the process if it cannot.
-            self._table = _load(elf.path, elf.build_id) if elf.path and not elf.overstates_size else None
-        except OSError:
-            self._table = None
+    def __init__(self, elf: Elf, module: Path) -> None:
+        self._table: Any = None
+        self.missing: list[str] = []  # Other files with some of its DWARF, which are gone or do not fit.
+        # symbolic allocates what a section claims, and aborts the process if it cannot.
+        if elf.path and not elf.overstates_size:
+            with contextlib.suppress(OSError):
+                self._table, self.missing = _load(elf, elf.path, module)
         # symbolic counts from the first segment's address, and resolves any other address wrongly in silence.
         self._base = min((address for _, _, address in elf.segments), default=0)
         self.readable = self._table is not None

@@ -1,8 +1,10 @@
 """The parts of an ELF file that name its code. pyelftools reads the headers, and numpy the long tables."""
 
 import io
+import os
 import struct
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -35,6 +37,21 @@ class Symbol(NamedTuple):
     indirect: bool = False  # Whether its code only picks the function that calls are to reach.
 
 
+class SourceFrame(NamedTuple):
+    """A function, and the line at which it is."""
+
+    symbol: str
+    file: str
+    line: int
+
+
+class Supplement(NamedTuple):
+    """The file in which dwz put the DWARF that several files share."""
+
+    path: str  # Empty in that file itself.
+    identity: str  # Its build id, or since DWARF 5 a checksum.
+
+
 class Section(NamedTuple):
     """One that is loaded."""
 
@@ -63,6 +80,8 @@ class Elf:
     machine: str = ""  # As pyelftools names it.
     wrappers: range = range(0)  # In the probe, the addresses that recorder/native/probe/layout.ld sets apart.
     overstates_size: bool = False  # Whether a compressed section claims more bytes than it can hold.
+    supplement: Supplement | None = None
+    may_be_split: bool = False  # Whether some of its DWARF may be in .dwo files.
 
     def address(self, offset: int) -> int:
         """The address, as the symbol table counts them, of a position in the file."""
@@ -91,6 +110,11 @@ def read_elf(source: Path | bytes) -> Elf | None:
             return _Reader(stream).read(source)
     except _UNREADABLE:
         return None
+
+
+def most_unpacked(size: int) -> int:
+    """The most that a compressed section of this size is believed to hold."""
+    return max(_SMALL_SECTION, _MOST_GROWTH * size)
 
 
 def _text(strings: bytes, start: int) -> str:
@@ -140,7 +164,7 @@ class _Reader:
         notes += [self._bytes(s.p_offset, s.p_filesz) for s in segments if s.p_type == "PT_NOTE"]
         link = self._data(self.sections.get(".gnu_debuglink"))
         wrappers = self.sections.get(".wrappers")
-        symbols = self._symbols(".symtab") + self._symbols(".dynsym")
+        symbols = (self._symbols(".symtab") or self._packed_symbols()) + self._symbols(".dynsym")
         return Elf(
             build_id=next(filter(None, map(self._build_id, notes)), ""),
             segments=[(s.p_offset, s.p_filesz, s.p_vaddr) for s in loads],
@@ -166,7 +190,27 @@ class _Reader:
             machine=str(self.file["e_machine"]),
             wrappers=range(wrappers.sh_addr, wrappers.sh_addr + wrappers.sh_size) if wrappers else range(0),
             overstates_size=any(map(self._overstates_size, self.headers)),
+            supplement=self._supplement(),
+            may_be_split=".debug_addr" in self.sections or ".zdebug_addr" in self.sections,
         )
+
+    def _supplement(self) -> Supplement | None:
+        old, new = (self._data(self.sections.get(name)) for name in (".gnu_debugaltlink", ".debug_sup"))
+        path, _, identity = (old or new[3:]).partition(b"\0")
+        return Supplement(os.fsdecode(path), identity[0 if old else 1 :].hex()) if identity else None
+
+    def _packed_symbols(self) -> list[Symbol]:
+        """Fedora and RHEL keep those of a stripped file in a small, compressed ELF file within it."""
+        if not (packed := self._data(self.sections.get(".gnu_debugdata"))):
+            return []
+        with suppress(ImportError):  # Some Pythons are built without it.
+            import lzma
+
+            with suppress(lzma.LZMAError, *_UNREADABLE):
+                limit = most_unpacked(len(packed))
+                image = lzma.LZMADecompressor(memlimit=limit).decompress(packed, limit)
+                return _Reader(io.BytesIO(image))._symbols(".symtab")
+        return []
 
     def _overstates_size(self, header: Any) -> bool:
         if not header.sh_flags & _COMPRESSED and not _text(self.names, header.sh_name).startswith(".z"):
@@ -174,7 +218,7 @@ class _Reader:
         start = self._bytes(header.sh_offset, 16).ljust(16, b"\0")
         layout = self.order + ("8xQ" if self.file.elfclass == 64 else "4xI")
         (size,) = struct.unpack_from(">4xQ" if start.startswith(b"ZLIB") else layout, start)
-        return bool(size > max(_SMALL_SECTION, _MOST_GROWTH * min(header.sh_size, self.size)))
+        return bool(size > most_unpacked(min(header.sh_size, self.size)))
 
     def _build_id(self, notes: bytes) -> str:
         at = 0

@@ -8,16 +8,18 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import pycxxfilt
 
 from timeloom.formats.base import fortran
 from timeloom.formats.base.names import INLINED_SUFFIX, plain_name
 from timeloom.formats.model import NONE, PROBE, WRAPPER, Location, Region, RegionKind, Site
-from timeloom.formats.symbols.debug import Lines, SourceFrame, separate_debug_file
-from timeloom.formats.symbols.elf import RESOLVER, Elf, Symbol
+from timeloom.formats.symbols.debug import Lines, downloaded_debug_file, separate_debug_file
+from timeloom.formats.symbols.elf import RESOLVER, Elf, SourceFrame, Symbol
+from timeloom.formats.symbols.go import read_go_table
 from timeloom.formats.symbols.openings import Openings
+from timeloom.formats.symbols.rust import legacy_name
 
 Frames = tuple[tuple[Region, ...], Location]
 
@@ -31,7 +33,6 @@ _CLONE = re.compile(
 # The body of an OpenMP construct, as GCC, LLVM and flang name it: its function if given, and its number.
 _OUTLINED = re.compile(r"(.*?)\.(?:_omp_fn|omp_outlined|omp_task_entry|\.omp_par)(?:\.?_debug__)?\.*(\d*)")
 _SEARCHED_BYTES = 1 << 18  # Of code, for the function that an outlined body belongs to.
-_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 
 
 def demangle(symbol: str) -> str:
@@ -39,7 +40,8 @@ def demangle(symbol: str) -> str:
     if not symbol.startswith(("_Z", "_R")):
         return (fortran.scoped_name(name) or name) + at + suffix
     try:
-        return _RUST_HASH.sub("", pycxxfilt.demangle(name) or name) + at + suffix
+        name = name.partition(".llvm.")[0] if name.startswith("_R") else name
+        return (legacy_name(name) or pycxxfilt.demangle(name) or name) + at + suffix
     except ValueError:
         return symbol
 
@@ -76,8 +78,14 @@ class Module:
         self._file_name = PurePosixPath(path).name
         self._ours = WRAPPER if _WRAPPER_LIBRARY.fullmatch(self._file_name) else None
         self._ours = PROBE if self._file_name in _PROBE_LIBRARIES or path.startswith(STUBS) else self._ours
-        debug = separate_debug_file(elf) if elf and not elf.has_dwarf and not self._ours else None
+        debug = None
+        if elf and not elf.has_dwarf and not self._ours:
+            debug = separate_debug_file(elf) or downloaded_debug_file(elf)
         self._all = (elf.symbols + elf.stubs if elf else []) + (debug.symbols if debug else [])
+        self._go = read_go_table(elf) if elf else None
+        if self._go:  # Its names are those of Go's own tools, and the same with or without stripping.
+            named = {symbol.start for symbol in self._go.symbols}
+            self._all = [symbol for symbol in self._all if symbol.start not in named] + self._go.symbols
         self._by_start: dict[int, Symbol] = {}
         for symbol in self._all:
             rival = self._by_start.setdefault(symbol.start, symbol)
@@ -87,7 +95,7 @@ class Module:
         self._versioned = {name.partition(".")[0] for name in pickers}
         self._starts = sorted(self._by_start)
         source = debug or elf
-        self.lines = Lines(source) if source and source.has_dwarf and not self._ours else None
+        self.lines = Lines(source, Path(path)) if source and source.has_dwarf and not self._ours else None
         self._openings = Openings(source.path) if source and source.path and self.lines else None
         self._regions: dict[int, Region] = {}
         self._inlined_regions: dict[SourceFrame, Region] = {}
@@ -167,14 +175,14 @@ class Module:
         return symbol if symbol and address < symbol.end else None
 
     def _original(self, symbol: str) -> str:
-        if "." not in symbol:
+        if "." not in symbol or (self._go and symbol in self._go.names):
             return symbol
         name = symbol.partition(".")[0]
         is_version = name in self._versioned and RESOLVER not in symbol and not symbol.endswith("@plt")
         return name if is_version else _CLONE.sub("", symbol)
 
     def _source(self, address: int) -> list[SourceFrame]:
-        return self.lines.at(address) if self.lines else []
+        return (self._go and self._go.at(address)) or (self.lines.at(address) if self.lines else [])
 
     @cached_property
     def _unnamed_starts(self) -> list[int]:

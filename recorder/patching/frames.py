@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from elftools.common.construct_utils import ULEB128
 
-from timeloom.recorder.libraries import library
+from timeloom.formats.base.libraries import library
 from timeloom.recorder.patching.binaries import Binary
 from timeloom.recorder.patching.exits import Unprobeable
 

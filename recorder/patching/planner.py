@@ -13,12 +13,13 @@ from pathlib import Path
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.caches import cache_folder, prune
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.libraries import library
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.filters import Filter
 from timeloom.formats.model import Notice
 from timeloom.formats.symbols.debug import possible_debug_files
+from timeloom.formats.symbols.debuginfod import no_downloads
 from timeloom.formats.symbols.module import Module
-from timeloom.recorder.libraries import library
 from timeloom.recorder.patching.binaries import Binary, Program
 from timeloom.recorder.patching.wishes import Plan, Progress, Wish, no_progress
 from timeloom.recorder.patching.words import Word, check_binary
@@ -131,11 +132,12 @@ class Planner:
             matched.update(start for symbol in symbols for start in binary.with_parts(symbol))
             named |= {symbol.start for symbol in symbols if not is_pattern}
         judged = {*matched, *binary.elf.function_starts()} if everything else matched
-        regions = (
-            dict(zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True))
-            if self._rules
-            else {}
-        )
+        regions = {}
+        if self._rules:
+            with no_downloads():
+                regions = dict(
+                    zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True)
+                )
         excluded = frozenset(start for start, region in regions.items() if self._rules.excludes(region))
         kept = frozenset(start for start, region in regions.items() if self._rules.insists_on(region))
         return Wish(everything, frozenset(matched), excluded, kept), named, matched

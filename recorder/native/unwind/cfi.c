@@ -23,10 +23,13 @@ static struct cursor record_at(const struct module *module, uint64_t at) {
 
 static bool read_entry(const struct module *module, uint64_t at, struct entry *entry) {
     struct cursor own = record_at(module, at);
-    uint64_t here = own.at, distance = read_unsigned(&own, 4);
-    if (!distance || distance > here) return false;
-    struct cursor common = record_at(module, here - distance);
-    if (read_unsigned(&common, 4)) return false;
+    /* .debug_frame counts from its start, marks a common entry with all ones, and has a 64-bit form. */
+    bool debug = module->is_debug_frame;
+    size_t width = debug && own.at - at > 4 ? 8 : 4;
+    uint64_t here = own.at, link = read_unsigned(&own, width);
+    if (!debug && (!link || link > here)) return false;
+    struct cursor common = record_at(module, debug ? link : here - link);
+    if (read_signed(&common, width) != (debug ? UINT64_MAX : 0)) return false;
     uint64_t version = read_unsigned(&common, 1);
     struct cursor letters = common;
     while (read_unsigned(&common, 1)) continue;
@@ -192,7 +195,8 @@ void cfi_index(struct module *module) {
         struct cursor record = record_at(module, at);
         struct entry entry;
         if (record.failed) break;
-        if (read_entry(module, at, &entry) && entry.size)
+        /* A linker leaves the entries of code that it drops, with a start of 0 or of all ones. */
+        if (read_entry(module, at, &entry) && entry.size && entry.start + 1 > 1)
             module->table[module->table_size++] =
                 (struct table_row){(int32_t)(entry.start - module->table_base), (int32_t)at};
         at = record.end;

@@ -28,5 +28,5 @@ struct extent {
 struct extent cfi_extent(const struct module *module, size_t row);
 struct extent cfi_extent_at(const struct module *module, uint64_t address); /* Empty if no row has it. */
 
-/* Builds the search table from .eh_frame itself. */
+/* Builds the search table from `frames` itself. */
 void cfi_index(struct module *module);

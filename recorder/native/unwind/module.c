@@ -1,63 +1,11 @@
 #include "module.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/auxv.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cfi.h"
-
-/* Files are read, not mapped: one that is rewritten during the run would raise SIGBUS in the recorder. */
-struct image {
-    int fd;
-    const uint8_t *memory; /* The vDSO has no file. Ours is the same as the program's. */
-    uint64_t size;
-    Elf64_Ehdr header;
-    Elf64_Phdr *segments;
-};
-
-static void *image_read(const struct image *image, uint64_t offset, uint64_t size) {
-    if (!size || offset > image->size || size > image->size - offset) return NULL;
-    uint8_t *data = malloc(size);
-    if (data && image->memory) return memcpy(data, image->memory + offset, size);
-    for (uint64_t done = 0; data && done < size;) {
-        ssize_t got = pread(image->fd, data + done, size - done, (off_t)(offset + done));
-        if (got <= 0) {
-            free(data);
-            return NULL;
-        }
-        done += (uint64_t)got;
-    }
-    return data;
-}
-
-static void image_close(struct image *image) {
-    if (image->fd >= 0) close(image->fd);
-    free(image->segments);
-}
-
-/* Leaves `segments` NULL for anything but a readable 64-bit ELF file. */
-static struct image image_open(const char *path) {
-    struct image image = {.fd = -1};
-    struct stat status;
-    if (!strcmp(path, "[vdso]")) {
-        const Elf64_Ehdr *own = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
-        if (!own || own->e_ident[EI_CLASS] != ELFCLASS64) return image;
-        image.memory = (const uint8_t *)own;
-        image.size = own->e_shoff + (uint64_t)own->e_shnum * own->e_shentsize;
-    } else if (!stat(path, &status) && S_ISREG(status.st_mode)) {
-        image.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-        image.size = (uint64_t)status.st_size;
-    }
-    Elf64_Ehdr *header = image_read(&image, 0, sizeof *header);
-    if (header && !memcmp(header->e_ident, ELFMAG, SELFMAG) && header->e_ident[EI_CLASS] == ELFCLASS64) {
-        image.header = *header;
-        image.segments = image_read(&image, header->e_phoff, header->e_phnum * sizeof(Elf64_Phdr));
-    }
-    free(header);
-    return image;
-}
+#include "go.h"
+#include "image.h"
 
 static struct build_id image_build_id(const struct image *image) {
     struct build_id id = {0};
@@ -113,30 +61,21 @@ static void load_indexed(struct module *module, const struct image *image, const
     }
 }
 
-/* All zeros if there is none. */
-static Elf64_Shdr image_section(const struct image *image, const char *name) {
-    const Elf64_Ehdr *header = &image->header;
-    Elf64_Shdr found = {0};
-    if (header->e_shstrndx >= header->e_shnum) return found;
-    Elf64_Shdr *sections = image_read(image, header->e_shoff, header->e_shnum * sizeof *sections);
-    if (!sections) return found;
-    const Elf64_Shdr *strings = &sections[header->e_shstrndx];
-    char *names = image_read(image, strings->sh_offset, strings->sh_size);
-    size_t size = strlen(name) + 1;
-    for (size_t i = 0; names && i < header->e_shnum && !found.sh_size; i++)
-        if ((uint64_t)sections[i].sh_name + size <= strings->sh_size &&
-            !memcmp(names + sections[i].sh_name, name, size))
-            found = sections[i];
-    free(names);
-    free(sections);
-    return found;
-}
-
 /* Static executables have no .eh_frame_hdr. */
 static void load_unindexed(struct module *module, const struct image *image) {
     Elf64_Shdr section = image_section(image, ".eh_frame");
     read_frames(module, image, section.sh_offset, section.sh_size, section.sh_addr);
     if (module->frames.data) cfi_index(module);
+}
+
+static void load_debug_frame(struct module *module, const struct image *image) {
+    uint64_t size;
+    uint8_t *data = image_dwarf(image, "debug_frame", &size);
+    if (!data || !(module->debug_frame = malloc(sizeof *module))) return free(data);
+    /* The section has no address. The table counts from one near the code. */
+    struct cursor frames = {.data = data, .end = size, .address = image->header.e_entry};
+    *module->debug_frame = (struct module){.frames = frames, .is_debug_frame = true};
+    cfi_index(module->debug_frame);
 }
 
 /* The recorder made the plan, and holds it open for the whole run. */
@@ -157,6 +96,7 @@ static void load(struct module *module) {
         for (size_t i = 0; i < image.header.e_phnum && !module->table; i++)
             if (image.segments[i].p_type == PT_GNU_EH_FRAME) load_indexed(module, &image, &image.segments[i]);
         if (!module->table) load_unindexed(module, &image);
+        if (!(module->go = go_load(&image))) load_debug_frame(module, &image);
         if (MACHINE == EM_AARCH64) {
             Elf64_Shdr plt = image_section(&image, ".plt");
             module->plt_start = plt.sh_addr;
@@ -217,6 +157,8 @@ void modules_free(struct module *list) {
         free((void *)list->frames.data);
         free(list->table);
         free(list->plan);
+        go_free(list->go);
+        modules_free(list->debug_frame);
         free(list);
     }
 }

@@ -31,6 +31,10 @@ struct module {
     struct table_row *table;
     size_t table_size;
     uint64_t table_base;
+    struct go_table *go;
+    struct module *debug_frame; /* Has only `frames` and the table, for code that .eh_frame leaves out. */
+    bool is_debug_frame;
+    bool ends_stacks;  /* If the file cannot be read, no frame pointer stands in for its tables. */
     struct plan *plan; /* If its code is the stubs of a patched module. */
 };
 

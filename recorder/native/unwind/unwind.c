@@ -3,20 +3,28 @@
 #include <linux/perf_event.h>
 
 #include "aarch64.h"
+#include "go.h"
 
 /* The loader's entry code has no unwind entry to say that it is the root. It is about this long. */
 enum { ENTRY_CODE_SIZE = 64 };
 
-static const struct rules *rules_at(struct rule_cache *cache, const struct module *module, uint64_t address) {
+static const struct module *find_rules(const struct module *module, uint64_t address, struct rules *rules) {
+    if (implied_rules(module, address, rules) || cfi_rules(module, address, rules) ||
+        go_rules(module->go, address, rules))
+        return module;
+    return module->debug_frame && cfi_rules(module->debug_frame, address, rules) ? module->debug_frame : NULL;
+}
+
+static const struct cached_rules *rules_at(struct rule_cache *cache, const struct module *module,
+                                           uint64_t address) {
     uint64_t hash = (address ^ (uintptr_t)module << 16) * UINT64_C(0x9e3779b97f4a7c15);
     struct cached_rules *slot = &cache->slots[hash >> (64 - RULE_CACHE_BITS)];
     if (slot->module != module || slot->address != address) {
         slot->module = module;
         slot->address = address;
-        slot->found =
-            implied_rules(module, address, &slot->rules) || cfi_rules(module, address, &slot->rules);
+        slot->tables = find_rules(module, address, &slot->rules);
     }
-    return slot->found ? &slot->rules : NULL;
+    return slot->tables ? slot : NULL;
 }
 
 static bool recover(const struct module *module, struct rule rule, unsigned number, uint64_t cfa,
@@ -56,7 +64,7 @@ static bool step_by_rules(const struct module *module, const struct rules *rules
     return (caller.known >> PROGRAM_COUNTER & 1) && (caller.known >> STACK_POINTER & 1);
 }
 
-/* For code with no tables: generated code, Go, some assembly. */
+/* For code with no tables: generated code, some assembly. */
 static bool step_by_frame_pointer(const struct stack_copy *stack, struct registers *registers) {
     uint64_t frame;
     if (!register_read(registers, FRAME_POINTER, &frame) || frame < registers->values[STACK_POINTER])
@@ -105,7 +113,8 @@ size_t unwind(struct rule_cache *cache, const struct process *process, struct re
             exact = true;
             continue;
         }
-        const struct rules *rules = module ? rules_at(cache, module, address) : NULL;
+        const struct cached_rules *found = module ? rules_at(cache, module, address) : NULL;
+        const struct rules *rules = found ? &found->rules : NULL;
 
         /* A handler returns to the first instruction of the signal trampoline, which nothing called. */
         if (exact || (rules && rules->signal_frame)) chain[length++] = PERF_CONTEXT_USER;
@@ -115,10 +124,11 @@ size_t unwind(struct rule_cache *cache, const struct process *process, struct re
         if (rules) {
             if (rules->registers[PROGRAM_COUNTER].kind == UNDEFINED) return length;
             if (chained && !find_stack_pointer(rules, &registers)) break;
-            if (!step_by_rules(module, rules, stack, &registers)) break;
+            if (!step_by_rules(found->tables, rules, stack, &registers)) break;
         } else {
             if (module && module->entry_point && address - module->entry_point < ENTRY_CODE_SIZE)
                 return length;
+            if (!module && mapping && mapping->module && mapping->module->ends_stacks) break;
             if (chained && !registers.values[FRAME_POINTER]) return length;
             if (!step_by_frame_pointer(stack, &registers)) break;
         }

@@ -14,7 +14,7 @@ struct rule_cache {
     struct cached_rules {
         const struct module *module;
         uint64_t address;
-        bool found;
+        const struct module *tables; /* Where the rules' expressions are. NULL if there are no rules. */
         struct rules rules;
     } slots[1 << RULE_CACHE_BITS];
 };

@@ -101,12 +101,6 @@ def test_a_file_stands_in_for_its_build_id_only_if_it_is_the_same_unchanged_inod
     assert trusted(written=status.st_ctime - 1) == []
 
 
-def test_stack_copies_are_said_to_need_perf_script(program, tmp_path):
-    with open_any(record(program, tmp_path / "perf.data", "--call-graph", "dwarf,64")) as trace:
-        assert not trace.complete
-        assert any("`perf script`" in warning for warning in trace.warnings)
-
-
 def test_the_samples_of_independent_events_add_up(program, tmp_path):
     data = record(program, tmp_path / "perf.data", "-e", "minor-faults:u")
     with open_any(data) as trace:

@@ -22,19 +22,29 @@ BASES: tuple[Basis, ...] = ("exact", "sampled", "estimated")  # The surest first
 #   maxima     the same, where figures combine by maximum and not by sum
 Form = Literal["calls", "samples", "weights", "functions", "maxima"]
 
-# An event's code is `region << KIND_BITS | kind`. A leave closes the innermost open call, so it
-# names no region. Odd kinds leave.
+# An event's code is `region << KIND_BITS | kind`. Odd kinds leave. A leave closes the innermost open call,
+# so in place of a region it has a Step.
 KIND_BITS = 2
 KIND_MASK = (1 << KIND_BITS) - 1
 ENTER = 0
 LEAVE = 1
-INHERIT = 2  # Enters a call that is counted elsewhere: before a fork, or as a throttled one.
+INHERIT = (
+    2  # Enters a call that is counted elsewhere: before a fork, as a throttled one, or in its first step.
+)
 UNFINISHED = 3  # Closes a call that never returned.
 
 # A throttled call that lasts 5 ms is logged after all, with a start that is right to within 1 ms.
 SLOW_CALL = 4_000_000
 
 NONE = -1  # No parent, no stack, no location; in a column of figures, unknown.
+
+
+class Step(IntEnum):
+    """What lies between an enter and its leave."""
+
+    WHOLE_CALL = 0
+    OF_TASK = 1  # A part of a call that was suspended. A lane of tasks has all of it.
+    OF_GENERATOR = 2  # What a generator did to give one value.
 
 
 class RegionKind(IntEnum):
@@ -138,6 +148,11 @@ class Region:
         return self.name.startswith("!$omp parallel")
 
     @property
+    def is_pause(self) -> bool:
+        """Whether Python's runtime holds up a function for it."""
+        return self.name.startswith(("garbage collection, ", "waiting for the GIL"))
+
+    @property
     def in_openmp_runtime(self) -> bool:
         return bool(OPENMP_RUNTIME.match(self.module.rpartition("/")[2]))
 
@@ -163,6 +178,7 @@ PROBE = Region("[timeloom]", kind=RegionKind.ARTIFICIAL)
 UNKNOWN = Region("[unknown]", kind=RegionKind.ARTIFICIAL)
 FILTERED = Region("[filtered]", kind=RegionKind.ARTIFICIAL)  # A dropped function that has no caller.
 UNLOGGED = Region("[unlogged]", kind=RegionKind.ARTIFICIAL)  # A logging thread's time outside all its calls.
+SUSPENDED = Region("[suspended]", kind=RegionKind.ARTIFICIAL)  # On a task's lane, while others run.
 WRAPPER = Region("[wrapper]", kind=RegionKind.ARTIFICIAL)  # A frame of ours that weaving replaces or hides.
 
 STATE_REGIONS = tuple(Region(state.name.lower(), kind=RegionKind.ARTIFICIAL) for state in State)

@@ -145,7 +145,7 @@ class Copy:
 
     def _events(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
         builder, dropped = self._builder, self._dropped if track.kind == TrackKind.REGIONS else None
-        for times, codes, strings in event_batches(self._trace, index, self._window, dropped):
+        for times, codes, strings, steps in event_batches(self._trace, index, self._window, dropped):
             if not times.size:
                 continue
             times, regions, kinds = self._when(times), codes >> KIND_BITS, codes & KIND_MASK
@@ -161,7 +161,8 @@ class Copy:
                 )
             else:
                 builder.note(NEVER_RETURNED, int(np.count_nonzero(kinds == UNFINISHED)))
-                codes = self.regions[regions] * enters << KIND_BITS | kinds
+                codes = np.where(enters, self.regions[regions], 0 if steps is None else steps)
+                codes = codes << KIND_BITS | kinds
                 add = partial(builder.add_events, thread, times, codes, self._metrics[track.metric], strings)
             yield int(times[0]), add
 

@@ -39,6 +39,15 @@ class ThreadEntry:
     exited: bool = False
     index: int = NONE  # In the trace, which has only the threads that are asked for.
     holds: int = 0  # How many sources may yet add to it, though it has exited.
+    given: tuple[int, str] = (-FOREVER, "")  # The name that its runtime has for it, and since when.
+
+    @property
+    def shown_name(self) -> str:
+        """A runtime's name does not outlast an exec."""
+        since, given = self.given
+        return (
+            self.name if any(each.since > since for each in self.owner.programs[-1:]) else given or self.name
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -161,6 +170,10 @@ class ProcessTable:
     def owner(self, thread: int) -> ProcessEntry:
         return self._by_index[thread].owner
 
+    def name(self, thread: int, name: str, since: int) -> None:
+        """As a runtime calls it, whatever the kernel does."""
+        self._by_index[thread].given = since, name
+
     def hold(self, thread: int, change: int = 1) -> None:
         self._by_index[thread].holds += change
 
@@ -186,7 +199,7 @@ class ProcessTable:
         for thread in chain(*entry.threads.values()):
             if thread.index != NONE:
                 named = self._builder.threads[thread.index]
-                named.name = sys.intern(thread.name or named.name)
+                named.name = sys.intern(thread.shown_name or named.name)
         if parent:
             process.parent, process.ppid = parent.process, parent.pid
 
@@ -195,7 +208,7 @@ class ProcessTable:
         for forget in (self._builder.end_thread, self._builder.forget, *self.on_end):
             forget(thread.index)
         named = self._builder.threads[thread.index]
-        named.name = sys.intern(thread.name or named.name)
+        named.name = sys.intern(thread.shown_name or named.name)
         del self._by_index[thread.index]
         if self._by_tid.get(thread.tid) == thread.index:
             del self._by_tid[thread.tid]

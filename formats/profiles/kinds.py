@@ -25,7 +25,10 @@ class TimeKind(IntEnum):
 _PATTERNS = (
     (TimeKind.IO, re.compile(r"P?MPI_File_")),
     (TimeKind.MPI, re.compile(r"P?MPI_")),
-    (TimeKind.LOCKS, re.compile(r"(pthread_(mutex|rwlock)|mtx|omp_set)_\w*lock|pthread_barrier")),
+    (
+        TimeKind.LOCKS,
+        re.compile(r"(pthread_(mutex|rwlock)|mtx|omp_set)_\w*lock|pthread_barrier|waiting for the GIL"),
+    ),
     (TimeKind.OPENMP, re.compile(r"!\$omp|GOMP_barrier|gomp_team_barrier|__kmpc_barrier")),
     (TimeKind.IDLE, re.compile(r"\w*(sleep|poll|select|accept)")),
 )

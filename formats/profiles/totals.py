@@ -102,6 +102,7 @@ def by_thread(
 ) -> tuple[Ints, _Sums]:
     """The same with each row's thread. With no `kinds`, the tracks are those of the selection's metric."""
     tracks = np.concatenate([selection.tracks(trace, kind) for kind in kinds or [None]])
+    tracks = trace.apart_from_tasks(tracks) if kinds else tracks
     tracks, rows = totals_by_track(trace, summary, tracks, *selection.window)
     return trace.track_rows.thread[tracks], rows
 

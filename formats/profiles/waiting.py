@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.model import NONE, OPENMP_RUNTIME, RegionKind, TrackKind
+from timeloom.formats.model import NONE, OPENMP_RUNTIME, SUSPENDED, RegionKind, TrackKind
 from timeloom.formats.profiles.sampled_time import innermost
 from timeloom.formats.query.selection import module_name
 from timeloom.formats.query.trace import Trace
@@ -29,7 +29,8 @@ def _waiting_regions(trace: Trace) -> Flags:
     guards = tuple(f"{name} @" for name in bodies & {"!$omp critical", "!$omp ordered"})
     return np.array(
         [
-            (region.kind == RegionKind.LIBRARY and region.module in ("MPI", "pthread", "I/O"))
+            (region.kind == RegionKind.LIBRARY and region.module in ("MPI", "pthread", "I/O", "Python"))
+            or region == SUSPENDED
             or region.name.startswith(guards)
             or bool(_WAITING.match(region.name))
             for region in trace.regions

@@ -7,28 +7,36 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints, joined, no_rows
 from timeloom.formats.base.jit import kernel
-from timeloom.formats.model import ENTER, KIND_BITS, KIND_MASK, LEAVE, NONE, SLOW_CALL, UNFINISHED
+from timeloom.formats.model import (
+    ENTER,
+    KIND_BITS,
+    KIND_MASK,
+    LEAVE,
+    NONE,
+    SLOW_CALL,
+    UNFINISHED,
+    RegionKind,
+    Step,
+)
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import FANOUT, RAW, RegionSums
 
 # The columns of a list of calls.
-START, END, DEPTH, CALLED, CUT_SHORT, TRACK = range(6)
+START, END, DEPTH, CALLED, CUT_SHORT, TRACK, STEP, COLUMNS = range(8)
 
 
 @kernel
-def _list_calls(
-    times: Ints, codes: Ints, depth: int, wanted: Flags, late: Flags, rows: Ints, calls: Ints
-) -> int:
+def _list_calls(times: Ints, codes: Ints, depth: int, wanted: Flags, rows: Ints, calls: Ints) -> int:
     """List the wanted calls that begin here. `rows[d]` is the row of the call open at depth d, if listed.
 
-    Those that were entered with INHERIT are listed only for regions that are `late`, and marked under TRACK.
+    Those that were entered with INHERIT are marked under TRACK.
     """
     count = 0
     for event in range(times.size):
         kind, region = codes[event] & KIND_MASK, codes[event] >> KIND_BITS
         if not kind & LEAVE:
             rows[depth] = NONE
-            if wanted[region] and (kind == ENTER or late[region]):
+            if wanted[region]:
                 rows[depth] = count
                 calls[START, count], calls[END, count] = times[event], NONE
                 calls[DEPTH, count], calls[CALLED, count] = depth, region
@@ -39,20 +47,28 @@ def _list_calls(
             depth -= 1
             if rows[depth] != NONE:
                 calls[END, rows[depth]], calls[CUT_SHORT, rows[depth]] = times[event], kind == UNFINISHED
+                calls[STEP, rows[depth]] = region
     return count
+
+
+def without_task_steps(calls: Ints) -> Ints:
+    """A lane has each of those calls whole."""
+    found: Ints = calls[:, calls[STEP] != Step.OF_TASK]
+    return found
 
 
 def block_calls(trace: Trace, block: int, wanted: Flags, window: tuple[int, int]) -> Ints:
     """The calls of the wanted regions that begin in both the block and the window, with their true ends.
 
-    A throttled call that was logged late has its true start only if it was slow.
+    A throttled call that was logged late has its true start only if it was slow. Each step of a generator or
+    a task is listed as a call.
     """
     index = trace.index
     events = index.events(block)
     depth = index.open_frames(block).size
-    calls = np.empty((6, len(events)), np.int64)
+    calls = np.empty((COLUMNS, len(events)), np.int64)
     rows = np.full(depth + len(events), NONE)
-    calls = calls[:, : _list_calls(events.time, events.code, depth, wanted, trace.throttled, rows, calls)]
+    calls = calls[:, : _list_calls(events.time, events.code, depth, wanted, rows, calls)]
     late, calls[TRACK] = calls[TRACK] != 0, index.track[block]
     outlasting = np.flatnonzero(calls[END] == NONE)
     if outlasting.size:
@@ -61,7 +77,10 @@ def block_calls(trace: Trace, block: int, wanted: Flags, window: tuple[int, int]
         trace.store.check_range(calls[DEPTH, outlasting], 0, frames.size, "depth")
         returns = index.frames[1].where(frames[calls[DEPTH, outlasting]])
         calls[END, outlasting], calls[CUT_SHORT, outlasting] = returns.end, returns.unfinished
-    whole = ~late | (calls[END] - calls[START] >= SLOW_CALL)
+        calls[STEP, outlasting] = returns.step
+    calls[STEP] *= trace.knows_steps
+    slow = trace.throttled[calls[CALLED]] & (calls[END] - calls[START] >= SLOW_CALL)
+    whole = ~late | slow | (calls[STEP] != Step.WHOLE_CALL)
     return calls[:, whole & (window[0] <= calls[START]) & (calls[START] < window[1])]
 
 
@@ -70,9 +89,19 @@ def _regions_of(trace: Trace, node: int, wanted: Flags) -> RegionSums:
     return rows.where(wanted[rows.region])
 
 
+def _begin_uncounted(trace: Trace) -> Flags:
+    """The regions with a slow call that was logged late, or with a step that outlasts a block."""
+    frames, returns = trace.index.frames
+    stepping = np.bincount(frames.region[returns.step != Step.WHOLE_CALL], minlength=len(trace.regions)) > 0
+    found: Flags = trace.throttled | stepping & trace.knows_steps
+    return found
+
+
 def _may_begin(trace: Trace, rows: RegionSums) -> Flags:
-    """A slow call that was logged late is counted elsewhere."""
-    found: Flags = (rows.calls > 0) | trace.throttled[rows.region] & (rows.inclusive > 0)
+    """A later step of a call is counted elsewhere too, but is among those that end."""
+    uncounted = trace.remembered("begin uncounted", None, lambda: _begin_uncounted(trace))[rows.region]
+    may_step = np.isin(trace.kinds[rows.region], (RegionKind.PYTHON, RegionKind.MANUAL))
+    found: Flags = (rows.calls > 0) | uncounted & (rows.inclusive > 0) | may_step & (rows.longest > 0)
     return found
 
 
@@ -114,7 +143,7 @@ def blocks_of_tracks(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[in
 def all_calls(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, int]) -> Ints:
     """Every call of the wanted regions that begins in the window."""
     blocks = blocks_of_tracks(trace, tracks_with(trace, tracks, wanted), wanted, window)
-    return joined([block_calls(trace, block, wanted, window) for block in blocks], 6)
+    return joined([block_calls(trace, block, wanted, window) for block in blocks], COLUMNS)
 
 
 def longest_of(calls: Ints, count: int) -> Ints:
@@ -127,7 +156,7 @@ def longest_of(calls: Ints, count: int) -> Ints:
 
 def slowest_calls(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, int], count: int) -> Ints:
     """The longest calls that begin in the window. Nodes are opened best first, so few blocks are read."""
-    index, best = trace.index, no_rows(6)
+    index, best = trace.index, no_rows(COLUMNS)
     tracks = tracks_with(trace, tracks, wanted)
     region, starts, ends = index.frames[0].region, index.frames[0].start, index.frames[1].end
     spanning = np.flatnonzero(wanted[region] & (window[0] <= starts) & (starts < window[1]))
@@ -145,7 +174,7 @@ def slowest_calls(trace: Trace, tracks: Ints, wanted: Flags, window: tuple[int, 
         if tier == 0:
             calls = block_calls(trace, tiers[0][place], wanted, window)
             trace.store.check((calls[END] - calls[START] <= -bound).all(), "a call outlasts the longest")
-            best = longest_of(joined([best, calls], 6), count)
+            best = longest_of(joined([best, without_task_steps(calls)], COLUMNS), count)
             continue
         children = [(tier - 1, place * FANOUT + child) for child in range(FANOUT)]
         for below, at in _roots(tiers) if tier == NONE else children:

@@ -228,6 +228,7 @@ def _replay(
             if stack[depth, FRAME] != NONE:
                 closed[0, frames_closed], closed[1, frames_closed] = stack[depth, FRAME], time
                 closed[2, frames_closed] = kind == UNFINISHED
+                closed[3, frames_closed] = codes[event] >> KIND_BITS & KIND_MASK
                 frames_closed += 1
             if depth < DRAWN_DEPTH and last_bucket[depth] != time >> shift and time >= low and start < high:
                 last_bucket[depth] = time >> shift
@@ -306,7 +307,7 @@ class Replayer:
         calls_open = np.empty((most, 4), np.int64)
         calls_open[:depth] = stack
         seen, calls = np.empty((2, most), np.int64), np.empty((5, times.size), np.int64)
-        closed, asked = np.empty((3, depth), np.int64), np.full((3, moments.size + 1), NONE)
+        closed, asked = np.empty((4, depth), np.int64), np.full((3, moments.size + 1), NONE)
         asked[0, :-1], asked[0, -1] = moments, FOREVER
         depth, deepest, regions, paths, drawn, frames, unmatched, unlogged = _replay(
             times, codes, np.array([*span, *window]), calls_open, depth, shift,

@@ -21,6 +21,7 @@ class EventBatch(NamedTuple):
     times: Ints
     codes: Ints
     arguments: Ints | None = None  # For each event a row of the strings, or NONE. None if none has any.
+    steps: Ints | None = None  # For each leave its Step. None where all are whole calls.
 
 
 @kernel
@@ -93,7 +94,9 @@ def event_batches(
         codes = calls.follow(events.code[first:last])
         kept = codes != NONE
         strings = block_arguments(trace, block)[first:last][kept] if index.nodes.arguments[block] else None
-        yield EventBatch(events.time[first:last][kept], codes[kept], strings)
+        stored = events.code[first:last][kept]
+        steps = (stored >> KIND_BITS) * (stored & LEAVE) if trace.knows_steps else None
+        yield EventBatch(events.time[first:last][kept], codes[kept], strings, steps)
     leaves = calls.as_events(window[1], LEAVE, _cut_arguments(trace, track, window[1], LEAVE))
     trace.store.check(not leaves.times.size or window[1] <= trace.duration, "a call never ends")
     yield leaves

@@ -21,6 +21,7 @@ from timeloom.formats.model import (
     EventCount,
     Form,
     Lane,
+    LaneKind,
     Location,
     Metric,
     Notice,
@@ -157,6 +158,11 @@ class Trace:
         run = self.run
         return bool(run.logged or run.probed or run.call_costs) and not run.imported
 
+    @property
+    def knows_steps(self) -> bool:
+        """Whether its leaves have a Step. In other traces they may name their region."""
+        return self.store.version > 1 and self.is_recording
+
     @cached_property
     def locations(self) -> list[Location]:
         def location(
@@ -223,6 +229,17 @@ class Trace:
     def thread_mains(self) -> Ints:
         """The main thread of each thread's process."""
         return np.array([self.main_threads[thread.process] for thread in self.threads], np.int64)
+
+    @cached_property
+    def task_lanes(self) -> Flags:
+        """For each thread, whether it is a lane of suspended calls, whose steps its owner has."""
+        lanes, found = self.store.read(schema.Lanes), np.zeros(self.thread_count, np.bool_)
+        found[lanes.thread[(lanes.kind == LaneKind.ASYNC) & (lanes.owner != NONE)]] = True
+        return found
+
+    def apart_from_tasks(self, tracks: Ints) -> Ints:
+        found: Ints = tracks[~self.task_lanes[self.track_rows.thread[tracks]]]
+        return found
 
     @cached_property
     def lifetimes(self) -> Ints:

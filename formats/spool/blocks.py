@@ -16,6 +16,7 @@ BEGIN_IDS = struct.Struct("=qq")  # After that, from version 2: the thread's fir
 PROCESS = struct.Struct("=qqIIIII4x")  # sequence, ticks, event, pid, parent, own pid, status
 EVENTS = struct.Struct("=qqq")  # stream, ticks, count
 END = struct.Struct("=qqq16s")  # stream, ticks, ending, name
+NAME = struct.Struct(f"=q{enums('arena.h').GIVEN_NAME_BYTES}s")  # stream, name
 TREE = struct.Struct("=qqqqIII4x")  # stream, start, end, since, current, new nodes, rows
 STOPPED = struct.Struct("=q")  # ticks
 

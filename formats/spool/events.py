@@ -40,6 +40,7 @@ class _Thread:
     index: int
     state: Integers
     instants: Instants
+    began: int = 0  # Its latest stream.
     queued: int = 0  # The time under which its latest block was queued.
     batch: "_Batch | None" = None  # The latest in the queue, if more blocks may join it.
 
@@ -112,6 +113,7 @@ class EventFeed:
             Kind.SPILLED: self._read_spilled,
             Kind.STOPPED: self._read_stopped,
             Kind.PROCESSES: self._read_processes,
+            Kind.NAME: self._read_name,
         }
 
     def advance(self) -> int | None:
@@ -152,10 +154,10 @@ class EventFeed:
         self.resume(False)
         while self.advance() is not None:
             pass
-        self._notes.finish()
         for thread in self._threads.values():
             if thread.state[DEPTH]:
                 self._end(thread, self._settled, UNFINISHED)
+        self._notes.finish()
         if len(self._clock.ticks) > 1:
             for thread in self._streams.values() if self._summary else ():
                 self._builder.saw(thread.index, self._clock.times[-1])
@@ -308,6 +310,14 @@ class EventFeed:
                 Instants(self._builder, self._processes, index, self._names, self._notes),
             )
         self._streams[number] = self._threads[index]
+        self._threads[index].began = time
+
+    def _read_name(self, body: memoryview) -> None:
+        number, name = blocks.NAME.unpack(body)
+        if number not in self._streams:
+            raise BadBlock
+        given = name.partition(b"\0")[0].decode(errors="ignore")  # It may be cut within a letter.
+        self._processes.name(self._streams[number].index, given, self._streams[number].began)
 
     def _read_events(self, number: int, ticks: int, count: int, data: bytes) -> None:
         if self._summary or not (thread := self._streams.get(number)) or not 0 <= count <= len(data):

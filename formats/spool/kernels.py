@@ -83,7 +83,8 @@ def unpack(
         leaves = kind & LEAVE
         if definition >= len(regions):
             return False
-        region = regions[np.uint64(definition)] & (leaves - 1)
+        step = np.int64(definition) & (3 * leaves)
+        region = regions[np.uint64(definition)] & (leaves - 1) | step
         depth += 1 - 2 * leaves
         if (depth | region) < 0:
             return False

@@ -242,6 +242,7 @@ class Returns(Table, group="returns"):
     frame = row_of("frames", none=True)
     end = instant()
     unfinished = flag()
+    step = Column(0, 1 << KIND_BITS, before=0)
 
 
 # What passes between threads.

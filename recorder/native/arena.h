@@ -17,7 +17,7 @@
 
 #include "processes.h"
 
-#define ARENA_MAGIC 0x08616e6572616c74u /* "tlarena", then the version of this layout. */
+#define ARENA_MAGIC 0x09616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
@@ -35,6 +35,7 @@ enum {
     LOG_BYTES = 44 << 20,
     LOG_INDEX_SIZE = 2 * MAX_DEFINITIONS,
     NAME_BYTES = 16,
+    GIVEN_NAME_BYTES = 64,
     MAX_CELLS = 1 << 19,
     CELLS_BYTES = MAX_CELLS * 8,
 };
@@ -43,6 +44,9 @@ enum {
  * as in formats/model.py. A word with CODE_EPOCH holds the high half of the times that follow it. */
 enum { KIND_BITS = 2, ENTER = 0, LEAVE = 1, INHERIT = 2, INSTANT = 3 };
 #define CODE_EPOCH UINT32_MAX
+
+/* In place of a definition, a leave says whether it ends only one step of a call. See Step there. */
+enum step_kind { WHOLE_CALL, STEP_OF_TASK, STEP_OF_GENERATOR };
 
 /* A mark or a counter's value is four words of the kind INSTANT. In place of a definition, the last three
  * carry the bits of a double from the lowest up, with a bit before the last piece that is 0 for a mark. */
@@ -193,6 +197,8 @@ struct slot {
     /* See probe/remote_leaves.c. `stream << 1 | 1` while it is awaited, then `end << 1`. */
     _Atomic uint64_t remote_leave;
     char name[NAME_BYTES];
+    char given_name[GIVEN_NAME_BYTES]; /* By a runtime that does not tell the kernel. */
+    _Atomic uint32_t namings;          /* Advances after each change of that. */
     pthread_mutex_t alive; /* Held by the thread; the kernel gives it up if the thread dies. */
     uint32_t pending_count;
     struct transfer pending[MOST_PENDING];

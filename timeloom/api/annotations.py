@@ -6,7 +6,7 @@ one look-up. The probe hides this module's frames, but not those of the Python f
 
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -65,22 +65,38 @@ def counter(name: str, value: float) -> None:
 
 
 class _Steps:
-    """Runs a generator or an awaitable, with a region open during each of its steps."""
+    """Runs a generator or an awaitable, with a region open during each of its steps.
 
-    __slots__ = ("_inner", "_name", "_started")
+    An awaitable that is one step of an asynchronous generator is `of_generator` too, but it `awaits`.
+    """
 
-    def __init__(self, name: str, inner: Any, started: bool = False) -> None:
+    __slots__ = ("_awaits", "_inner", "_name", "_of_generator", "_started")
+
+    def __init__(self, name: str, inner: Any, awaits: bool, of_generator: bool, started: bool) -> None:
         self._name, self._inner, self._started = name, inner, started
+        self._awaits, self._of_generator = awaits, of_generator
 
     def _step(self, method: Callable[..., Any], *arguments: object) -> Any:
         if not (hooks := _in_sys(_HOOKS)):
             return method(*arguments)
-        (hooks.resume if self._started else hooks.enter)(self._name)
+        if self._started:
+            hooks.resume(self._name, self, self._of_generator)
+        else:
+            hooks.enter(self._name)
         self._started = True
         try:
-            return method(*arguments)
-        finally:
+            value = method(*arguments)
+        except BaseException as error:
+            if self._awaits and self._of_generator and isinstance(error, StopIteration):
+                hooks.suspend(self._name, self, True, None)
+            else:
+                hooks.leave(self._name)
+            raise
+        if arguments:
+            hooks.suspend(self._name, self, not self._awaits, value)
+        else:  # It was closed.
             hooks.leave(self._name)
+        return value
 
     def __iter__(self) -> Any:
         return self
@@ -100,8 +116,8 @@ class _Steps:
         return self._step(self._inner.close)
 
 
-def _stepped(name: str, inner: Any, started: bool = False) -> Any:
-    return _Steps(name, inner, started) if _in_sys(_HOOKS) else inner
+def _stepped(name: str, inner: Any, awaits: bool, of_generator: bool, started: bool = False) -> Any:
+    return _Steps(name, inner, awaits, of_generator, started) if _in_sys(_HOOKS) else inner
 
 
 def _decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -118,18 +134,19 @@ def _decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             hooks.leave(name)
 
     def generate(*arguments: object, **keywords: object) -> Generator[Any, Any, Any]:
-        return (yield from _stepped(name, function(*arguments, **keywords)))
+        return (yield from _stepped(name, function(*arguments, **keywords), awaits=False, of_generator=True))
 
     async def wait(*arguments: object, **keywords: object) -> Any:
-        return await _stepped(name, function(*arguments, **keywords))
+        return await _stepped(name, function(*arguments, **keywords), awaits=True, of_generator=False)
 
     async def stream(*arguments: object, **keywords: object) -> AsyncGenerator[Any, Any]:
         inner = function(*arguments, **keywords)
+        stepped = partial(_stepped, name, awaits=True, of_generator=True)
         # The event loop closes the generators that it knows of all at once. This one is ours to close.
         loop_hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
         try:
-            step: Awaitable[Any] = _stepped(name, inner.asend(None))
+            step: Awaitable[Any] = stepped(inner.asend(None))
         finally:
             sys.set_asyncgen_hooks(*loop_hooks)
         while True:
@@ -138,12 +155,12 @@ def _decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             except StopAsyncIteration:
                 return
             try:
-                step = _stepped(name, inner.asend((yield item)), started=True)
+                step = stepped(inner.asend((yield item)), started=True)
             except GeneratorExit:
-                await _stepped(name, inner.aclose(), started=True)
+                await stepped(inner.aclose(), started=True)
                 raise
             except BaseException as error:
-                step = _stepped(name, inner.athrow(error), started=True)
+                step = stepped(inner.athrow(error), started=True)
 
     if inspect.isasyncgenfunction(function):
         return update_wrapper(stream, function)

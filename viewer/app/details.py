@@ -79,7 +79,7 @@ def _call_details(trace: Trace, thread: int, depth: int, region: int, start: int
                 "call": call,
                 "explained": None
                 if mark
-                else asdict(explain(trace, track, start, end, depth, bool(unfinished))),
+                else asdict(explain(trace, [start, end, depth, region, unfinished, track])),
                 "arguments": _shown(call_arguments(trace, track, start, end, depth, region)),
                 "stack": [_frame(trace, each["region"], each) for each in [*stack, call]],
             }

@@ -109,6 +109,7 @@ class Queries:
         """What stays the same however the trace is looked at."""
         trace, command = self.trace, self.trace.run.command
         threads = (who(trace, index) for index in range(len(trace.threads)))
+        runners = (each.owner if tasks else None for each, tasks in zip(trace.threads, trace.task_lanes, strict=True))
         panels = [
             {"name": name, "title": each.title, "view": each.view}
             for name, each in PANELS.items()
@@ -136,8 +137,8 @@ class Queries:
             "complete": trace.complete,
             "warnings": list(trace.warnings),
             "threads": [
-                (each.name, each.tid, each.rank, each.lane, thread_label(each), shown_id(each))
-                for each in threads
+                (each.name, each.tid, each.rank, each.lane, thread_label(each), shown_id(each), runner)
+                for each, runner in zip(threads, runners, strict=True)
             ],
             "processes": [
                 {

@@ -7,7 +7,7 @@ from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import counted, format_time
 from timeloom.viewer.reports.columns import UNKNOWN, Column, aligned, figures
 
-_STATES = ("running", "blocked", "preempted")
+_STATES = ("running", "blocked", "preempted", "suspended")
 
 
 def _most_time_in(call: Call) -> str:
@@ -19,10 +19,11 @@ def _most_time_in(call: Call) -> str:
 
 def calls_lines(result: Calls) -> Iterator[str]:
     logged = f", of which {result.calls:,} are logged" * bool(result.throttled_calls)
+    logged = logged if result.steps is None else f", with {counted(result.steps, 'logged step')}"
     yield printable(
         f"{result.name}: {counted(result.calls + result.throttled_calls, 'call')}{logged} ({result.basis})"
     )
-    if result.calls:
+    if result.calls or result.steps:
         yield ""
         ranks = ("p50", "p90", "p99", "max")
         yield from aligned([Column(rank, figures([getattr(result, rank)], "ns")) for rank in ranks])
@@ -35,7 +36,9 @@ def calls_lines(result: Calls) -> Iterator[str]:
         Column("tid", [UNKNOWN if call.tid is None else str(call.tid) for call in slowest]),
     ]
     if any(call.running is not None for call in slowest):
-        columns += [Column(state, figures((getattr(c, state) for c in slowest), "ns")) for state in _STATES]
+        known = [each for each in _STATES[:-1] if any(getattr(call, each) is not None for call in slowest)]
+        states = known + ["suspended"] * any(call.suspended for call in slowest)
+        columns += [Column(state, figures((getattr(c, state) for c in slowest), "ns")) for state in states]
         mostly = [
             max(_STATES, key=lambda s: getattr(c, s) or 0) if c.running is not None else "-" for c in slowest
         ]

@@ -92,7 +92,8 @@ def _threads(trace: Trace) -> Iterator[str]:
             and trace.metrics[track.metric].form != "weights"
         ):
             samples[track.thread] = max(samples[track.thread], track.count)
-    busiest = sorted(range(len(trace.threads)), key=lambda index: (-samples[index], -events[index]))
+    listed = (index for index, repeats in enumerate(trace.task_lanes.tolist()) if not repeats)
+    busiest = sorted(listed, key=lambda index: (-samples[index], -events[index]))
     shown = sorted(busiest[:_MOST_THREADS], key=lambda index: trace.threads[index].start)
     threads = [trace.threads[index] for index in shown]
     yield from aligned(

@@ -180,7 +180,7 @@ class Export:
         self._archive.write("Location", "QIbQI", location, name, kind, written, group)
 
     def _events(self, track: int) -> Iterator[Record]:
-        for times, codes, _ in event_batches(self._trace, track, self._window, self._selection.dropped):
+        for times, codes, *_ in event_batches(self._trace, track, self._window, self._selection.dropped):
             kinds = np.bincount(codes & KIND_MASK, minlength=KIND_MASK + 1).tolist()
             self._lost["inherited"] += kinds[model.INHERIT]
             self._lost["unfinished"] += kinds[model.UNFINISHED]
@@ -193,7 +193,7 @@ class Export:
 
     def _states(self) -> None:
         def changes(track: int) -> Iterator[Record]:
-            for times, codes, _ in event_batches(self._trace, track, self._window):
+            for times, codes, *_ in event_batches(self._trace, track, self._window):
                 kept = (codes & 1 == 0) | (np.diff(times, append=-1) != 0)  # Most leaves have an enter next.
                 values = np.where(codes & 1, float(NONE), states[codes >> KIND_BITS])
                 yield from rows(times[kept], Kind.READING, metric, values[kept].view(np.int64))
@@ -263,7 +263,7 @@ class Export:
 
     def _marks(self) -> None:
         for index, track in self._tracks(TrackKind.MARKS):
-            for times, codes, _ in event_batches(self._trace, index, self._window):
+            for times, codes, *_ in event_batches(self._trace, index, self._window):
                 marks = (codes & KIND_MASK) == model.ENTER
                 for time, region in zip(
                     times[marks].tolist(), (codes[marks] >> KIND_BITS).tolist(), strict=True

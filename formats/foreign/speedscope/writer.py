@@ -74,7 +74,7 @@ class _Writer:
         self.profiles += 1
 
     def _events(self, track: int) -> Iterator[str]:
-        for times, codes, _ in event_batches(
+        for times, codes, *_ in event_batches(
             self._trace, track, self._selection.window, self._selection.dropped
         ):
             self.inherited += int(np.count_nonzero(codes & KIND_MASK == INHERIT))

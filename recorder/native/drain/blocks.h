@@ -20,6 +20,7 @@ enum block_kind {
      * the logged call, and ticks. */
     BLOCK_TRANSFERS,
     BLOCK_PROCESSES, /* process_records, in no order and without their commands. */
+    BLOCK_NAME,
 };
 
 enum ending { ENDED_IN_ORDER, ENDED_ABRUPTLY, STILL_RUNNING };
@@ -55,6 +56,11 @@ struct events_body {
 struct end_body {
     uint64_t stream, ticks, ending;
     char name[NAME_BYTES];
+};
+
+struct name_body {
+    uint64_t stream;
+    char name[GIVEN_NAME_BYTES];
 };
 
 /* What has changed in a tree between two times. Followed by varints: the parent and key of each new node, and

@@ -15,7 +15,7 @@ struct reader {
     struct slot *slot;
     struct view ring_view, tree_view; /* Kept for the slot's next user. */
     const uint64_t *ring;
-    uint32_t ring_words;
+    uint32_t ring_words, namings;
     struct packer packer;
     struct snapshot snapshot;
     uint64_t head, tail;

@@ -187,6 +187,16 @@ static void begin_stream(struct drain *drain, struct reader *reader) {
     if (reader->listed) write_block(&drain->writer, BLOCK_BEGIN, &body, sizeof body);
 }
 
+static void write_name(struct drain *drain, struct reader *reader) {
+    struct name_body body = {reader->packer.stream, {0}};
+    uint32_t namings = reader->slot->namings;
+    if (namings == reader->namings) return;
+    reader->namings = namings;
+    memcpy(body.name, reader->slot->given_name, sizeof body.name);
+    if (reader->listed && writer_fits(&drain->writer, sizeof body, ceiling(drain, SNAPSHOTS)))
+        write_block(&drain->writer, BLOCK_NAME, &body, sizeof body);
+}
+
 static void empty_ring(struct drain *drain, struct reader *reader) {
     if (reader->unmapped) reader->slot->tail = reader->tail = reader->head;
     if (reader->head - reader->tail > reader->ring_words) {
@@ -309,6 +319,7 @@ size_t drain_once(struct drain *drain, bool last) {
         for (size_t index = 0; index < active; index++) {
             struct reader *reader = drain->live[index];
             if (!reader->begun) begin_stream(drain, reader);
+            write_name(drain, reader);
             empty_ring(drain, reader);
             write_tree(drain, reader, clock, reader->ended || last);
             if (reader->ended || last)

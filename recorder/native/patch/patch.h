@@ -38,5 +38,5 @@ INLINE uint32_t cell_of(const struct patch_site *site) { return plan_of(site)->f
 
 INLINE struct call patched_call(const struct patch_site *site, uintptr_t anchor, uint32_t code,
                                 uint32_t mode) {
-    return (struct call){(uintptr_t)site, PATCHED_SITE, 0, anchor, anchor, code, mode, NO_NODE, 0};
+    return (struct call){(uintptr_t)site, PATCHED_SITE, 0, anchor, anchor, code, mode, NO_NODE, 0, 0};
 }

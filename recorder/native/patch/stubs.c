@@ -132,7 +132,7 @@ INLINE bool enter_quickly(struct visit visit) {
 INLINE bool leave_quickly(struct visit visit) {
     struct call *top = self.top;
     if (LIKELY(top->anchor == visit.sp && top->site == PATCHED_SITE)) {
-        if (!note_leave(top)) return false;
+        if (!note_leave(top, WHOLE_CALL)) return false;
         self.top = top - 1;
     } else if (top->anchor <= visit.sp) {
         return false;

@@ -48,14 +48,16 @@ static uint64_t time_event(uint32_t code, uint32_t mode, uint64_t time) {
     return time == NOW && mode & (MODE_TALLY | MODE_TIME) ? read_ticks(self.use_tsc) : time;
 }
 
-static void pop(uint64_t time) {
+static void pop_step(enum step_kind step, uint64_t time) {
     const struct call *call = self.top--;
     if (self.muted) return;
-    time = time_event(LEAVE, call->mode, time);
+    time = time_event(step << KIND_BITS | LEAVE, call->mode, time);
     if (call->mode & MODE_TALLY) tally_leave(function_of(call->code), time);
     if (call->mode & MODE_TIME) switch_node(self.top->node, time);
     if (call->mode == MODE_COUNT) set_current(self.top->node);
 }
+
+static void pop(uint64_t time) { pop_step(WHOLE_CALL, time); }
 
 static void close_skipped(const struct call *survivor, uint64_t time) {
     while (self.top > survivor) {
@@ -72,7 +74,8 @@ static void begin(struct call *call, uint32_t code, uint64_t time) {
     if (mode & MODE_COUNT && !tree_resolve(call)) thread_mute();
     if (self.muted) return;
     time = time_event(code, mode, time);
-    if (mode & MODE_TALLY) tally_enter(function_of(code), code, time);
+    if (mode & MODE_LOG) call->since = time;
+    if (mode & MODE_TALLY) tally_enter(function_of(code), time);
     if (mode & MODE_TIME) switch_node(call->node, time);
     if (mode == MODE_COUNT || mode & MODE_SKIP) timer_listen();
     if (!(mode & MODE_COUNT)) return;
@@ -127,13 +130,13 @@ void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time) {
     push(named_call(parent, code, functions_mode(code)), code, time);
 }
 
-void calls_leave_named(uint32_t code, uint64_t time) {
+void calls_leave_named(uint32_t code, enum step_kind step, uint64_t time) {
     const struct call *leaving = self.top;
     while (leaving > self.calls && leaving->function != named_function(code)) leaving--;
     while (leaving > self.calls && self.top >= leaving) {
         if (self.top->site != NAMED_SITE && self.top->mode & (MODE_LOG | MODE_TIME))
             count(COUNT_CLOSED_LATE, 1);
-        pop(time);
+        pop_step(self.top == leaving ? step : WHOLE_CALL, time);
     }
 }
 

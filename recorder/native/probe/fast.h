@@ -42,8 +42,9 @@ INLINE bool log_quickly(uint32_t code, uint64_t time) {
     return true;
 }
 
-INLINE void tally_enter(struct function *function, uint32_t code, uint64_t time) {
-    function->calls_left -= !(code & INHERIT);
+/* A step of a generator costs as much to log as a call, and so is tallied like one. */
+INLINE void tally_enter(struct function *function, uint64_t time) {
+    function->calls_left--;
     function->since = function->open++ ? function->since : time;
 }
 
@@ -120,16 +121,16 @@ INLINE bool note_enter(struct call *call, uint32_t code, uint32_t mode) {
         return true;
     }
     if (UNLIKELY(!(mode & MODE_LOG))) return enter_generally(call, code);
-    uint64_t time = read_ticks(self.use_tsc);
+    uint64_t time = call->since = read_ticks(self.use_tsc);
     if (UNLIKELY(call[-1].mode & MODE_IN_COUNT) && !timer_log_counted_quickly(time)) return false;
     if (mode == MODE_LOG) return log_quickly(code, time);
     struct function *function = function_of(code);
     if (UNLIKELY(!function->calls_left || !log_quickly(code, time))) return false;
-    tally_enter(function, code, time);
+    tally_enter(function, time);
     return true;
 }
 
-INLINE bool note_leave(const struct call *call) {
+INLINE bool note_leave(const struct call *call, enum step_kind step) {
     uint32_t mode = call->mode;
     if (!(mode & MODE_LOG)) {
         if (UNLIKELY(mode & MODE_TIME))
@@ -139,7 +140,7 @@ INLINE bool note_leave(const struct call *call) {
         return true;
     }
     uint64_t time = read_ticks(self.use_tsc);
-    if (UNLIKELY(!log_quickly(LEAVE, time))) return false;
+    if (UNLIKELY(!log_quickly(step << KIND_BITS | LEAVE, time))) return false;
     if (mode & MODE_TALLY) tally_leave(function_of(call->code), time);
     return true;
 }

@@ -39,7 +39,7 @@ INLINE bool enter_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     struct call *top = self.top;
     if (UNLIKELY(!known->address || top == self.last)) return false;
     uintptr_t anchor = sp + known->anchor_offset;
-    struct call call = {function, site, caller, anchor, sp, known->code, known->mode, NO_NODE, 0};
+    struct call call = {function, site, caller, anchor, sp, known->code, known->mode, NO_NODE, 0, 0};
     /* Open calls lie further up the stack, except those into which this one was inlined. */
     for (const struct call *open = top; open->anchor <= call.anchor; open--)
         if (UNLIKELY(!inlined_into(&call, open))) return false;
@@ -55,7 +55,7 @@ INLINE bool leave_quickly(uintptr_t function, uintptr_t caller, uintptr_t site, 
     /* It may yet be a deeper, skipped call of the same function. After a jump its own frame is gone. */
     bool live = top->anchor > sp ||
                 (jumped_to_hook(site, caller) && (top->anchor == sp || top[-1].anchor > sp));
-    if (UNLIKELY(!live) || !note_leave(top)) return false;
+    if (UNLIKELY(!live) || !note_leave(top, WHOLE_CALL)) return false;
     self.top = top - 1;
     return true;
 }

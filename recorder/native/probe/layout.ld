@@ -5,6 +5,7 @@ SECTIONS {
         HIDDEN(wrappers_start = .);
         */mpi/*.c.o(.text .text.hot .text.unlikely)
         */openmp/*.c.o(.text .text.hot .text.unlikely)
+        */gil.c.o(.text .text.hot .text.unlikely)
         */children.c.o(.text .text.hot .text.unlikely)
         */exits.c.o(.text .text.hot .text.unlikely)
         */loading.c.o(.text .text.hot .text.unlikely)

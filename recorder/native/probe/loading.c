@@ -18,21 +18,32 @@ struct page_search {
 static int find_protection(struct dl_phdr_info *info, size_t size, void *argument) {
     (void)size;
     struct page_search *search = argument;
-    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++)
-        if (part->p_type == PT_LOAD && search->address - info->dlpi_addr - part->p_vaddr < part->p_memsz)
-            return search->protection = PROT_READ | (part->p_flags & PF_W ? PROT_WRITE : 0) |
-                                        (part->p_flags & PF_X ? PROT_EXEC : 0);
-    return 0;
+    const uintptr_t page = (uintptr_t)getpagesize();
+    bool sealed = false;
+    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+        uintptr_t start = info->dlpi_addr + part->p_vaddr, end = start + part->p_memsz;
+        if (part->p_type == PT_GNU_RELRO)
+            sealed = search->address >= (start & -page) && search->address < (end & -page);
+        if (part->p_type == PT_LOAD && search->address >= start && search->address < end)
+            search->protection = PROT_READ | (part->p_flags & PF_W ? PROT_WRITE : 0) |
+                                 (part->p_flags & PF_X ? PROT_EXEC : 0);
+    }
+    if (sealed) search->protection &= ~PROT_WRITE;
+    return search->protection;
 }
 
-static bool redefine(struct linked libc, elf_symbol *symbol, const void *function) {
-    struct page_search search = {(uintptr_t)&symbol->st_value, 0};
+bool loading_overwrite(uintptr_t *word, uintptr_t value) {
+    struct page_search search = {(uintptr_t)word, 0};
     void *page = (void *)(search.address & -(uintptr_t)getpagesize());
     if (!dl_iterate_phdr(find_protection, &search) || mprotect(page, 1, search.protection | PROT_WRITE))
         return false;
-    symbol->st_value = (uintptr_t)function - libc.base;
+    *word = value;
     mprotect(page, 1, search.protection);
     return true;
+}
+
+static bool redefine(struct linked libc, elf_symbol *symbol, const void *function) {
+    return loading_overwrite((uintptr_t *)&symbol->st_value, (uintptr_t)function - libc.base);
 }
 
 static bool is_ours(const struct link_map *map) { return strstr(map->l_name, "/libtimeloom-"); }

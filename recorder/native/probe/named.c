@@ -78,9 +78,9 @@ uint32_t named_define_at(const char *name, const char *library, uintptr_t place)
                         place);
 }
 
-static const struct call *innermost(uint32_t code) {
+struct call *named_innermost(uint32_t code) {
     if (self.recording != recordings) return NULL;
-    for (const struct call *call = self.top; call != self.calls; call--)
+    for (struct call *call = self.top; call != self.calls; call--)
         if (call->function == named_function(code)) return call;
     return NULL;
 }
@@ -94,13 +94,18 @@ bool named_is_excluded(uint32_t code) {
     return excluded;
 }
 
-bool named_is_open(uint32_t code) { return innermost(code); }
+bool named_is_open(uint32_t code) { return named_innermost(code); }
 
-size_t named_open_above(uint32_t code, uint32_t *codes, size_t most) {
-    size_t found = 0;
-    for (const struct call *call = innermost(code); call && call++ < self.top && found < most;)
-        if (call->site == NAMED_SITE) codes[found++] = call->code;
-    return found;
+void named_name_thread(uint32_t tid, const char *name) {
+    if (!self.slot || self.pid != process->pid) return;
+    bool own = tid == self.slot->own_tid;
+    struct slot *slot = own ? self.slot : arena->slots, *end = own ? slot + 1 : slot + arena->slots_used;
+    for (; slot < end; slot++) {
+        if (!slot->live || slot->pid != self.slot->pid || slot->own_tid != tid) continue;
+        memset(slot->given_name, 0, GIVEN_NAME_BYTES);
+        memcpy(slot->given_name, name, strnlen(name, GIVEN_NAME_BYTES));
+        slot->namings++;
+    }
 }
 
 void named_enter_since(uint32_t code, uintptr_t sp, uint64_t time) {
@@ -124,10 +129,10 @@ void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp) {
     section_close(&section);
 }
 
-void named_leave_slowly(uint32_t code, uintptr_t sp) {
-    if (!may_log(code, sp) || !innermost(code)) return;
+void named_leave_slowly(uint32_t code, enum step_kind step, uintptr_t sp) {
+    if (!may_log(code, sp) || !named_innermost(code)) return;
     struct section section;
-    if (section_open(&section, sp)) calls_leave_named(code, NOW);
+    if (section_open(&section, sp)) calls_leave_named(code, step, NOW);
     section_close(&section);
 }
 

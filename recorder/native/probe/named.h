@@ -12,8 +12,11 @@ uint32_t named_define(enum definition_kind kind, const char *name, const char *m
 /* For a library's region. `place` is an address in the program's code, or 0. */
 uint32_t named_define_at(const char *name, const char *library, uintptr_t place);
 
-/* The codes of the named calls that are open above the innermost call of `code`, outermost first. */
-size_t named_open_above(uint32_t code, uint32_t *codes, size_t most);
+/* The innermost open call of a code, or NULL. It is good until the thread's next event. */
+struct call *named_innermost(uint32_t code);
+
+/* Names the thread of this process that has this id in its own namespace, if it logs. */
+void named_name_thread(uint32_t tid, const char *name);
 
 void named_mark(uint32_t code);
 void named_counter(uint32_t code, double value);
@@ -25,7 +28,7 @@ bool named_is_open(uint32_t code);
 void named_enter_since(uint32_t code, uintptr_t sp, uint64_t time);
 void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp);
 void named_enter_slowly(uint32_t code, uintptr_t sp);
-void named_leave_slowly(uint32_t code, uintptr_t sp);
+void named_leave_slowly(uint32_t code, enum step_kind step, uintptr_t sp);
 
 #pragma GCC visibility pop
 
@@ -60,18 +63,20 @@ INLINE void named_enter(uint32_t code) {
 }
 
 /* Also closes what is open above the call. If the call is not open, nothing happens. */
-INLINE void named_leave(uint32_t code) {
+INLINE void named_leave_step(uint32_t code, enum step_kind step) {
     uintptr_t sp = STACK_POINTER();
     bool done = false;
     if (LIKELY(!self.busy)) {
         set_busy(busy_mark(sp));
         if (LIKELY(fast_path_open() && self.top->function == named_function(code)))
-            if (LIKELY(done = note_leave(self.top))) self.top--;
+            if (LIKELY(done = note_leave(self.top, step))) self.top--;
         set_busy(0);
     }
     if (UNLIKELY(!done))
-        named_leave_slowly(code, sp);
+        named_leave_slowly(code, step, sp);
     else if (UNLIKELY(self.generation == STALE))
         section_catch_up(sp);
     NO_TAIL_CALL();
 }
+
+INLINE void named_leave(uint32_t code) { named_leave_step(code, WHOLE_CALL); }

@@ -50,7 +50,8 @@ struct call {
     uint32_t code;
     uint32_t mode;
     uint32_t node; /* In the tree. NO_NODE until a counted call needs it. */
-    uint64_t since; /* Of a counted call: the thread's last reading of the clock before it. */
+    uint32_t resumed; /* Of a named call: 0 in its first step, and later what its source knows it by. */
+    uint64_t since;   /* Its start. For a counted call, the thread's last reading of the clock before it. */
 };
 enum { OFF_STACK = 0 }; /* On a signal stack, whose addresses say nothing about those of the thread's. */
 
@@ -62,7 +63,7 @@ enum { PATCHED_SITE = 2 };
 static inline uintptr_t named_function(uint32_t code) { return ~(uintptr_t)(code >> KIND_BITS); }
 static inline struct call named_call(const struct call *parent, uint32_t code, uint32_t mode) {
     return (struct call){named_function(code), NAMED_SITE, parent->caller, parent->anchor, parent->sp,
-                         code & ~(uint32_t)INHERIT, mode, NO_NODE, 0};
+                         code & ~(uint32_t)INHERIT, mode, NO_NODE, 0, 0};
 }
 
 /* What a thread remembers about a place that calls the enter hook. */
@@ -271,7 +272,7 @@ bool calls_prepare(void);
 void calls_enter(struct call call, uint64_t time, bool off_stack);
 void calls_leave(const struct call *call, uint64_t time);
 void calls_enter_named(uint32_t code, uintptr_t sp, uint64_t time);
-void calls_leave_named(uint32_t code, uint64_t time);
+void calls_leave_named(uint32_t code, enum step_kind step, uint64_t time);
 void calls_leave_at(uintptr_t anchor, uint64_t time, bool off_stack, bool lands);
 bool calls_grow(void);
 void calls_inherit(void);
@@ -302,6 +303,8 @@ void thread_retire(void);
 /* loading.c */
 extern _Atomic bool loading_bound_deeply;
 void loading_note_bypasses(void);
+/* Changes a word of a loaded object, even in a page that is read-only. */
+bool loading_overwrite(uintptr_t *word, uintptr_t value);
 
 /* startup.c */
 void startup_note_early_call(uintptr_t function);

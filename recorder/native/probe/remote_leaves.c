@@ -13,7 +13,7 @@ void remote_leave_apply(void) {
     bool counted = self.top->mode == MODE_COUNT && !arena->full && !self.unattended;
     if (counted && end > self.top->since + (uint64_t)(LONG_NS * arena->ticks_per_ns))
         timer_log_counted(self.top->since);
-    calls_leave_named(self.delegated, end);
+    calls_leave_named(self.delegated, WHOLE_CALL, end);
     self.section_depth = (uint32_t)(self.top - self.calls);
     self.slot->remote_leave = self.delegated = 0;
 }

@@ -88,7 +88,7 @@ static void finish_abandoned_hook(void) {
         timer_mark_logged(
             first_counted_call()); /* Above a counted call, only its own late enter is logged. */
     else if (parity & 1)
-        self.top += last == LEAVE ? -1 : 1;
+        self.top += last % (1 << KIND_BITS) == LEAVE ? -1 : 1;
     functions_recount_open();
 }
 

@@ -21,7 +21,7 @@ static void log_early_calls(void) {
     for (size_t index = 0; open && index < early_count && index < MOST_EARLY_CALLS; index++) {
         uint32_t code = define_function(early_calls[index]) << KIND_BITS;
         calls_enter_named(code, sp, NOW);
-        calls_leave_named(code, NOW);
+        calls_leave_named(code, WHOLE_CALL, NOW);
     }
     section_close(&section);
     if (early_count > MOST_EARLY_CALLS) count(COUNT_LOST_AT_START, early_count - MOST_EARLY_CALLS);

@@ -68,7 +68,7 @@ bool stream_open(void) {
     self.unattended = false;
     self.epoch = self.epoch_words = 0;
     self.rate_head = self.rate_time = 0;
-    slot->node_count = 0;
+    slot->node_count = slot->namings = 0;
     slot->current = ROOT_NODE;
     slot->head = slot->tail = slot->finished = slot->remote_leave = self.delegated = 0;
     self.pid = process->pid;

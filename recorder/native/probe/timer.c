@@ -28,7 +28,7 @@ void timer_mark_logged(struct call *call) {
 
 static void log_late(struct call *call, uint64_t time) {
     uint64_t since = call->since;
-    stream_log(call->code | INHERIT, time);
+    call->since = stream_log(call->code | INHERIT, time);
     timer_mark_logged(call);
     for (uint32_t index = 0; index < self.slot->pending_count; index++)
         if (self.slot->pending[index].time > since && tree_resolve(call))
@@ -50,6 +50,7 @@ bool timer_log_counted_quickly(uint64_t time) {
     for (struct call *call = first_counted_call(); call <= self.top; call++) {
         if (call->mode != MODE_COUNT) continue;
         if (call->since < self.tick_seen || !log_quickly(call->code | INHERIT, time)) return false;
+        call->since = time;
         timer_mark_logged(call);
     }
     return true;

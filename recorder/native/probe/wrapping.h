@@ -14,7 +14,13 @@
 #define CALLER() __builtin_return_address(0)
 
 /* The kinds of note that each library may use. Its reader in formats/spool/libraries has its name. */
-enum first_note { NOTES_OF_MPI = 0, NOTES_OF_OPENMP = 32, NOTES_OF_WAITS = 64, NOTES_OF_HEAP = 96 };
+enum first_note {
+    NOTES_OF_MPI = 0,
+    NOTES_OF_OPENMP = 32,
+    NOTES_OF_WAITS = 64,
+    NOTES_OF_HEAP = 96,
+    NOTES_OF_TASKS = 128,
+};
 enum { NOTES_EACH = 32, MOST_NOTE_VALUES = 8 };
 
 /* 0 when nothing records. When it changes, earlier codes are stale. */

@@ -14,9 +14,17 @@ static void *find_either(const char *name, const char *other_name) {
 }
 
 static bool find_all(void) {
-    /* Free-threaded builds, and before 3.13 those that trace references, lay objects out differently. */
-    if (sizeof(void *) != 8 || dlsym(RTLD_DEFAULT, "_Py_DecRefShared")) return false;
+    /* Before 3.13, builds that trace references lay objects out differently. */
+    if (sizeof(void *) != 8) return false;
     if (Py_Version < PYTHON_3_13 && dlsym(RTLD_DEFAULT, "_Py_ForgetReference")) return false;
+    py.header = 2 * sizeof(void *);
+    if (dlsym(RTLD_DEFAULT, "_Py_DecRefShared")) {
+        py.header *= 2;
+        py.lock = dlsym(RTLD_DEFAULT, "PyMutex_Lock");
+        py.unlock = dlsym(RTLD_DEFAULT, "PyMutex_Unlock");
+        py.get_item = dlsym(RTLD_DEFAULT, "PyDict_GetItemRef");
+        if (!py.lock || !py.unlock || !py.get_item) return false;
+    }
 #define X(result, name, parameters) if (!(py.name = dlsym(RTLD_DEFAULT, #name))) return false;
     PYTHON_FUNCTIONS(X)
 #undef X
@@ -70,4 +78,37 @@ long python_attribute_number(object *owner, const char *name) {
     py.PyErr_Clear();
     py.Py_DecRef(number);
     return value;
+}
+
+object *python_item(object *dictionary, object *key) {
+    object *value;
+    if (!py.get_item)
+        py.Py_IncRef(value = py.PyDict_GetItem(dictionary, key));
+    else if (py.get_item(dictionary, key, &value) < 0)
+        py.PyErr_Clear();
+    return value;
+}
+
+static object *do_nothing(object *module, object *const *arguments, intptr_t given) {
+    (void)module, (void)arguments, (void)given;
+    return python_none();
+}
+
+/* The usual vectorcall would cost a second indirect call, and its check of the stack's depth could raise
+ * RecursionError in the program. */
+object *python_callable(vectorcall *callback) {
+    static struct method method = {"timeloom", do_nothing, METH_FASTCALL, NULL};
+    object *callable = py.PyCFunction_NewEx(&method, NULL, NULL);
+    if (!callable) return NULL;
+    struct builtin *builtin = BODY(builtin, callable);
+    if (builtin->method != &method || builtin->call != py.PyVectorcall_Function(callable)) {
+        py.Py_DecRef(callable);
+        return NULL;
+    }
+    builtin->call = callback;
+    return callable;
+}
+
+object *python_module(const char *name) {
+    return py.PyDict_GetItemString(py.PyImport_GetModuleDict(), name);
 }

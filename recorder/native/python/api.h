@@ -6,17 +6,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct object {
-    intptr_t references;
-    struct object *type;
-} object;
+/* Its header is longer in a free-threaded build, so the structures below begin after it. */
+typedef struct object object;
 
 typedef object *fast_function(object *module, object *const *arguments, intptr_t count);
 typedef object *vectorcall(object *callable, object *const *arguments, size_t count, object *keywords);
 typedef int audit_hook(const char *event, object *arguments, void *data);
 typedef int profile_hook(object *data, object *frame, int what, object *argument);
 
-enum { METH_FASTCALL = 0x80, PYMEM_DOMAIN_RAW = 0, PYTHON_3_12 = 0x030c0000, PYTHON_3_13 = 0x030d0000 };
+enum { METH_FASTCALL = 0x80, PYMEM_DOMAIN_RAW = 0 };
+enum { PYTHON_3_12 = 0x030c0000, PYTHON_3_13 = 0x030d0000 };
 
 struct method { /* PyMethodDef */
     const char *name;
@@ -26,16 +25,21 @@ struct method { /* PyMethodDef */
 };
 
 struct builtin { /* PyCFunctionObject */
-    object head;
     struct method *method;
     object *bound, *module, *weak_references;
     vectorcall *call;
 };
 
 struct descriptor { /* PyMethodDescrObject */
-    object head;
     object *owner, *name, *qualname;
     struct method *method;
+};
+
+struct type { /* PyTypeObject */
+    intptr_t size;
+    const char *name;
+    void *earlier_slots[35];
+    object *(*make)(object *type, object *arguments, object *keywords); /* tp_new */
 };
 
 struct extras { /* What a code object's co_extra points to. */
@@ -60,20 +64,19 @@ struct thread_state;
 
 /* X(result, name, parameters) */
 #define PYTHON_FUNCTIONS(X)                                                                                \
-    X(int, Py_IsInitialized, (void))                                                                       \
     X(int, Py_AddPendingCall, (int (*)(void *), void *))                                                   \
-    X(void, Py_IncRef, (object *))                                                                         \
     X(void, Py_DecRef, (object *))                                                                         \
+    X(void, Py_IncRef, (object *))                                                                         \
+    X(int, Py_IsInitialized, (void))                                                                       \
     X(char *, PyBytes_AsString, (object *))                                                                \
-    X(object *, PyBytes_FromStringAndSize, (const void *, intptr_t))                                       \
-    X(intptr_t, PyBytes_Size, (object *))                                                                  \
     X(object *, PyCFunction_NewEx, (struct method *, object *, object *))                                  \
-    X(object *, PyCode_GetCode, (object *))                                                                \
     X(void, PyDict_Clear, (object *))                                                                      \
-    X(int, PyDict_DelItem, (object *, object *))                                                           \
+    X(object *, PyDict_Copy, (object *))                                                                   \
+    X(int, PyDict_DelItemString, (object *, const char *))                                                 \
     X(object *, PyDict_GetItem, (object *, object *))                                                      \
     X(object *, PyDict_GetItemString, (object *, const char *))                                            \
     X(object *, PyDict_New, (void))                                                                        \
+    X(int, PyDict_Next, (object *, intptr_t *, object **, object **))                                      \
     X(int, PyDict_SetItem, (object *, object *, object *))                                                 \
     X(intptr_t, PyDict_Size, (object *))                                                                   \
     X(void, PyErr_Clear, (void))                                                                           \
@@ -84,8 +87,9 @@ struct thread_state;
     X(object *, PyFrame_GetBack, (object *))                                                               \
     X(object *, PyFrame_GetCode, (object *))                                                               \
     X(object *, PyFrame_GetGlobals, (object *))                                                            \
-    X(int, PyFrame_GetLasti, (object *))                                                                   \
     X(object *, PyFrame_GetLocals, (object *))                                                             \
+    X(object *, PyImport_GetModuleDict, (void))                                                            \
+    X(object *, PyImport_ImportModule, (const char *))                                                     \
     X(void *, PyInterpreterState_Get, (void))                                                              \
     X(void *, PyInterpreterState_Main, (void))                                                             \
     X(struct thread_state *, PyInterpreterState_ThreadHead, (void *))                                      \
@@ -98,27 +102,31 @@ struct thread_state;
     X(void, PyMem_GetAllocator, (int, struct allocator *))                                                 \
     X(void, PyMem_SetAllocator, (int, struct allocator *))                                                 \
     X(int, PyModule_AddFunctions, (object *, struct method *))                                             \
+    X(object *, PyModule_GetDict, (object *))                                                              \
     X(object *, PyModule_New, (const char *))                                                              \
+    X(object *, PyObject_CallFunction, (object *, const char *, ...))                                      \
     X(object *, PyObject_CallMethod, (object *, const char *, const char *, ...))                          \
+    X(void, PyObject_GetArenaAllocator, (struct arena_allocator *))                                        \
     X(object *, PyObject_GetAttrString, (object *, const char *))                                          \
+    X(void, PyObject_SetArenaAllocator, (struct arena_allocator *))                                        \
     X(object *, PyObject_Vectorcall, (object *, object *const *, size_t, object *))                        \
     X(int, PySys_AddAuditHook, (audit_hook *, void *))                                                     \
     X(object *, PySys_GetObject, (const char *))                                                           \
     X(int, PySys_SetObject, (const char *, object *))                                                      \
-    X(void, PyObject_GetArenaAllocator, (struct arena_allocator *))                                        \
-    X(void, PyObject_SetArenaAllocator, (struct arena_allocator *))                                        \
     X(void, PyThreadState_EnterTracing, (struct thread_state *))                                           \
     X(struct thread_state *, PyThreadState_Get, (void))                                                    \
     X(void, PyThreadState_LeaveTracing, (struct thread_state *))                                           \
     X(struct thread_state *, PyThreadState_Next, (struct thread_state *))                                  \
     X(object *, PyTuple_GetItem, (object *, intptr_t))                                                     \
+    X(void *, PyType_GetSlot, (object *, int))                                                             \
     X(int, PyType_IsSubtype, (object *, object *))                                                         \
     X(object *, PyUnicode_AsEncodedString, (object *, const char *, const char *))                         \
+    X(int, PyUnicode_CompareWithASCIIString, (object *, const char *))                                     \
     X(object *, PyUnicode_FromString, (const char *))                                                      \
     X(vectorcall *, PyVectorcall_Function, (object *))                                                     \
     X(object *, _PyType_Lookup, (object *, object *))
 
-#define PYTHON_OBJECTS(X) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type)
+#define PYTHON_OBJECTS(X) X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type)
 
 struct python_api {
     /* These have other names in 3.11. */
@@ -128,7 +136,11 @@ struct python_api {
     /* These two are only for 3.11. */
     int (*set_profile)(struct thread_state *, profile_hook *, object *);
     struct thread_state *(*current_thread)(void);
+    /* These are only for a free-threaded build. */
+    void (*lock)(uint8_t *mutex), (*unlock)(uint8_t *mutex);
+    int (*get_item)(object *dictionary, object *key, object **value);
     unsigned long version;
+    size_t header; /* The size of an object's. */
 #define X(result, name, parameters) result(*name) parameters;
     PYTHON_FUNCTIONS(X)
 #undef X
@@ -151,8 +163,26 @@ void python_text(object *string, char text[TEXT_BYTES]);
 void python_attribute_text(object *owner, const char *name, char text[TEXT_BYTES]);
 long python_attribute_number(object *owner, const char *name);
 bool python_succeeded(object *result); /* Also releases it. */
+object *python_item(object *dictionary, object *key); /* A new reference, or NULL. */
+/* A builtin function that is this callback itself, or NULL. */
+object *python_callable(vectorcall *callback);
+/* A module that is imported already, or NULL. The reference is borrowed. */
+object *python_module(const char *name);
 
 #pragma GCC visibility pop
+
+#define BODY(kind, of) ((struct kind *)((char *)(of) + py.header))
+
+static inline object *python_type(const object *of) { return ((object **)((char *)of + py.header))[-1]; }
+
+/* Guards what the GIL would. Nothing that can run Python's code may be called under it. */
+static inline void python_lock(uint8_t *mutex) {
+    if (py.lock) py.lock(mutex);
+}
+
+static inline void python_unlock(uint8_t *mutex) {
+    if (py.lock) py.unlock(mutex);
+}
 
 static inline object *python_none(void) {
     py.Py_IncRef(py._Py_NoneStruct);

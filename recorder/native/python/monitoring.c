@@ -5,14 +5,12 @@ static object *disable; /* Returning it switches the event off at that instructi
 static int tool;
 
 /* None and DISABLE are immortal in these versions, so no reference is taken. */
-#define CALLBACK(name)                                                                                     \
-    static object *name(__attribute__((unused)) object *callback, object *const *arguments,                \
-                        __attribute__((unused)) size_t given, __attribute__((unused)) object *keywords)
+static object *answer(bool shows) { return shows ? py._Py_NoneStruct : disable; }
 
-CALLBACK(on_start) { return python_enter(arguments[0], NULL, STARTS) ? py._Py_NoneStruct : disable; }
-CALLBACK(on_resume) { return python_enter(arguments[0], NULL, RESUMES) ? py._Py_NoneStruct : disable; }
-CALLBACK(on_return) { return python_leave(arguments[0], RETURNS) ? py._Py_NoneStruct : disable; }
-CALLBACK(on_yield) { return python_leave(arguments[0], YIELDS) ? py._Py_NoneStruct : disable; }
+CALLBACK(on_start) { return answer(python_enter(arguments[0], NULL, STARTS)); }
+CALLBACK(on_resume) { return answer(python_enter(arguments[0], NULL, RESUMES)); }
+CALLBACK(on_return) { return answer(python_leave(arguments[0], NULL, NULL, RETURNS)); }
+CALLBACK(on_yield) { return answer(python_leave(arguments[0], NULL, arguments[2], YIELDS)); }
 
 /* The events of exceptions cannot be switched off. */
 CALLBACK(on_throw) {
@@ -21,7 +19,7 @@ CALLBACK(on_throw) {
 }
 
 CALLBACK(on_unwind) {
-    python_leave(arguments[0], RETURNS);
+    python_leave(arguments[0], NULL, NULL, RETURNS);
     return py._Py_NoneStruct;
 }
 
@@ -34,7 +32,7 @@ CALLBACK(on_call) {
 
 CALLBACK(on_builtin_end) {
     uint32_t code = python_shows_builtins(arguments[0]) ? python_builtin_code(arguments[2]) : 0;
-    if (code) python_close(code, RETURNS);
+    if (code) python_end(code);
     return py._Py_NoneStruct;
 }
 
@@ -48,25 +46,6 @@ static const struct {
     {"CALL", on_call, true},       {"C_RETURN", on_builtin_end, true}, {"C_RAISE", on_builtin_end, true},
 };
 
-static object *do_nothing(object *module, object *const *arguments, intptr_t given) {
-    (void)module, (void)arguments, (void)given;
-    return python_none();
-}
-
-/* A builtin function whose vectorcall slot is the callback itself. The usual one would cost a second
- * indirect call, and its check of the stack's depth could raise RecursionError in the program. */
-static object *callable_of(vectorcall *callback) {
-    static struct method method = {"timeloom", do_nothing, METH_FASTCALL, NULL};
-    struct builtin *builtin = (struct builtin *)py.PyCFunction_NewEx(&method, NULL, NULL);
-    if (!builtin) return NULL;
-    if (builtin->method != &method || builtin->call != py.PyVectorcall_Function(&builtin->head)) {
-        py.Py_DecRef(&builtin->head);
-        return NULL;
-    }
-    builtin->call = callback;
-    return &builtin->head;
-}
-
 static bool subscribe(object *monitoring) {
     object *events = py.PyObject_GetAttrString(monitoring, "events");
     long all = 0;
@@ -74,7 +53,7 @@ static bool subscribe(object *monitoring) {
     for (size_t index = 0; working && index < sizeof EVENTS / sizeof *EVENTS; index++) {
         if (EVENTS[index].of_builtins && !python_logs_builtins) continue;
         long event = python_attribute_number(events, EVENTS[index].name);
-        object *callback = callable_of(EVENTS[index].callback);
+        object *callback = python_callable(EVENTS[index].callback);
         working = callback && python_succeeded(py.PyObject_CallMethod(monitoring, "register_callback", "ilO",
                                                                       tool, event, callback));
         py.Py_DecRef(callback);

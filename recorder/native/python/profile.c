@@ -17,7 +17,18 @@ struct thread_state {
 };
 
 enum { TRACE_CALL = 0, TRACE_RETURN = 3, TRACE_C_CALL, TRACE_C_EXCEPTION, TRACE_C_RETURN };
-enum { YIELD_VALUE = 86 };
+
+/* The start of 3.11's PyFrameObject, and of the _PyInterpreterFrame that it stands for. */
+struct frame_object {
+    object *back;
+    struct {
+        object *function, *globals, *builtins, *locals, *code, *frame_object;
+        void *previous;
+        const uint8_t *instruction;
+    } *data;
+};
+
+enum { YIELD_VALUE = 86, RESUME_QUICK = 150, RESUME = 151 };
 
 static bool active, from_the_start;
 static void *interpreter;
@@ -67,30 +78,28 @@ static int on_event(object *data, object *frame, int what, object *argument) {
         last_builtin = what == TRACE_C_CALL ? argument : NULL;
         if (LIKELY(!python_logs_builtins)) return 0;
     }
-    object *code = py.PyFrame_GetCode(frame);
-    code->references--; /* The frame holds another. */
+    object *code = BODY(frame_object, frame)->data->code;
     uint32_t builtin;
     if (what == TRACE_CALL)
-        python_enter(code, frame, RESUMES);
+        python_enter(code, frame, STARTS_OR_RESUMES);
     else if (what == TRACE_RETURN)
-        python_leave(code, argument ? RETURNS_OR_YIELDS : RETURNS);
+        python_leave(code, frame, argument, argument ? RETURNS_OR_YIELDS : RETURNS);
     else if (!python_shows_builtins(code) || !(builtin = python_builtin_code(argument)))
         return 0;
     else if (what == TRACE_C_CALL)
         named_enter(builtin);
     else
-        python_close(builtin, RETURNS);
+        python_end(builtin);
     return 0;
 }
 
-bool python_profile_yields(void) {
-    object *frame = py.PyEval_GetFrame(), *code = frame ? py.PyFrame_GetCode(frame) : NULL;
-    object *bytecode = code ? py.PyCode_GetCode(code) : NULL;
-    int offset = bytecode ? py.PyFrame_GetLasti(frame) : -1;
-    bool yields = offset >= 0 && py.PyBytes_AsString(bytecode)[offset] == YIELD_VALUE;
-    python_succeeded(bytecode);
-    py.Py_DecRef(code);
-    return yields;
+bool python_profile_starts(object *frame) {
+    const uint8_t *instruction = BODY(frame_object, frame)->data->instruction;
+    return (instruction[0] == RESUME || instruction[0] == RESUME_QUICK) && !instruction[1];
+}
+
+bool python_profile_yields(object *frame) {
+    return *BODY(frame_object, frame)->data->instruction == YIELD_VALUE;
 }
 
 /* Outermost first. Frames link only to their callers, and there may be too many for recursion. */
@@ -118,11 +127,7 @@ static void enter_running_frames(void) {
 static void give_way(void) {
     if (named_is_open(displaced)) return;
     if (recording_number()) count(COUNT_DISPLACED, 1);
-    while (self.top != self.calls && self.top->site == NAMED_SITE && named_is_open(self.top->code)) {
-        const struct call *top = self.top;
-        named_leave(top->code);
-        if (self.top == top) break; /* The thread logs nothing any more. */
-    }
+    python_end_all();
     named_enter(displaced);
 }
 
@@ -168,9 +173,10 @@ static object *on_setprofile(object *callable, object *const *arguments, size_t 
 }
 
 static void watch_setprofile(void) {
-    struct builtin *setprofile = (struct builtin *)py.PySys_GetObject("setprofile");
-    if (plain_setprofile || !setprofile || setprofile->head.type != py.PyCFunction_Type) return;
-    if ((plain_setprofile = setprofile->call)) setprofile->call = on_setprofile;
+    object *setprofile = py.PySys_GetObject("setprofile");
+    if (plain_setprofile || !setprofile || python_type(setprofile) != py.PyCFunction_Type) return;
+    struct builtin *builtin = BODY(builtin, setprofile);
+    if ((plain_setprofile = builtin->call)) builtin->call = on_setprofile;
 }
 
 void python_profile_audit(const char *event) {

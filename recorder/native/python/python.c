@@ -13,9 +13,9 @@
 /* Every CPython has it, so it tells a release that python_api_find refuses from another program. */
 extern int Py_IsInitialized(void) __attribute__((weak, visibility("default")));
 
-bool python_logs_builtins;
+bool python_logging, python_logs_builtins;
 
-static bool hooked, awaiting_interpreter, logging;
+static bool hooked, awaiting_interpreter;
 
 /* Python allocates a hook's entry at once and frees it at exit. In between, -X dev or PYTHONMALLOC may
  * change the allocator to one that aborts on memory that is not its own. So the entry is kept from it. */
@@ -49,17 +49,23 @@ static void name_interpreter(void) {
 static bool start(bool whole_run) {
     python_logs_builtins = !strcmp(environment_setting(SET_C_CALLS), "1");
     if (python_extra_index < 0) python_extra_index = py.request_extra(NULL);
-    logging = python_extra_index >= 0 && python_regions_start();
-    if (logging && py.version >= PYTHON_3_12)
-        logging = python_monitoring_start();
-    else if (logging)
+    python_logging = python_extra_index >= 0 && python_regions_start();
+    if (python_logging) python_collections_start();
+    if (python_logging && py.version >= PYTHON_3_12)
+        python_logging = python_monitoring_start();
+    else if (python_logging)
         python_profile_start(whole_run);
     py.PyErr_Clear();
-    if (logging)
-        name_interpreter();
-    else
+    if (!python_logging) {
+        python_collections_stop();
         count(COUNT_UNLOGGED_PYTHONS, 1);
-    return logging;
+        return false;
+    }
+    name_interpreter();
+    python_gil_watch();
+    python_greenlets_watch(false);
+    python_torch_watch();
+    return true;
 }
 
 static int on_audit(const char *event, object *arguments, void *data) {
@@ -68,7 +74,7 @@ static int on_audit(const char *event, object *arguments, void *data) {
         if (hook_entry && !strcmp(event, "cpython._PySys_ClearAuditHooks")) guard_entry();
         return 0;
     }
-    bool profiling = logging && py.version < PYTHON_3_12;
+    bool profiling = python_logging && py.version < PYTHON_3_12;
     if (py.PyInterpreterState_Get() != py.PyInterpreterState_Main()) {
         static _Atomic bool counted;
         if (recording_number() && !atomic_exchange(&counted, true)) count(COUNT_UNLOGGED_PYTHONS, 1);
@@ -106,11 +112,12 @@ __attribute__((constructor)) static void await_interpreter(void) {
 /* Needs the GIL. */
 EXPORT void timeloom_python_stop(void) {
     if (!py.version) return;
-    if (logging && py.version >= PYTHON_3_12)
+    if (python_logging && py.version >= PYTHON_3_12)
         python_monitoring_stop();
-    else if (logging)
+    else if (python_logging)
         python_profile_stop();
-    logging = false;
+    python_logging = false;
+    python_collections_stop();
     python_regions_stop();
     py.PyErr_Clear();
 }
@@ -122,6 +129,7 @@ EXPORT int timeloom_python_start(void) {
     if (py.PyInterpreterState_Get() != py.PyInterpreterState_Main()) return -1;
     timeloom_python_stop();
     python_forget_definitions();
+    python_forget_suspended();
     /* Only through an audit event does 3.11 tell that the program sets a profile function. */
     if (!hooked && py.version < PYTHON_3_12) hooked = !py.PySys_AddAuditHook(on_audit, NULL);
     py.PyErr_Clear();

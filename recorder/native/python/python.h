@@ -1,5 +1,5 @@
-/* Logging Python's calls; docs/python.md explains how. Unlike the rest of the probe this runs only with
- * the GIL held, which guards its state, and it may allocate through Python. */
+/* Logging Python's calls; docs/python.md explains how. Unlike the rest of the probe this runs only where
+ * Python's API may be used, and it may allocate through Python. */
 #pragma once
 
 #include "../probe/named.h"
@@ -18,29 +18,80 @@ typedef union {
 enum {
     CODE_HIDDEN = 1,   /* Its time goes to its caller. */
     CODE_IMPORTS = 2,  /* Each call has a name of its own: that of the module it imports. */
-    CODE_SUSPENDS = 4, /* It has yielded with regions open. */
-    CODE_EXCLUDED = 8, /* By a filter. Unlike under hidden code, the C functions that it calls show. */
+    CODE_EXCLUDED = 4, /* By a filter. Unlike under hidden code, the C functions that it calls show. */
+    CODE_YIELDS = 8,   /* A generator, plain or asynchronous. */
+    CODE_AWAITS = 16,  /* A coroutine, or an asynchronous generator. */
+    CODE_HOLDS = 32,   /* A generator that has yielded with regions open. */
+    CODE_HANDS_ON = 64, /* Regions that it opens may outlast it, as in a context manager. */
+    CODE_STARTS_TASK = 128, /* It is where a thread or a process of multiprocessing begins. */
+    CODE_RENAMES = 256,     /* It sets the name of one. */
     CODE_UNSEEN = CODE_HIDDEN | CODE_EXCLUDED,
 };
 
-enum entering { STARTS, RESUMES, WAS_RUNNING };
+enum entering { STARTS, RESUMES, STARTS_OR_RESUMES, WAS_RUNNING };
 enum leaving { RETURNS, YIELDS, RETURNS_OR_YIELDS };
+
+#define CALLBACK(name)                                                                                     \
+    static object *name(__attribute__((unused)) object *callback, object *const *arguments,                \
+                        __attribute__((unused)) size_t given, __attribute__((unused)) object *keywords)
 
 #pragma GCC visibility push(hidden)
 
 /* python.c */
-extern bool python_logs_builtins;
+extern bool python_logging, python_logs_builtins;
 
 /* code.c. A frame of NULL is the running one. */
 extern intptr_t python_extra_index;
 extern bool python_has_excluded;
 extern size_t python_extras_offset; /* Of co_extra, or 0 while that is unknown. */
 code_facts python_facts_slowly(object *code, object *frame);
-void python_enter_slowly(object *frame, code_facts facts, enum entering how);
-void python_leave_slowly(object *code, code_facts facts, enum leaving how);
+void python_enter_slowly(object *code, object *frame, code_facts facts, enum entering how);
+void python_leave_slowly(object *code, object *frame, code_facts facts, object *value, enum leaving how);
 uint32_t python_define(const char *name, const char *module, const char *file, uint32_t line);
 bool python_defined(uint32_t code);
+bool python_awaits(uint32_t code);
 void python_forget_definitions(void);
+
+/* modules.c */
+void python_module_of(const char *file, char module[TEXT_BYTES]);
+
+/* steps.c. A `key` stands for what is suspended, such as a frame. */
+enum pause {
+    PAUSE_YIELDS,       /* It gives a value to its caller, which goes on. */
+    PAUSE_AWAITS,       /* Its whole task stops. */
+    PAUSE_AWAITS_APART, /* The same, where the regions above it are to be a task of their own. */
+};
+void python_step_begins(void);
+/* Ends a call. Regions that it leaves open go on in its caller. */
+void python_end(uint32_t code);
+/* Ends a region. What is open above it goes on. */
+void python_end_region(uint32_t code);
+void python_end_all(void);
+/* Returns whether regions were open above the call. With `hands_on`, those go on in its caller. */
+bool python_suspend(uintptr_t key, uint32_t code, enum pause how, const object *value, bool hands_on);
+/* A key of 0 says that nothing was kept of it. */
+void python_resume(uintptr_t key, uint32_t code, enum pause how);
+void python_switch(uintptr_t from, uintptr_t to);
+
+/* suspended.c. Their codes were an earlier recording's. */
+void python_forget_suspended(void);
+
+/* greenlets.c */
+extern _Thread_local bool python_has_switched __attribute__((tls_model("initial-exec")));
+void python_greenlets_watch(bool fresh);
+
+/* collections.c */
+void python_collections_start(void);
+void python_collections_stop(void);
+
+/* gil.c */
+void python_gil_watch(void);
+
+/* threads.c */
+void python_threads_name(object *frame, bool renames);
+
+/* torch.c */
+void python_torch_watch(void);
 
 /* builtins.c. 0 for a callable that is not written in C. */
 uint32_t python_builtin_code(object *callable);
@@ -48,8 +99,6 @@ uint32_t python_builtin_code(object *callable);
 /* regions.c */
 bool python_regions_start(void);
 void python_regions_stop(void);
-bool python_close(uint32_t code, enum leaving how);
-void python_regions_resume(enum entering how);
 
 /* monitoring.c */
 bool python_monitoring_start(void);
@@ -59,7 +108,8 @@ void python_monitoring_stop(void);
 void python_profile_start(bool whole_run);
 void python_profile_stop(void);
 void python_profile_audit(const char *event);
-bool python_profile_yields(void);
+bool python_profile_starts(object *frame);
+bool python_profile_yields(object *frame);
 
 #pragma GCC visibility pop
 
@@ -74,8 +124,6 @@ INLINE code_facts python_facts(object *code, object *frame) {
     return python_facts_slowly(code, frame);
 }
 
-INLINE bool python_innermost(uint32_t code) { return self.top && self.top->code == code; }
-
 /* Both return whether the code is one that shows. */
 INLINE bool python_enter(object *code, object *frame, enum entering how) {
     code_facts facts = python_facts(code, frame);
@@ -84,17 +132,19 @@ INLINE bool python_enter(object *code, object *frame, enum entering how) {
     else if (facts.flags & CODE_UNSEEN)
         return false;
     else
-        python_enter_slowly(frame, facts, how);
+        python_enter_slowly(code, frame, facts, how);
     return true;
 }
 
-INLINE bool python_leave(object *code, enum leaving how) {
-    code_facts facts = python_facts(code, NULL);
-    if (UNLIKELY(facts.flags & CODE_UNSEEN)) return false;
-    if (LIKELY(python_innermost(facts.code)))
+/* `value` is what it yields. */
+INLINE bool python_leave(object *code, object *frame, object *value, enum leaving how) {
+    code_facts facts = python_facts(code, frame);
+    if (LIKELY(!facts.flags && self.top && self.top->code == facts.code && !self.top->resumed))
         named_leave(facts.code);
+    else if (facts.flags & CODE_UNSEEN)
+        return false;
     else
-        python_leave_slowly(code, facts, how);
+        python_leave_slowly(code, frame, facts, value, how);
     return true;
 }
 

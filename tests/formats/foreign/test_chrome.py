@@ -68,7 +68,7 @@ def marks(trace):
     return sorted(
         (time / 1000, trace.regions[code >> KIND_BITS].name)
         for track in Selection().tracks(trace, TrackKind.MARKS).tolist()
-        for times, codes, _ in event_batches(trace, track, WHOLE)
+        for times, codes, *_ in event_batches(trace, track, WHOLE)
         for time, code in zip(times.tolist(), codes.tolist(), strict=True)
         if not code & LEAVE
     )
@@ -147,7 +147,7 @@ def calls(trace, kind=TrackKind.REGIONS):
     """Name, start and end in microseconds, and arguments."""
     found, stack = [], []
     for track in Selection().tracks(trace, kind).tolist():
-        for times, codes, strings in event_batches(trace, track, WHOLE):
+        for times, codes, strings, _ in event_batches(trace, track, WHOLE):
             for place, (time, code) in enumerate(zip(times.tolist(), codes.tolist(), strict=True)):
                 arguments = {} if strings is None else decoded(trace, int(strings[place]))
                 if code & LEAVE:

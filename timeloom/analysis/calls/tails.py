@@ -35,6 +35,7 @@ class Tail:
 def _candidates(trace: Trace, tracks: Ints) -> Ints:
     """Rows of region and calls, by how far the longest call exceeds the mean."""
     owners, rows = trace.totals(RegionSums)
+    rows = rows.changed(calls=rows.calls * ~trace.task_lanes[trace.track_rows.thread[owners]])
     rows = rows.where(
         np.isin(owners, np.append(tracks, Selection().tracks(trace, TrackKind.COUNTS)))
     ).summed()
@@ -55,13 +56,12 @@ def tails(trace: Trace, most: int) -> list[Tail]:
         wanted = np.arange(len(trace.regions)) == region
         tracks = tracks_with(trace, logged, wanted)
         counts = duration_counts(trace, spread_blocks(trace, tracks, wanted, whole, _BLOCKS), wanted, whole)
-        if not counts.size:
+        if not counts.size or counts[3].any():  # A generator's steps are no calls.
             continue
-        start, end, depth, _, cut, track = slowest_calls(trace, tracks, wanted, whole, 1)[:, 0].tolist()
+        slowest = explain(trace, slowest_calls(trace, tracks, wanted, whole, 1)[:, 0].tolist())
         unseen = call_counts(trace, Selection(), wanted)[1]
         p50, p90, p99 = (percentile(counts, percent, unseen) or 0 for percent in (50, 90, 99))
-        slowest = explain(trace, track, start, end, depth, bool(cut))
-        histogram = log_histogram(counts, end - start)[1].tolist()
+        histogram = log_histogram(counts, slowest.duration)[1].tolist()
         basis = "exact" if counts[1].sum() >= calls and not unseen else "estimated"
         recursive = bool(trace.paths.recursive[trace.paths.region == region].any())
         found.append(Tail(region, calls, p50, p90, p99, slowest, histogram, basis, recursive))

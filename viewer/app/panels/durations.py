@@ -7,6 +7,7 @@ import numpy as np
 
 from timeloom.analysis.activity import who
 from timeloom.analysis.calls.calls import (
+    about_steps,
     call_counts,
     costliest_callee,
     coverage,
@@ -34,14 +35,15 @@ def _time(value: int | None) -> dict[str, Any]:
 
 
 def _slow_call(trace: Trace, row: list[int]) -> dict[str, Any]:
-    start, end, depth, region, cut, track = row
-    call, thread = explain(trace, track, start, end, depth, bool(cut)), trace.tracks[track].thread
+    start, end, depth, region, _, track, _ = row
+    call, thread = explain(trace, row), trace.tracks[track].thread
     callee = costliest_callee(call)
     name = callee.name if callee else None
     inside = totals(trace, RegionSums, np.array([track]), start, end).region.tolist() if callee else []
     child = next((each for each in inside if trace.regions[each].name == name), None)
     spent = _time(callee.inclusive if callee else call.exclusive)
     states = {"running": call.running, "blocked": call.blocked, "preempted": call.preempted}
+    states["suspended"] = call.suspended or None
     return {
         "place": {"thread": thread, "start": start, "end": end, "depth": depth, "region": region},
         "duration": _time(call.duration),
@@ -82,6 +84,9 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     counts = duration_counts(trace, spread_blocks(trace, tracks, wanted, window), wanted, window)
     read = int(counts[1].sum())
     longest, estimated = slowest[0]["duration"]["value"], read < count
+    if counts[3].any():
+        notes[:] = [about_steps("This function", read)]
+        count, unseen, estimated = read, 0, False
     if estimated:
         notes.append(
             f"Histogram and percentiles are estimated from {counted(read, 'call')} across the range. "

@@ -1,5 +1,6 @@
 // How this tab's user has arranged the rows. The layout follows it, and the address keeps it.
 // Sets hold tokens: h, p, t or c, and then the index of a host, a process, a thread or a curve's track.
+// With k, a thread's index stands for its tasks.
 
 const SETS = ["folded", "pinned", "deep", "counters", "opened"]
 
@@ -8,7 +9,7 @@ class Choices {
   pinned = new Set()
   deep = new Set()  // Threads that show all their levels.
   counters = new Set()  // Processes that show their curves.
-  opened = new Set()  // A packed process that is shown in full, and hosts whose processes all are.
+  opened = new Set()  // A packed process or lane that is shown in full, and the headings under which all are.
   filter = ""
   mode = ""  // Or "compact".
   /** Called with a field's name after a change to it. */
@@ -27,9 +28,9 @@ class Choices {
     this.onChange(field)
   }
 
-  openOnly(process) {
-    for (const token of this.opened) if (token.startsWith("p")) this.toggle("opened", token, token === process)
-    this.toggle("opened", process, true)
+  openOnly(wanted) {
+    for (const token of this.opened) if (token[0] === wanted[0]) this.toggle("opened", token, token === wanted)
+    this.toggle("opened", wanted, true)
   }
 
   /** `renamed(token)` is its token in a new edition of the trace, or undefined. */
@@ -47,7 +48,7 @@ class Choices {
         onRead()
       },
     })
-    for (const field of SETS) tie(field, (set) => [...set].join(), (text) => new Set(text.match(/[hptc]\d+/g)))
+    for (const field of SETS) tie(field, (set) => [...set].join(), (text) => new Set(text.match(/[hptck]\d+/g)))
     tie("filter", String, String)
     tie("mode", String, (text) => text === "compact" ? text : "")
   }

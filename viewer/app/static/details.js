@@ -25,11 +25,11 @@ function facts({call, explained, run, file, line, module}, outline) {
     times.push([explained ? "Start" : "Time", formatTime(start, Math.min(duration, start) / 1000)])
   }
   if (explained) {
-    const {exclusive, child, running, blocked, preempted} = explained
+    const {exclusive, child, running, blocked, preempted, suspended} = explained
     times.push(["Duration", formatTime(duration)], ["Own time", share(exclusive, duration)])
     if (child) times.push(["Most in", `${share(child.inclusive, duration)} ${child.name}`])
     if (running !== null) {
-      const states = [["Running", running], ["Blocked", blocked], ["Preempted", preempted]]
+      const states = [["Running", running], ["Blocked", blocked], ["Preempted", preempted], ["Suspended", suspended]]
       times.push(...states.filter(([, time]) => time > 0).map(([term, time]) => [term, share(time, duration)]))
     }
   }

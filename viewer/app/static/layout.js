@@ -14,6 +14,8 @@ const ROLES = {flame: "thread", marks: "marks", counter: "curve", rate: "curve"}
 const SHARING = 8  // So many busy lanes share the first screen,
 const FEWEST = 5  // but each keeps so many levels.
 const IDLE = 2  // And an idle one so many.
+const FEW_TASKS = 4  // So many lanes of one thread's tasks are shown in full.
+const THIN_TASKS = 24  // Of more, so many get a thin line each.
 const LEADING = 3  // If a process shows more counters than this unasked, they go below its threads.
 
 const note = (title) => ({role: "note", title, detail: "", rows: []})
@@ -62,9 +64,9 @@ export class Layout {
     this.processes = outline.processes.map(({host, pid, label, rank, rows, ...others}, index) => {
       const process = {...others, role: "process", token: `p${index}`, title: label || "process", host: hosts.get(host), pid, rank}
       process.rows = rows.map(([kind, key, thread, levels, usual, title, states, asked, idle]) => {
-        const [name, tid, , lane, alone, number] = outline.threads[thread], role = ROLES[kind]
+        const [name, tid, , lane, alone, number, runner] = outline.threads[thread], role = ROLES[kind]
         const row = {
-          id: `${kind} ${key}`, kind, key, thread, levels, usual, role, process, alone, asked, idle, skip: 0,
+          id: `${kind} ${key}`, kind, key, thread, levels, usual, role, process, alone, asked, idle, runner, skip: 0,
           token: role === "curve" ? `c${key}` : `t${thread}`, who: {name, tid, lane, pid, rank, host, label},
           painter: states ? painters[kind].withStates : painters[kind],
           title: title || name || (lane ? "lane" : "thread"), legend: legendOf(role, states),
@@ -79,6 +81,9 @@ export class Layout {
       const many = process.rows.filter((row) => row.kind === "counter" && row.asked).length > LEADING
       const place = (row) => row.kind !== "counter" ? 0 : many && row.asked ? 1 : -1
       process.rows.sort((one, other) => place(one) - place(other))
+      process.tasks = new Map([...Map.groupBy(process.rows.filter((row) => row.runner !== null), (row) => row.runner)]
+        .filter(([, lanes]) => lanes.length > FEW_TASKS)
+        .map(([runner, lanes]) => [runner, {role: "packed", token: `k${runner}`, title: "Tasks", rows: [], lanes}]))
       process.threads = threadsOf(process.rows).length
       process.idle = process.threads > 0 && threadsOf(process.rows).every((row) => row.idle)
       process.curves = new Set(process.rows.filter((row) => row.role === "curve" && !row.asked).map((row) => row.title)).size
@@ -160,8 +165,23 @@ export class Layout {
     for (const row of rows) {
       const unwanted = !(curves || row.asked) || (row.kind === "rate" && choices.folded.has(`t${row.thread}`))
       const hidden = row.role === "curve" && unwanted && !named(row)
-      if (!hidden && !choices.pinned.has(row.token)) this.#placeRow(row)
+      const tasks = !choices.filter.trim() && choices.mode !== "compact" && process.tasks.get(row.runner)
+      if (tasks && row === tasks.lanes[0]) this.#placeTasks(tasks)
+      else if (!tasks && !hidden && !choices.pinned.has(row.token)) this.#placeRow(row)
     }
+  }
+
+  /** Tasks take the first free lane, so the first lanes hold most of them. The one that is looked at is whole. */
+  #placeTasks(heading) {
+    const {opened, pinned} = choices, {lanes, token} = heading
+    const cut = !opened.has(token) && lanes.length > THIN_TASKS
+    heading.detail = (cut ? `${THIN_TASKS} of ` : "") + counted(lanes.length, "lane")
+    this.#place(heading)
+    lanes.forEach((row, index) => {
+      if (pinned.has(row.token)) return
+      if (opened.has(token) || opened.has(row.token) || row.thread === this.kept?.thread) this.#placeRow(row)
+      else if (index < THIN_TASKS) this.#place(this.#thin(row), this.painters.compact.HEAD + 1)
+    })
   }
 
   /** The short processes go where their work puts them, with a few of them in full below. */
@@ -235,6 +255,7 @@ export class Layout {
         choices.toggle("folded", process.host.token, false)
         if (!matcher(choices.filter)(row.who)) choices.set("filter", "")
         if (process.host.pack?.members.has(process)) choices.openOnly(process.token)
+        if (process.tasks.has(row.runner)) choices.openOnly(row.token)
       }
     }
     choices.toggle("folded", `t${row.thread}`, false)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, RegionKind
 from timeloom.viewer.timeline.raster import WIDE, Ints, Window, kernel_ints, paint_calls
 from timeloom.viewer.timeline.rows.flame import SAMPLED, UNFINISHED, FlameRows
 from timeloom.viewer.timeline.rows.kind import Row, Viewport
@@ -38,6 +38,9 @@ class CompactRows(FlameRows):
             looks[owner != NONE] = self._stack_paints(viewport, picks.stack[pick]) * 8 + SAMPLED
             depths[owner != NONE] = np.maximum(picks.depth + picks.below - 1, 0)[pick]
         if (calls := self.tracks.calls(viewport.key, window)) is not None:
+            if self.trace.task_lanes[viewport.key]:  # What a task waits in says more than that it waits.
+                kept = self.trace.kinds[calls.region] != RegionKind.ARTIFICIAL
+                calls = calls._make(column[kept] for column in calls)
             owner = _owners(window, *window.columns(calls.start, calls.end), calls.depth)
             thin = calls.end - calls.start < WIDE * window.step
             style = np.where(calls.unfinished, UNFINISHED, self._call_style)

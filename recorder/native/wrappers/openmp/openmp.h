@@ -36,6 +36,7 @@ struct team {
     uint64_t id;      /* Unique in the process. */
     uint64_t forker;  /* From note_fork, or 0. */
     const void *place;
+    uint32_t code, closing_code; /* Where they go by an operator of PyTorch, and not by `place`. */
     struct handles *handles; /* The primary's. */
     /* The rest is for libgomp alone. */
     void (*body)(void *);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "../../arena.h"
+#include "../../python/torch.h"
 #include "openmp.h"
 
 enum { DEEPEST = 8, MOST_WORKERS = 1023, SITE_BITS = 6, CLOSING_BARRIER = 0 };
@@ -114,6 +115,8 @@ struct team *team_open(const void *place, bool has_workers) {
         return NULL;
     }
     member->teams[depth] = (struct team){.id = next_id(), .place = place, .handles = &member->handles[depth]};
+    if ((member->teams[depth].code = torch_construct(names[PARALLEL])))
+        member->teams[depth].closing_code = torch_construct(names[IMPLICIT_BARRIER]);
     member->handles[depth].count = 0;
     if (has_workers && openmp_logging() == LOGS_STACKS) member->teams[depth].forker = note_fork(depth);
     return &member->teams[depth];
@@ -127,7 +130,7 @@ void share_begin(const struct team *team, uint32_t size, bool primary) {
     if (!team) return;
     *share = (struct share){.team = *team, .size = size, .primary = primary};
     if (!primary) note_join(team->forker);
-    timeloom_probe_enter(share->code = region_at(PARALLEL, team->place));
+    timeloom_probe_enter(share->code = team->code ? team->code : region_at(PARALLEL, team->place));
 }
 
 void share_end(void) {
@@ -161,7 +164,8 @@ void barrier_begin(enum construct construct, const void *place) {
     struct share *share = share_current();
     if (!share || share->barrier || share->tasks) return;
     share->barriers++;
-    share->idle_since = timeloom_probe_enter_timed(share->barrier = region_at(construct, place));
+    uint32_t own = share->closing ? share->team.closing_code : 0;
+    share->idle_since = timeloom_probe_enter_timed(share->barrier = own ? own : region_at(construct, place));
 }
 
 void barrier_begin_closing(void) {

@@ -1,0 +1,42 @@
+/* The calls that are suspended, and those that have been and are not over. formats/spool/libraries/tasks.py
+ * turns the notes about them into lanes. */
+#pragma once
+
+#include "python.h"
+
+enum task_note {
+    /* At a call's first suspension: its id, code, start, and the id of a callee that has just begun too. The
+     * code has INHERIT if the call is counted elsewhere. */
+    NOTE_BEGAN = NOTES_OF_TASKS,
+    NOTE_MOVED,     /* The same for one that goes on at once, under another caller. It has no callee. */
+    NOTE_ADOPTED,   /* The id of a call that began earlier, and of such a callee. */
+    NOTE_SUSPENDED, /* The id of a task's outermost call that ran. */
+    NOTE_RESUMED,   /* The same. */
+    NOTE_ENDED,     /* An id, and a step_kind. */
+    NOTE_DROPPED,   /* The id of a call that will never be resumed. */
+};
+
+/* Ids begin above the values that `resumed` has for a call with none. */
+enum { RESUMED_GENERATOR = 1, RESUMED_UNKNOWN, FIRST_SUSPENDED };
+
+struct suspended {
+    uintptr_t key;   /* If it is the outermost of those that were suspended together. */
+    uint32_t next;   /* In its bucket, or among the free ones. */
+    uint32_t inner;  /* The next of those that were suspended together. */
+    uint32_t code;
+    uint32_t caller; /* On its lane, or 0. */
+    uint32_t pid, recording; /* In which its beginning was noted, or 0. */
+    bool running, yields;    /* The latter for a generator's. */
+};
+
+#pragma GCC visibility push(hidden)
+
+/* 0 if memory runs out. An entry never moves, and only the thread that runs its call uses it. */
+uint32_t suspended_take(uint32_t code);
+void suspended_free(uint32_t id);
+struct suspended *suspended_at(uint32_t id);
+void suspended_put(uintptr_t key, uint32_t id);
+/* Takes it out of the table. 0 if it is not there. */
+uint32_t suspended_find(uintptr_t key);
+
+#pragma GCC visibility pop

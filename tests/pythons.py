@@ -13,8 +13,8 @@ from timeloom.formats.model import RegionKind
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
 
-VERSIONS = ["3.11", "3.12", "3.13"]
-EACH_VERSION = ["3.11", *long("3.12"), "3.13"]  # The probe hooks into 3.12 as it does into 3.13.
+VERSIONS = ["3.11", "3.12", "3.13", "3.14", "3.13t", "3.14t"]  # With t, a free-threaded build.
+EACH_VERSION = ["3.11", "3.13", *long("3.12", "3.14t")]  # The probe hooks into these alike.
 TRACE = "run.h5.spool/trace.h5"  # Where `logged` leaves it, in its folder.
 WITH_TIMELOOM = ("env", f"PYTHONPATH={ROOT}")
 

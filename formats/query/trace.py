@@ -161,7 +161,7 @@ class Trace:
     @property
     def knows_steps(self) -> bool:
         """Whether its leaves have a Step. In other traces they may name their region."""
-        return self.store.version > 1 and self.is_recording
+        return self.store.version > 1 and not self.run.imported
 
     @cached_property
     def locations(self) -> list[Location]:

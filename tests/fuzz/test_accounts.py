@@ -142,6 +142,7 @@ def test_unseen_calls_weigh_as_copies_of_the_quick_ones():
             np.array(np.unique(quick + slow, return_counts=True)),
             sorted(quick * (1 + copies) + slow),
         )
+        counts = np.vstack([counts, 0 * counts])
         assert (
             percentile(counts, percent, copies * len(quick)) == every[-(-len(every) * percent // 100) - 1]
         ), label

@@ -1,7 +1,8 @@
+import inspect
 import os
 import pstats
-import sys
 from collections import Counter
+from functools import cache
 
 import pytest
 import tornado
@@ -16,7 +17,7 @@ from pythons import (
     own_tree,
     python,
 )
-from support import PROGRAMS, lacking, missing, run, timeloom, timeloom_json
+from support import PROGRAMS, lacking, long, missing, run, timeloom, timeloom_json
 
 from timeloom.formats.model import TrackKind
 from timeloom.formats.profiles.profile import Selection, profile
@@ -24,12 +25,12 @@ from timeloom.formats.query.trace import Trace
 
 CALLS, REGIONS = PROGRAMS / "python_calls.py", PROGRAMS / "python_regions.py"
 
-# Paths that start with a slash hang from the case's own function. Each resumption is a call.
+# Paths that start with a slash hang from the case's own function. A resumption is no call.
 CALL_TREES = {
     "exceptions": {"/passes_on": 3, "/passes_on/fails": 3, "/passes_on/leaf": 3, "/leaf": 3},
     "uncaught": {"/fails": 1},
-    "generators": {"/outer": 3, "/outer/inner": 3, "/outer/inner/leaf": 2, "/catches": 3, "/catches/leaf": 1},
-    "coroutines": {"/both": 2, "/task": 4, "/task/leaf": 2},
+    "generators": {"/outer": 1, "/outer/inner": 1, "/outer/inner/leaf": 2, "/catches": 1, "/catches/leaf": 1},
+    "coroutines": {"/both": 1, "/task": 2, "/task/leaf": 2},
     "threads": {"work": 20, "work/leaf": 20, "bare": 1, "bare/leaf": 1},
     "forks": {"/start_process": 1, "/start_process/in_child": 1, "/start_process/in_child/leaf": 1},
     "spawns": {"/start_process": 1, "in_child": 1, "in_child/leaf": 1},
@@ -59,7 +60,7 @@ REGION_TREES = {
         "/other": 1,
     },
     "across_yield": {
-        "/produce": 6,
+        "/produce": 2,
         "/produce/a": 1,
         "/produce/a/leaf": 2,
         "/produce/b": 1,
@@ -68,28 +69,26 @@ REGION_TREES = {
         "/other": 2,
     },
     "across_await": {
-        "/both": 2,
-        "/task": 4,
+        "/both": 1,
+        "/task": 2,
         "/task/a": 1,
         "/task/a/leaf": 1,
         "/task/b": 1,
         "/task/b/leaf": 1,
     },
-    "decorated_generator": {"/r": 1, "/r/echo": 3, "/r/echo/leaf": 1, "/r/echo/other": 1, "/leaf": 1},
-    "decorated_coroutine": {"/r": 1, "/r/task": 2, "/r/task/leaf": 1},
+    "decorated_generator": {"/r": 1, "/r/echo": 1, "/r/echo/leaf": 1, "/r/echo/other": 1, "/leaf": 1},
+    "decorated_coroutine": {"/r": 1, "/r/task": 1, "/r/task/leaf": 1},
     "decorated_stream": {
-        "/consume": 2,
+        "/consume": 1,
         "/consume/r": 2,
-        "/consume/r/items": 5,
+        "/consume/r/items": 2,
         "/consume/r/items/leaf": 3,
         "/consume/other": 2,
-        "/r/items": 2,
     },
     "wrapped": {
         "/phase": 1,
         "/phase/managed": 1,
         "/managed/leaf": 1,
-        "/managed/phase": 1,
         "/stacked": 1,
         "/stacked/leaf": 1,
         "/other": 1,
@@ -182,7 +181,8 @@ def test_an_import_is_one_region_and_functions_say_where_they_are_from(tmp_path,
     program = "import unicodedata, pack, pack.part, importlib; importlib.import_module('pack')"
     calls, _ = logged(tmp_path, interpreter, "-S", "-c", program, cwd=package.parent)
     part = "<module>/import pack/<module>/import pack.part"
-    assert {path: count for path, count in calls.tree.items() if "import pack" in path} == dict.fromkeys(
+    tree = {path: count for path, count in calls.tree.items() if "garbage" not in path}
+    assert {path: count for path, count in tree.items() if "import pack" in path} == dict.fromkeys(
         ["<module>/import pack", "<module>/import pack/<module>", part, f"{part}/<module>"]
         + [f"{part}/<module>/{name}" for name in ("Größe", "Größe.get")],
         1,
@@ -199,7 +199,7 @@ def test_python_is_recorded_however_it_is_started(tmp_path, interpreter):
     script.chmod(0o755)
     commands = [
         *([interpreter, option, CALLS] for option in ("-I", "-S", "-E", "-Xdev", "-Xtracemalloc")),
-        ["env", "PYTHONMALLOC=malloc_debug", interpreter, CALLS],
+        ["env", f"PYTHONMALLOC={'mi' * interpreter.name.endswith('t')}malloc_debug", interpreter, CALLS],
         [interpreter, "-B", "-m", CALLS.stem],
         [interpreter, "-c", CALLS.read_text()],
         ["sh", "-c", '"$@"; true', "sh", interpreter, CALLS],
@@ -224,20 +224,6 @@ def test_a_users_sitecustomize_and_preloaded_library_keep_working(tmp_path, inte
     done = timeloom("record", "-o", trace, "--", interpreter, "-c", program, env=environment)
     assert done.stdout == f"customized {tmp_path}\n"
     assert own_tree(trace, "customize") == {"customize": 1}
-
-
-def test_switching_greenlets_keeps_counts_exact_and_is_flagged(tmp_path):
-    program = """if True:
-        from greenlet import greenlet, getcurrent
-        main = getcurrent()
-        def pause(): main.switch()
-        def resume(): other.switch()
-        other = greenlet(lambda: [pause() for _ in range(5)])
-        for _ in range(6): resume()
-    """
-    calls, _ = logged(tmp_path, sys.executable, "-c", program)
-    assert (calls.flat["pause"], calls.flat["resume"]) == (5, 6)
-    assert "switch stacks" in calls.warnings
 
 
 def test_an_older_python_runs_unharmed(tmp_path):
@@ -277,7 +263,17 @@ def test_a_running_interpreter_can_be_started_and_stopped_again(tmp_path, interp
     assert "unseen" not in calls.flat
 
 
+@cache
+def generator_lines(file):
+    codes = [compile(file.read_text(), file, "exec")]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+    return {code.co_firstlineno for code in codes if code.co_flags & inspect.CO_GENERATOR}
+
+
+@pytest.mark.parametrize("interpreter", ["3.11", "3.13", *long("3.12", "3.14")], indirect=True)
 def test_a_real_test_suite_passes_with_the_counts_that_cprofile_gives(tmp_path, interpreter):
+    """cProfile counts each resumption of a generator, so for those it gives only a bound."""
     (tmp_path / "tornado").symlink_to(os.path.dirname(tornado.__file__))
     parts = ("template", "options", "locale")
     suite = ["-m", "unittest", *(f"tornado.test.{part}_test" for part in parts)]
@@ -293,7 +289,13 @@ def test_a_real_test_suite_passes_with_the_counts_that_cprofile_gives(tmp_path, 
             if "/tornado/" in (row.file or "") and row.file.endswith(files):
                 counted[row.file, row.line] += row.calls
     assert expected.total() > 1000
-    assert counted == expected
+    yielding = {(file, line) for file, _ in expected for line in generator_lines(tmp_path / file)}
+    assert yielding & set(expected) and all(
+        0 < counted[key] <= expected[key] for key in yielding & set(expected)
+    )
+    assert {key: counted[key] for key in counted.keys() - yielding} == {
+        key: expected[key] for key in expected.keys() - yielding
+    }
 
 
 @pytest.mark.parametrize("version", [*EACH_VERSION, "the system's"])

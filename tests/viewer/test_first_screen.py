@@ -1,13 +1,14 @@
 """What the page shows unasked at 1280 by 720, and whether its names can be told apart."""
 
 import re
+import sys
 
 import pytest
 from browser import Viewer, chromium, small, texts  # noqa: F401
 from drawn import MS, add_calls, add_samples, named_thread
 from playwright.sync_api import expect
 from sampling import plan_for
-from support import require, timeloom
+from support import PROGRAMS, require, timeloom
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Counter
@@ -132,3 +133,17 @@ def test_a_function_keeps_its_own_name_and_counters_and_lanes_differ(small, tmp_
         tab.page.get_by_label("Filter by name").fill("has_edge(…) const")
         assert len(texts(tab, "td.name .text")) == 1
         tab.page.close()
+
+
+def test_many_tasks_are_thin_lines_on_the_first_screen_and_the_slowest_opens_its_lane(small, tmp_path):
+    timeloom("record", "-o", tmp_path / "t.h5", "--", sys.executable, PROGRAMS / "async_latency.py")
+    with Viewer(tmp_path / "t.h5") as viewer:
+        page = (tab := small(viewer.url)).page
+        expect(page.locator(".label.packed")).to_contain_text("24 of 101 lanes")
+        expect(page.locator(".label.thin").nth(5)).to_be_in_viewport()
+        page.get_by_role("tab", name="Durations").click()
+        tab.settle()
+        page.locator("table.slowest tbody tr").first.click()
+        expect(page.locator("#details-body")).to_contain_text("Suspended")
+        expect(page.locator(".label.row:not(.thin)", has_text="tasks 39")).to_be_in_viewport()
+        tab.check()

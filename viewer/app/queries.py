@@ -109,7 +109,9 @@ class Queries:
         """What stays the same however the trace is looked at."""
         trace, command = self.trace, self.trace.run.command
         threads = (who(trace, index) for index in range(len(trace.threads)))
-        runners = (each.owner if tasks else None for each, tasks in zip(trace.threads, trace.task_lanes, strict=True))
+        runners = (
+            each.owner if tasks else None for each, tasks in zip(trace.threads, trace.task_lanes, strict=True)
+        )
         panels = [
             {"name": name, "title": each.title, "view": each.view}
             for name, each in PANELS.items()

@@ -165,6 +165,9 @@ static bool is_wrapped(const object *value) {
 
 void python_leave_slowly(object *code, object *frame, code_facts facts, object *value, enum leaving how) {
     if (facts.flags & CODE_IMPORTS) return end_import(frame);
+    /* 3.11 does not tell of a resumption after an awaitable that is written in C has caught an exception. */
+    if (frame && facts.flags & CODE_AWAITS && !named_is_open(facts.code))
+        python_enter_slowly(code, frame, facts, RESUMES);
     if (how == RETURNS || !(facts.flags & (CODE_YIELDS | CODE_AWAITS)) ||
         (how == RETURNS_OR_YIELDS && !python_profile_yields(frame)))
         return python_end(facts.code);

@@ -18,17 +18,21 @@ struct thread_state {
 
 enum { TRACE_CALL = 0, TRACE_RETURN = 3, TRACE_C_CALL, TRACE_C_EXCEPTION, TRACE_C_RETURN };
 
-/* The start of 3.11's PyFrameObject, and of the _PyInterpreterFrame that it stands for. */
-struct frame_object {
-    object *back;
-    struct {
-        object *function, *globals, *builtins, *locals, *code, *frame_object;
-        void *previous;
-        const uint8_t *instruction;
-    } *data;
+/* The starts of 3.11's _PyInterpreterFrame and PyFrameObject. */
+struct running_frame {
+    object *function, *globals, *builtins, *locals, *code, *frame_object;
+    const struct running_frame *previous;
+    const uint8_t *instruction;
+    int stack_top;
+    uint8_t is_entry, owner;
 };
 
-enum { YIELD_VALUE = 86, RESUME_QUICK = 150, RESUME = 151 };
+struct frame_object {
+    object *back;
+    const struct running_frame *data;
+};
+
+enum { YIELD_VALUE = 86, RESUME_QUICK = 150, RESUME = 151, OWNED_BY_GENERATOR = 1 };
 
 static bool active, from_the_start;
 static void *interpreter;
@@ -72,6 +76,14 @@ static void watch_new_threads(void) {
         &(struct arena_allocator){plain_arenas.context, allocate_arena, plain_arenas.free});
 }
 
+/* If a generator returns from an exception that was thrown through its caller, that resumes with no event. */
+static void follow_return(object *frame) {
+    const struct running_frame *caller = BODY(frame_object, frame)->data->previous;
+    if (caller && caller->owner == OWNED_BY_GENERATOR && *caller->instruction == YIELD_VALUE &&
+        caller->frame_object && !python_profile_yields(frame))
+        python_enter(caller->code, caller->frame_object, RESUMES);
+}
+
 static int on_event(object *data, object *frame, int what, object *argument) {
     (void)data;
     if (what >= TRACE_C_CALL) {
@@ -90,6 +102,8 @@ static int on_event(object *data, object *frame, int what, object *argument) {
         named_enter(builtin);
     else
         python_end(builtin);
+    if (what == TRACE_RETURN && argument && BODY(frame_object, frame)->data->owner == OWNED_BY_GENERATOR)
+        follow_return(frame);
     return 0;
 }
 

@@ -114,7 +114,7 @@ def regions_named(trace: Trace, name: str) -> tuple[str, Flags]:
 
 
 def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tuple[int, int]) -> Ints:
-    """Each duration that occurs, in order; and how often: in all, on a task's lane, and as a generator's step.
+    """Each duration, in order, and how often it occurs: in all, on a task's lane, and as a generator's step.
 
     Many calls have few distinct durations.
     """

@@ -18,7 +18,7 @@ from timeloom.analysis.calls.calls import (
 from timeloom.analysis.calls.durations import log_histogram, spread_blocks
 from timeloom.formats.base.names import display_name
 from timeloom.formats.base.units import counted, format_time
-from timeloom.formats.model import TrackKind
+from timeloom.formats.model import RegionKind, TrackKind
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.occurrences import slowest_calls, tracks_with
 from timeloom.formats.query.selection import Selection
@@ -63,6 +63,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     """The calls that begin in the selection, as in `timeloom calls`. Option: `region`."""
     tracks, window = selection.tracks(trace, TrackKind.REGIONS), selection.window
     sums = totals(trace, RegionSums, tracks, *window)
+    sums = sums.where(trace.kinds[sums.region] != RegionKind.ARTIFICIAL)
     ranked = sums.region[np.lexsort((-sums.inclusive, sums.calls < 2, sums.calls < _MANY, sums.calls < 1))]
     region, answer = subject(trace, options, ranked)
     if region is None:

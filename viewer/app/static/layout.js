@@ -208,8 +208,10 @@ export class Layout {
   arrange() {
     this.#arrange(Infinity)
     const busy = (row) => row.kind === "flame" && !row.idle && row.shown > 0 && !choices.deep.has(row.token)
-    const lanes = this.items.filter(busy).slice(0, SHARING), last = lanes.at(-1)
-    if (lanes.length < 2) return
+    const lanes = this.items.filter(busy).slice(0, SHARING)
+    const tasks = this.items.filter((row) => row.kind === "compact" && row.runner !== null).slice(0, SHARING)
+    if (lanes.length + tasks.length < 2) return
+    const last = [...lanes, ...tasks].reduce((one, other) => other.top > one.top ? other : one)
     const excess = last.top + last.height - this.room
     let most = Math.max(...lanes.map(({shown}) => shown))
     while (most > FEWEST && LEVEL * sum(lanes, ({shown}) => Math.max(shown - most, 0)) < excess) most--

@@ -39,7 +39,7 @@ function moveOn(state, outline, fresh, regions) {
 
   Object.assign(outline, fresh)
   Channel.edition = fresh.edition
-  choices.rename(token)
+  choices.rename((old) => old[0] === "k" ? token(`t${old.slice(1)}`)?.replace("t", "k") : token(old))
   // All indices change before anyone hears of it, so that no question mixes two editions.
   state.together(() => {
     const moved = threads.map(thread).filter((each) => each !== null)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from timeloom.formats.model import NONE, RegionKind
+from timeloom.formats.query.slices import Slices
 from timeloom.viewer.timeline.raster import WIDE, Ints, Window, kernel_ints, paint_calls
 from timeloom.viewer.timeline.rows.flame import SAMPLED, UNFINISHED, FlameRows
 from timeloom.viewer.timeline.rows.kind import Row, Viewport
@@ -40,7 +41,7 @@ class CompactRows(FlameRows):
         if (calls := self.tracks.calls(viewport.key, window)) is not None:
             if self.trace.task_lanes[viewport.key]:  # What a task waits in says more than that it waits.
                 kept = self.trace.kinds[calls.region] != RegionKind.ARTIFICIAL
-                calls = calls._make(column[kept] for column in calls)
+                calls = Slices(*(column[kept] for column in calls))
             owner = _owners(window, *window.columns(calls.start, calls.end), calls.depth)
             thin = calls.end - calls.start < WIDE * window.step
             style = np.where(calls.unfinished, UNFINISHED, self._call_style)

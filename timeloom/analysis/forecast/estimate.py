@@ -95,7 +95,13 @@ class Estimate:
         # A cap makes every function look throttled.
         capped = any(notice.name == "logging-stopped" for notice in trace.notices)
         seen = trace.throttled & (self.measured and not capped) & ~(larger.outgrown if larger else np.False_)
-        sums = totals(trace, RegionSums, Selection().tracks(trace, TrackKind.REGIONS), 0, FOREVER)
+        sums = totals(
+            trace,
+            RegionSums,
+            trace.apart_from_tasks(Selection().tracks(trace, TrackKind.REGIONS)),
+            0,
+            FOREVER,
+        )
         logged = np.bincount(sums.region, sums.calls, seen.size).astype(np.int64)
         self.forecaster = Forecaster(visits, costs, scale, seen, logged)
         self._bounds = (

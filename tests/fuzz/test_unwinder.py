@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from elf_damage import IN_PLACE, damaged_in, parts_of, replace_file
 from fuzzing import cases, damaged
-from support import ROOT, run
+from support import PROGRAMS, ROOT, require, run
 
 pytestmark = [
     pytest.mark.long,
@@ -100,6 +100,28 @@ def test_a_damaged_binary_gives_a_chain_and_nothing_worse(build, unwinder, tmp_p
         changed += unwinder.chain(dump.stack) != dump.callers
         unwinder.ask("sweep", start + chance.randrange(step), end, step)
     assert changed, "no damage reached the unwinder"
+
+
+@pytest.mark.parametrize("tables", ["go", "debug_frame", "packed debug_frame"])
+def test_other_damaged_tables_give_a_chain_and_nothing_worse(build, unwinder, tmp_path, tables):
+    stack = dumped(build, tmp_path, "-pie").stack
+    if tables == "go":
+        program = tmp_path / "app"
+        run(require("go"), "build", "-ldflags=-s", "-o", program, PROGRAMS / "go_inlined.go", cwd=tmp_path)
+    else:
+        program = build("stack_dump.c", "-O2", "-fno-asynchronous-unwind-tables", *["-gz"] * (" " in tables))
+    image, start = program.read_bytes(), 1 << 32
+    parts = parts_of(image, ".gopclntab", ".go.module", ".debug_frame")
+    parts += 3 * [(at, min(size, 80)) for at, size in parts[3:]]
+    unwinder.ask("map", start, start + len(image), 0, program)
+    unwinder.take(stack)
+    unwinder.ask("sweep", start, start + len(image), 64)
+    unwinder.allocated = unwinder.ask("forget")  # The loader keeps what it needed for zlib.
+    for unwinder.case, chance in cases(tables, 150):
+        copy = replace_file(tmp_path / "damaged", damaged_in(image, parts, chance))
+        unwinder.load([(start, start + len(image), 0, copy)])
+        unwinder.take(stack)
+        assert unwinder.ask("sweep", start, start + len(image), 1 + len(image) // 4000)
 
 
 def test_a_damaged_stack_gives_a_chain_and_nothing_worse(build, unwinder, tmp_path):

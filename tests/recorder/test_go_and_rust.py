@@ -1,6 +1,7 @@
 """Names and stacks of programs in Go and in Rust, and of C that has only .debug_frame."""
 
 import os
+import platform
 import re
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 from elf_damage import damaged_in, parts_of, replace_file
 from fuzzing import cases
 from sampling import sample
-from support import PROGRAMS, long, require, run
+from support import PROGRAMS, ROOT, long, require, run
 
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module, demangle
@@ -59,6 +60,17 @@ def test_the_lines_of_a_stripped_go_program_are_those_of_its_own_tools(tmp_path,
     lines = run("go", "tool", "addr2line", program, input=asked).stdout.splitlines()
     assert len(places) > 3000
     assert [text for name, at in places for text in (name, f"{at.file}:{at.line}")] == lines
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("machine, name", [("x86_64", "amd64"), ("aarch64", "arm64")])
+def test_gos_own_table_unwinds_as_its_debug_frame_does(build, tmp_path, machine, name):
+    program = go_build(tmp_path, "go_inlined.go", "-ldflags=-compressdwarf=false", GOARCH=name)
+    sources = [ROOT / f"recorder/native/unwind/{part}.c" for part in ("go", "cfi", "image")]
+    driver = build("go_rules.c", "-O2", "-static", *sources, compiler=f"{machine}-linux-gnu-gcc")
+    emulator = [] if machine == platform.machine() else [require(f"qemu-{machine}")]
+    agreed, differed = map(int, run(*emulator, driver, program).stdout.split())
+    assert agreed > 50_000 and not differed
 
 
 def test_every_address_of_a_damaged_go_program_gets_a_name(tmp_path):

@@ -19,7 +19,7 @@ from timeloom.formats.symbols.code_names import EVER, CodeNames, CodeTable
 from timeloom.formats.symbols.module import Frames, demangle
 from timeloom.formats.symbols.perf_maps import Code
 from timeloom.formats.symbols.resolver import Symbols
-from timeloom.formats.symbols.runtime_names import GENERATED, generated_region, source_path
+from timeloom.formats.symbols.runtime_names import GENERATED, generated_region, names_a_file, source_path
 
 _FIRST_NUMBER = 1 << 61
 _SHARE_WORTH_SAYING, _LEAST_WORTH_SAYING = 0.05, 10  # Of samples.
@@ -140,7 +140,8 @@ class GeneratedCode:
                 region = WRAPPER  # A recording has Python's own frames.
             if place := bisect_right(code.lines, address - code.start, key=itemgetter(0)):
                 _, file, line = code.lines[place - 1]
-                location = Location(address, source_path(file), line)
+                if names_a_file(code.name, file):
+                    location = Location(address, source_path(file), line)
             self._numbers[key] = _FIRST_NUMBER + len(self.frames)
             self.frames[self._numbers[key]] = (region,), location
         return self._numbers[key]

@@ -12,10 +12,13 @@ import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from timeloom.formats.model import Notice
-from timeloom.formats.symbols.code_names import CodeTable
 from timeloom.formats.symbols.perf_maps import Code
+
+if TYPE_CHECKING:
+    from timeloom.formats.symbols.code_names import CodeTable
 
 _LOOK, _HEAD = struct.Struct("<q"), struct.Struct("<II")
 _ENDED = (1 << 63) - 1
@@ -71,7 +74,7 @@ class CodeLog:
         self._stuck_at: int | None = None  # The look after which we have waited in vain.
         self.whole = True  # Whether the last reading came to the end of the file.
 
-    def tables(self, pid: int) -> list[CodeTable]:
+    def tables(self, pid: int) -> "list[CodeTable]":
         return self._tables.get(pid, [])
 
     def catch_up(self, pids: Iterable[int], until: int) -> None:
@@ -107,6 +110,8 @@ class CodeLog:
         return True
 
     def _add(self, pid: int, since: int, codes: list[Code]) -> None:
+        from timeloom.formats.symbols.code_names import CodeTable  # A recorder need not wait for it.
+
         if not all(code.is_sound and 0 <= (code.time or 0) < 1 << 62 for code in codes) or since >> 62:
             raise ValueError
         tables = self._tables.setdefault(pid, [])

@@ -115,9 +115,7 @@ def _lines(body: bytes) -> tuple[int, tuple[Line, ...]]:
     while len(lines) < count and (end := body.find(b"\0", at + 16)) >= 0:
         address, line = struct.unpack_from("<QI", body, at)
         file = file if body[at + 16 : end] == b"\xff" else _text(body[at + 16 : end])
-        # Some versions of node write freed memory in place of the file's name.
-        legible = file.isprintable() and "\ufffd" not in file
-        lines.append((address - start, file, line) if legible else (address - start, "", 0))
+        lines.append((address - start, file, line))
         at = end + 1
     return start, tuple(sorted(line for line in lines if abs(line[0]) < LAST_ADDRESS))
 

@@ -118,6 +118,12 @@ class Symbols:
                 "Modules that are not on this machine as they were recorded show as module+offset: {count}."
             )
             return Notice("modules-absent", text)
+        if path.endswith(".dll"):
+            text = (
+                "Precompiled code in .dll files shows as module+offset. With DOTNET_ReadyToRun=0, .NET"
+                " compiles it as it runs, and names it."
+            )
+            return Notice("precompiled-dll", text)
         if read_elf(Path(path)):
             text = f"{path} has changed since it ran, so its functions show as module+offset."
             return Notice(f"module-changed:{path}", text, missing=True)

@@ -53,6 +53,11 @@ def is_javascript(name: str) -> bool:
     return bool(_V8.match(name))
 
 
+def names_a_file(function: str, file: str) -> bool:
+    """In a jitdump file, some versions of node write freed memory in place of the script's path."""
+    return not is_javascript(function) or (file.isprintable() and file.startswith(("/", "file://", "node:")))
+
+
 def source_path(file: str) -> str:
     return unquote(file.removeprefix("file://")) if file.startswith("file://") else file
 

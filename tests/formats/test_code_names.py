@@ -8,7 +8,7 @@ from fuzzing import cases, cut_short, flip_a_bit, overwrite_bytes, set_an_intege
 from timeloom.formats.spool.code_log import CodeLog, CodeWriter
 from timeloom.formats.symbols.code_names import CodeTable
 from timeloom.formats.symbols.perf_maps import Code, DumpFile, MapFile
-from timeloom.formats.symbols.runtime_names import generated_region
+from timeloom.formats.symbols.runtime_names import generated_region, names_a_file
 from timeloom.recorder.runtimes import jit_objects
 from timeloom.recorder.runtimes.switches import map_switches
 
@@ -38,6 +38,11 @@ def test_a_runtimes_name_gives_function_module_file_and_line(name, wanted):
 
 def test_other_names_are_left_alone():
     assert [generated_region(name) for name in ("Interpreter", "_ZN1a1bEv", "Builtin:Add", "")] == [None] * 4
+
+
+def test_nodes_garbled_paths_are_not_taken_for_files():
+    files = "/a/s.js", "node:fs", "zLR", "/\x04"
+    assert [names_a_file("JS:*f /a/s.js:1:1", file) for file in files] == [True, True, False, False]
 
 
 def some_code(chance):

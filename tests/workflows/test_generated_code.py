@@ -106,14 +106,23 @@ def waiting(*command):
         yield process, process.stdout.readline()
 
 
+@contextmanager
+def attached(pid):
+    """The block must make the process end."""
+    command = TIMELOOM, "record", "-o", "t.h5", "--pid", str(pid)
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as recorder:
+        try:
+            assert b"Ctrl-C stops" in recorder.stderr.readline()
+            yield
+            said = recorder.communicate()[1]
+        finally:
+            recorder.kill()
+    assert recorder.returncode == 0, said
+
+
 def attach_until_it_ends(process, pid):
-    with subprocess.Popen(
-        [TIMELOOM, "record", "-o", "t.h5", "--pid", str(pid)], stderr=subprocess.PIPE
-    ) as us:
-        assert b"Ctrl-C stops" in us.stderr.readline()
+    with attached(pid):
         process.communicate("\n")
-        said = us.communicate()[1]
-    assert us.returncode == 0, said
 
 
 def container(*command):
@@ -180,6 +189,23 @@ def test_the_three_hottest_on_java_are_perfs(three_hot_java, map_of):
 def test_java_without_a_map_is_told_its_flags(three_hot_java):
     record(require("java"), *three_hot_java)
     assert all(flag in notices()["generated-unnamed"] for flag in JAVA_FLAGS)
+
+
+@pytest.mark.long
+def test_an_attached_java_has_names_after_jcmd(three_hot_java, map_of):
+    with waiting(require("java"), *three_hot_java, "wait") as (process, pid):
+        map_of(pid)
+        with attached(process.pid):
+            print(file=process.stdin, flush=True)
+            process.stdout.readline()
+            run(require("jcmd"), process.pid, "Compiler.perfmap")
+            process.communicate("\n")
+    assert rows()[0]["name"] == "ThreeHot.heavy(int)"
+
+
+def test_pythons_own_map_does_not_double_its_frames(generator, map_of):
+    map_of(record(generator, "run:py::doubled:/a.py"))
+    assert not [name for name in times() if "doubled" in name or name == "[anonymous]"]
 
 
 def assert_heavy_has_three_quarters():

@@ -17,6 +17,7 @@ from timeloom.formats.opening import open_any
 from timeloom.formats.spool.places import spool_of
 from timeloom.formats.spool.reader import build_trace
 from timeloom.recorder.runtimes.switches import map_switches
+from timeloom.recorder.sampling.targets import cgroup_mounts
 
 JAVA_FLAGS = "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "-XX:+PreserveFramePointer"
 NODE_FLAGS = "--perf-basic-prof", "--interpreted-frames-native-stack"
@@ -107,9 +108,9 @@ def waiting(*command):
 
 
 @contextmanager
-def attached(pid):
+def attached(*target):
     """The block must make the process end."""
-    command = TIMELOOM, "record", "-o", "t.h5", "--pid", str(pid)
+    command = TIMELOOM, "record", "-o", "t.h5", *map(str, target)
     with subprocess.Popen(command, stderr=subprocess.PIPE) as recorder:
         try:
             assert b"Ctrl-C stops" in recorder.stderr.readline()
@@ -121,7 +122,7 @@ def attached(pid):
 
 
 def attach_until_it_ends(process, pid):
-    with attached(pid):
+    with attached("--pid", pid):
         process.communicate("\n")
 
 
@@ -195,7 +196,7 @@ def test_java_without_a_map_is_told_its_flags(three_hot_java):
 def test_an_attached_java_has_names_after_jcmd(three_hot_java, map_of):
     with waiting(require("java"), *three_hot_java, "wait") as (process, pid):
         map_of(pid)
-        with attached(process.pid):
+        with attached("--pid", process.pid):
             print(file=process.stdin, flush=True)
             process.stdout.readline()
             run(require("jcmd"), process.pid, "Compiler.perfmap")
@@ -317,6 +318,29 @@ def test_a_container_that_is_attached_to_has_names(generator):
         )
     assert times()["contained"] == pytest.approx(3 * RUN, rel=0.25)
     assert not [name for name in notices() if name.startswith("module-")]
+
+
+def test_a_container_that_starts_in_a_recorded_cgroup_has_names(generator):
+    command = container(generator, "again", "again", "late:contained")
+    try:
+        (folder := cgroup_mounts()[0] / f"timeloom-test-code-{os.getpid()}").mkdir()
+    except (IndexError, OSError):
+        lacking("this user may not make a cgroup")
+    try:
+        with attached("--cgroup", folder):
+            run("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', folder, *command)
+    finally:
+        folder.rmdir()
+    assert times()["contained"] == pytest.approx(3 * RUN, rel=0.25)
+    assert not [name for name in notices() if name.startswith("module-")]
+
+
+def test_perf_data_of_a_container_that_still_runs_has_its_names(generator):
+    with waiting(*container(generator, "wait", "run:contained", "wait")) as (process, _):
+        inner = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().strip()
+        script = f"echo >/proc/{inner}/fd/0; head -n1 /proc/{process.pid}/fd/1"
+        perf_record("sh", "-c", script, options=["-p", inner])
+        assert times("perf.data")["contained"] > RUN / 2
 
 
 @pytest.mark.parametrize("fault", ["owner", "link", "age"])

@@ -137,23 +137,25 @@ def _by_component(trace: Trace, selection: Selection, wanted: Flags) -> Grouped:
     return _of_regions(costs, wanted, lambda index: Row(names[index]))
 
 
-def _by_module(trace: Trace, selection: Selection, wanted: Flags, by_package: bool) -> Grouped:
-    ours = *FIXED_REGIONS, UNLOGGED
-    above = packages(trace) if by_package else [""] * len(trace.regions)
-    labels = _labels(
-        (package, "" if package else region.module or region.name * (region in ours), counts)
-        for region, package, counts in zip(trace.regions, above, wanted.tolist(), strict=True)
-    )
-    costs = _group_costs(trace, selection, labels)
+def set_rows(trace: Trace, by_package: bool) -> Callable[[int], Row]:
+    """Names the module that a region is in, or its package if it has one."""
+    above, ours = packages(trace) if by_package else None, (*FIXED_REGIONS, UNLOGGED)
 
     def describe(index: int) -> Row:
-        if above[index]:
+        if above and above[index]:
             return Row(above[index])
         region = trace.regions[index]
         name = module_name(region.module) or (region.name if region in ours else "[no module]")
         return Row(name, module=region.module or None)
 
-    return _of_regions(costs, wanted, describe)
+    return describe
+
+
+def _by_module(trace: Trace, selection: Selection, wanted: Flags, by_package: bool) -> Grouped:
+    describe = set_rows(trace, by_package)
+    rows = zip(map(describe, range(len(trace.regions))), wanted.tolist(), strict=True)
+    labels = _labels((row.name, row.module, counts) for row, counts in rows)
+    return _of_regions(_group_costs(trace, selection, labels), wanted, describe)
 
 
 def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool) -> Grouped:

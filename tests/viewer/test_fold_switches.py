@@ -1,4 +1,4 @@
-"""The switches that fold recursion and the kernel, in Chromium."""
+"""The switches that fold recursion and the kernel, and that sum by package, in Chromium."""
 
 import re
 
@@ -83,3 +83,29 @@ def test_changes_can_be_summed_by_package(visit, viewer):
     press(tab, "Changes", "tab")
     press(tab, "Packages")
     assert {name: row["new"] for name, row in tab.table().items()} == {"shop": 70, "[kernel]": 30}
+
+
+def test_the_profile_is_summed_by_package_and_a_click_lists_one_s_functions(visit, viewer):
+    def figures():
+        tab.settle()
+        return {name: (row["cycles.exclusive"], row["cycles.inclusive"]) for name, row in tab.table().items()}
+
+    tab = visit(viewer.url)
+    press(tab, "Profile", "tab")
+    tab.page.get_by_label("What a row stands for").select_option("module")
+    assert figures() == {"shop.cart": (70, 100), "[kernel]": (30, 30)}
+    tab.page.get_by_label("What a row stands for").select_option("package")
+    tab.page.get_by_role("searchbox", name="Filter by name").fill("sho")
+    assert figures() == {"shop": (70, 100)}
+    tab.page.get_by_role("cell", name="shop").click()
+    assert figures() == {"c": (60, 90), "a": (10, 100), "b": (0, 100)}
+    tab.page.get_by_role("searchbox", name="Filter by name").fill("c")
+    assert list(figures()) == ["c"]
+    press(tab, "← shop")
+    press(tab, "Package")
+    assert list(figures()) == ["[kernel]", "shop"]
+    press(tab, "Fold kernel")
+    assert figures() == {"shop": (100, 100)}
+    with tab.page.expect_download() as download:
+        press(tab, "CSV")
+    assert download.value.path().read_text().splitlines()[1].startswith("shop,")

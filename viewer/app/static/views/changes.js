@@ -3,10 +3,9 @@
 import {counted, element} from "../dom.js"
 import {ChangeFlame} from "./change_flame.js"
 import {recursionFold} from "./folds.js"
-import {View, empty, grouped, metricLabel, notes, switcher} from "./parts.js"
+import {GROUPINGS, View, empty, grouped, metricLabel, notes, switcher} from "./parts.js"
 
 const trend = (change) => change > 0 ? "rose" : change < 0 ? "fell" : null
-const TITLES = {function: "Function", module: "Module", package: "Package"}
 const OPEN_WARNINGS = 2  // More than these would push the figures off the screen.
 
 export default class Changes extends View {
@@ -52,8 +51,8 @@ export default class Changes extends View {
   #table(table) {
     const {columns, rows, by, status, statuses, summable, packages} = table
     const choose = (option) => (value) => this.set({[option]: value, limit: undefined})
-    const name = {key: "name", title: TITLES[by]}
-    const groupings = Object.entries(TITLES).filter(([key]) => packages || key !== "package")
+    const name = {key: "name", title: GROUPINGS[by]}
+    const groupings = Object.entries(GROUPINGS).filter(([key]) => packages || key !== "package")
     return [
       element("div", {class: "tools"}, this.filter,
         summable && switcher("by", by, groupings.map(([key, title]) => [key, `${title}s`]), choose("by")),

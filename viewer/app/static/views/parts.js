@@ -5,6 +5,7 @@ import {keepingFocus, rove} from "../focus.js"
 import {nameElement} from "../names.js"
 
 export {grouped}
+export const GROUPINGS = {function: "Function", module: "Module", package: "Package"}
 export const empty = (text = "Nothing was recorded here.") => element("p", {class: "empty"}, text)
 export const notes = (texts = []) => texts.map((text) => element("p", {class: "note"}, text))
 export const metricLabel = ({title, basis, hint}) =>
@@ -161,13 +162,13 @@ export function cell(figure, first) {
 const plainHeading = ({key, title, hint}, style) =>
   element("th", {class: style, "data-key": key}, element("span", {title: hint}, title))
 
-export function table(groups, bodies, heading = plainHeading) {
+export function table(groups, bodies, heading = plainHeading, by = "function") {
   return element("table", {},
     element("thead", {},
       element("tr", {}, element("th"), ...groups.map(({title, basis, hint, columns}) =>
         element("th", {class: "group first", colspan: columns.length, title: hint}, title, basisBadge(basis)))),
       element("tr", {},
-        heading({key: "name", title: "Function"}, "name"),
+        heading({key: "name", title: GROUPINGS[by]}, "name"),
         ...groups.flatMap(({columns}) => columns.map((column, index) => heading(column, index === 0 && "first"))))),
     ...bodies.map((rows) => element("tbody", {}, ...rows)))
 }

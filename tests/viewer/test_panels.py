@@ -287,7 +287,7 @@ def test_hostile_names_stay_text_in_every_panel_and_the_csv(visit, tmp_path):
         for title in tab.page.locator("#tabs button").all_text_contents():
             panel = front(tab, title)
             for name in names:
-                if panel.locator("select").count():
+                if panel.locator("select[aria-label=Function]").count():
                     choose(tab, name)
                 expect(panel).to_contain_text(name)
                 assert tab.page.locator("img[onerror], int").count() == 0

@@ -90,6 +90,7 @@ class TraceWriter:
         self.tracks: list[Track] = []
         self.path_tree = self.stack_tree = Tree.empty()
         self.notices = collections.Counter[Notice]()
+        self.resumptions = collections.Counter[int]()  # By region.
         self.string_count = self._remembered_bytes = 0
         self._counters: dict[Counter, int] = {}
         self._strings: dict[str, int] = {}
@@ -250,6 +251,7 @@ class TraceWriter:
         self._write_run()
         self._write_locations()
         store.write(schema.Regions, self.regions.regions)
+        store.write(schema.Resumptions, region=self.resumptions, count=self.resumptions.values())
         store.write(schema.Metrics, self.metrics)
         store.write(schema.Counters, self._counters)
         store.write(schema.Transfers, self.transfers)

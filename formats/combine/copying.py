@@ -48,6 +48,7 @@ from timeloom.formats.store.schema import (
     Members,
     PlaceSums,
     Readings,
+    Resumptions,
     Samples,
     StackSums,
 )
@@ -84,6 +85,9 @@ class Copy:
         self.regions = np.array([*map(builder.region, trace.regions), NONE])
         self._locations = np.array([*map(builder.location, trace.locations), NONE])
         whole = selection.is_whole(trace)
+        if whole and selection.threads is None:
+            for region, count in trace.store.read(Resumptions).matrix.T.tolist():
+                builder.resumptions[int(self.regions[region])] += count
         self._metrics = [
             builder.metric(replace(m)) if whole or not m.whole_run else NONE for m in placement.metrics
         ]

@@ -53,7 +53,8 @@ def _call_costs(trace: Trace) -> CallCosts:
         [trace.probed, trace.patched], [known.get("uprobe", 0), known.get("patched", 0)], logged
     )
     counted = np.where(trace.patched, known.get("patched counted", 0), counted)
-    return CallCosts(logged, counted, hooks / (counting or np.inf))
+    steps = trace.steps_per_call
+    return CallCosts(logged * steps, counted * steps, hooks / (counting or np.inf))
 
 
 def call_costs(trace: Trace) -> CallCosts:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, cast, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.errors import TimeloomError, UnknownFormatError
@@ -374,6 +375,17 @@ class Trace:
         tracks, sums = self.totals(RegionSums)
         called = np.isin(self.track_rows.kind[tracks], (TrackKind.REGIONS, TrackKind.COUNTS))
         return np.bincount(sums.region[called], minlength=len(self.regions)) > 0
+
+    @cached_property
+    def steps_per_call(self) -> NDArray[np.float64]:
+        """For each region, in the whole run. Each step costs as much to record as a plain call does."""
+        resumed, size = self.store.read(schema.Resumptions), len(self.regions)
+        if not resumed:
+            return np.ones(size)
+        tracks, sums = self.totals(RegionSums)
+        calls = np.bincount(sums.region, sums.calls * ~self.task_lanes[self.track_rows.thread[tracks]], size)
+        found: NDArray[np.float64] = 1 + np.bincount(resumed.region, resumed.count, size) / calls.clip(1)
+        return found
 
     @cached_property
     def probed(self) -> Flags:

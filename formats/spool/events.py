@@ -114,6 +114,7 @@ class EventFeed:
             Kind.STOPPED: self._read_stopped,
             Kind.PROCESSES: self._read_processes,
             Kind.NAME: self._read_name,
+            Kind.RESUMED: lambda body: self._trees.read_resumed(body, self._regions),
         }
 
     def advance(self) -> int | None:

@@ -270,6 +270,13 @@ class Trees:
             self._builder.add_counts(thread, (0, end), *columns[:, counted > 0])
         self._builder.note(notices.SPILLED, int(counted.sum()))
 
+    def read_resumed(self, body: memoryview, regions: Ints) -> None:
+        numbers, counts = _varints(body[8:], 2 * int.from_bytes(body[:8], sys.byteorder)).reshape(-1, 2).T
+        self._admit(counts.sum(dtype=float), 0)
+        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+            if number < len(regions) and regions[number] != NONE:
+                self._builder.resumptions[int(regions[number])] += count
+
     def finish(self) -> None:
         tick_ns = self._clock.tick_ns
         try:

@@ -141,6 +141,11 @@ class Threads(Table, group="threads"):
     rank = Column(optional=True)
 
 
+class Resumptions(Table, group="resumptions"):
+    region = row_of("regions")
+    count = Column(0)
+
+
 class Lanes(Table, group="lanes"):
     thread = row_of("threads")
     kind = one_of(LaneKind)

@@ -124,7 +124,7 @@ struct shared_function {
     _Atomic uint32_t treatment; /* A futex. */
     _Atomic uint8_t throttling;
     bool manual;
-    _Atomic uint64_t tally;
+    _Atomic uint64_t tally, resumptions;
     _Atomic uint64_t spilled_calls, spilled_ticks; /* What found no space in a tree or in the spool. */
 };
 

@@ -45,6 +45,7 @@ def test_a_slow_call_is_split_by_state_and_names_the_callee_that_took_the_time(s
         900,
     ]
     assert result["slowest"][0] == {
+        "suspended": 0,
         "start": 100, "duration": 900, "host": "host", "pid": 7, "tid": 8, "running": 120, "blocked": 760,
         "preempted": 20, "unfinished": False, "exclusive": 110,
         "child": {"name": "lock", "inclusive": 780, "basis": "exact"},

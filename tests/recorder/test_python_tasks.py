@@ -191,3 +191,10 @@ def test_the_slow_requests_of_a_fastapi_service_are_found_with_the_clients_times
     assert (found["calls"], found["basis"]) == (501, "exact")
     ours = [call["duration"] for call in found["slowest"]]
     assert ours == pytest.approx(sorted(took, reverse=True)[:5], rel=0.05)
+
+
+@pytest.mark.parametrize("options", [(), ("--summarize",)])
+def test_an_estimate_has_a_visit_for_each_step(tmp_path, options):
+    timeloom("record", "-o", tmp_path / "t.h5", *options, "--", sys.executable, TASKS, "generators")
+    regions = timeloom_json("estimate", tmp_path / "t.h5", "--top", 0)["rows"]
+    assert [row["calls"] for row in regions if row["name"].endswith(">.count")] == [500_001]

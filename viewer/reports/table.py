@@ -8,7 +8,7 @@ from itertools import islice
 from timeloom.analysis.ratios import IPC, pairs, samples_carry
 from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import counted
-from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region
+from timeloom.formats.model import HEAP_METRICS, PROBE, TIME, Region, async_time
 from timeloom.formats.profiles.costs import is_logged
 from timeloom.formats.profiles.folding import foldable
 from timeloom.formats.profiles.kernel import kernel_regions
@@ -43,7 +43,7 @@ def _others(request: Request, chosen: Profile) -> list[Profile]:
     metrics = [m for m in trace.metrics if m.name != chosen.metric and m.form != "maxima"]
     metrics = [metric for metric in metrics if metric.whole_run == (chosen.metric in HEAP_METRICS)]
     if trace.is_recording and chosen.metric == TIME:
-        metrics = [metric for metric in metrics if metric != trace.cpu_metric]
+        metrics = [metric for metric in metrics if metric not in (trace.cpu_metric, async_time())]
     elif trace.is_recording or request.by in ("line", "address"):
         metrics = [metric for metric in metrics if not is_logged(metric)]
     others = (other for metric in metrics if (other := request.profile(metric.name)).rows)

@@ -21,6 +21,7 @@ enum block_kind {
     BLOCK_TRANSFERS,
     BLOCK_PROCESSES, /* process_records, in no order and without their commands. */
     BLOCK_NAME,
+    BLOCK_RESUMED, /* A count of rows, each two varints: definition and resumptions. */
 };
 
 enum ending { ENDED_IN_ORDER, ENDED_ABRUPTLY, STILL_RUNNING };

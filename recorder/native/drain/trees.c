@@ -110,19 +110,26 @@ void snapshot_spill(const struct snapshot *snapshot, struct arena *arena) {
     }
 }
 
-void write_spilled(struct writer *writer, const struct arena *arena) {
+static void write_totals(struct writer *writer, const struct arena *arena, enum block_kind kind) {
     uint32_t size = arena->definitions < MAX_DEFINITIONS ? arena->definitions + 1 : MAX_DEFINITIONS;
     for (uint32_t id = 0; id < size;) {
         uint8_t *start = next_body(writer), *out = start + sizeof(uint64_t);
         uint64_t rows = 0;
         for (; id < size && rows < BLOCK_NODES; id++) {
             const struct shared_function *function = &arena->functions[id];
-            uint64_t calls = function->spilled_calls, ticks = function->spilled_ticks;
-            if (!(calls | ticks)) continue;
-            out = put_varint(put_varint(put_varint(put_varint(out, id), calls), 0), ticks);
+            uint64_t count = kind == BLOCK_SPILLED ? function->spilled_calls : function->resumptions;
+            uint64_t ticks = kind == BLOCK_SPILLED ? function->spilled_ticks : 0;
+            if (!(count | ticks)) continue;
+            out = put_varint(put_varint(out, id), count);
+            if (kind == BLOCK_SPILLED) out = put_varint(put_varint(out, 0), ticks);
             rows++;
         }
         memcpy(start, &rows, sizeof rows);
-        if (rows) finish_block(writer, BLOCK_SPILLED, (size_t)(out - start));
+        if (rows) finish_block(writer, kind, (size_t)(out - start));
     }
+}
+
+void write_spilled(struct writer *writer, const struct arena *arena) {
+    write_totals(writer, arena, BLOCK_SPILLED);
+    write_totals(writer, arena, BLOCK_RESUMED);
 }

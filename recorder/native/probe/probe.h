@@ -31,6 +31,7 @@ struct function {
     _Alignas(32) uint32_t mode;
     uint32_t calls_left; /* Until the tally is flushed. */
     uint32_t open;
+    uint32_t resumptions; /* That the arena has not heard of. */
     uint64_t since; /* The start of the outermost open call. */
     int64_t ticks;
 
@@ -249,6 +250,7 @@ void stream_close(void);
 /* functions.c */
 uint32_t functions_mode(uint32_t code);
 void functions_review(uint32_t code, uint64_t calls);
+void functions_note_resumption(uint32_t code);
 void functions_flush(void);
 void functions_recount_open(void);
 void functions_free(void);

@@ -46,7 +46,9 @@ static bool pop(const struct call *call, enum step_kind step) {
 
 static void push(uint32_t code, uint32_t resumed) {
     named_enter(code | INHERIT);
-    if (self.top && self.top->code == code && self.top->site == NAMED_SITE) self.top->resumed = resumed;
+    if (!top_from(1) || self.top->code != code || code >> KIND_BITS >= self.function_capacity) return;
+    self.top->resumed = resumed;
+    functions_note_resumption(code);
 }
 
 static bool is_generators(uint32_t resumed) {

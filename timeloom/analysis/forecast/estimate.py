@@ -102,7 +102,7 @@ class Estimate:
             0,
             FOREVER,
         )
-        logged = np.bincount(sums.region, sums.calls, seen.size).astype(np.int64)
+        logged = (np.bincount(sums.region, sums.calls, seen.size) * trace.steps_per_call).astype(np.int64)
         self.forecaster = Forecaster(visits, costs, scale, seen, logged)
         self._bounds = (
             [Forecaster(each, costs, scale, seen, logged) for each in (larger.least, larger.most)]

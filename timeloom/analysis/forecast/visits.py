@@ -230,6 +230,11 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
     return replace(visits, duration=max(0, trace.duration - added))
 
 
+def _visits(trace: Trace, regions: Ints, calls: Ints) -> Ints:
+    """Each step of a generator or a coroutine is one."""
+    return calls + np.rint(calls * (trace.steps_per_call[regions] - 1)).astype(np.int64)
+
+
 def read_visits(trace: Trace, cpus: int) -> Visits:
     if has_heap(trace) and not trace.run.imported and logged_time() not in trace.metrics:
         return _no_visits(trace)
@@ -246,7 +251,8 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
     calls[flat.keys], exclusive[flat.keys], inclusive[flat.keys] = flat.calls, flat.exclusive, flat.inclusive
     tree, paths = path_costs(trace, selection)
     assert paths.calls is not None
-    within = np.bincount(tree.region, tree.subtree_sums(paths.calls[None])[0] * (tree.recursive == 0), size)
+    calls, path_calls = _visits(trace, np.arange(size), calls), _visits(trace, tree.region, paths.calls)
+    within = np.bincount(tree.region, tree.subtree_sums(path_calls[None])[0] * (tree.recursive == 0), size)
     threads, sums = by_thread(trace, RegionSums, selection, TrackKind.REGIONS, TrackKind.COUNTS)
     starts, ends = np.sort(trace.lifetimes[:, np.unique(threads)])
     spent = np.zeros((2, size))
@@ -260,10 +266,12 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
         exclusive=1.0 * exclusive * (calls > 0),
         each=np.where(calls > 0, inclusive / np.maximum(calls, 1), np.inf),
         below=np.maximum(0, within - calls) / np.maximum(calls, 1),
-        by_thread=np.array([threads, sums.region, sums.calls])[:, sums.calls > 0],
+        by_thread=np.array([threads, sums.region, _visits(trace, sums.region, sums.calls)])[
+            :, sums.calls > 0
+        ],
         spent=spent,
         side_by_side=int((np.arange(1, starts.size + 1) - np.searchsorted(ends, starts)).max(initial=1)),
-        paths=(tree, paths.calls),
+        paths=(tree, path_calls),
         parallelism=_parallelism(trace, cpus),
         defined=real if trace.run.imported else int(np.count_nonzero(calls)),
     )

@@ -42,7 +42,7 @@ def _some_links(trace: Trace) -> tuple[Links, bool]:
 
 def has_several_threads(trace: Trace) -> bool:
     threads, kinds = trace.track_rows.thread, trace.track_rows.kind
-    return np.unique(threads[np.isin(kinds, METRIC_KINDS)]).size > 1
+    return np.unique(threads[np.isin(kinds, METRIC_KINDS) & ~trace.task_lanes[threads]]).size > 1
 
 
 def has_waits(trace: Trace) -> bool:

@@ -157,15 +157,14 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     for listed in (Records.split(section, 0, len(section))[0], records.of_type(Record.BUILD_ID)):
         decoder.tasks.build_ids |= _build_ids(listed)
     ids = decoder.tasks.build_ids
-    ids |= untouched_build_ids(records, builder.run.host, path.stat().st_mtime, origin, ids)
+    untouched = untouched_build_ids(records, builder.run.host, path.stat().st_mtime, origin, ids)
+    ids |= untouched
     here = os.uname()
     same_release = (builder.run.host, builder.run.system) == (here.nodename, f"Linux {here.release}")
     decoder.stacks.kernel = RecordedKernel(records, ids.get(KERNEL_PATH, ""), same_release)
     machine = _string(features[_MACHINE])[0] if _MACHINE in features else here.machine
     if machine == here.machine and any(layout.copies_stacks for layout in layouts.all):
-        decoder.unwinder = Unwinder.if_installed(decoder.tasks)
-        if same_release:
-            ids.setdefault(VDSO, "")
+        decoder.unwinder = Unwinder.if_installed(decoder.tasks, {*untouched, *[VDSO] * same_release})
     sampled = np.unique(known[known >= 0]).tolist()
     for event in sampled or [0]:
         decoder.metric(event)

@@ -11,8 +11,8 @@ from timeloom.formats.base.errors import RecordError
 from timeloom.formats.base.libraries import library
 from timeloom.formats.perf.layout import Layout
 from timeloom.formats.perf.records import Ints, Records, groups, spans
-from timeloom.formats.perf.spaces import Mapping, Space
-from timeloom.formats.perf.tasks import ANONYMOUS, Tasks
+from timeloom.formats.perf.spaces import ANONYMOUS, Mapping, Space
+from timeloom.formats.perf.tasks import Tasks
 from timeloom.formats.symbols.copies import is_time
 
 _EVERYTHING = Mapping(0, 1 << 64, 0, "")
@@ -20,22 +20,23 @@ _SPARE_WORDS = 16  # In a chain, for the markers and for frames that take no sta
 
 
 class Unwinder:
-    """A file with no build id counts only if `tasks.build_ids` lists it, as being the one that ran."""
+    """A file with no build id is used only if it is `unchanged`, and so known to be the one that ran."""
 
-    def __init__(self, native: ctypes.CDLL, handle: int, tasks: Tasks) -> None:
+    def __init__(self, native: ctypes.CDLL, handle: int, tasks: Tasks, unchanged: set[str]) -> None:
         self.stopped = 0  # Stacks that end at a module which is not here.
         self._native, self._handle, self._tasks = native, ctypes.c_void_p(handle), tasks
+        self._unchanged = unchanged
         self._modules: dict[tuple[str, str], int] = {}
         weakref.finalize(self, native.unwinder_close, self._handle)
 
     @staticmethod
-    def if_installed(tasks: Tasks) -> "Unwinder | None":
+    def if_installed(tasks: Tasks, unchanged: set[str]) -> "Unwinder | None":
         try:
             native = ctypes.CDLL(str(library("sampler")))
         except (RecordError, OSError):
             return None
         native.unwinder_open.restype = native.unwinder_module.restype = ctypes.c_void_p
-        return Unwinder(native, handle, tasks) if (handle := native.unwinder_open()) else None
+        return Unwinder(native, handle, tasks, unchanged) if (handle := native.unwinder_open()) else None
 
     def chains(
         self,
@@ -84,7 +85,7 @@ class Unwinder:
             return 0
         key = path, build_id = mapping.path, "" if is_time(mapping.build_id) else mapping.build_id
         if key not in self._modules:
-            trusted = build_id or self._tasks.build_ids.get(path) == ""
+            trusted = build_id or path in self._unchanged
             raw = bytes.fromhex(build_id)
             self._modules[key] = self._native.unwinder_module(
                 self._handle, os.fsencode(path) if trusted else None, raw, ctypes.c_size_t(len(raw))

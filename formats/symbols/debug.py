@@ -65,8 +65,8 @@ def separate_debug_file(elf: Elf) -> Elf | None:
     return None
 
 
-def downloaded_debug_file(elf: Elf) -> Elf | None:
-    path = fetched(elf.build_id, elf.path.name, _saving) if elf.path else None
+def downloaded_debug_file(elf: Elf, name: str) -> Elf | None:
+    path = fetched(elf.build_id, name, _saving) if elf.path else None
     return found if path and (found := read_elf(path)) and found.build_id == elf.build_id else None
 
 

@@ -50,10 +50,10 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "debuginfod_client")
 
 
-def _announce(name: str, server: str) -> None:
+def _say(server: str, text: str) -> None:
     if sys.stderr and (sys.stderr.isatty() or "DEBUGINFOD_PROGRESS" in os.environ):
         host = server.partition("://")[2].rpartition("@")[2]
-        print(printable(f"timeloom: downloading the debug file of {name} from {host}"), file=sys.stderr)
+        print(printable(f"timeloom: debuginfod at {host}: {text}"), file=sys.stderr)
 
 
 def _copy(server: str, build_id: str, name: str, out: IO[bytes]) -> bool:
@@ -69,7 +69,7 @@ def _copy(server: str, build_id: str, name: str, out: IO[bytes]) -> bool:
         promised = int(answer.headers.get("Content-Length", 0))
         if most_bytes and promised > most_bytes:
             return False
-        _announce(name, server)
+        _say(server, f"downloading the debug file of {name}")
         while piece := answer.read1(_PIECE):
             now, before = time.monotonic(), out.tell()
             out.write(piece)
@@ -97,8 +97,15 @@ def _download(build_id: str, name: str, path: Path) -> None:
                 error.close()
                 denials += error.code == 404
                 continue
-            except (URLError, HTTPException, TimeoutError, ConnectionError, ValueError):
-                _dead.add(server)
+            except (URLError, HTTPException, TimeoutError, ConnectionError, ValueError) as error:
+                reason = error.reason if isinstance(error, URLError) else error
+                if isinstance(
+                    reason, FileNotFoundError
+                ):  # A file: URL names a folder that stands for a server.
+                    denials += 1
+                else:
+                    _dead.add(server)
+                    _say(server, f"not asked again, after this error: {reason}")
                 continue
             if whole and (elf := read_elf(temporary)) and elf.build_id == build_id:
                 temporary.replace(path)

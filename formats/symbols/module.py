@@ -80,7 +80,7 @@ class Module:
         self._ours = PROBE if self._file_name in _PROBE_LIBRARIES or path.startswith(STUBS) else self._ours
         debug = None
         if elf and not elf.has_dwarf and not self._ours:
-            debug = separate_debug_file(elf) or downloaded_debug_file(elf)
+            debug = separate_debug_file(elf) or downloaded_debug_file(elf, self._file_name)
         self._all = (elf.symbols + elf.stubs if elf else []) + (debug.symbols if debug else [])
         self._go = read_go_table(elf) if elf else None
         if self._go:  # Its names are those of Go's own tools, and the same with or without stripping.

@@ -5,16 +5,24 @@ import os
 import shutil
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from queue import SimpleQueue
+from types import SimpleNamespace
 
 import pytest
 from elf_damage import damaged_in, parts_of, replace_file
 from fuzzing import cases
+from sampling import sample
 from support import PROGRAMS, long, require, run
 
+from timeloom.formats.filters import Filter, parse_rules
+from timeloom.formats.spool.definitions import Defined, Definition
 from timeloom.formats.symbols import debuginfod, elf
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module
+from timeloom.recorder.drain import Treatment
+from timeloom.recorder.judge import Judge
 
 SECOND = "#include <map>\nint second(int n) { std::map<int, int> m; while (n--) m[n]++; return m.size(); }"
 
@@ -54,7 +62,8 @@ def with_packed_symbols(build, folder, change=lambda packed: packed):
 
 
 def test_a_stripped_file_has_the_names_in_its_gnu_debugdata(build, tmp_path):
-    assert {"light", "heavy", "main"} <= names(with_packed_symbols(build, tmp_path))
+    trace = sample(tmp_path, with_packed_symbols(build, tmp_path))
+    assert [stack[-2] for name in ("light", "heavy") for stack in trace.stacks(name)] == ["main", "main"]
 
 
 @pytest.mark.parametrize("change", [lambda data: data[:100], lambda data: data[::-1]])
@@ -212,12 +221,33 @@ def test_a_supplement_is_downloaded_too(server, tmp_path):
     assert described(program) == whole
 
 
-def test_nothing_is_asked_without_the_variable_or_while_a_program_waits(stripped, server, monkeypatch):
-    with debuginfod.no_downloads():
-        assert "heavy" not in names(stripped)
+def test_nothing_is_asked_without_the_variable(stripped, server, monkeypatch):
     monkeypatch.delenv("DEBUGINFOD_URLS")
-    assert "heavy" not in names(stripped)
+    assert "heavy" not in names(stripped) and server.asked == []
+
+
+def test_nothing_is_asked_while_a_program_waits_for_a_verdict(stripped, server):
+    module = str(stripped), read_elf(stripped).build_id
+    questions, verdicts = [Definition(1, Defined.FUNCTION, ("", "", ""), module, 0x1000)], SimpleQueue()
+    drain = SimpleNamespace(
+        next_definition=lambda seconds: questions.pop() if questions else time.sleep(seconds),
+        judge=lambda _, verdict: verdicts.put(verdict),
+    )
+    rules = Filter(parse_rules("SCOREP_REGION_NAMES_BEGIN EXCLUDE app+*\n", "filter"))
+    with (
+        Judge(drain, rules, None, None),
+        Judge(SimpleNamespace(next_definition=time.sleep), rules, module[0], None),
+    ):
+        assert verdicts.get(timeout=60) == Treatment.EXCLUDE
     assert server.asked == []
+
+
+def test_a_folder_can_stand_for_a_server(build, stripped, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEBUGINFOD_URLS", (tmp_path / "store").as_uri())
+    run("strip", build("mini_debug_info.c", "-O1"), "-o", tmp_path / "other")
+    (folder := tmp_path / "store/buildid" / read_elf(stripped).build_id).mkdir(parents=True)
+    shutil.copy(build("mini_debug_info.c", "-O0"), folder / "debuginfo")
+    assert "main" not in names(tmp_path / "other") and "heavy" in names(stripped)
 
 
 def test_a_miss_is_remembered_for_a_while(stripped, server, tmp_path):

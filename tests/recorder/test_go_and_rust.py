@@ -9,12 +9,13 @@ import pytest
 from elf_damage import damaged_in, parts_of, replace_file
 from fuzzing import cases
 from sampling import sample
-from support import PROGRAMS, ROOT, long, require, run
+from support import PROGRAMS, ROOT, long, require, rows_by_name, run, timeloom_json
 
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.module import Module, demangle
 
 STRIPPED, PIE = "-ldflags=-s", "-buildmode=pie"
+OWN_FUNCTIONS = {"rust_names::count", "rust_names::sorter"}
 TO_THE_LEAF = ["runtime.goexit", "runtime.main", "main.main", "main.middle", "main.leaf"]
 
 
@@ -111,7 +112,7 @@ def test_no_name_of_a_rust_program_is_half_demangled(tmp_path, mangling):
     run(require("rustc"), "-O", "-g", *mangling, PROGRAMS / "rust_names.rs", "-o", tmp_path / "app")
     trace = sample(tmp_path, tmp_path / "app")
     names = {*trace.rows(), *(demangle(symbol.name) for symbol in read_elf(tmp_path / "app").symbols)}
-    assert {"rust_names::count", "rust_names::sorter"} <= set(trace.rows())
+    assert rows_by_name(timeloom_json("profile", trace.path, "--top", "1")).keys() < OWN_FUNCTIONS
     assert [name for name in names if re.search(r"\$\w+\$|\w\.\.\w|^_ZN|^_R|::h[0-9a-f]{16}", name)] == []
 
 

@@ -442,7 +442,7 @@ class Track:
 _ROUTINE = {
     "no-hardware-counters", "kernel-unseen", "kernel-unnamed", "events-apart", "rate-limited",
     "blocking-only", "stalled-us", "closed-late", "unfinished_calls", "capped_paths", "idle-rules",
-    "patched", "not-patched",
+    "patched", "not-patched", "precompiled-dll",
 }  # fmt: skip
 
 

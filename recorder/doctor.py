@@ -84,6 +84,18 @@ def _stacks(plan: Plan) -> Finding:
     )
 
 
+def _python_stacks() -> Finding:
+    """Yama's scope 1 lets a process read its descendants, and 2 asks for a privilege."""
+    scope = kernel_setting("yama/ptrace_scope") or 0
+    if not scope or (scope < 3 and os.geteuid() == 0):
+        return Finding("Python stacks", True, "in samples of CPython 3.11 to 3.14")
+    cause = f"kernel.yama.ptrace_scope is {scope}"
+    remedy = "Record as root, or run `sudo sysctl kernel.yama.ptrace_scope=0`."
+    if scope == 1:
+        return Finding("Python stacks", True, f"only of programs that timeloom starts: {cause}", remedy)
+    return Finding("Python stacks", False, cause, remedy if scope == 2 else "Restart with a lower scope.")
+
+
 def _vendor_names() -> Finding:
     if pfm.libpfm():
         return Finding("vendor event names", True, "through libpfm4")
@@ -122,6 +134,7 @@ def diagnose() -> Diagnosis:
         _kernel(visible),
         _groups(),
         _stacks(plan),
+        _python_stacks(),
         _vendor_names(),
         _uprobes(),
     ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from timeloom.formats.base.arrays import Ints
 from timeloom.formats.build import roles
 from timeloom.formats.model import FIXED_REGIONS, WRAPPER, Region, RegionKind
 
@@ -18,6 +19,8 @@ class RegionTable:
         self._indices: dict[Region, int] = {}
         self._interpreters: set[str] = set()
         self._roles: roles.Roles = np.empty(0, np.int8)
+        self._functions = np.empty(0, np.int64)
+        self._python: dict[tuple[str, str, int], int] = {}
         for region in FIXED_REGIONS:
             self.index(region)
 
@@ -53,3 +56,15 @@ class RegionTable:
             new = np.array([self._role(region) for region in self.regions[self._roles.size :]], np.int8)
             self._roles = np.concatenate([self._roles, new])
         return self._roles
+
+    def functions(self) -> Ints:
+        """For each region, the first that is the same function. A Python module can change its name."""
+        if (known := self._functions.size) < len(self.regions):
+            new = [
+                self._python.setdefault((region.name, region.file, region.line), index)
+                if region.kind == RegionKind.PYTHON
+                else index
+                for index, region in enumerate(self.regions[known:], known)
+            ]
+            self._functions = np.concatenate([self._functions, new])
+        return self._functions

@@ -91,7 +91,8 @@ class ThreadTracks:
             depths = opened.size + np.append(0, np.cumsum(1 - 2 * (logged[1] & LEAVE)))
             open_calls = depths[np.searchsorted(logged[0], times, "right")]
             stacks = shared.teams.hung(self._thread, times, stacks, open_calls)
-        return weave(logged, opened, times, stacks, shared.unwound, shared.writer.regions.all_roles())
+        table = shared.writer.regions
+        return weave(logged, opened, times, stacks, shared.unwound, table.all_roles(), table.functions())
 
     def weave_forks(self, time: int) -> None:
         """Those before `time`. No block of events from after them may have been written."""

@@ -62,12 +62,16 @@ def _without_runtime(frames: Ints, count: int, roles: Roles) -> int:
 
 
 @kernel
-def _stands_for(frame: int, region: int, roles: Roles) -> bool:
-    return frame == region or (roles[region] == WRAPPED and roles[frame] == WRAPPER)
+def _stands_for(frame: int, region: int, roles: Roles, functions: Ints) -> bool:
+    return bool(
+        functions[frame] == functions[region] or (roles[region] == WRAPPED and roles[frame] == WRAPPER)
+    )
 
 
 @kernel
-def _weave_one(opened: Ints, frames: Ints, roles: Roles, woven: Ints, at: int) -> tuple[int, int]:
+def _weave_one(
+    opened: Ints, frames: Ints, roles: Roles, functions: Ints, woven: Ints, at: int
+) -> tuple[int, int]:
     """Append one woven stack at `at`. Returns where the innermost region ends, and where the stack does."""
     truncated = frames.size > 0 and frames[0] == TRUNCATED_INDEX
     from_root = not truncated and opened.size <= PATH_DEPTH
@@ -85,10 +89,10 @@ def _weave_one(opened: Ints, frames: Ints, roles: Roles, woven: Ints, at: int) -
                 at += 1
             continue
         hide |= roles[region] == INTERPRETED
-        # Only a stack that was woven before has frames for named calls. Matching them leaves it as it is.
+        # Only a stack that was woven before has frames for manual regions. Matching them leaves it as it is.
         if from_root:
             for frame in range(position, frames.size):
-                if _stands_for(frames[frame], region, roles):
+                if _stands_for(frames[frame], region, roles, functions):
                     if in_python:
                         position = _below_python(frames, position, frame, roles)  # type: ignore[arg-type, assignment]
                     at = _copy(frames, position, frame, roles, hide, woven, at)  # type: ignore[arg-type]
@@ -97,19 +101,20 @@ def _weave_one(opened: Ints, frames: Ints, roles: Roles, woven: Ints, at: int) -
         woven[at] = region
         at += 1
 
+    if innermost != NONE and not from_root:
+        for frame in range(position, frames.size):
+            if _stands_for(frames[frame], innermost, roles, functions):
+                position = frame + 1  # type: ignore[assignment]
     if innermost != NONE and roles[innermost] == INTERPRETED:
         position = _below_python(frames, position, frames.size, roles)  # type: ignore[arg-type, assignment]
-    elif innermost != NONE and not from_root:
-        for frame in range(position, frames.size):
-            if _stands_for(frames[frame], innermost, roles):
-                position = frame + 1  # type: ignore[assignment]
     return at, _copy(frames, position, frames.size, roles, hide, woven, at)  # type: ignore[arg-type]
 
 
 @kernel
 def _weave(
     event_times: Ints, codes: Ints, opened: Ints, depth: int, times: Ints, stacks: Ints,
-    parents: Small, regions: Small, depths: Small, roles: Roles, frames: Ints, woven: Ints, out: Ints,
+    parents: Small, regions: Small, depths: Small, roles: Roles, functions: Ints,
+    frames: Ints, woven: Ints, out: Ints,
 ) -> None:  # fmt: skip
     event = 0
     at = np.int64(0)
@@ -130,7 +135,7 @@ def _weave(
             frames[count] = PROBE_INDEX
             count += 1
         first = at
-        hung, at = _weave_one(opened[:depth], frames[:count], roles, woven, at)  # type: ignore[arg-type, assignment]
+        hung, at = _weave_one(opened[:depth], frames[:count], roles, functions, woven, at)  # type: ignore[arg-type, assignment]
         if at == first:
             woven[at] = UNKNOWN_INDEX
             at += 1
@@ -138,9 +143,17 @@ def _weave(
 
 
 def weave(
-    events: tuple[Ints, ...], opened: Ints, times: Ints, stacks: Ints, unwound: PathTable, roles: Roles
+    events: tuple[Ints, ...],
+    opened: Ints,
+    times: Ints,
+    stacks: Ints,
+    unwound: PathTable,
+    roles: Roles,
+    functions: Ints | None = None,
 ) -> tuple[Ints, Ints, Ints, Ints]:
     """Weave samples with `events`, which begin with the regions `opened` open.
+
+    `functions` is equal for regions that are one function. By default each is its own.
 
     Returns the woven stacks as regions and offsets, and for each sample how many regions were open and how
     many of its frames hang below the innermost.
@@ -164,6 +177,7 @@ def weave(
         regions,
         depths,
         roles,
+        np.arange(roles.size) if functions is None else functions,
         frames,
         woven,
         out,

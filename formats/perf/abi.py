@@ -109,6 +109,7 @@ class Record(IntEnum):
     IDS = SAMPLER.RECORD_IDS
     BOOT = SAMPLER.RECORD_BOOT
     CHECKSUM = SAMPLER.RECORD_CHECKSUM
+    PYTHON_CODE = SAMPLER.RECORD_PYTHON_CODE
 
 
 def pack_record(kind: Record, body: bytes, misc: int = 0) -> bytes:

@@ -92,6 +92,7 @@ class SampleFeed:
             if whole and self._states.reach_the_end and not self._states.note_unsampled() and unwillingly:
                 self._note_unseen_kernel()
         self._decoder.note_losses()
+        self._decoder.stacks.python.note_losses()
         self._note_unread()
         for notice in self._shares.notices([layout.name for layout in self._decoder.layouts.all]):
             self._builder.note(notice)
@@ -164,6 +165,7 @@ class SampleFeed:
             decoder.metric(event)  # In the order typed, and even if no sample ever comes.
         for _, _, body in records.of_type(Record.BOOT).each():
             decoder.stacks.kernel = KernelSymbols(text_of(body))
+        decoder.stacks.python.learn(records)
         rounds = records.of_type(Record.ROUND)
         factors = [self._shares.next_round(body[8:]) for _, _, body in rounds.each()]
         factors.append(self._shares.latest)

@@ -9,9 +9,11 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, TRUNCATED, UNKNOWN, Notice, Region, RegionKind
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.generated import GeneratedCode
+from timeloom.formats.perf.python_code import PythonCode, below_python
 from timeloom.formats.perf.records import Ints, groups, spans
 from timeloom.formats.perf.spaces import Space
 from timeloom.formats.perf.tasks import Tasks
+from timeloom.formats.profiles.folding import has_own_lines
 from timeloom.formats.symbols.kernel import KERNEL_MODULE, KernelSymbols
 from timeloom.formats.symbols.module import Frames, user_site
 from timeloom.formats.symbols.resolver import VDSO, Symbols
@@ -42,6 +44,7 @@ class Stacks:
     def __init__(self, builder: Builder, symbols: Symbols, tasks: Tasks) -> None:
         self.truncated = 0
         self.kernel: KernelSymbols | None = None
+        self.python = PythonCode(builder)
         self._kernel_regions: dict[int, int] = {}
         self._builder = builder
         self._symbols = symbols
@@ -56,6 +59,7 @@ class Stacks:
         sample, addresses = _frames(words, lengths, abi.CONTEXT_USER)
         cut = np.unique(np.repeat(np.arange(len(lengths)), lengths)[words == abi.CONTEXT_TRUNCATED])
         self.truncated += len(cut)
+        self.python.count(words, lengths)
         bare = np.flatnonzero(~in_kernel & (np.bincount(sample, minlength=len(pids)) == 0))
         sample, addresses = np.concatenate((sample, bare)), np.concatenate((addresses, ips[bare]))
 
@@ -84,12 +88,18 @@ class Stacks:
         folded = np.array([each is not None and user_site(each) is None for each in found])
         first = np.append(0, last[:-1] + 1)
         users = np.maximum.accumulate(np.where(folded[frames], 0, np.arange(frames.size)))[last].clip(first)
+        own = np.array([each is not None and has_own_lines(each[0][0]) for each in found])
+        python = np.array([each is not None and each[0][0].kind == RegionKind.PYTHON for each in found])
+        owners = np.maximum.accumulate(np.where(own[frames], np.arange(frames.size), 0))[last].clip(first)
+        users = np.where((own & python)[frames[owners]], owners, users)
         pairs, pair_of = np.unique(frames[last] * count + frames[users], return_inverse=True)
         locations = []
         for leaf, user in ((found[pair // count], found[pair % count]) for pair in pairs.tolist()):
             location = leaf and (
                 leaf[1] if user is leaf or not user else replace(leaf[1], user=user_site(user))
             )
+            if user and user[0][0].kind == RegionKind.PYTHON and user[1].user:
+                location = below_python(leaf and leaf[1], user[1].user)
             locations.append(self._builder.location(location) if location else NONE)
         return np.array(locations, np.int64)[pair_of]
 
@@ -131,8 +141,8 @@ class Stacks:
         return spaces, space_of
 
     def _regions(self, space: Space, address: int) -> list[int]:
-        if generated := self._generated.frames.get(address):
-            return [self._builder.region(region) for region in generated[0]]
+        if fileless := self.python.frames(address) or self._generated.frames.get(address):
+            return [self._builder.region(region) for region in fileless[0]]
         if (mapping := space.find(address)) is None:
             return [self._builder.region(UNKNOWN)]
         if not _has_symbols(mapping.path):
@@ -146,8 +156,8 @@ class Stacks:
         return known
 
     def _frames(self, space: Space, address: int) -> Frames | None:
-        if generated := self._generated.frames.get(address):
-            return generated
+        if fileless := self.python.frames(address) or self._generated.frames.get(address):
+            return fileless
         if (mapping := space.find(address)) is None or not _has_symbols(mapping.path):
             return None
         module = self._symbols.module(mapping.path, mapping.build_id)

@@ -1,4 +1,4 @@
-"""Samples of throttled Python functions. Only logged calls are in a stack, so those land in a caller.
+"""Samples of throttled Python functions, where only logged calls are in a stack, so those land in a caller.
 
 The timer has timed such calls. So the caller hands each as many of its own samples as that time is worth.
 """
@@ -47,6 +47,8 @@ def with_counted_python(trace: Trace, selection: Selection, tree: Tree, rows: In
     """`rows` are of node, samples and value. They gain whether they are estimates. New nodes may repeat."""
     metric, plain = selection.chosen_metric(trace), (tree, np.vstack([rows, 0 * rows[0]]))
     if selection.as_logged or metric.form != "samples" or not metric.follows_time or not trace.counted_calls:
+        return plain
+    if trace.run.python_stacks:
         return plain
     callers, sources, targets, times = _moves(trace, selection)
     regions, size = tree.region[rows[0]], len(trace.regions)

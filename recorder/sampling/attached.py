@@ -92,7 +92,7 @@ class AttachedSampler(Sampler):
             for (_, cpu), fd in fds.items()
             if target.per_thread
         ]
-        drain.start(*self._space(), self._watches(), sources, snapshot(target.processes(), before))
+        self._begin(drain, sources, snapshot(target.processes(), before))
         self.began = time.monotonic_ns()
         leaders = [fds for index, fds in enumerate(events) if plan.triggers(index)]
         # The second time reaches a thread that was copying a stopped event during the first.

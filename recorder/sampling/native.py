@@ -24,6 +24,7 @@ def _library() -> ctypes.CDLL:
     loaded.timeloom_sampler_registers.restype = ctypes.c_uint64
     loaded.timeloom_sampler_map.argtypes = (number, ctypes.c_uint64, pointer, size, number, number)
     loaded.timeloom_sampler_map.restype = pointer
+    loaded.timeloom_sampler_read_python.argtypes = (pointer, pointer, size)
     loaded.timeloom_sampler_start.argtypes = (
         pointer,
         pointer,
@@ -61,15 +62,21 @@ class Drain:
     """The mapped rings, and the thread that empties them."""
 
     def __init__(
-        self, output: int, sample_type: int, rings: dict[int, int], arena: int, commands: int
+        self, output: int, sample_type: int, rings: Sequence[tuple[int, int, int]], arena: int, commands: int
     ) -> None:
-        """`rings` has the size for each descriptor."""
-        ring_array = (ctypes.c_int32 * (2 * len(rings)))(*chain(*rings.items()))
+        """`rings` has each one's descriptor, size and CPU."""
+        ring_array = (ctypes.c_int32 * (3 * len(rings)))(*chain(*rings))
         self._handle = _library().timeloom_sampler_map(
             output, sample_type, ring_array, len(rings), arena, commands
         )
         if not self._handle:
             raise _failure()
+
+    def read_python(self, triggers: Sequence[tuple[int, int]]) -> None:
+        """Call it before `start`, with the descriptor and the CPU of each event that triggers samples."""
+        array = (ctypes.c_int32 * (2 * len(triggers)))(*chain(*triggers))
+        if error := _library().timeloom_sampler_read_python(self._handle, array, len(triggers)):
+            raise OSError(error, os.strerror(error))
 
     def start(
         self,

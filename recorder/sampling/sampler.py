@@ -6,7 +6,7 @@ import fcntl
 import os
 import resource
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -155,7 +155,7 @@ class Sampler:
         """Both are by CPU. None where the rings are too large to lock."""
         try:
             fields = self._plan.attributes(0, DUMMY).sample_type
-            sizes = {fd: buffers[cpu].ring for cpu, fd in rings.items()}
+            sizes = [(fd, buffers[cpu].ring, cpu) for cpu, fd in rings.items()]
             self._drain = native.Drain(self._output, fields, sizes, self._arena, self._commands)
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.ENOMEM):
@@ -191,8 +191,17 @@ class Sampler:
                 fcntl.ioctl(fd, SET_OUTPUT, rings[cpu])
         self._counters.open(pid, 0, list(buffers), at_exec=True)
         self._write_header(buffers)
-        drain.start(*self._space(), self._watches())
+        self._begin(drain)
         return True
+
+    def _begin(
+        self, drain: native.Drain, sources: Sequence[tuple[int, int]] = (), known: bytes = b""
+    ) -> None:
+        """The last two are as `Drain.start` takes them."""
+        if self._plan.python_stacks:
+            triggers = (fds for index, fds in enumerate(self._opened) if self._plan.triggers(index))
+            drain.read_python([(fd, cpu) for fds in triggers for (_, cpu), fd in fds.items()])
+        drain.start(*self._space(), self._watches(), sources, known)
 
     def _space(self) -> tuple[int, int]:
         """What the drain may write between the header and the totals, and how much of it for switches."""

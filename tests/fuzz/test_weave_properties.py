@@ -67,7 +67,7 @@ def plain_weave(opened, frames):
         deep = len(opened) > PATH_DEPTH + 1
         above = [*opened[:PATH_DEPTH], MORE_PATHS_INDEX, opened[-1]] if deep else list(opened)
         code = innermost_code(opened)
-        if code is not None and not in_python(opened) and (places := places_of(code, frames)):
+        if code is not None and (places := places_of(code, frames)):
             frames = frames[places[-1] + 1 :]
     else:
         for level, region in enumerate(opened):

@@ -1,4 +1,4 @@
-/* Built against one CPython's headers, as a library that it loads. Prints each offset that timeloom has wrong. */
+/* Built against one CPython's headers, as a library for it. Prints each offset that timeloom has wrong. */
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <internal/pycore_dict.h>

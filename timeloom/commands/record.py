@@ -63,6 +63,10 @@ def _fraction(context: click.Context, parameter: click.Parameter, text: str | No
 @click.option(
     "--no-openmp", "openmp", flag_value=False, default=True, help="Log no OpenMP; MPI is still logged."
 )
+@click.option(
+    "--no-python-stacks", "python_stacks", flag_value=False, default=True,
+    help="Sample Python's interpreter as the native program that it is.",
+)  # fmt: skip
 @filter_options
 @click.option("--summarize", is_flag=True, help="Keep only counts and times for each call path: no timeline.")
 @click.option(

@@ -1,6 +1,7 @@
 """The heap's metrics and counter, from the notes that recorder/native/wrappers/heap/heap.h lists."""
 
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from timeloom.formats.base.arrays import FOREVER, Ints, distinct, joined
 from timeloom.formats.model import HEAP_METRICS, Counter, Metric, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.heap_blocks import ALLOCATED, HEAP, KEPT, Blocks
-from timeloom.formats.spool.libraries.heap_stacks import Stacks, flattened
+from timeloom.formats.spool.libraries.heap_stacks import PythonPlaces, Stacks, flattened
 from timeloom.formats.spool.notes import Context
 
 _ID_MASK = (1 << HEAP.ID_BITS) - 1
@@ -52,6 +53,7 @@ class _Image:
     sites: dict[int, int] = field(default_factory=dict)  # By `thread << HEAP.ID_BITS | stack`.
     places: dict[int, tuple[int, int]] = field(default_factory=dict)
     stacks: dict[int, tuple[int, int]] = field(default_factory=dict)
+    python: PythonPlaces = field(default_factory=PythonPlaces)
 
 
 @dataclass
@@ -83,13 +85,15 @@ class Reader:
         self._stacks = Stacks(context.builder, context.frames)
         self._processes: dict[int, _Process] = {}
         self._waiting: dict[int, list[Ints]] = {}  # By main thread, as is that.
+        self._pieces: dict[int, bytes] = {}  # Of the NOTE_CODEs among those.
+        self._serials = count()
         # For each metric, rows of thread, node, location, blocks and bytes.
         self._rows: tuple[list[Ints], ...] = [], [], []
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
         reasons = values[0, kinds == HEAP.NOTE_UNSEEN].tolist()
         if (
-            kinds.max() > HEAP.NOTE_UNSEEN
+            kinds.max() > HEAP.NOTE_PYTHON_PLACE
             or not values[0, kinds <= KEPT].all()
             or (values[2, kinds == ALLOCATED] >> _HIGH_SIZE_BITS).any()
             or set(reasons) - {*range(len(UNSEEN))}
@@ -103,7 +107,11 @@ class Reader:
             self._context.processes.hold(main)  # Its curve goes on until the very end.
         threads = self._processes[main].threads
         number = np.full_like(times, threads.setdefault(thread, len(threads)))
-        self._waiting.setdefault(main, []).append(np.vstack([times, kinds, number, values[:3]]))
+        notes = np.vstack([times, kinds, number, values[:3]])
+        for note in np.flatnonzero(kinds == HEAP.NOTE_CODE).tolist():  # Their words would not fit in a row.
+            notes[5, note] = serial = next(self._serials)
+            self._pieces[serial] = values[2:, note].tobytes()
+        self._waiting.setdefault(main, []).append(notes)
 
     def settle(self, time: int) -> None:
         for main, batches in list(self._waiting.items()):
@@ -125,7 +133,12 @@ class Reader:
                 self._draw(process, notes[0, :1], np.zeros(1, np.int64))
         image = process.image
         if (notes[1] > KEPT).any():
-            for kind, table in (HEAP.NOTE_PLACE, image.places), (HEAP.NOTE_STACK, image.stacks):
+            for code, position, serial in notes[3:, notes[1] == HEAP.NOTE_CODE].T.tolist():
+                image.python.add_piece(code, position, self._pieces.pop(serial))
+            tables = image.places, image.stacks, image.python.places
+            for kind, table in zip(
+                (HEAP.NOTE_PLACE, HEAP.NOTE_STACK, HEAP.NOTE_PYTHON_PLACE), tables, strict=True
+            ):
                 ids, first, second = notes[3:, notes[1] == kind].tolist()
                 table.update(zip(ids, zip(first, second, strict=True), strict=True))
             notes = notes[:, notes[1] <= KEPT]
@@ -152,7 +165,9 @@ class Reader:
         image, process.image = process.image, _Image()
         if image.sites:
             keys = np.array(list(image.sites))
-            leaves = self._stacks.resolve((keys & _ID_MASK).tolist(), image.stacks, image.places)
+            leaves = self._stacks.resolve(
+                (keys & _ID_MASK).tolist(), image.stacks, image.places, image.python
+            )
             sites = np.vstack([np.array(list(process.threads))[keys >> HEAP.ID_BITS], leaves])
             ever, live, at_peak = (np.vstack([sites, s])[:, s[0] > 0] for s in image.blocks.sums(keys.size))
             self._rows[0].append(ever)

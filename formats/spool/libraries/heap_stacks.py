@@ -1,5 +1,6 @@
 """Turns the places and stacks that recorder/native/wrappers/heap describes into stacks of regions."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,8 +17,11 @@ from timeloom.formats.model import (
     UNKNOWN_INDEX,
     WRAPPER,
     Region,
+    RegionKind,
     Site,
 )
+from timeloom.formats.perf.python_code import Code, below_python
+from timeloom.formats.profiles.folding import has_own_lines
 from timeloom.formats.spool.libraries.heap_blocks import HEAP
 from timeloom.formats.symbols.module import Frames, user_site
 
@@ -27,6 +31,31 @@ _ALLOCATORS = ("operator new(", "operator new[](", "reallocarray", "__libc_reall
 
 def _allocates(region: Region) -> bool:
     return region.name.startswith(_ALLOCATORS) or region.name in ("operator new", "operator new []")
+
+
+class PythonPlaces:
+    """Those of one process."""
+
+    def __init__(self) -> None:
+        self.places: dict[int, tuple[int, int]] = {}  # The code and the instruction.
+        self._records: dict[int, bytearray] = {}
+        self._codes: dict[int, Code] = {}
+
+    def add_piece(self, code: int, position: int, piece: bytes) -> None:
+        if len(record := self._records.setdefault(code, bytearray())) == 8 * position:
+            record += piece
+
+    def frames(self, place: int) -> Frames | None:
+        """None for any other place, and for code of which a killed process described only a part."""
+        if place not in self.places:
+            return None
+        code, instruction = self.places[place]
+        if code not in self._codes:
+            try:
+                self._codes[code] = Code.parse(bytes(self._records.pop(code, b"")))[1]
+            except (ValueError, struct.error):
+                return None
+        return self._codes[code].frames(instruction)
 
 
 class Stacks:
@@ -56,12 +85,16 @@ class Stacks:
         return self._places[place]
 
     def resolve(
-        self, wanted: list[int], stacks: dict[int, tuple[int, int]], places: dict[int, tuple[int, int]]
+        self,
+        wanted: list[int],
+        stacks: dict[int, tuple[int, int]],
+        places: dict[int, tuple[int, int]],
+        python: PythonPlaces,
     ) -> Ints:
         """The node and location of each of a process's stacks. A killed one may have described only some."""
         roots = {HEAP.TRUNCATED_ROOT: TRUNCATED_INDEX, HEAP.TABLE_FULL: MORE_PATHS_INDEX}
         # For each stack: the node that its callees hang from, the node and location of its own blocks, and
-        # the line at which the user's function is.
+        # the line at which the user's function is, which below Python may be Python's.
         known: dict[int, tuple[int, int, int, Site | None]] = {
             number: (n := self._child(NONE, region), n, NONE, None) for number, region in roots.items()
         }
@@ -75,9 +108,19 @@ class Stacks:
                     stack = stacks[stack][0]
             node, leaf, location, user = known[stack]
             for stack in reversed(chain):
-                regions, frames = self._place(places.get(stacks[stack][1]))
+                if frames := python.frames(stacks[stack][1]):
+                    regions, self._builder.run.python_stacks = [self._builder.region(frames[0][0])], True
+                else:
+                    regions, frames = self._place(places.get(stacks[stack][1]))
                 here = NONE
-                if frames:
+                if (
+                    frames
+                    and user
+                    and user.region.kind == RegionKind.PYTHON
+                    and not has_own_lines(frames[0][0])
+                ):
+                    here = self._builder.location(below_python(frames[1], user))
+                elif frames:
                     own = user_site(frames)
                     here = self._builder.location(frames[1] if own else replace(frames[1], user=user))
                     user = own or user

@@ -62,6 +62,16 @@ struct cpython_function {
     uint64_t lines, lines_size; /* Where the bytes of co_linetable are. */
 };
 
+/* Describes a code object in a spool. Then come its line table; its name, module and file, each with a zero;
+ * and zeros up to a whole word. */
+struct cpython_record {
+    uint32_t id, line, lines_size, texts_size;
+};
+enum {
+    CPYTHON_LINE_BYTES = 48 << 10,
+    CPYTHON_RECORD_WORDS = (CPYTHON_LINE_BYTES + 3 * CPYTHON_TEXT) / 8 + 2
+};
+
 #pragma GCC visibility push(hidden)
 
 /* layout.c */
@@ -80,6 +90,8 @@ uint64_t cpython_reference(const struct cpython *python, uint64_t address);
 bool cpython_text(const struct cpython *python, uint64_t string, char text[CPYTHON_TEXT]);
 /* A dict's value for an ASCII key, or 0. */
 uint64_t cpython_item(const struct cpython *python, uint64_t dict, const char *key);
+/* What an instance of a Python class has in its own __dict__ under that key, or 0. */
+uint64_t cpython_attribute(const struct cpython *python, uint64_t object, const char *key);
 bool cpython_class_name(const struct cpython *python, uint64_t object, char text[CPYTHON_TEXT]);
 
 /* frames.c */
@@ -99,6 +111,15 @@ enum cpython_role cpython_rename(const struct cpython *python, uint64_t frame, c
 /* False if it cannot be read. */
 bool cpython_describe(const struct cpython *python, const struct cpython_frame *frame,
                       struct cpython_function *function);
+/* Whether its `self` is the Thread, or multiprocessing's Process, that the thread runs. */
+bool cpython_starts_thread(const struct cpython_function *function);
+/* Takes a frame of such a function. */
+bool cpython_thread_name(const struct cpython *python, uint64_t frame, char name[CPYTHON_TEXT]);
+/* Fills in a record with no id, and its hash. Returns how many words it has, or 0 if it cannot be read. */
+size_t cpython_record(const struct cpython *python, const struct cpython_function *function,
+                      uint64_t words[CPYTHON_RECORD_WORDS], uint64_t *hash);
+/* As a frame's fingerprint, but it also looks into the code's name and file, or an import's argument. */
+uint64_t cpython_identity(const struct cpython *python, const struct cpython_frame *frame, bool import);
 
 #pragma GCC visibility pop
 

@@ -13,7 +13,8 @@ static uint64_t word_at(const uint8_t *bytes, uint32_t offset) {
 }
 
 /* `cframe` gets the thread's _PyCFrame, in the versions that have one. */
-static bool innermost(const struct cpython *python, uint64_t thread_state, uint64_t *cframe, uint64_t *frame) {
+static bool innermost(const struct cpython *python, uint64_t thread_state, uint64_t *cframe,
+                      uint64_t *frame) {
     if (!python->read(python->context, thread_state + python->at.thread_frame, frame, sizeof *frame))
         return false;
     *cframe = *frame;
@@ -22,7 +23,8 @@ static bool innermost(const struct cpython *python, uint64_t thread_state, uint6
 }
 
 /* `fields` is a copy of the frame. */
-static enum outcome read_code(const struct cpython *python, const uint8_t *fields, struct cpython_frame *frame) {
+static enum outcome read_code(const struct cpython *python, const uint8_t *fields,
+                              struct cpython_frame *frame) {
     const struct cpython_layout *at = &python->at;
     uint8_t code[LARGEST_HEAD];
     frame->code = word_at(fields, at->frame_code) & ~UINT64_C(3);

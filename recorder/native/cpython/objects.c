@@ -4,8 +4,9 @@
 #include "cpython.h"
 
 /* The same in every version, and counted from the end of the object's head. */
-enum { TEXT_LENGTH = 0, TEXT_STATE = 16, DICT_KEYS = 16, DICT_VALUES = 24, TYPE_FLAGS = 152 };
-enum { IS_HEAP_TYPE = 1 << 9, IS_TEXT = 1 << 28, IS_DICT = 1 << 29, REFERENCE_TAGS = 3 };
+enum { TEXT_LENGTH = 0, TEXT_STATE = 16, DICT_KEYS = 16, DICT_VALUES = 24, TYPE_SIZE = 16, TYPE_FLAGS = 152 };
+enum { INLINE_VALUES = 1 << 2, MANAGED_DICT = 1 << 4, IS_HEAP_TYPE = 1 << 9, IS_TEXT = 1 << 28 };
+enum { IS_DICT = 1 << 29, REFERENCE_TAGS = 3, PLAIN_OBJECT_SIZE = 16 };
 enum { MOST_ENTRIES = 1024, PIECE = 64 };
 
 struct keys { /* PyDictKeysObject */
@@ -79,7 +80,8 @@ static uint64_t look_up(const struct cpython *python, uint64_t table, uint64_t v
     for (uint64_t index = 0; index < keys.count && index < MOST_ENTRIES; index++) {
         char text[PIECE];
         if (read_text(python, cpython_word(python, place), text, sizeof text) && !strcmp(text, key))
-            return cpython_word(python, values ? values + python->at.dict_values_start + 8 * index : place + 8);
+            return cpython_word(python,
+                                values ? values + python->at.dict_values_start + 8 * index : place + 8);
         place += keys.only_text ? 16 : 24;
     }
     return 0;
@@ -92,8 +94,22 @@ uint64_t cpython_item(const struct cpython *python, uint64_t dict, const char *k
                    key);
 }
 
+/* Until its dict is asked for, an instance has only values, whose keys its class keeps. */
+uint64_t cpython_attribute(const struct cpython *python, uint64_t object, const char *key) {
+    uint64_t head = python->at.object_size, type = type_with(python, object, MANAGED_DICT), values = 0;
+    if (!type) return 0;
+    uint64_t dict = cpython_word(python, object - (head == PLAIN_OBJECT_SIZE ? 24 : 8));
+    if (python->minor == 11) values = cpython_word(python, object - 32);
+    else if (python->minor == 12) values = dict & 1 ? dict + 1 : 0;
+    else if (!dict && type_with(python, object, INLINE_VALUES))
+        values = object + cpython_word(python, type + head + TYPE_SIZE);
+    if (!values) return cpython_item(python, dict, key);
+    return look_up(python, cpython_word(python, type + head + python->at.type_keys), values, key);
+}
+
 bool cpython_class_name(const struct cpython *python, uint64_t object, char text[CPYTHON_TEXT]) {
     uint64_t type = type_with(python, object, IS_HEAP_TYPE);
     return type &&
-           cpython_text(python, cpython_word(python, type + python->at.object_size + python->at.type_name), text);
+           cpython_text(python, cpython_word(python, type + python->at.object_size + python->at.type_name),
+                        text);
 }

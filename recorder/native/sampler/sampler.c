@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <search.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -27,7 +28,17 @@ enum { SMALL_RECORD = 256, GAP_NS = 10 * MILLISECOND };
 
 enum { READING_NS = 15 * MILLISECOND }; /* At the least. Below POLL_MS, so that every timeout takes one. */
 
+/* Readers wake at every sample, so they rest after so many samples and so long without one of Python. */
+enum { PYTHON_IDLE_SAMPLES = 100, PYTHON_IDLE_NS = 1000 * MILLISECOND };
+
+/* A program that starts may prove to be an interpreter, whose samples go unread until that is noticed. */
+enum { START_NS = 50 * MILLISECOND, START_POLL_MS = 2 };
+
+enum { NUDGED_POLL_MS = 10 }; /* Switches can fill a ring with no sample that would wake its reader. */
+
 struct ring {
+    int cpu;
+    struct reader *reader;
     struct perf_event_mmap_page *page;
     uint8_t *data;
     uint64_t size, head, tail;
@@ -44,16 +55,17 @@ struct watch {
 };
 
 struct wanted_ring {
-    int32_t fd, size;
+    int32_t fd, size, cpu;
 };
 
 struct sampler {
     pthread_t thread;
-    bool started;
+    bool started, reads_python;
+    int nudge;
     uint64_t gap_end;
     struct copies copies;
     struct ring *rings;
-    struct pollfd *polled; /* The rings, then the eventfd that stops the thread. */
+    struct pollfd *polled; /* The rings, the eventfd that stops the thread, and that which readers nudge. */
     size_t ring_count;
     struct watch *watches;
     size_t watch_count;
@@ -110,7 +122,9 @@ static void drain(struct sampler *sampler, uint64_t limit) {
             first->overflowed = true;
         } else {
             if (record->type == PERF_RECORD_LOST) first->overflowed = false;
-            if (!is_copy(&sampler->copies, record)) stream_record(&sampler->stream, record);
+            bool is_sample = record->type == PERF_RECORD_SAMPLE, heard = !is_copy(&sampler->copies, record);
+            if (heard && is_sample) stream_sample(&sampler->stream, record, first->reader, first->tail);
+            else if (heard) stream_record(&sampler->stream, record);
             first->tail += record->size;
         }
         free_space(sampler, first);
@@ -137,6 +151,26 @@ static void end_round(struct sampler *sampler, uint64_t time) {
     stream_flush(&sampler->stream);
 }
 
+static void switch_readers(struct sampler *sampler) {
+    const struct stream *stream = &sampler->stream;
+    bool idle = stream->other_samples >= PYTHON_IDLE_SAMPLES &&
+                kernel_now(stream) > stream->python_seen + PYTHON_IDLE_NS;
+    sampler->reads_python = stream->python_seen && !idle;
+    for (size_t i = 0; i < sampler->ring_count; i++)
+        reader_switch(sampler->rings[i].reader, sampler->reads_python);
+}
+
+/* While the kernel wakes the readers, it would wake whoever polls a ring at every sample too. */
+static void wait_for_records(struct sampler *sampler, int timeout) {
+    struct pollfd *stop = &sampler->polled[sampler->ring_count];
+    eventfd_t nudges;
+    if (sampler->reads_python) poll(stop, 2, timeout < NUDGED_POLL_MS ? timeout : NUDGED_POLL_MS);
+    else poll(sampler->polled, sampler->ring_count + 2, timeout);
+    if (stop[1].revents) eventfd_read(sampler->nudge, &nudges);
+    for (struct pollfd *ring = sampler->polled; ring < stop; ring++)
+        if (ring->revents & ~POLLIN) ring->fd = -1; /* The program has ended, and poll would spin. */
+}
+
 static void *run(void *argument) {
     struct sampler *sampler = argument;
     setpriority(PRIO_PROCESS, 0, PRIO_MIN); /* Of this thread alone, and only with the privilege. */
@@ -144,13 +178,13 @@ static void *run(void *argument) {
     struct pollfd *stop = &sampler->polled[sampler->ring_count];
     uint64_t next_round = kernel_now(&sampler->stream) + ROUND_NS;
     uint64_t next_reading = readings_possible() ? 0 : UINT64_MAX;
+    uint64_t starting = sampler->stream.wants_python ? kernel_now(&sampler->stream) + START_NS : 0;
     int timeout = 0;
     while (!stop->revents) {
-        poll(sampler->polled, sampler->ring_count + 1, timeout);
-        timeout = POLL_MS;
-        for (struct pollfd *ring = sampler->polled; ring < stop; ring++)
-            if (ring->revents & ~POLLIN) ring->fd = -1; /* The program has ended, and poll would spin. */
+        switch_readers(sampler);
+        wait_for_records(sampler, timeout);
         uint64_t limit = kernel_now(&sampler->stream);
+        timeout = limit < starting && !sampler->reads_python ? START_POLL_MS : POLL_MS;
         drain(sampler, limit);
         if (limit >= next_reading || (stop->revents && next_reading != UINT64_MAX)) {
             readings_take(&sampler->stream);
@@ -177,6 +211,10 @@ static void *run(void *argument) {
 }
 
 static void release(struct sampler *sampler) {
+    for (size_t i = 0; i < sampler->ring_count; i++) reader_free(sampler->rings[i].reader);
+    if (sampler->nudge > 0) close(sampler->nudge);
+    interpreters_free(&sampler->stream.interpreters);
+    tdestroy(sampler->stream.python_codes, free);
     probe_memory_free(&sampler->stream.probe_memory);
     for (size_t i = 0; i < sampler->ring_count; i++)
         munmap(sampler->rings[i].page, sampler->rings[i].size + (size_t)getpagesize());
@@ -196,7 +234,7 @@ static int map_rings(struct sampler *sampler, const struct wanted_ring *wanted, 
         uint8_t *memory = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_SHARED, wanted[i].fd, 0);
         if (memory == MAP_FAILED) return errno;
         sampler->rings[sampler->ring_count++] =
-            (struct ring){.page = (void *)memory, .data = memory + page, .size = size};
+            (struct ring){.cpu = wanted[i].cpu, .page = (void *)memory, .data = memory + page, .size = size};
         sampler->polled[i] = (struct pollfd){.fd = wanted[i].fd, .events = POLLIN};
     }
     return 0;
@@ -207,6 +245,8 @@ static int start_thread(struct sampler *sampler) {
     int stop = eventfd(0, EFD_CLOEXEC);
     if (stop < 0) return errno;
     sampler->polled[sampler->ring_count] = (struct pollfd){.fd = stop, .events = POLLIN};
+    sampler->polled[sampler->ring_count + 1] =
+        (struct pollfd){.fd = sampler->stream.wants_python ? sampler->nudge : -1, .events = POLLIN};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -237,13 +277,24 @@ EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, co
     if (arena_file >= 0 && (arena_file = fcntl(arena_file, F_DUPFD_CLOEXEC, 1)) > 0)
         sampler->stream.probe_memory.file = arena_file;
     sampler->rings = calloc(ring_count, sizeof *sampler->rings);
-    sampler->polled = calloc(ring_count + 1, sizeof *sampler->polled);
+    sampler->polled = calloc(ring_count + 2, sizeof *sampler->polled);
+    pthread_mutex_init(&sampler->stream.interpreters.lock, NULL);
     int error = sampler->rings && sampler->polled ? 0 : ENOMEM;
     if (!error) error = ring_count ? map_rings(sampler, rings, ring_count) : EINVAL;
     if (!error) return sampler;
     release(sampler);
     errno = error;
     return NULL;
+}
+
+/* Before the start: gives interpreters' samples their Python frames. Returns an errno, or 0. */
+EXPORT int timeloom_sampler_read_python(struct sampler *sampler, const struct trigger *triggers,
+                                        size_t count) {
+    if ((sampler->nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) return errno;
+    sampler->stream.wants_python = true;
+    for (struct ring *ring = sampler->rings; ring < sampler->rings + sampler->ring_count; ring++)
+        ring->reader = reader_new(&sampler->stream, ring->page, ring->cpu, triggers, count, sampler->nudge);
+    return 0;
 }
 
 /* Starts to append to the output, first the snapshot. Returns an errno, or 0. */

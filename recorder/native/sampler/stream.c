@@ -6,15 +6,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "containers.h"
 #include "crc.h"
 #include "readings.h"
 
-/* Every event is opened with IDENTIFIER, IP, TID, TIME and STREAM_ID. So a sample begins with these words,
- * and any other record ends with TID, TIME, STREAM_ID and IDENTIFIER. */
-enum { SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
-
 enum { UNCOUNTED_THREADS = UINT32_MAX / 2 };
-enum { MISC_BUILD_ID = 1 << 14, CHAIN_LIMIT = 4096, KERNEL_CHAIN_LIMIT = 127 };
+enum { MISC_BUILD_ID = 1 << 14, KERNEL_CHAIN_LIMIT = 127 };
 
 /* As State in formats/model.py. A switch is two words: the task, and the time above the state. */
 enum { RUNNING, BLOCKED, PREEMPTED, SWITCH_SIZE = 16, MISC_PREEMPTED = 1 << 14 };
@@ -159,7 +156,7 @@ static size_t unwind_sample(struct stream *stream, const struct process *process
 
     const uint64_t *copy = words + REGISTER_COUNT + 2;
     uint64_t reserved = copy[-1];
-    struct stack_copy stack = {(const uint8_t *)copy, registers.values[STACK_POINTER], 0, NULL};
+    struct stack_copy stack = {(const uint8_t *)copy, registers.values[STACK_POINTER], 0, stream->positions};
     if (words[0] == PERF_SAMPLE_REGS_ABI_64 && reserved && reserved / 8 < count - REGISTER_COUNT - 2)
         stack.size = copy[reserved / 8] < reserved ? copy[reserved / 8] : reserved;
     if (in_kernel || !interrupted) return unwind(&stream->cache, process, registers, &stack, chain, capacity);
@@ -167,12 +164,14 @@ static size_t unwind_sample(struct stream *stream, const struct process *process
                             capacity);
 }
 
-static void add_sample(struct stream *stream, const struct perf_event_header *record) {
+/* `interpreter` is NULL for a process that has none. */
+static void add_sample(struct stream *stream, const struct perf_event_header *record,
+                       const struct interpreter *interpreter, const struct python_stack *python) {
     const uint64_t *words = (const uint64_t *)record;
     size_t count = record->size / 8, kept = SAMPLE_FIXED + !!(stream->sample_type & PERF_SAMPLE_PERIOD);
     if (stream->sample_type & PERF_SAMPLE_READ && kept < count)
         kept += 3 + 2 * words[kept]; /* The count and two times, then a value and an id for each event. */
-    if (kept >= count || kept + 1 + CHAIN_LIMIT >= RECORD_LIMIT / 8) return;
+    if (kept >= count || kept + 1 + WOVEN_LIMIT >= RECORD_LIMIT / 8) return;
 
     uint64_t *out = memcpy(reserve(stream), words, 8 * kept), *chain = out + kept + 1;
     size_t length = 0, rest = kept;
@@ -182,23 +181,33 @@ static void add_sample(struct stream *stream, const struct perf_event_header *re
         length = words[kept] < CHAIN_LIMIT / 2 ? words[kept] : CHAIN_LIMIT / 2;
         memcpy(chain, words + kept + 1, 8 * length);
     }
+    const struct process *process = process_of(&stream->processes, record_task(record).pid);
+    const uint64_t *positions = NULL;
+    size_t kernel = 0;
+    while (kernel < length && chain[kernel] != PERF_CONTEXT_USER) kernel++;
     if (stream->sample_type & PERF_SAMPLE_STACK_USER) {
         bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
         /* A precise event has the kernel's chain of user code too, which begins where the interrupt came. */
-        size_t kernel = 0;
-        while (kernel < length && chain[kernel] != PERF_CONTEXT_USER) kernel++;
         uint64_t interrupted = kernel + 1 < length ? chain[kernel + 1] : 0;
-        length = in_kernel ? kernel : 0;
-        length +=
-            unwind_sample(stream, process_of(&stream->processes, record_task(record).pid), in_kernel,
-                          interrupted, words + rest, count - rest, chain + length, CHAIN_LIMIT - length);
+        if (in_kernel || !interrupted) positions = stream->positions;
+        length = kernel = in_kernel ? kernel : 0;
+        length += unwind_sample(stream, process, in_kernel, interrupted, words + rest, count - rest,
+                                chain + length, CHAIN_LIMIT - length);
     } else if (length > KERNEL_CHAIN_LIMIT) {
         chain[length++] = CONTEXT_TRUNCATED;
     }
+    if (interpreter)
+        length = kernel + python_weave(stream, process, interpreter, python, chain + kernel, length - kernel,
+                                       positions);
     out[kept] = length;
     struct perf_event_header header = {record->type, record->misc, (uint16_t)(8 * (kept + 1 + length))};
     memcpy(out, &header, sizeof header);
     stream->used += header.size;
+}
+
+static void saw_python(struct stream *stream, uint64_t time) {
+    stream->python_seen = time;
+    stream->other_samples = 0;
 }
 
 /* Also adds the build id where the kernel gave none, so that a later rebuild is noticed. */
@@ -212,15 +221,20 @@ static void add_mapping(struct stream *stream, struct mmap_record *record) {
     }
     /* A 32-bit process has a vDSO that differs from ours. */
     bool foreign = record->path[0] == '[' && record->start <= UINT32_MAX;
-    struct module *module =
-        foreign ? NULL : module_named(&stream->modules, record->path, id, record->file.inode);
+    struct interpreters *interpreters = stream->wants_python ? &stream->interpreters : NULL;
+    struct module *module = foreign ? NULL
+                                    : module_of_process(&stream->modules, interpreters, record->pid,
+                                                        record->path, id, record->file.inode);
     if (module && module->build_id.size) {
         record->header.misc |= MISC_BUILD_ID;
         record->build_id.size = module->build_id.size;
         memcpy(record->build_id.bytes, module->build_id.bytes, BUILD_ID_SIZE);
     }
-    process_map(process_of(&stream->processes, record->pid),
-                (struct mapping){record->start, record->start + record->size, record->offset, module});
+    struct mapping mapping = {record->start, record->start + record->size, record->offset, module};
+    process_map(process_of(&stream->processes, record->pid), mapping);
+    if (interpreters_map(&stream->interpreters, record->pid, mapping)) saw_python(stream, kernel_now(stream));
+    if (module && !strncmp(module->path, PLAN_NAME, strlen(PLAN_NAME)))
+        interpreters_patch(&stream->interpreters, record->pid, module);
 }
 
 static void follow_task(struct stream *stream, struct task_record task) {
@@ -230,18 +244,21 @@ static void follow_task(struct stream *stream, struct task_record task) {
         if (stream->records_lost || --process->threads) return;
         readings_release(stream, process);
         process_forget(&stream->processes, task.pid);
+        interpreters_forget(&stream->interpreters, task.pid);
         return;
     }
     process->watched = true;
     if (task.header.type == PERF_RECORD_COMM) {
         if (!(task.header.misc & PERF_RECORD_MISC_COMM_EXEC)) return;
         process_reset(process, NULL);
+        interpreters_forget(&stream->interpreters, task.pid);
         process->met = true;
     } else if (task.pid == task.parent) {
         process->threads++;
     } else {
         const struct process *parent = process_of(&stream->processes, task.parent);
         process_reset(process, parent);
+        interpreters_fork(&stream->interpreters, task.pid, task.parent);
         process->met = parent && parent->met;
     }
 }
@@ -291,13 +308,39 @@ static void read_mappings(struct stream *stream, const struct perf_event_header 
     if (maps) fclose(maps);
 }
 
-void stream_record(struct stream *stream, const struct perf_event_header *record) {
-    if (record->type == PERF_RECORD_SAMPLE) {
-        read_mappings(stream, record);
-        if (stream->broken) stream->unwritten.samples++;
-        else add_sample(stream, record);
-        return;
+/* As the kernel tells of a thread that has renamed itself, but at any length. */
+static void add_name(struct stream *stream, const struct perf_event_header *sample, const char *name) {
+    struct task task = record_task(sample);
+    size_t length = strlen(name), count = 1 + length / 8 + 1 + TRAILER;
+    uint64_t *words = stream_append(stream, PERF_RECORD_COMM, count);
+    memcpy(words, &task, sizeof task);
+    memcpy(words + 1, name, length);
+    memcpy(words + count - TRAILER, &task, sizeof task);
+    words[count - TRAILER_TIME] = record_time(sample);
+}
+
+void stream_sample(struct stream *stream, const struct perf_event_header *record, struct reader *reader,
+                   uint64_t position) {
+    read_mappings(stream, record);
+    struct task task = record_task(record);
+    struct interpreter interpreter;
+    if (stream->broken) {
+        stream->unwritten.samples++;
+        stream->other_samples++;
+    } else if (interpreters_find(&stream->interpreters, task.pid, &interpreter) && !interpreter.patched) {
+        const struct python_stack *python = reader_stack(reader, position, task.tid, record_time(record));
+        /* Readers are not kept awake for what they cannot read. */
+        if (cpython_knows(interpreter.version)) saw_python(stream, record_time(record));
+        else stream->other_samples++;
+        if (python && python->thread_name) add_name(stream, record, python->thread_name);
+        add_sample(stream, record, &interpreter, python);
+    } else {
+        stream->other_samples++;
+        add_sample(stream, record, NULL, NULL);
     }
+}
+
+void stream_record(struct stream *stream, const struct perf_event_header *record) {
     if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE) {
         add_switch(stream, record);
         return;

@@ -6,6 +6,8 @@
 #include <time.h>
 
 #include "probe_memory.h"
+#include "python_chains.h"
+#include "readers.h"
 #include "../unwind/precise.h"
 
 enum {
@@ -19,9 +21,15 @@ enum {
     RECORD_IDS,
     RECORD_BOOT,
     RECORD_CHECKSUM,
+    RECORD_PYTHON_CODE,
 };
 enum { STATE_BITS = 2, ENDLESS_BITS = 62 }; /* A gap that ends at `1 << ENDLESS_BITS` never does. */
 enum { EVENT_LIMIT = 64, RECORD_LIMIT = 1 << 16, STREAM_BUFFER = 4 * RECORD_LIMIT };
+enum { CHAIN_LIMIT = 4096, WOVEN_LIMIT = CHAIN_LIMIT + MOST_PYTHON_FRAMES + 2 };
+
+/* Every event is opened with IDENTIFIER, IP, TID, TIME and STREAM_ID. So a sample begins with these words,
+ * and any other record ends with TID, TIME, STREAM_ID and IDENTIFIER. */
+enum { SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
 
 struct task {
     uint32_t pid, tid;
@@ -56,10 +64,23 @@ struct stream {
     struct processes processes;
     struct rule_cache cache;
     struct moment moment;
+
+    bool wants_python;
+    struct interpreters interpreters;
+    struct reader *readers; /* A list of all. */
+    uint64_t python_seen;   /* When an interpreter last began or was sampled, or 0. */
+    uint64_t other_samples; /* Since then. */
+    void *python_codes;     /* A tree of tsearch. */
+    uint32_t python_code_count;
+    uint64_t positions[CHAIN_LIMIT], woven[WOVEN_LIMIT];
 };
 
 /* Records must come in time order. */
 void stream_record(struct stream *stream, const struct perf_event_header *record);
+
+/* As stream_record, for a sample at `position` in the ring of `reader`, which may be NULL. */
+void stream_sample(struct stream *stream, const struct perf_event_header *record, struct reader *reader,
+                   uint64_t position);
 
 /* Takes records that describe processes which were already running. */
 void stream_snapshot(struct stream *stream, const uint8_t *records, size_t size);

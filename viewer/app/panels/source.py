@@ -10,9 +10,9 @@ from timeloom.analysis.advice import how_to_get_lines
 from timeloom.analysis.sources import read_source
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import counted
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, Location, RegionKind
 from timeloom.formats.profiles.costs import function_costs, is_logged
-from timeloom.formats.profiles.folding import folded_places
+from timeloom.formats.profiles.python_lines import placed_costs
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import PlaceSums
@@ -83,12 +83,10 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
     if options.get("assembly"):
         return answer | instructions(trace, selection, region, scale, options["source_roots"])
 
-    places, locations = (
-        folded_places(trace, selection, costs.keys, costs.exclusive)
-        if sampled
-        else (PlaceSums.joined([]), [])
-    )
     own, files = trace.regions[region], dict[str, Lines]()
+    places, locations = PlaceSums.joined([]), list[Location]()
+    if sampled:
+        costs, places, locations = placed_costs(trace, selection, own.kind == RegionKind.PYTHON)
     if own.file:
         files[own.file] = {}
     counts = costs.exclusive_samples

@@ -201,6 +201,8 @@ __attribute__((constructor)) static void look_for_other_allocators(void) {
         if (of_malloc && !strstr(of_malloc, "libtimeloom-heap")) NOTE(NOTE_UNSEEN, OWN_MALLOC);
         else if (of_new && !strstr(of_new, "libstdc++") && !strstr(of_new, "libc++"))
             NOTE(NOTE_UNSEEN, OWN_NEW);
+        python_prepare();
+        dlerror();
         dlerror(); /* The second call frees the message of the first. */
         leave(NULL);
     }

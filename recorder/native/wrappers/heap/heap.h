@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "../../cpython/cpython.h"
 #include "../../probe/wrapping.h"
 #include "../../unwind/steps.h"
 
@@ -17,13 +18,36 @@ enum {
     NOTE_PLACE,                     /* id, module, address in the module */
     NOTE_STACK,                     /* id, the caller's stack, place */
     NOTE_UNSEEN,                    /* one of the reasons below */
+    NOTE_CODE,                      /* id, a position in a cpython_record, and its words from there */
+    NOTE_PYTHON_PLACE,              /* id, code, instruction */
 };
 enum { OWN_MALLOC, OWN_NEW, NO_TABLES };
 
-/* Places and stacks share one range of ids. These three are stacks, and the last is a place too. */
+/* Places, codes and stacks share one range of ids. These three are stacks, and the last is a place too. */
 enum { ID_BITS = 23, ROOT = 0, TRUNCATED_ROOT = 1, TABLE_FULL = 2, FIRST_ID = 3 };
 
+enum { DEEPEST = 512, KNOWN_CODES = 2048 };
+
+struct python_scratch {
+    struct cpython_frame frames[DEEPEST];
+    struct known_code {
+        uint64_t key;
+        uint32_t id;
+    } codes[KNOWN_CODES];
+    struct cpython_function function;
+    uint64_t record[CPYTHON_RECORD_WORDS];
+};
+
+/* python.c */
+extern uint32_t python_module; /* The interpreter's, or 0 if there is none that can be read. */
+extern bool python_is_embedded;
+void python_prepare(void);
+/* Fills in the frames that show, each with the id of its `code`, and returns how many. Ids last while
+ * `beginnings` is the same. */
+size_t python_frames(struct python_scratch *scratch, uint32_t beginnings, bool *truncated);
+
 /* stacks.c */
+uint32_t code_id(uint64_t hash, bool *is_new);
 bool stacks_prepare(void);
 void stacks_begin(void);
 /* Gives up the thread's memory. Another stack takes it again. */

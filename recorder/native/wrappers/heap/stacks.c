@@ -7,17 +7,19 @@
 
 #include "heap.h"
 
-enum { DEEPEST = 512, CACHE_BITS = 15, CACHE_WAYS = 4, ADDRESS_BITS = 48 };
+enum { CACHE_BITS = 15, CACHE_WAYS = 4, ADDRESS_BITS = 48 };
 enum { IDS = 1 << ID_BITS, MOST_IDS = IDS / 4 * 3, OFFSET_BITS = 43, REMEMBERED = 96, RECENT_BITS = 14 };
 enum { NOT_BEGUN, BEGINNING, BEGUN };
 
 #define GOLDEN UINT64_C(0x9e3779b97f4a7c15)
 #define PLACE_KEY (UINT64_C(1) << 63)
+#define CODE_KEY (UINT64_C(1) << 62)
+#define PYTHON_PLACE_KEY (UINT64_C(1) << 61)
 
 struct site {
     uint64_t tag; /* The address, and above it how many libraries had been unloaded. */
     struct step step;
-    uint32_t place;
+    uint32_t place, module;
 };
 
 struct cached {
@@ -38,7 +40,7 @@ static uint32_t beginnings; /* One more after each fork. */
 /* Too large for the thread's stack, out of which libc would also take thread-local data. */
 static THREAD_LOCAL struct scratch {
     uintptr_t readable_pages[KNOWN_PAGES];
-    uint32_t places[DEEPEST];
+    uint32_t places[2 * DEEPEST];
     /* The outer part of the thread's last stack. The next mostly shares it. */
     struct last_stack {
         uint32_t beginnings, root, depth;
@@ -46,6 +48,7 @@ static THREAD_LOCAL struct scratch {
             uint32_t place, stack;
         } frames[REMEMBERED];
     } last;
+    struct python_scratch python;
 } *scratch;
 
 void stacks_rest(void) {
@@ -74,7 +77,7 @@ void stacks_begin(void) {
     while (tables->state != BEGUN) sched_yield();
 }
 
-static inline uint32_t intern(uint64_t key, uint32_t kind, uint64_t first, uint64_t second) {
+static inline uint32_t id_of(uint64_t key, bool *is_new) {
     for (uint32_t id = (uint32_t)(key * GOLDEN >> (64 - ID_BITS));; id = (id + 1) % IDS) {
         uint64_t found = atomic_load_explicit(&tables->keys[id], memory_order_relaxed);
         if (__builtin_expect(found == key, 1)) return id;
@@ -82,12 +85,21 @@ static inline uint32_t intern(uint64_t key, uint32_t kind, uint64_t first, uint6
         if (tables->used >= MOST_IDS) return TABLE_FULL;
         if (atomic_compare_exchange_strong(&tables->keys[id], &found, key)) {
             tables->used++;
-            NOTE(kind, id, first, second);
+            *is_new = true;
             return id;
         }
         if (found == key) return id;
     }
 }
+
+static inline uint32_t intern(uint64_t key, uint32_t kind, uint64_t first, uint64_t second) {
+    bool is_new = false;
+    uint32_t id = id_of(key, &is_new);
+    if (is_new) NOTE(kind, id, first, second);
+    return id;
+}
+
+uint32_t code_id(uint64_t hash, bool *is_new) { return id_of(CODE_KEY | hash >> 2, is_new); }
 
 /* Keys are spread over many pages, so stacks in use are also kept close together. An entry's position stands
  * for the low bits of the caller's id, so that the rest fits in one word. */
@@ -105,7 +117,7 @@ static __attribute__((noinline)) struct site learn(uintptr_t address, uint64_t t
     uint64_t offset;
     uint64_t module = timeloom_probe_locate((const void *)address, &offset);
     uint64_t key = PLACE_KEY | (module ? module << OFFSET_BITS : PLACE_KEY >> 1) | offset;
-    struct site site = {tag, step_at(address), intern(key, NOTE_PLACE, module, offset)};
+    struct site site = {tag, step_at(address), intern(key, NOTE_PLACE, module, offset), (uint32_t)module};
 
     struct cached *entry = ways;
     while (entry < ways + CACHE_WAYS - 1 && entry->site.tag && !((entry->site.tag ^ tag) >> ADDRESS_BITS))
@@ -149,6 +161,35 @@ static uint32_t unwind(const uintptr_t *base, uintptr_t caller, uint32_t *places
     return TRUNCATED_ROOT;
 }
 
+static uint32_t python_place(const struct cpython_frame *frame) {
+    return intern(PYTHON_PLACE_KEY | frame->code << 32 | frame->instruction, NOTE_PYTHON_PLACE, frame->code,
+                  frame->instruction);
+}
+
+/* As `unwind`, with Python's frames in place of the interpreter's. */
+static __attribute__((noinline)) uint32_t unwind_python(const uintptr_t *base, uintptr_t caller,
+                                                        uint32_t *places, size_t *depth) {
+    bool truncated;
+    const struct cpython_frame *next = scratch->python.frames;
+    const struct cpython_frame *end = next + python_frames(&scratch->python, beginnings, &truncated);
+    if (next == end) return unwind(base, caller, places, depth);
+    uint64_t unloads = timeloom_probe_unloads();
+    struct frame frame = {caller - 1, (uintptr_t)(base + 2), base[0]};
+    bool goes_on = python_is_embedded && !truncated;
+    for (size_t native = 0; native < DEEPEST && frame.pc != UINTPTR_MAX;) {
+        while (next < end && next->anchor < frame.sp) places[(*depth)++] = python_place(next++);
+        if (next == end && !goes_on) break;
+        struct site site = site_at(frame.pc, unloads);
+        if (site.module != python_module || next == end) places[(*depth)++] = site.place, native++;
+#ifndef __x86_64__
+        break;
+#endif
+        if (!step_up(&site.step, &frame, scratch->readable_pages)) break;
+    }
+    while (next < end) places[(*depth)++] = python_place(next++);
+    return truncated || (goes_on && frame.pc != UINTPTR_MAX) ? TRUNCATED_ROOT : ROOT;
+}
+
 /* `frame` is a wrapper's, with a frame pointer. This may change errno. */
 uint32_t stack_above(const uintptr_t *frame, uintptr_t caller) {
     if (__builtin_expect(!scratch, 0)) {
@@ -160,7 +201,8 @@ uint32_t stack_above(const uintptr_t *frame, uintptr_t caller) {
     uint32_t *places = scratch->places;
     struct last_stack *last = &scratch->last;
     size_t depth = 0;
-    uint32_t stack = unwind(frame, caller, places, &depth);
+    uint32_t stack =
+        python_module ? unwind_python(frame, caller, places, &depth) : unwind(frame, caller, places, &depth);
     if (last->beginnings != beginnings || last->root != stack) last->depth = 0;
     last->beginnings = beginnings, last->root = stack;
     for (uint32_t level = 0; depth-- && stack != TABLE_FULL; level++) {

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import pytest
 from pythons import python
-from sampling import plan_for, sample
+from sampling import plan_for
 from support import PROGRAMS, lacking, long, missing, require, run, timeloom
 
-from timeloom.formats.model import RegionKind
 from timeloom.formats.perf.python_code import line_steps
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
@@ -183,12 +182,19 @@ def test_the_users_own_native_code_keeps_its_lines(tmp_path):
     assert (top.name, top.file, top.line) == ("work", str(code), 2)
 
 
-def test_without_python_stacks_the_interpreter_is_a_native_program(tmp_path):
-    plan = plan_for()
-    plan.python_stacks = False
-    summary = sample(tmp_path, python("3.11"), PROGRAMS / "py_lines.py", plan=plan)
-    assert "_PyEval_EvalFrameDefault" in summary.rows()
-    assert not any(region.kind == RegionKind.PYTHON for region in summary.regions)
+@pytest.mark.parametrize(
+    "options",
+    [("--no-python-stacks", "--no-instrument"), ("--probe", "libpython3.11:_PyEval_EvalFrameDefault")],
+)
+def test_on_request_the_interpreter_is_a_native_program(tmp_path, options):
+    path = recorded(tmp_path, python("3.11"), PROGRAMS / "py_lines.py", options=options)
+    assert "_PyEval_EvalFrameDefault" in {row.name for row in rows(path, "function")}
+    assert "work" not in {row.name for row in rows(path, "function")}
+
+
+def test_a_python_function_with_no_known_line_never_shows_the_interpreters(tmp_path):
+    path = recorded(tmp_path, python("3.11"), PROGRAMS / "py_lines.py", options=["--no-python-stacks"])
+    assert [(row.file, row.line) for row in rows(path, "line") if row.name == "work"] == [(None, None)]
 
 
 def test_an_ordinary_user_gets_python_lines(ordinary_user):

@@ -12,9 +12,10 @@ from bench.measure import Bench, Result
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.matching import SKEWED
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, LinkKind, Region, Run
+from timeloom.formats.model import KIND_BITS, LEAVE, NONE, LinkKind, Region
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run
 from timeloom.formats.store.schema import Loose, Members, Receives, Role, Sends
 
 _STEPS = 200

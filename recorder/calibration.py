@@ -14,11 +14,11 @@ from pathlib import Path
 from statistics import median
 
 from timeloom.formats.base.caches import cache_folder
+from timeloom.formats.base.libraries import compiled, library
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.base.scratch import scratch_folder
 from timeloom.formats.filters import Filter
 from timeloom.recorder.drain import Drain, Policy, Treatment
-from timeloom.recorder.libraries import compiled, library
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.preload import with_probe
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.base.libraries import library
 from timeloom.formats.base.units import format_size, format_time
 from timeloom.formats.symbols.kernel import kernel_has_names
-from timeloom.recorder.libraries import library
 from timeloom.recorder.sampling import events, pfm
 from timeloom.recorder.sampling.plan import NO_COUNTERS, Plan, fit, kernel_is_visible, plan_sampling
 from timeloom.recorder.sampling.pmus import kernel_setting

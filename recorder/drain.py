@@ -12,8 +12,8 @@ from typing import Self
 
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.errors import RecordError
+from timeloom.formats.base.libraries import library
 from timeloom.formats.spool.definitions import Defined, Definition, definition_parser
-from timeloom.recorder.libraries import library
 
 _C = enums("arena.h")
 # EXCLUDE is neither logged nor counted, and KEEP is never throttled.

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from timeloom.formats.filters import Filter
-from timeloom.formats.model import Notice, Region, Run
+from timeloom.formats.model import Notice, Region
+from timeloom.formats.run import Run
 from timeloom.formats.spool.definitions import Defined, Definition
 from timeloom.formats.symbols.debuginfod import no_downloads
 from timeloom.formats.symbols.elf import read_elf

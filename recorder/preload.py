@@ -11,16 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from timeloom.formats.base.errors import RecordError
+from timeloom.formats.base.libraries import library
 from timeloom.formats.model import Notice
-from timeloom.recorder.libraries import library
 from timeloom.recorder.loaded_image import is_static
 
 _UNSAFE = frozenset(" :$")  # The loader splits LD_PRELOAD at the first two, and expands the last.
 
 _STATIC = Notice(
     "static-program",
-    "The program is linked statically, so it cannot load the probe and no calls were logged. To log them,"
-    " link it without -static.",
+    "The program is linked statically, so it cannot load the probe and no calls were logged.",
 )
 _NOT_LOADED = Notice(
     "probe-not-loaded",
@@ -74,5 +73,7 @@ def why_not_loaded(program: str) -> Notice:
     with suppress(OSError), open(shutil.which(program) or program, "rb") as file:
         if is_static(file):
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return replace(_STATIC, missing=content.find(b"__cyg_profile_func_enter") >= 0)
+                is_go = content.find(b"\xff Go buildinf:") >= 0
+                text = _STATIC.text + " To log them, link it without -static." * (not is_go)
+                return replace(_STATIC, text=text, missing=content.find(b"__cyg_profile_func_enter") >= 0)
     return _NOT_LOADED

@@ -17,6 +17,7 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
+    os.environ.pop("DEBUGINFOD_URLS", None)  # A distribution may set it to its own server.
 
 
 @pytest.fixture(scope="session")

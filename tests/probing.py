@@ -10,9 +10,9 @@ from types import SimpleNamespace
 from support import long, run
 
 from timeloom.formats.filters import Filter
-from timeloom.formats.model import Run
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.reader import build_trace
 from timeloom.formats.symbols.resolver import Symbols

@@ -4,7 +4,8 @@ import numpy as np
 from tables import table_of
 
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Region, RegionKind, Run
+from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Region, RegionKind
+from timeloom.formats.run import Run
 from timeloom.formats.store.schema import Members, Receives, Role, Sends
 
 EPOCH = 1_800_000_000 * 10**9

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from timeloom.formats.base.libraries import library
 from timeloom.recorder import preload
-from timeloom.recorder.libraries import library
 
 # This process has it already, for the drain and the sampler. Compilers need none.
 RUNTIME = os.environ.pop("LD_PRELOAD")

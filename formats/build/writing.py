@@ -24,13 +24,13 @@ from timeloom.formats.model import (
     Notice,
     Process,
     Region,
-    Run,
     Thread,
     Track,
     Transfer,
     complete_processes,
 )
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.run import Run
 from timeloom.formats.store import schema
 from timeloom.formats.store.table import Table
 from timeloom.formats.store.writer import StoreWriter

@@ -13,8 +13,9 @@ from timeloom.formats.base.units import counted, format_time
 from timeloom.formats.combine.clocks import Alignment, Clocks
 from timeloom.formats.combine.copying import inherited_notices
 from timeloom.formats.combine.sessions import MISSING_RANKS, called, failed_programs, naming
-from timeloom.formats.model import Metric, Notice, Run, logged_time, summed_counts
+from timeloom.formats.model import Metric, Notice, logged_time
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run, summed_counts
 
 _OF_ONE_PART = "merged", "clock shifts"
 _MOST_WORDINGS = 3

@@ -11,8 +11,9 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import some
 from timeloom.formats.base.ranks import gaps_among, which_ranks
 from timeloom.formats.base.units import counted
-from timeloom.formats.model import Notice, Run
+from timeloom.formats.model import Notice
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run
 
 MISSING_RANKS = "missing_ranks"
 

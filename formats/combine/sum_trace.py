@@ -37,7 +37,6 @@ from timeloom.formats.model import (
     Notice,
     Process,
     Region,
-    Run,
     Track,
     TrackKind,
     Transfer,
@@ -46,6 +45,7 @@ from timeloom.formats.model import (
 from timeloom.formats.query.selection import Selection, module_name
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.run import Run
 from timeloom.formats.store.schema import AmountSums, ArcSums, CountSums, FunctionSums
 from timeloom.formats.store.table import Table
 

@@ -20,10 +20,8 @@ from timeloom.formats.model import (
     Notice,
     Region,
     RegionKind,
-    Run,
     TrackKind,
     logged_time,
-    summed_counts,
 )
 from timeloom.formats.profiles.functions import known_sums
 from timeloom.formats.profiles.net_time import call_times
@@ -32,6 +30,7 @@ from timeloom.formats.profiles.totals import totals_by_track
 from timeloom.formats.query.selection import Selection, threads_numbered
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import Tree, graft
+from timeloom.formats.run import Run, summed_counts
 from timeloom.formats.store.schema import (
     ATTRIBUTES,
     ArcSums,

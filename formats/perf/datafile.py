@@ -159,6 +159,7 @@ def _read(data: mmap.mmap, path: Path, builder: Builder) -> None:
     ids = decoder.tasks.build_ids
     untouched = untouched_build_ids(records, builder.run.host, path.stat().st_mtime, origin, ids)
     ids |= untouched
+    symbols.untouched = set(untouched)
     here = os.uname()
     same_release = (builder.run.host, builder.run.system) == (here.nodename, f"Linux {here.release}")
     decoder.stacks.kernel = RecordedKernel(records, ids.get(KERNEL_PATH, ""), same_release)

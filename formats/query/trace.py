@@ -19,7 +19,6 @@ from timeloom.formats.model import (
     UNLOGGED,
     Basis,
     Counter,
-    EventCount,
     Form,
     Lane,
     LaneKind,
@@ -29,7 +28,6 @@ from timeloom.formats.model import (
     Process,
     Region,
     RegionKind,
-    Run,
     Site,
     Thread,
     Track,
@@ -39,6 +37,7 @@ from timeloom.formats.model import (
 )
 from timeloom.formats.query.index import Index
 from timeloom.formats.query.trees import Tree
+from timeloom.formats.run import EventCount, Run
 from timeloom.formats.store import schema, version1
 from timeloom.formats.store.layers import LayeredFile
 from timeloom.formats.store.reader import StoreReader

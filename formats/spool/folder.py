@@ -13,7 +13,8 @@ from timeloom.formats.base.errors import DamagedError, TimeloomError
 from timeloom.formats.base.locking import locked_by_another
 from timeloom.formats.base.scratch import unlink_from_outside
 from timeloom.formats.base.text import shell_words
-from timeloom.formats.model import Notice, Run
+from timeloom.formats.model import Notice
+from timeloom.formats.run import Run
 from timeloom.formats.spool.checked_json import checked, with_checksum
 from timeloom.formats.store.version1 import upgraded_run
 from timeloom.formats.symbols import copies

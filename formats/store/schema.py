@@ -9,16 +9,8 @@ from enum import IntEnum
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints
-from timeloom.formats.model import (
-    KIND_BITS,
-    NONE,
-    LaneKind,
-    LinkKind,
-    RegionKind,
-    Run,
-    TrackKind,
-    TransferKind,
-)
+from timeloom.formats.model import KIND_BITS, NONE, LaneKind, LinkKind, RegionKind, TrackKind, TransferKind
+from timeloom.formats.run import Run
 from timeloom.formats.store.table import Column, Real, Table, Text, flag, instant, one_of, row_of
 
 FORMAT_NAME = "timeloom"

@@ -5,17 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from timeloom.formats.model import (
-    FACT_NAMES,
-    Lane,
-    LaneKind,
-    Process,
-    Region,
-    RegionKind,
-    Run,
-    Thread,
-    complete_processes,
-)
+from timeloom.formats.model import Lane, LaneKind, Process, Region, RegionKind, Thread, complete_processes
+from timeloom.formats.run import FACT_NAMES, Run
 
 _NUMBERS = "rank", "ranks", "origin", "clocks"
 _MADE_UP_IDS = 10**9

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from timeloom.formats.model import Notice, Region, Run
+from timeloom.formats.base.names import some
+from timeloom.formats.model import Notice, Region
+from timeloom.formats.run import Run
 from timeloom.formats.symbols.code_names import CodeNames
 from timeloom.formats.symbols.copies import FROM_MEMORY, Copies, is_time
 from timeloom.formats.symbols.elf import Elf, read_elf
@@ -60,6 +62,7 @@ class Symbols:
         self.imported: tuple[Path, int | None] | None = None  # A perf.data file, and the id of its clock.
         self.code_names: CodeNames | None = None  # Those of a spool's generated code.
         self.at_end: list[Callable[[], None]] = []  # For when all of a spool's samples are in.
+        self.untouched: set[str] = set()  # Of an import: the paths that still hold the files that ran.
         self._modules: dict[tuple[str, str], Module] = {}
         self._by_file: dict[tuple[str, Path | None, int], Module] = {}
 
@@ -87,7 +90,8 @@ class Symbols:
         return next((e for e in map(read_elf, sources) if e and same_build(e.build_id, build_id)), None)
 
     def _without_build_id(self, path: str, time: str, deleted: bool) -> Module:
-        file = Path(path) if self._local and not deleted and path != VDSO else None
+        trusted = self._local or path in self.untouched
+        file = Path(path) if trusted and not deleted and path != VDSO else None
         if self._copies:
             file = self._copies.as_it_ran(path, time, deleted)
         key = path, file, _changed(file)
@@ -105,6 +109,12 @@ class Symbols:
         if module.lines and not module.lines.readable:
             text = f"The debug information of {path} is unreadable: it has no lines or inlined frames."
             self.notes.note(Notice(f"debug-unreadable:{path}", text))
+        if module.lines and module.lines.missing:
+            text = (
+                f"{path} lacks some lines and inlined frames, as these debug files are gone, damaged or from "
+                f"another build: {some(module.lines.missing, 3)}."
+            )
+            self.notes.note(Notice(f"debug-incomplete:{path}", text))
         if elf and elf.path and elf.path.suffix == FROM_MEMORY:
             text = f"{path} was removed at once, so only the functions that it exports have names."
             self.notes.note(Notice(f"module-removed:{path}", text, missing=True))

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from timeloom.formats.base.errors import RecordError
-from timeloom.formats.model import EventCount
 from timeloom.formats.perf.abi import Attributes
+from timeloom.formats.run import EventCount
 from timeloom.recorder.machine import kernel_now
 from timeloom.recorder.sampling.counts import Opened, event_id
 from timeloom.recorder.sampling.plan import ENABLE, Plan, SamplingUnavailable

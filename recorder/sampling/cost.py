@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
+from timeloom.formats.base.libraries import compiled
 from timeloom.formats.base.scratch import scratch_folder
-from timeloom.recorder.libraries import compiled
 from timeloom.recorder.sampling.plan import plan_sampling
 from timeloom.recorder.sampling.sampler import Sampler
 

@@ -9,9 +9,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import EventCount, Notice
+from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, Reading
 from timeloom.formats.perf.multiplexing import TOLERANCE
+from timeloom.formats.run import EventCount
 from timeloom.recorder.sampling.events import Event, parse_event
 from timeloom.recorder.sampling.plan import Plan, fit, fit_together, kernel_is_visible
 from timeloom.recorder.sampling.rings import DUMMY

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 
+from timeloom.formats.base.libraries import library
 from timeloom.formats.perf.abi import SAMPLER, Attributes
-from timeloom.recorder.libraries import library
 from timeloom.recorder.machine import clock_offset
 
 EVENT_LIMIT = SAMPLER.EVENT_LIMIT

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from timeloom.formats.base.errors import RecordError
-from timeloom.formats.model import EventCount, Notice
+from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
 from timeloom.formats.perf.abi import pack_record
 from timeloom.formats.perf.checksums import CHECKSUM, unwritten_batch, with_checksums
+from timeloom.formats.run import EventCount
 from timeloom.formats.symbols.kernel import boot_id
 from timeloom.recorder.sampling import native
 from timeloom.recorder.sampling.counts import Counters, Opened, event_id

@@ -10,7 +10,8 @@ from support import printed, require, run, timeloom, timeloom_json
 
 from timeloom.analysis.ratios import pairs, with_ratios
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.model import NONE, EventCount, Metric, Region
+from timeloom.formats.model import NONE, Metric, Region
+from timeloom.formats.run import EventCount
 
 
 def counts(path):

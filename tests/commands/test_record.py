@@ -14,9 +14,9 @@ import pytest
 from probing import calls_in
 from support import PROGRAMS, TIMELOOM, lacking, rows_by_name, run, timeloom, timeloom_json
 
+from timeloom.formats.base.libraries import library
 from timeloom.formats.query.trace import Trace
 from timeloom.recorder import preload
-from timeloom.recorder.libraries import library
 
 FLAG = "-finstrument-functions"
 MS = 1_000_000

@@ -116,7 +116,8 @@ def test_dwo_files_are_found_beside_a_moved_program_and_a_stale_one_is_named(tmp
     moved = built.rename(tmp_path / "moved")
     assert described(moved / "app") == whole
     shutil.copy(moved / "inlined.dwo", moved / "second.dwo")
-    assert module_of(moved / "app").lines.missing == [str(built / "second.dwo")]
+    [warning] = [text for text in sample(tmp_path, moved / "app").warnings if "debug files" in text]
+    assert warning.endswith(f"another build: {built / 'second.dwo'}.")
     assert {"second(int)", "simulate(int)"} <= names(moved / "app")
 
 

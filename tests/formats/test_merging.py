@@ -16,22 +16,12 @@ from timeloom.formats.combine import pairing
 from timeloom.formats.combine.clocks import Clocks, align
 from timeloom.formats.combine.sessions import is_session, jobs_of
 from timeloom.formats.foreign.own_trace import write
-from timeloom.formats.model import (
-    KIND_BITS,
-    LEAVE,
-    NONE,
-    Counter,
-    LinkKind,
-    Metric,
-    Notice,
-    Region,
-    Run,
-    State,
-)
+from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, LinkKind, Metric, Notice, Region, State
 from timeloom.formats.opening import open_any, open_merged
 from timeloom.formats.query.links import link_batches
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run
 from timeloom.formats.store.schema import Links, RegionSums, StackSums
 from timeloom.viewer.reports.info import info_lines, info_record
 

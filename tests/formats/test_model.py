@@ -14,13 +14,14 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.copying import copy_trace
 from timeloom.formats.combine.sum_trace import as_trace
 from timeloom.formats.combine.sums import Scope, sum_of
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Lane, LaneKind, Region, Run, TrackKind
+from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Lane, LaneKind, Region, TrackKind
 from timeloom.formats.opening import open_merged
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.arguments import call_arguments
 from timeloom.formats.query.selection import Selection, select
 from timeloom.formats.query.streams import event_batches
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run
 from timeloom.formats.store.schema import ATTRIBUTES
 
 

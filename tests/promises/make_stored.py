@@ -32,8 +32,8 @@ from promises.figures import (
 from support import ROOT, TIMELOOM, run
 
 import timeloom
+from timeloom.formats.base.libraries import library
 from timeloom.formats.spool.places import spool_named, spools_in
-from timeloom.recorder.libraries import library
 
 PLACE = Path("/tmp/example")
 HOST = "example"

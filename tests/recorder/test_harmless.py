@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 from probing import LOGGED, SUMMARIZED, built, logged, spooling
 from support import TIMELOOM, rows_by_name, run, timeloom, timeloom_json
 
-from timeloom.recorder.libraries import library
+from timeloom.formats.base.libraries import library
 
 HOOKS = "-finstrument-functions"
 PRELOADED = ["probe", "waits", "heap"]

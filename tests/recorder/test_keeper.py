@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from support import run
 
-from timeloom.formats.model import Run
+from timeloom.formats.run import Run
 from timeloom.formats.symbols.copies import Copies
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.resolver import Symbols

@@ -5,8 +5,8 @@ from probing import THROTTLED, built, draining, judging, logged, spooling
 from pythons import EACH_VERSION, TRACE, own_tree, python
 from support import PROGRAMS, run
 
+from timeloom.formats.base.libraries import library
 from timeloom.recorder.drain import Policy, Treatment
-from timeloom.recorder.libraries import library
 from timeloom.recorder.preload import with_probe
 
 CALLS = PROGRAMS / "python_calls.py"

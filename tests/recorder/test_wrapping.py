@@ -5,6 +5,7 @@ from probing import spooling
 from support import run
 from synthetic import add_events, add_samples
 
+from timeloom.formats.base.libraries import library
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import WRAPPER, Metric, RegionKind
 from timeloom.formats.profiles.profile import profile
@@ -12,7 +13,6 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.notes import Notes
 from timeloom.formats.spool.reader import build_trace
-from timeloom.recorder.libraries import library
 
 COUNT = 200_000  # Enough to fill a ring several times, and to split notes between blocks.
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from timeloom.formats.model import EventCount
 from timeloom.formats.perf.abi import HARDWARE_NAMES, SOFTWARE_NAMES
+from timeloom.formats.run import EventCount
 
 IPC = "instructions per cycle"
 CPUS, GHZ, RATE = "CPUs utilized", "GHz", "per second"

@@ -7,7 +7,7 @@ import click
 from timeloom.commands.options import PATH
 from timeloom.commands.printing import print_lines, say, warn_all
 from timeloom.formats.base.errors import RecordError
-from timeloom.recorder.libraries import compiled
+from timeloom.formats.base.libraries import compiled
 from timeloom.workflows.record.command import RecordOptions, record
 
 _HINT = (

@@ -56,6 +56,11 @@ def test_the_stacks_are_whole_and_the_same_as_perfs(program, tmp_path, options):
     assert notices(data)[1]
 
 
+def test_an_unchanged_file_needs_no_build_id(build, tmp_path):
+    data = record(tmp_path, build("page_faults.c", "-O0", "-Wl,--build-id=none"))
+    assert callers_of_touch(stacks(data)) == {"main": 300}
+
+
 def test_a_copy_that_is_too_small_gives_truncated_stacks(program, tmp_path):
     assert {path[0] for path in stacks(record(tmp_path, program, size=64))} == {"[truncated]"}
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from timeloom.analysis.diff.matching import matched, stable_module, stable_name
 from timeloom.analysis.diff.sampling_error import sampling_variances
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import BASES, PROBE, Basis, Metric, Run
+from timeloom.formats.model import BASES, PROBE, Basis, Metric
 from timeloom.formats.profiles.profile import Row, profile
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.run import Run
 
 GROUPINGS = ("function", "path", "module", "package", "component")
 

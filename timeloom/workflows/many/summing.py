@@ -13,11 +13,11 @@ from timeloom.formats.combine.sum_trace import as_trace
 from timeloom.formats.combine.sums import Scope, Sum, sum_of
 from timeloom.formats.foreign.reading.source import STDIN
 from timeloom.formats.foreign.reading.unreadable import PlainFolderError, anchor_of
-from timeloom.formats.model import Run
 from timeloom.formats.opening import Watcher, open_any
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.registry import reading_as
+from timeloom.formats.run import Run
 from timeloom.formats.spool.sessions import finish_killed_ranks
 from timeloom.workflows.many.inputs import Input
 from timeloom.workflows.many.workers import Workers

@@ -15,7 +15,8 @@ from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.base.masking import masked_command
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.base.units import counted, format_size, format_time
-from timeloom.formats.model import Notice, Run
+from timeloom.formats.model import Notice
+from timeloom.formats.run import Run
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.places import brought_out
 from timeloom.recorder.calibration import call_costs

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from pythons import python
-from sampling import plan_for
+from sampling import plan_for, sampling
 from support import PROGRAMS, lacking, long, missing, require, run, timeloom
 
 from timeloom.formats.perf.python_code import line_steps
@@ -195,6 +195,17 @@ def test_on_request_the_interpreter_is_a_native_program(tmp_path, options):
 def test_a_python_function_with_no_known_line_never_shows_the_interpreters(tmp_path):
     path = recorded(tmp_path, python("3.11"), PROGRAMS / "py_lines.py", options=["--no-python-stacks"])
     assert [(row.file, row.line) for row in rows(path, "line") if row.name == "work"] == [(None, None)]
+
+
+@pytest.mark.parametrize("is_python", [False, True])
+def test_readers_start_only_for_an_interpreter(tmp_path, is_python):
+    command = (
+        [python("3.11"), PROGRAMS / "py_lines.py"] if is_python else ["sh", "-c", "seq 9000000 | sort -c -n"]
+    )
+    with sampling(plan_for(), tmp_path / "samples", *command) as process:
+        process.wait()
+        names = {path.read_text() for path in Path("/proc/self/task").glob("*/comm")}
+    assert ("timeloom-python\n" in names) == is_python
 
 
 def test_an_ordinary_user_gets_python_lines(ordinary_user):

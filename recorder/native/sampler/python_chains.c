@@ -71,7 +71,8 @@ size_t python_weave(struct stream *stream, const struct process *process,
 
     uint64_t *woven = stream->woven;
     const struct python_frame *next = stack->frames, *end = next + stack->count;
-    size_t size = 1, outermost = 1; /* The size with the last frame that is worth showing. */
+    size_t size = 1, python_size = 1; /* The latter is up to the outermost Python frame. */
+    bool embedded = false;            /* Whether a frame beyond that is worth showing. */
     woven[0] = PERF_CONTEXT_USER;
     for (size_t at = 0; at < length; at++) {
         if (chain[at] >= (uint64_t)PERF_CONTEXT_MAX) continue;
@@ -79,20 +80,18 @@ size_t python_weave(struct stream *stream, const struct process *process,
         const struct module *module = module_at(process, address);
         /* An anchor lies in its evaluator's frame, and so below the stack pointer of the caller. */
         while (next < end && (positions ? next->anchor < positions[at] : module == interpreter->module))
-            outermost = size = add_python(stream, woven, size, next++);
+            python_size = size = add_python(stream, woven, size, next++);
         if (next == end && (stack->truncated || !positions)) break;
         if (next < end && module == interpreter->module) continue;
         if (module == interpreter->module && only_starts_python(module)) continue;
         size = add_address(woven, size, address);
-        if (!only_starts_python(module)) outermost = size;
+        embedded |= next == end && !only_starts_python(module);
     }
     /* The copy of the native stack may end before Python's does. */
-    while (next < end) outermost = size = add_python(stream, woven, size, next++);
-    /* An embedding program's frames reach the root, or else are marked as cut off. */
-    bool embedded = !(woven[outermost - 1] >> PYTHON_BIT);
-    if (embedded) outermost = size;
-    if (stack->truncated || (embedded && chain[length - 1] == CONTEXT_TRUNCATED))
-        woven[outermost++] = CONTEXT_TRUNCATED;
-    memcpy(chain, woven, outermost * sizeof *chain);
-    return outermost;
+    while (next < end) python_size = size = add_python(stream, woven, size, next++);
+    /* An embedding program's frames are kept if they reach the root, as a greenlet's do not. */
+    if (!embedded || chain[length - 1] == CONTEXT_TRUNCATED) size = python_size;
+    if (stack->truncated) woven[size++] = CONTEXT_TRUNCATED;
+    memcpy(chain, woven, size * sizeof *chain);
+    return size;
 }

@@ -29,7 +29,7 @@ struct reader {
     pthread_t thread;
     bool tried, started, on;
     uint64_t since; /* When it was last switched. */
-    _Atomic bool ending;
+    _Atomic bool ending, real_time;
     _Atomic uint64_t done; /* No sample before this position in the ring will yet be read. */
     struct remote *remote;
     _Atomic uint64_t put, taken;
@@ -113,7 +113,8 @@ static void look_at_ring(struct reader *reader) {
 static void *run(void *argument) {
     struct reader *reader = argument;
     struct sched_param lowest = {.sched_priority = 1};
-    if (pthread_setschedparam(pthread_self(), SCHED_FIFO, &lowest)) ask_for_short_turns();
+    reader->real_time = !pthread_setschedparam(pthread_self(), SCHED_FIFO, &lowest);
+    if (!reader->real_time) ask_for_short_turns();
     pthread_setname_np(pthread_self(), "timeloom-python");
     struct f_owner_ex owner = {F_OWNER_TID, (pid_t)syscall(SYS_gettid)};
     for (size_t i = 0; i < reader->count; i++) fcntl(reader->fds[i], F_SETOWN_EX, &owner);
@@ -160,8 +161,10 @@ static bool any_ring_is_half_full(const struct stream *stream) {
 }
 
 /* Whether a thread lost its CPU at the sample of `time`, and had none again before `until`. Records are taken
- * in time order, so all that came after the sample are still in the rings. */
-static bool stood_still(const struct stream *stream, uint32_t tid, uint64_t time, uint64_t until) {
+ * in time order, so all that came after the sample are still in the rings. With `real_time`, the reader
+ * preempts it before it runs any more user code, however long the kernel goes on working for it. */
+static bool stood_still(const struct stream *stream, uint32_t tid, uint64_t time, uint64_t until,
+                        bool real_time) {
     bool left = false;
     for (const struct reader *each = stream->readers; each; each = each->next)
         for (uint64_t position = tail_of(each), head = head_of(each); position < head;) {
@@ -173,7 +176,7 @@ static bool stood_still(const struct stream *stream, uint32_t tid, uint64_t time
                 if (when > until) break;
                 if (when >= time && task_at(each, position, count - TRAILER).tid == tid) {
                     if (!(record.misc & PERF_RECORD_MISC_SWITCH_OUT)) return false;
-                    left |= when - time <= AT_ONCE_NS;
+                    left |= when - time <= AT_ONCE_NS || (real_time && record.misc & MISC_PREEMPTED);
                 }
             }
             position += record.size;
@@ -193,7 +196,7 @@ const struct python_stack *reader_stack(struct reader *reader, uint64_t position
         python_define(reader->stream, reading->stack);
         if (reading->position == position) {
             bool sure = reading->ended - time <= AT_ONCE_NS || reading->stack->outcome != PYTHON_READ ||
-                        stood_still(reader->stream, tid, time, reading->ended);
+                        stood_still(reader->stream, tid, time, reading->ended, reader->real_time);
             /* Without switches, a reader that began at once is taken to have kept the CPU. */
             sure |= reader->stream->switches_ended && reading->began - time <= AT_ONCE_NS;
             return sure ? reading->stack : NULL;

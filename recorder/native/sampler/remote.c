@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum { BLOCK = 2048, BLOCKS = 32, THREADS = 256, CODES = 8192, MOST_THREAD_STATES = 1 << 14 };
-enum { LONGEST_TRUST_NS = 1000000000 };
+enum { LONGEST_TRUST_NS = 1000000000, SEARCH_NS = 50000000 };
 
 struct thread {
     uint32_t serial, tid;
@@ -113,14 +113,15 @@ static int search(struct remote *remote, struct thread *thread, uint32_t pid) {
     return cpython_frames(python, thread->state = oldest, remote->frames, MOST_PYTHON_FRAMES);
 }
 
-/* A thread that runs no Python, as in a library's pool, is looked for again only if there is a new state. */
-static int find_frames(struct remote *remote, struct thread *thread, uint32_t pid) {
+/* A thread that runs no Python, as in a library's pool, is looked for again only if there is a new state, and
+ * now and then: a state gets its thread's id some time after it is made. */
+static int find_frames(struct remote *remote, struct thread *thread, uint32_t pid, uint64_t now) {
     const struct cpython *python = &thread->python;
     bool known =
         thread->state && cpython_word(python, thread->state + python->at.thread_id) == thread->own_tid;
     int count = known ? cpython_frames(python, thread->state, remote->frames, MOST_PYTHON_FRAMES) : 0;
     if (count > 0) return count;
-    uint64_t newest = newest_states(python);
+    uint64_t newest = newest_states(python) + now / SEARCH_NS;
     if (!thread->state && newest == thread->newest) return 0;
     thread->newest = newest;
     return search(remote, thread, pid);
@@ -171,7 +172,7 @@ struct python_stack *remote_stack(struct remote *remote, const struct interprete
         if (open)
             thread->serial = interpreter->serial, thread->tid = tid, thread->own_tid = tid_in_namespace(tid);
     }
-    int count = open ? find_frames(remote, thread, interpreter->pid) : CPYTHON_TORN;
+    int count = open ? find_frames(remote, thread, interpreter->pid, now) : CPYTHON_TORN;
     struct python_stack *stack =
         malloc(sizeof *stack + (count > 0 ? (size_t)count : 0) * sizeof *stack->frames);
     if (!stack) return NULL;

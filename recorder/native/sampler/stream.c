@@ -14,7 +14,7 @@ enum { UNCOUNTED_THREADS = UINT32_MAX / 2 };
 enum { MISC_BUILD_ID = 1 << 14, KERNEL_CHAIN_LIMIT = 127 };
 
 /* As State in formats/model.py. A switch is two words: the task, and the time above the state. */
-enum { RUNNING, BLOCKED, PREEMPTED, SWITCH_SIZE = 16, MISC_PREEMPTED = 1 << 14 };
+enum { RUNNING, BLOCKED, PREEMPTED, SWITCH_SIZE = 16 };
 
 /* It begins each write, and covers the rest of it. See formats/perf/checksums.py. */
 struct checksum {

@@ -362,7 +362,7 @@ class Track:
 _ROUTINE = {
     "no-hardware-counters", "kernel-unseen", "kernel-unnamed", "events-apart", "rate-limited",
     "blocking-only", "stalled-us", "closed-late", "unfinished_calls", "capped_paths", "idle-rules",
-    "patched", "not-patched", "precompiled-dll",
+    "patched", "not-patched", "python-stacks-few-unread", "precompiled-dll",
 }  # fmt: skip
 
 

@@ -19,10 +19,10 @@ from timeloom.formats.model import (
     Process,
 )
 from timeloom.formats.profiles.costs import Costs, function_costs, is_logged, path_costs, shown_stacks
-from timeloom.formats.profiles.folding import folded_places
 from timeloom.formats.profiles.functions import known
 from timeloom.formats.profiles.kernel import kernel_regions
 from timeloom.formats.profiles.net_time import call_times
+from timeloom.formats.profiles.python_lines import placed_costs
 from timeloom.formats.profiles.recursion import shown_paths
 from timeloom.formats.profiles.totals import by_thread
 from timeloom.formats.profiles.waiting import waiting_regions, waits_in
@@ -159,8 +159,7 @@ def _by_module(trace: Trace, selection: Selection, wanted: Flags, by_package: bo
 
 
 def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool) -> Grouped:
-    whole = function_costs(trace, selection)
-    rows, places = folded_places(trace, selection, whole.keys, whole.exclusive)
+    whole, rows, places = placed_costs(trace, selection, python_lines=not addresses)
     if selection.dropped is not None:
         rows = rows.where(~selection.dropped[rows.region])
     rows, region_row = (
@@ -189,7 +188,7 @@ def _by_place(trace: Trace, selection: Selection, wanted: Flags, addresses: bool
         row, location = region_row(key >> 32), (key & 0xFFFFFFFF) - 1
         place = None if location == NONE else places[location]
         row.file, row.line = (place.file or None, place.line or None) if place else (None, None)
-        row.address = place.address if place and addresses else None
+        row.address = place.address or None if place and addresses else None
         return row
 
     costs = Costs(keys, rows.value, exclusive_samples=rows.samples if counted else None)

@@ -125,7 +125,7 @@ class Recorder(ABC):
                 self._plan = plan_sampling(options.events, options.frequency, options.period)
                 self._plan.counted = plan_counts(self._plan, bool(options.events))
                 self._plan.sharers = ranks_on_host(os.environ)
-                self._plan.python_stacks = options.python_stacks
+                self._plan.python_stacks = options.python_stacks and not self._probes_python()
         self.limits = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
         self.switches: dict[str, str] = {}  # What makes the program's runtimes name their code.
         self._code_limit = self.limits.samples and int(self.limits.samples * _CODE_SHARE)
@@ -136,6 +136,11 @@ class Recorder(ABC):
     @property
     def samples(self) -> bool:
         return bool(self._plan)
+
+    def _probes_python(self) -> bool:
+        """Whether uprobes log the interpreter's own functions, whose frames the samples must then keep."""
+        paths = (path for path, _, _ in (self._probes.functions if self._probes else ()))
+        return any(os.path.basename(path).startswith(("python", "libpython")) for path in paths)
 
     def new_drain(self, spool: Spool, use_tsc: bool) -> Drain:
         options = self.options

@@ -89,20 +89,15 @@ void functions_review(uint32_t code, uint64_t calls) {
     own->mode = 0;
 }
 
-static void flush_resumptions(uint32_t id) {
+void functions_flush_resumptions(uint32_t id) {
     arena->functions[id].resumptions += self.functions[id].resumptions;
     self.functions[id].resumptions = 0;
-}
-
-/* Those of a generator or a coroutine are no calls, but cost as much. */
-void functions_note_resumption(uint32_t code) {
-    if (++function_of(code)->resumptions == STRETCH_CALLS) flush_resumptions(code >> KIND_BITS);
 }
 
 void functions_flush(void) {
     for (uint32_t id = 0; id < self.function_capacity; id++) {
         if (self.functions[id].mode & MODE_TALLY && self.functions[id].calls_left < STRETCH_CALLS) flush(id);
-        if (self.functions[id].resumptions) flush_resumptions(id);
+        if (self.functions[id].resumptions) functions_flush_resumptions(id);
     }
 }
 

@@ -250,7 +250,7 @@ void stream_close(void);
 /* functions.c */
 uint32_t functions_mode(uint32_t code);
 void functions_review(uint32_t code, uint64_t calls);
-void functions_note_resumption(uint32_t code);
+void functions_flush_resumptions(uint32_t id);
 void functions_flush(void);
 void functions_recount_open(void);
 void functions_free(void);

@@ -38,7 +38,8 @@ static uint16_t naming_flags(object *code, const char *name, const char *module)
 static enum cpython_role rename_function(object *code, char name[TEXT_BYTES], char module[TEXT_BYTES],
                                          const char *file) {
     struct cpython python;
-    bool known = *file == '<' && cpython_open(&python, cpython_read_own, NULL, py.version, (uintptr_t)py._PyRuntime);
+    bool known =
+        *file == '<' && cpython_open(&python, cpython_read_own, NULL, py.version, (uintptr_t)py._PyRuntime);
     uint64_t frame = known ? cpython_running(&python, (uintptr_t)py.PyThreadState_Get(), (uintptr_t)code) : 0;
     return cpython_rename(&python, frame, name, module, file);
 }
@@ -135,12 +136,10 @@ static uintptr_t frame_key(object *code, object *frame) {
 void python_enter_slowly(object *code, object *frame, code_facts facts, enum entering how) {
     uint32_t kind = how == WAS_RUNNING ? INHERIT : ENTER;
     if (facts.flags & CODE_IMPORTS) return begin_import(frame, kind);
-    if (how == STARTS_OR_RESUMES && facts.flags & (CODE_YIELDS | CODE_AWAITS))
-        how = python_profile_starts(frame) ? STARTS : RESUMES;
     if (how == RESUMES && facts.flags & (CODE_YIELDS | CODE_AWAITS))
-        return python_resume(facts.flags & (CODE_AWAITS | CODE_HOLDS) ? frame_key(code, frame) : 0, facts.code,
-                             facts.flags & CODE_YIELDS ? PAUSE_YIELDS : PAUSE_AWAITS);
-    python_step_begins();
+        return python_resume(facts.flags & (CODE_AWAITS | CODE_HOLDS) ? frame_key(code, frame) : 0,
+                             facts.code, facts.flags & CODE_YIELDS ? PAUSE_YIELDS : PAUSE_AWAITS);
+    python_callee = 0;
     named_enter(facts.code | kind);
     if (facts.flags & (CODE_STARTS_TASK | CODE_RENAMES))
         python_threads_name(frame ? frame : py.PyEval_GetFrame(), facts.flags & CODE_RENAMES);
@@ -168,9 +167,7 @@ void python_leave_slowly(object *code, object *frame, code_facts facts, object *
     /* 3.11 does not tell of a resumption after an awaitable that is written in C has caught an exception. */
     if (frame && facts.flags & CODE_AWAITS && !named_is_open(facts.code))
         python_enter_slowly(code, frame, facts, RESUMES);
-    if (how == RETURNS || !(facts.flags & (CODE_YIELDS | CODE_AWAITS)) ||
-        (how == RETURNS_OR_YIELDS && !python_profile_yields(frame)))
-        return python_end(facts.code);
+    if (how == RETURNS || !(facts.flags & (CODE_YIELDS | CODE_AWAITS))) return python_end(facts.code);
     if (facts.flags & CODE_AWAITS && !(facts.flags & CODE_YIELDS && is_wrapped(value))) {
         enum pause pause = facts.flags & CODE_HANDS_ON ? PAUSE_AWAITS_APART : PAUSE_AWAITS;
         python_suspend(frame_key(code, frame), facts.code, pause, value, false);

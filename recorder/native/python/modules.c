@@ -27,7 +27,8 @@ void python_module_of(const char *file, char found[TEXT_BYTES]) {
     size_t best = 0;
     for (intptr_t position = 0; modules && py.PyDict_Next(modules, &position, &key, &module);) {
         python_text(key, name);
-        if (!ends_with_name(dotted, name) && !ends_with_name(name, dotted) && strcmp(name, "__main__")) continue;
+        if (!ends_with_name(dotted, name) && !ends_with_name(name, dotted) && strcmp(name, "__main__"))
+            continue;
         size_t score = likeness(name, module, file, dotted);
         if (score > best) best = score, strcpy(found, name);
     }

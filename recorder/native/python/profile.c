@@ -76,12 +76,14 @@ static void watch_new_threads(void) {
         &(struct arena_allocator){plain_arenas.context, allocate_arena, plain_arenas.free});
 }
 
-/* If a generator returns from an exception that was thrown through its caller, that resumes with no event. */
-static void follow_return(object *frame) {
-    const struct running_frame *caller = BODY(frame_object, frame)->data->previous;
-    if (caller && caller->owner == OWNED_BY_GENERATOR && *caller->instruction == YIELD_VALUE &&
-        caller->frame_object && !python_profile_yields(frame))
-        python_enter(caller->code, caller->frame_object, RESUMES);
+static bool resumes(const struct running_frame *frame) {
+    const uint8_t *instruction = frame->instruction;
+    return frame->owner == OWNED_BY_GENERATOR &&
+           ((instruction[0] != RESUME && instruction[0] != RESUME_QUICK) || instruction[1]);
+}
+
+static bool is_at_yield(const struct running_frame *frame) {
+    return frame && frame->owner == OWNED_BY_GENERATOR && *frame->instruction == YIELD_VALUE;
 }
 
 static int on_event(object *data, object *frame, int what, object *argument) {
@@ -90,30 +92,26 @@ static int on_event(object *data, object *frame, int what, object *argument) {
         last_builtin = what == TRACE_C_CALL ? argument : NULL;
         if (LIKELY(!python_logs_builtins)) return 0;
     }
-    object *code = BODY(frame_object, frame)->data->code;
+    const struct running_frame *running = BODY(frame_object, frame)->data;
+    object *code = running->code;
     uint32_t builtin;
-    if (what == TRACE_CALL)
-        python_enter(code, frame, STARTS_OR_RESUMES);
-    else if (what == TRACE_RETURN)
-        python_leave(code, frame, argument, argument ? RETURNS_OR_YIELDS : RETURNS);
-    else if (!python_shows_builtins(code) || !(builtin = python_builtin_code(argument)))
-        return 0;
-    else if (what == TRACE_C_CALL)
-        named_enter(builtin);
-    else
-        python_end(builtin);
-    if (what == TRACE_RETURN && argument && BODY(frame_object, frame)->data->owner == OWNED_BY_GENERATOR)
-        follow_return(frame);
+    if (what == TRACE_CALL) {
+        python_enter(code, frame, resumes(running) ? RESUMES : STARTS);
+    } else if (what == TRACE_RETURN) {
+        bool yields = argument && is_at_yield(running);
+        python_leave(code, frame, argument, yields ? YIELDS : RETURNS);
+        /* If a generator returns from an exception that was thrown through its caller, that resumes unseen. */
+        const struct running_frame *caller = running->previous;
+        if (running->owner == OWNED_BY_GENERATOR && argument && !yields && is_at_yield(caller) &&
+            caller->frame_object)
+            python_enter(caller->code, caller->frame_object, RESUMES);
+    } else if (python_shows_builtins(code) && (builtin = python_builtin_code(argument))) {
+        if (what == TRACE_C_CALL)
+            named_enter(builtin);
+        else
+            python_end(builtin);
+    }
     return 0;
-}
-
-bool python_profile_starts(object *frame) {
-    const uint8_t *instruction = BODY(frame_object, frame)->data->instruction;
-    return (instruction[0] == RESUME || instruction[0] == RESUME_QUICK) && !instruction[1];
-}
-
-bool python_profile_yields(object *frame) {
-    return *BODY(frame_object, frame)->data->instruction == YIELD_VALUE;
 }
 
 /* Outermost first. Frames link only to their callers, and there may be too many for recursion. */

@@ -28,8 +28,11 @@ enum {
     CODE_UNSEEN = CODE_HIDDEN | CODE_EXCLUDED,
 };
 
-enum entering { STARTS, RESUMES, STARTS_OR_RESUMES, WAS_RUNNING };
-enum leaving { RETURNS, YIELDS, RETURNS_OR_YIELDS };
+enum entering { STARTS, RESUMES, WAS_RUNNING };
+enum leaving { RETURNS, YIELDS };
+
+/* What an open call's `resumed` is if it has no id from suspended.h. */
+enum { RESUMED_GENERATOR = 1, RESUMED_UNKNOWN, FIRST_SUSPENDED };
 
 #define CALLBACK(name)                                                                                     \
     static object *name(__attribute__((unused)) object *callback, object *const *arguments,                \
@@ -61,7 +64,7 @@ enum pause {
     PAUSE_AWAITS,       /* Its whole task stops. */
     PAUSE_AWAITS_APART, /* The same, where the regions above it are to be a task of their own. */
 };
-void python_step_begins(void);
+extern _Thread_local uint32_t python_callee __attribute__((tls_model("initial-exec")));
 /* Ends a call. Regions that it leaves open go on in its caller. */
 void python_end(uint32_t code);
 /* Ends a region. What is open above it goes on. */
@@ -108,8 +111,6 @@ void python_monitoring_stop(void);
 void python_profile_start(bool whole_run);
 void python_profile_stop(void);
 void python_profile_audit(const char *event);
-bool python_profile_starts(object *frame);
-bool python_profile_yields(object *frame);
 
 #pragma GCC visibility pop
 
@@ -124,11 +125,23 @@ INLINE code_facts python_facts(object *code, object *frame) {
     return python_facts_slowly(code, frame);
 }
 
+/* Opens a later step of a call. */
+INLINE void python_push(uint32_t code, uint32_t resumed) {
+    named_enter(code | INHERIT);
+    if (UNLIKELY(self.muted || !self.top || self.top->code != code ||
+                 code >> KIND_BITS >= self.function_capacity))
+        return;
+    self.top->resumed = resumed;
+    if (UNLIKELY(!(++function_of(code)->resumptions % 1024))) functions_flush_resumptions(code >> KIND_BITS);
+}
+
 /* Both return whether the code is one that shows. */
 INLINE bool python_enter(object *code, object *frame, enum entering how) {
     code_facts facts = python_facts(code, frame);
     if (LIKELY(!facts.flags))
         named_enter(facts.code | (how == WAS_RUNNING ? INHERIT : ENTER));
+    else if (facts.flags == CODE_YIELDS && how == RESUMES)
+        python_callee = 0, python_push(facts.code, RESUMED_GENERATOR);
     else if (facts.flags & CODE_UNSEEN)
         return false;
     else
@@ -139,8 +152,11 @@ INLINE bool python_enter(object *code, object *frame, enum entering how) {
 /* `value` is what it yields. */
 INLINE bool python_leave(object *code, object *frame, object *value, enum leaving how) {
     code_facts facts = python_facts(code, frame);
-    if (LIKELY(!facts.flags && self.top && self.top->code == facts.code && !self.top->resumed))
+    uint32_t resumed = LIKELY(self.top && self.top->code == facts.code) ? self.top->resumed : UINT32_MAX;
+    if (LIKELY(!facts.flags && !resumed))
         named_leave(facts.code);
+    else if (facts.flags == CODE_YIELDS && how == YIELDS && resumed <= RESUMED_GENERATOR)
+        named_leave_step(facts.code, STEP_OF_GENERATOR);
     else if (facts.flags & CODE_UNSEEN)
         return false;
     else

@@ -29,7 +29,9 @@ HOOK(enter) {
 }
 
 /* These two take a name, the object whose steps the region holds, and whether that is a generator. */
-static enum pause pause_of(object *generates) { return py.PyLong_AsLong(generates) ? PAUSE_YIELDS : PAUSE_AWAITS; }
+static enum pause pause_of(object *generates) {
+    return py.PyLong_AsLong(generates) ? PAUSE_YIELDS : PAUSE_AWAITS;
+}
 
 HOOK(resume) {
     if (given == 3) python_resume((uintptr_t)arguments[1], code_of(arguments[0]), pause_of(arguments[2]));
@@ -40,8 +42,8 @@ HOOK(resume) {
 HOOK(suspend) {
     if (given != 4) return python_none();
     enum pause how = pause_of(arguments[2]);
-    python_suspend(how == PAUSE_YIELDS ? 0 : (uintptr_t)arguments[1], code_of(arguments[0]), how, arguments[3],
-                   false);
+    python_suspend(how == PAUSE_YIELDS ? 0 : (uintptr_t)arguments[1], code_of(arguments[0]), how,
+                   arguments[3], false);
     return python_none();
 }
 

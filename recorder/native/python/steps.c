@@ -8,16 +8,12 @@ enum { MOST_ABOVE = 256 };
 
 /* An await passes one value out through all its callers. So a coroutine that yields the same one next, with no
  * step begun in between, is the caller of this call, which was suspended for the first time. */
-static _Thread_local struct {
-    uint32_t id;
-    const void *value;
-} callee __attribute__((tls_model("initial-exec")));
+_Thread_local uint32_t python_callee __attribute__((tls_model("initial-exec")));
+static _Thread_local const void *callees_value __attribute__((tls_model("initial-exec")));
 
 struct reopened {
     uint32_t code, resumed;
 };
-
-void python_step_begins(void) { callee.id = 0; }
 
 /* A forked child has its parent's entries, and a later recording an earlier one's. */
 static bool on_lane(uint32_t id) {
@@ -32,7 +28,8 @@ static bool leads(const struct suspended *entry) {
 /* The innermost named call, if it is at this depth or above. */
 static struct call *top_from(size_t depth) {
     if (self.muted || switched_off || self.recording != recordings) return NULL;
-    for (struct call *call = self.top; call && (size_t)(call - self.calls) >= depth && call != self.calls; call--)
+    for (struct call *call = self.top; call && (size_t)(call - self.calls) >= depth && call != self.calls;
+         call--)
         if (call->site == NAMED_SITE) return call;
     return NULL;
 }
@@ -42,13 +39,6 @@ static bool pop(const struct call *call, enum step_kind step) {
     ptrdiff_t depth = call - self.calls;
     named_leave_step(call->code, step);
     return self.top - self.calls < depth;
-}
-
-static void push(uint32_t code, uint32_t resumed) {
-    named_enter(code | INHERIT);
-    if (!top_from(1) || self.top->code != code || code >> KIND_BITS >= self.function_capacity) return;
-    self.top->resumed = resumed;
-    functions_note_resumption(code);
 }
 
 static bool is_generators(uint32_t resumed) {
@@ -73,14 +63,14 @@ static uint32_t begin(const struct call *call, uint32_t kind, uint32_t callee_id
     *entry = (struct suspended){.code = call->code, .pid = process->pid, .recording = recordings,
                                 .running = true, .yields = is_generators(call->resumed)};
     bool timed = call->mode & MODE_LOG || call->since < self.tick_seen;
-    NOTE(kind, id, call->code | (call->resumed ? INHERIT : ENTER), timed ? call->since : timeloom_probe_ticks(),
-         callee_id);
+    NOTE(kind, id, call->code | (call->resumed ? INHERIT : ENTER),
+         timed ? call->since : timeloom_probe_ticks(), callee_id);
     return id;
 }
 
 /* Suspends the innermost call with its task, and returns its entry. */
 static uint32_t await(const struct call *call, const void *value) {
-    uint32_t id = call->resumed, callee_id = callee.value == value ? callee.id : 0;
+    uint32_t id = call->resumed, callee_id = callees_value == value ? python_callee : 0;
     bool known = on_lane(id);
     if (!known) id = begin(call, NOTE_BEGAN, callee_id);
     pop(call, id ? STEP_OF_TASK : WHOLE_CALL);
@@ -89,7 +79,7 @@ static uint32_t await(const struct call *call, const void *value) {
     if (known && callee_id) NOTE(NOTE_ADOPTED, id, callee_id);
     if (known && leads(suspended_at(id))) NOTE(NOTE_SUSPENDED, id);
     suspended_at(id)->running = false;
-    callee.id = known ? 0 : id, callee.value = value;
+    python_callee = known ? 0 : id, callees_value = value;
     return id;
 }
 
@@ -112,7 +102,7 @@ static void reenter(uint32_t id) {
         struct suspended *entry = suspended_at(id);
         if (on_lane(id) && leads(entry)) NOTE(NOTE_RESUMED, id);
         entry->running = true;
-        push(entry->code, id);
+        python_push(entry->code, id);
     }
 }
 
@@ -140,7 +130,7 @@ static __attribute__((noinline)) void end_under_others(uint32_t code, bool yield
     if (!call) return;
     size_t depth = (size_t)(call - self.calls), length = lift(depth, functions, lifted);
     finish(self.calls + depth, yields);
-    while (length--) push(lifted[length].code, lifted[length].resumed);
+    while (length--) python_push(lifted[length].code, lifted[length].resumed);
 }
 
 static void end(uint32_t code, bool yields, bool functions) {
@@ -151,7 +141,7 @@ static void end(uint32_t code, bool yields, bool functions) {
 }
 
 void python_end(uint32_t code) {
-    callee.id = 0;
+    python_callee = 0;
     end(code, false, false);
 }
 
@@ -178,7 +168,7 @@ static uint32_t suspend_from(size_t depth, enum pause how, const void *value) {
         bool function = python_defined(call->code), coroutine = python_awaits(call->code);
         /* At a greenlet's switch, a coroutine's caller is the event loop, which it outlasts. */
         if ((under_coroutine && function && !coroutine) || (how == PAUSE_AWAITS_APART && inner && function))
-            callee.id = 0;
+            python_callee = 0;
         under_coroutine = function ? coroutine : under_coroutine;
         uint32_t id = how == PAUSE_YIELDS ? yield(call) : await(call, value);
         if (id) suspended_at(id)->inner = inner, inner = id;
@@ -199,19 +189,20 @@ bool python_suspend(uintptr_t key, uint32_t code, enum pause how, const object *
 
 void python_resume(uintptr_t key, uint32_t code, enum pause how) {
     uint32_t id = key ? suspended_find(key) : 0;
-    callee.id = 0;
+    python_callee = 0;
     if (id && suspended_at(id)->code == code) return reenter(id);
     drop(id);
-    push(code, how == PAUSE_YIELDS ? RESUMED_GENERATOR : RESUMED_UNKNOWN);
+    python_push(code, how == PAUSE_YIELDS ? RESUMED_GENERATOR : RESUMED_UNKNOWN);
 }
 
 /* What lies below the outermost of Python's calls belongs to the program that embeds it, and stays. */
 void python_switch(uintptr_t from, uintptr_t to) {
     size_t depth = 1;
-    callee.id = 0;
-    while (top_from(depth) && !(self.calls[depth].site == NAMED_SITE && python_defined(self.calls[depth].code)))
+    python_callee = 0;
+    while (top_from(depth) &&
+           !(self.calls[depth].site == NAMED_SITE && python_defined(self.calls[depth].code)))
         depth++;
     keep(from, suspend_from(depth, PAUSE_AWAITS, (const void *)from));
-    callee.id = 0;
+    python_callee = 0;
     reenter(suspended_find(to));
 }

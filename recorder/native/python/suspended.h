@@ -16,9 +16,6 @@ enum task_note {
     NOTE_DROPPED,   /* The id of a call that will never be resumed. */
 };
 
-/* Ids begin above the values that `resumed` has for a call with none. */
-enum { RESUMED_GENERATOR = 1, RESUMED_UNKNOWN, FIRST_SUSPENDED };
-
 struct suspended {
     uintptr_t key;   /* If it is the outermost of those that were suspended together. */
     uint32_t next;   /* In its bucket, or among the free ones. */

@@ -20,7 +20,8 @@ void python_threads_name(object *frame, bool renames) {
                     : renames ? py.PyMapping_GetItemString(locals, "name")
                               : py.PyObject_GetAttrString(owner, "_name");
     python_text(given, name);
-    if (*name) named_name_thread(renames ? renamed_thread(frame, owner) : (uint32_t)syscall(SYS_gettid), name);
+    if (*name)
+        named_name_thread(renames ? renamed_thread(frame, owner) : (uint32_t)syscall(SYS_gettid), name);
     py.Py_DecRef(given);
     py.Py_DecRef(owner);
     py.Py_DecRef(locals);

@@ -2,12 +2,14 @@
 
 import os
 import pstats
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench.calls import fib_calls
 from bench.measure import DOWNLOADS, PROGRAMS, ROOT, Bench, Missing, Ran, Result, medians
+from tests.generators import generator_lines
 
 VIZTRACER = "viztracer==1.1.1"
 PACKAGE = "more_itertools", "10.8.0"
@@ -66,6 +68,24 @@ def overhead(bench: Bench, version: str) -> Iterator[Result]:
     bench.remove("result.json")
 
 
+def sampling(bench: Bench) -> Iterator[Result]:
+    """Both take 997 samples a second, with lines."""
+    command, spy = (
+        (interpreter(bench, "3.13"), PROGRAMS / "calls.py", 34, "serial"),
+        Path(sys.executable).with_name("py-spy"),
+    )
+    loops = medians(
+        5,
+        bare=lambda: bench.run(*command).loop,
+        ours=lambda: bench.record("--no-instrument", "--", *command).loop,
+        native=lambda: bench.record("--no-instrument", "--no-python-stacks", "--", *command).loop,
+        peer=lambda: bench.run(spy, "record", "-r", 997, "-f", "raw", "-o", "spy.txt", "--", *command).loop,
+    )
+    slowdown = {side: seconds / loops["bare"] for side, seconds in loops.items()}
+    yield Result("3.13, sampled, slowdown", slowdown["ours"], "x", ("py-spy", slowdown["peer"]))
+    yield Result("3.13, sampled without Python's stacks, slowdown", slowdown["native"], "x")
+
+
 def real_package(bench: Bench, version: str) -> Iterator[Result]:
     """A test that fails under `record` ends the run with its exit status."""
     python, source = interpreter(bench, version), bench.source_package(*PACKAGE)
@@ -85,6 +105,8 @@ def real_package(bench: Bench, version: str) -> Iterator[Result]:
     for row in bench.json("profile", "run.h5", "--metric", "time")["rows"]:
         counted[row["file"] or "", row["line"]] += row["calls"] or 0
     functions = [key for key in expected | counted if key[0].startswith(str(source / PACKAGE[0]))]
+    # cProfile counts each resumption of a generator.
+    functions = [(file, line) for file, line in functions if line not in generator_lines(Path(file))]
     if not functions:
         raise RuntimeError(f"the tests called nothing in {source}")
     differing = sum(expected[key] != counted[key] for key in functions)
@@ -96,4 +118,5 @@ def real_package(bench: Bench, version: str) -> Iterator[Result]:
 def measure(bench: Bench) -> Iterator[Result]:
     for version in ("3.13", "3.12", "3.11"):
         yield from overhead(bench, version)
+    yield from sampling(bench)
     yield from real_package(bench, "3.13")

@@ -1,11 +1,10 @@
-import inspect
 import os
 import pstats
 from collections import Counter
-from functools import cache
 
 import pytest
 import tornado
+from generators import generator_lines
 from probing import COUNTED, SUMMARIZED, built, logged, spooling
 from pythons import (
     EACH_VERSION,
@@ -261,14 +260,6 @@ def test_a_running_interpreter_can_be_started_and_stopped_again(tmp_path, interp
     calls, _ = logged(tmp_path, interpreter, "-c", program)
     assert (calls.flat["seen"], calls.flat["everywhere"]) == (6, 2)
     assert "unseen" not in calls.flat
-
-
-@cache
-def generator_lines(file):
-    codes = [compile(file.read_text(), file, "exec")]
-    for code in codes:
-        codes += filter(inspect.iscode, code.co_consts)
-    return {code.co_firstlineno for code in codes if code.co_flags & inspect.CO_GENERATOR}
 
 
 @pytest.mark.parametrize("interpreter", ["3.11", "3.13", *long("3.12", "3.14")], indirect=True)

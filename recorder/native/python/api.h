@@ -126,7 +126,8 @@ struct thread_state;
     X(vectorcall *, PyVectorcall_Function, (object *))                                                     \
     X(object *, _PyType_Lookup, (object *, object *))
 
-#define PYTHON_OBJECTS(X) X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type)
+#define PYTHON_OBJECTS(X) \
+    X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type)
 
 struct python_api {
     /* These have other names in 3.11. */

@@ -1,5 +1,5 @@
-/* Logs the waits for the GIL. The interpreter's own imports of three functions are pointed here, so nothing else
- * in the process is affected, and a thread that finds the GIL free pays for one test.
+/* Logs the waits for the GIL. The interpreter's own imports of three functions are pointed here, so nothing
+ * else in the process is affected, and a thread that finds the GIL free pays for one test.
  *
  * A thread waits in slices of pthread_cond_timedwait until it has the GIL, and then signals that it has. One
  * that was made to give it up waits for that signal. All this runs without the GIL. */

@@ -1,5 +1,6 @@
-/* A greenlet is a task with a stack of its own. The library tells of switches through a trace function for each
- * thread. We take that place, and pass events on to the function that the program believes to be there. */
+/* A greenlet is a task with a stack of its own. The library tells of switches through a trace function for
+ * each thread. We take that place, and pass events on to the function that the program believes to be
+ * there. */
 #include "python.h"
 
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))

@@ -8,8 +8,8 @@ static bool ends_with_name(const char *whole, const char *end) {
     return strlen(whole) >= strlen(end) && !strcmp(whole + extra, end) && (!extra || whole[extra - 1] == '.');
 }
 
-/* How sure it is that a module is a file's. Cython's paths lead from wherever it ran, so only their ends can be
- * compared with the name of an extension. */
+/* How sure it is that a module is a file's. Cython's paths lead from wherever it ran, so only their ends can
+ * be compared with the name of an extension. */
 static size_t likeness(const char *name, object *module, const char *file, const char *dotted) {
     char path[TEXT_BYTES];
     object *names = py.PyModule_GetDict(module);

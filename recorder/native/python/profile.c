@@ -100,7 +100,8 @@ static int on_event(object *data, object *frame, int what, object *argument) {
     } else if (what == TRACE_RETURN) {
         bool yields = argument && is_at_yield(running);
         python_leave(code, frame, argument, yields ? YIELDS : RETURNS);
-        /* If a generator returns from an exception that was thrown through its caller, that resumes unseen. */
+        /* If a generator returns from an exception that was thrown through its caller, that resumes
+         * unseen. */
         const struct running_frame *caller = running->previous;
         if (running->owner == OWNED_BY_GENERATOR && argument && !yields && is_at_yield(caller) &&
             caller->frame_object)

@@ -6,8 +6,8 @@
 
 enum { MOST_ABOVE = 256 };
 
-/* An await passes one value out through all its callers. So a coroutine that yields the same one next, with no
- * step begun in between, is the caller of this call, which was suspended for the first time. */
+/* An await passes one value out through all its callers. So a coroutine that yields the same one next, with
+ * no step begun in between, is the caller of this call, which was suspended for the first time. */
 _Thread_local uint32_t python_callee __attribute__((tls_model("initial-exec")));
 static _Thread_local const void *callees_value __attribute__((tls_model("initial-exec")));
 

@@ -1,5 +1,5 @@
-/* Logs PyTorch's operators, such as aten::mm, through the callbacks that torch.profiler has its own from. They
- * come in any thread, with or without the GIL. */
+/* Logs PyTorch's operators, such as aten::mm, through the callbacks that torch.profiler has its own from.
+ * They come in any thread, with or without the GIL. */
 #include "torch.h"
 
 #include <stdio.h>

@@ -56,7 +56,7 @@ def slow_unpack(data, count, regions, depth):
             depth += -1 if kind == LEAVE else 1
             if definition >= len(regions) or depth < 0 or (kind != LEAVE and regions[definition] < 0):
                 return None
-            code = LEAVE if kind == LEAVE else regions[definition] << KIND_BITS | kind
+            code = (definition % 4 if kind == LEAVE else regions[definition]) << KIND_BITS | kind
         events.append((ticks, code))
     return events, depth
 

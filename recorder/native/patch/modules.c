@@ -235,20 +235,20 @@ EXPORT void timeloom_probe_patch(void) {
 /* For patch/preload: a function of the module that called, or else of the first other one that has it. */
 EXPORT void *timeloom_probe_find_next(const char *name, const void *caller) {
     static _Thread_local struct {
-        const void *caller;
-        uint64_t unloads;
+        uint64_t tag; /* The caller, and above it how many libraries had been unloaded. */
         void *function;
     } last __attribute__((tls_model("initial-exec")));
-    if (caller && last.caller == caller && last.unloads == unloads) return last.function;
+    uint64_t tag = caller ? (uintptr_t)caller ^ unloads << 48 : 0;
+    if (tag && last.tag == tag) return last.function;
     void *found = NULL;
     for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
         void *own = strstr(map->l_name, "/libtimeloom-") ? NULL : linked_function(linked_of(map), name);
         if (own && (!found || ((uintptr_t)caller > map->l_addr && caller < (const void *)map->l_ld)))
             found = own;
     }
-    last.caller = NULL;
-    last.function = found, last.unloads = unloads;
+    last.tag = 0;
+    last.function = found;
     atomic_signal_fence(memory_order_seq_cst);
-    last.caller = caller;
+    last.tag = tag;
     return found;
 }

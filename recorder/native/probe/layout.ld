@@ -21,3 +21,8 @@ SECTIONS {
         */environment.c.o(.bss)
     }
 } INSERT BEFORE .bss;
+
+/* libc takes thread-local data out of every thread's stack, so it has no padding. */
+SECTIONS {
+    .tbss : { *(SORT_BY_ALIGNMENT(.tbss)) }
+} INSERT AFTER .tdata;

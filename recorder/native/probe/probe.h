@@ -115,6 +115,7 @@ struct thread {
 
     uint32_t pid; /* The process to which `slot` belongs. */
     uint32_t recording;
+    uint32_t awaited; /* See python/steps.c. */
     uint64_t unloads;
     uint64_t accounted;     /* The time before this has been given to a call. */
     uint32_t section_depth; /* Of the shadow stack, when the section opened. */
@@ -125,6 +126,7 @@ struct thread {
     bool stopped;           /* The arena's, as of the modes that this thread knows. */
     bool unattended;        /* Whether it counts its calls because the recorder does not answer. */
     bool in_section, muted;
+    bool greenlets_watched, greenlets_switched;
     uint64_t first_stream; /* In this process and recording, or 0. */
 };
 

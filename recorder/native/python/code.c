@@ -139,7 +139,7 @@ void python_enter_slowly(object *code, object *frame, code_facts facts, enum ent
     if (how == RESUMES && facts.flags & (CODE_YIELDS | CODE_AWAITS))
         return python_resume(facts.flags & (CODE_AWAITS | CODE_HOLDS) ? frame_key(code, frame) : 0,
                              facts.code, facts.flags & CODE_YIELDS ? PAUSE_YIELDS : PAUSE_AWAITS);
-    python_callee = 0;
+    self.awaited = 0;
     named_enter(facts.code | kind);
     if (facts.flags & (CODE_STARTS_TASK | CODE_RENAMES))
         python_threads_name(frame ? frame : py.PyEval_GetFrame(), facts.flags & CODE_RENAMES);

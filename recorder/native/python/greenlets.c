@@ -3,19 +3,15 @@
  * there. */
 #include "python.h"
 
-#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
-
 enum { PY_TP_NEW = 65 };
 
-THREAD_LOCAL bool python_has_switched;
-static THREAD_LOCAL bool watched;
-static THREAD_LOCAL object *programs_tracer;
+static _Thread_local object *programs_tracer __attribute__((tls_model("initial-exec")));
 
 static object *tracer, *plain_settrace;
 static object *(*plain_new)(object *, object *, object *);
 
 CALLBACK(on_switch) {
-    python_has_switched = true;
+    self.greenlets_switched = true;
     if (python_logging)
         python_switch((uintptr_t)py.PyTuple_GetItem(arguments[1], 0),
                       (uintptr_t)py.PyTuple_GetItem(arguments[1], 1));
@@ -27,13 +23,13 @@ CALLBACK(on_switch) {
     if (result) return result;
     /* The library removes a function that raises: here ours, along with the program's. */
     py.Py_DecRef(programs_tracer);
-    programs_tracer = NULL, watched = false;
+    programs_tracer = NULL, self.greenlets_watched = false;
     return NULL;
 }
 
 static void watch_thread(void) {
-    if (watched) return;
-    watched = true;
+    if (self.greenlets_watched) return;
+    self.greenlets_watched = true;
     object *earlier = py.PyObject_CallFunction(plain_settrace, "(O)", tracer);
     if (earlier == py._Py_NoneStruct || earlier == tracer || !earlier)
         python_succeeded(earlier);

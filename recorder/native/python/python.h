@@ -64,7 +64,6 @@ enum pause {
     PAUSE_AWAITS,       /* Its whole task stops. */
     PAUSE_AWAITS_APART, /* The same, where the regions above it are to be a task of their own. */
 };
-extern _Thread_local uint32_t python_callee __attribute__((tls_model("initial-exec")));
 /* Ends a call. Regions that it leaves open go on in its caller. */
 void python_end(uint32_t code);
 /* Ends a region. What is open above it goes on. */
@@ -80,7 +79,6 @@ void python_switch(uintptr_t from, uintptr_t to);
 void python_forget_suspended(void);
 
 /* greenlets.c */
-extern _Thread_local bool python_has_switched __attribute__((tls_model("initial-exec")));
 void python_greenlets_watch(bool fresh);
 
 /* collections.c */
@@ -141,7 +139,7 @@ INLINE bool python_enter(object *code, object *frame, enum entering how) {
     if (LIKELY(!facts.flags))
         named_enter(facts.code | (how == WAS_RUNNING ? INHERIT : ENTER));
     else if (facts.flags == CODE_YIELDS && how == RESUMES)
-        python_callee = 0, python_push(facts.code, RESUMED_GENERATOR);
+        self.awaited = 0, python_push(facts.code, RESUMED_GENERATOR);
     else if (facts.flags & CODE_UNSEEN)
         return false;
     else

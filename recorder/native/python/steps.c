@@ -7,8 +7,7 @@
 enum { MOST_ABOVE = 256 };
 
 /* An await passes one value out through all its callers. So a coroutine that yields the same one next, with
- * no step begun in between, is the caller of this call, which was suspended for the first time. */
-_Thread_local uint32_t python_callee __attribute__((tls_model("initial-exec")));
+ * no step begun in between, is the caller of `self.awaited`, which was suspended for the first time. */
 static _Thread_local const void *callees_value __attribute__((tls_model("initial-exec")));
 
 struct reopened {
@@ -70,7 +69,7 @@ static uint32_t begin(const struct call *call, uint32_t kind, uint32_t callee_id
 
 /* Suspends the innermost call with its task, and returns its entry. */
 static uint32_t await(const struct call *call, const void *value) {
-    uint32_t id = call->resumed, callee_id = callees_value == value ? python_callee : 0;
+    uint32_t id = call->resumed, callee_id = callees_value == value ? self.awaited : 0;
     bool known = on_lane(id);
     if (!known) id = begin(call, NOTE_BEGAN, callee_id);
     pop(call, id ? STEP_OF_TASK : WHOLE_CALL);
@@ -79,7 +78,7 @@ static uint32_t await(const struct call *call, const void *value) {
     if (known && callee_id) NOTE(NOTE_ADOPTED, id, callee_id);
     if (known && leads(suspended_at(id))) NOTE(NOTE_SUSPENDED, id);
     suspended_at(id)->running = false;
-    python_callee = known ? 0 : id, callees_value = value;
+    self.awaited = known ? 0 : id, callees_value = value;
     return id;
 }
 
@@ -141,7 +140,7 @@ static void end(uint32_t code, bool yields, bool functions) {
 }
 
 void python_end(uint32_t code) {
-    python_callee = 0;
+    self.awaited = 0;
     end(code, false, false);
 }
 
@@ -168,7 +167,7 @@ static uint32_t suspend_from(size_t depth, enum pause how, const void *value) {
         bool function = python_defined(call->code), coroutine = python_awaits(call->code);
         /* At a greenlet's switch, a coroutine's caller is the event loop, which it outlasts. */
         if ((under_coroutine && function && !coroutine) || (how == PAUSE_AWAITS_APART && inner && function))
-            python_callee = 0;
+            self.awaited = 0;
         under_coroutine = function ? coroutine : under_coroutine;
         uint32_t id = how == PAUSE_YIELDS ? yield(call) : await(call, value);
         if (id) suspended_at(id)->inner = inner, inner = id;
@@ -189,7 +188,7 @@ bool python_suspend(uintptr_t key, uint32_t code, enum pause how, const object *
 
 void python_resume(uintptr_t key, uint32_t code, enum pause how) {
     uint32_t id = key ? suspended_find(key) : 0;
-    python_callee = 0;
+    self.awaited = 0;
     if (id && suspended_at(id)->code == code) return reenter(id);
     drop(id);
     python_push(code, how == PAUSE_YIELDS ? RESUMED_GENERATOR : RESUMED_UNKNOWN);
@@ -198,11 +197,11 @@ void python_resume(uintptr_t key, uint32_t code, enum pause how) {
 /* What lies below the outermost of Python's calls belongs to the program that embeds it, and stays. */
 void python_switch(uintptr_t from, uintptr_t to) {
     size_t depth = 1;
-    python_callee = 0;
+    self.awaited = 0;
     while (top_from(depth) &&
            !(self.calls[depth].site == NAMED_SITE && python_defined(self.calls[depth].code)))
         depth++;
     keep(from, suspend_from(depth, PAUSE_AWAITS, (const void *)from));
-    python_callee = 0;
+    self.awaited = 0;
     reenter(suspended_find(to));
 }

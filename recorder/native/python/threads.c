@@ -12,7 +12,7 @@ static uint32_t renamed_thread(object *frame, object *owner) {
 /* `frame` is that of the method which starts one, or which sets its name. */
 void python_threads_name(object *frame, bool renames) {
     /* Under gevent a Thread is a greenlet, and its name is not that of the thread which runs it. */
-    if (!frame || !self.slot || python_has_switched) return;
+    if (!frame || !self.slot || self.greenlets_switched) return;
     char name[TEXT_BYTES];
     object *locals = py.PyFrame_GetLocals(frame);
     object *owner = locals ? py.PyMapping_GetItemString(locals, "self") : NULL;

@@ -8,7 +8,7 @@
 #include "python.h"
 
 enum { SCOPE_FUNCTION, SCOPES = 10 }; /* Of at::RecordScope. */
-enum { CACHE_SIZE = 1 << 12, PROBES = 16, DEEPEST = 16 };
+enum { CACHE_SIZE = 1 << 12, PROBES = 16 };
 
 /* at::RecordFunctionCallback, as it has been since 2.0. What is left at 0 is not asked for. */
 struct callbacks {
@@ -22,11 +22,13 @@ static const char *(*name_of)(const void *call);
 /* The code of a name in the low half, and a hash of it and of the recording above. */
 static _Atomic uint64_t cache[CACHE_SIZE];
 
-/* The names of the operators that are open. */
-static _Thread_local struct {
-    unsigned depth;
-    const char *names[DEEPEST];
-} operators __attribute__((tls_model("initial-exec")));
+/* The names of operators by their codes. Each lasts at least while its operator is open. */
+static struct named {
+    uint32_t code;
+    const char *name;
+} operators[CACHE_SIZE];
+
+static struct named *operator_of(uint32_t code) { return &operators[(code >> KIND_BITS) % CACHE_SIZE]; }
 
 static __attribute__((noinline)) uint32_t define_within(const char *construct, const char *name) {
     char whole[256];
@@ -50,14 +52,19 @@ static uint32_t code_of(const char *construct, const char *name) {
 }
 
 uint32_t torch_construct(const char *construct) {
-    return operators.depth - 1 < DEEPEST ? code_of(construct, operators.names[operators.depth - 1]) : 0;
+    if (!self.top || self.top->site != NAMED_SITE) return 0;
+    struct named open = *operator_of(self.top->code);
+    return open.name && open.code == self.top->code ? code_of(construct, open.name) : 0;
 }
 
 /* It returns a std::unique_ptr, which C++ does through memory. */
 static __attribute__((used)) void *on_start(void **context, const void *call) {
-    const char *name = name_of(call);
-    if (operators.depth++ < DEEPEST) operators.names[operators.depth - 1] = name;
-    if (python_logging) timeloom_probe_enter(code_of(NULL, name));
+    if (python_logging) {
+        const char *name = name_of(call);
+        uint32_t code = code_of(NULL, name);
+        *operator_of(code) = (struct named){code, name};
+        timeloom_probe_enter(code);
+    }
     *context = NULL;
     return context;
 }
@@ -71,7 +78,6 @@ __asm__(".text\n.balign 4\nstart_operator:\nhint 34\nmov x1, x0\nmov x0, x8\nb o
 
 static void on_end(const void *call, void *context) {
     (void)context;
-    operators.depth -= operators.depth > 0;
     if (python_logging) timeloom_probe_leave(code_of(NULL, name_of(call)));
 }
 

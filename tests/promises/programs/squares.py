@@ -1,4 +1,4 @@
-"""Calls a function and a method, and prints how often. With an argument, it then kills its recorder."""
+"""Calls a function, a method and a coroutine, and says how often. With an argument, it kills its recorder."""
 
 import posix
 import sys
@@ -14,8 +14,23 @@ class Table:
         return list(map(square, range(size)))
 
 
-squares = Table().fill(5) + Table().fill(7)
-print(f'{{"calls": {{"Table.fill": 2, "square": {len(squares)}}}}}', flush=True)
+class Turn:
+    def __await__(self):
+        yield
+
+
+async def serve():
+    await Turn()
+    return Table().fill(7)
+
+
+task = serve()
+task.send(None)
+try:
+    task.send(None)
+except StopIteration as end:
+    squares = Table().fill(5) + end.value
+print(f'{{"calls": {{"serve": 1, "Table.fill": 2, "square": {len(squares)}}}}}', flush=True)
 if sys.argv[1:]:
     time.sleep(2)
     posix.kill(posix.getppid(), 9)

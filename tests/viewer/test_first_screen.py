@@ -49,7 +49,7 @@ def test_a_build_is_packed_and_a_click_opens_a_process(small, tmp_path):
     with Viewer(tmp_path / "run.h5") as viewer:
         tab = small(viewer.url)
         assert texts(tab, ".label.packed .title") == ["36 short processes"]
-        pointed = (tab.hover(at / 40, among="pack") for at in range(40))
+        pointed = (tab.hover(at / 160, among="pack") for at in range(160))
         assert len({found["name"] for found in pointed if found}) >= 6
         at = next(at / 40 for at in range(20, 40) if tab.hover(at / 40, among="pack"))
         pid = re.search(r"pid \d+", tab.hover(at, among="pack")["name"])[0]

@@ -9,7 +9,7 @@ from timeloom.formats.build.backlog import Backlog
 from timeloom.formats.build.pyramid import Node, Pyramid, node_shift
 from timeloom.formats.build.teams import Teams
 from timeloom.formats.build.writing import TraceWriter
-from timeloom.formats.model import LEAVE, NONE, UNFINISHED, Notice
+from timeloom.formats.model import INHERIT, KIND_BITS, KIND_MASK, LEAVE, NONE, UNFINISHED, Notice
 from timeloom.formats.query.replay import FRAME, PATH, REGION, START, PathTable, Replayer
 from timeloom.formats.query.summaries import sample_sums
 from timeloom.formats.store.schema import (
@@ -75,6 +75,7 @@ class EventTrack(BlockTrack):
         self._arguments = Backlog(2)  # An event's place among all of the track, and its string.
         self._taken = 0  # Events that have left the backlog.
         self.end = NONE  # Of the last block.
+        self._has_steps = False
         # Rows that begin with a moment, and who is told of them with the path and region that were open then.
         self.moments = Backlog(4)
         self.found: Callable[[tuple[Ints, ...], Ints], None] = lambda *_: None
@@ -83,6 +84,15 @@ class EventTrack(BlockTrack):
     def opened(self) -> Ints:
         """The regions that are open where the backlog begins."""
         return self._stack[:, REGION]
+
+    def _unlogged(self, codes: Ints) -> int:
+        """The events that only frame a block. Once calls go in steps, an inherited enter opens a step."""
+        kinds = codes & KIND_MASK
+        self._has_steps |= bool((codes[kinds == LEAVE] >> KIND_BITS).any())
+        inherited = kinds == INHERIT
+        if self._has_steps:
+            inherited = np.logical_and.accumulate(inherited) & (not self.count)
+        return int(np.count_nonzero(inherited | (kinds == UNFINISHED)))
 
     def add(self, times: Ints, codes: Ints, strings: Ints | None = None) -> None:
         """`strings` has each event's arguments, or NONE."""
@@ -131,7 +141,7 @@ class EventTrack(BlockTrack):
             node.first_argument, node.arguments = writer.store.append(arguments), len(arguments)
         self._add_block(Events(np.array([times, codes])), node, EVENT_BLOCK)
         self._stack, self.end = block.stack, end
-        self.count += (times.size - block.unlogged) * writer.timeline
+        self.count += (times.size - (block.unlogged and self._unlogged(codes))) * writer.timeline
         self.depth = max(self.depth, block.deepest)
 
     def answer_before(self, time: int) -> None:

@@ -231,8 +231,9 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
 
 
 def _visits(trace: Trace, regions: Ints, calls: Ints) -> Ints:
-    """Each step of a generator or a coroutine is one."""
-    return calls + np.rint(calls * (trace.steps_per_call[regions] - 1)).astype(np.int64)
+    """Each step of a generator or a coroutine is one. One that is closed unstarted has a step and no call."""
+    uncalled = np.bincount(regions, calls, len(trace.regions))[regions] == 0
+    return calls + np.rint((calls + uncalled) * (trace.steps_per_call[regions] - 1)).astype(np.int64)
 
 
 def read_visits(trace: Trace, cpus: int) -> Visits:
@@ -254,6 +255,7 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
     calls, path_calls = _visits(trace, np.arange(size), calls), _visits(trace, tree.region, paths.calls)
     within = np.bincount(tree.region, tree.subtree_sums(path_calls[None])[0] * (tree.recursive == 0), size)
     threads, sums = by_thread(trace, RegionSums, selection, TrackKind.REGIONS, TrackKind.COUNTS)
+    threads_calls = _visits(trace, sums.region, sums.calls)
     starts, ends = np.sort(trace.lifetimes[:, np.unique(threads)])
     spent = np.zeros((2, size))
     spent[:, flat.keys] = flat.work, flat.exclusive - flat.work
@@ -266,9 +268,7 @@ def read_visits(trace: Trace, cpus: int) -> Visits:
         exclusive=1.0 * exclusive * (calls > 0),
         each=np.where(calls > 0, inclusive / np.maximum(calls, 1), np.inf),
         below=np.maximum(0, within - calls) / np.maximum(calls, 1),
-        by_thread=np.array([threads, sums.region, _visits(trace, sums.region, sums.calls)])[
-            :, sums.calls > 0
-        ],
+        by_thread=np.array([threads, sums.region, threads_calls])[:, threads_calls > 0],
         spent=spent,
         side_by_side=int((np.arange(1, starts.size + 1) - np.searchsorted(ends, starts)).max(initial=1)),
         paths=(tree, path_calls),

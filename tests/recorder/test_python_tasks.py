@@ -106,7 +106,8 @@ def test_a_throttled_coroutine_keeps_every_call_that_was_suspended(tmp_path, int
     calls, _ = logged(tmp_path, *WITH_TIMELOOM, interpreter, TASKS, "mostly_ready", policy=THROTTLED)
     found = timeloom_json("calls", tmp_path / TRACE, "mostly_ready.<locals>.get", "--slowest", 100)
     assert found["calls"] + found["throttled_calls"] == calls.flat["mostly_ready.<locals>.get"] == 300_000
-    assert sum(call["suspended"] >= MS for call in found["slowest"]) == 10
+    # A thread that is preempted after it has set its timer is suspended only briefly.
+    assert sum(call["suspended"] > 0 and call["duration"] >= MS for call in found["slowest"]) == 10
 
 
 def test_a_generator_is_one_call_and_its_durations_are_said_to_be_of_steps(tmp_path, interpreter):

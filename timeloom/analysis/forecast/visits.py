@@ -233,7 +233,8 @@ def _with_real_costs(trace: Trace, visits: Visits, own_time: int) -> Visits:
 def _visits(trace: Trace, regions: Ints, calls: Ints) -> Ints:
     """Each step of a generator or a coroutine is one. One that is closed unstarted has a step and no call."""
     uncalled = np.bincount(regions, calls, len(trace.regions))[regions] == 0
-    return calls + np.rint((calls + uncalled) * (trace.steps_per_call[regions] - 1)).astype(np.int64)
+    resumed: Ints = np.rint((calls + uncalled) * (trace.steps_per_call[regions] - 1)).astype(np.int64)
+    return calls + resumed
 
 
 def read_visits(trace: Trace, cpus: int) -> Visits:

@@ -28,9 +28,8 @@ KIND_BITS = 2
 KIND_MASK = (1 << KIND_BITS) - 1
 ENTER = 0
 LEAVE = 1
-INHERIT = (
-    2  # Enters a call that is counted elsewhere: before a fork, as a throttled one, or in its first step.
-)
+# Enters a call that is counted elsewhere: before a fork, as a throttled one, or in its first step.
+INHERIT = 2
 UNFINISHED = 3  # Closes a call that never returned.
 
 # A throttled call that lasts 5 ms is logged after all, with a start that is right to within 1 ms.

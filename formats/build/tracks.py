@@ -85,14 +85,12 @@ class EventTrack(BlockTrack):
         """The regions that are open where the backlog begins."""
         return self._stack[:, REGION]
 
-    def _unlogged(self, codes: Ints) -> int:
-        """The events that only frame a block. Once calls go in steps, an inherited enter opens a step."""
+    def _resumed(self, codes: Ints) -> int:
+        """Once calls go in steps, an inherited enter was logged, unless the track begins with it."""
         kinds = codes & KIND_MASK
         self._has_steps |= bool((codes[kinds == LEAVE] >> KIND_BITS).any())
-        inherited = kinds == INHERIT
-        if self._has_steps:
-            inherited = np.logical_and.accumulate(inherited) & (not self.count)
-        return int(np.count_nonzero(inherited | (kinds == UNFINISHED)))
+        inherited = (kinds == INHERIT) & self._has_steps
+        return int(inherited.sum() - (0 if self.count else np.logical_and.accumulate(inherited).sum()))
 
     def add(self, times: Ints, codes: Ints, strings: Ints | None = None) -> None:
         """`strings` has each event's arguments, or NONE."""
@@ -141,7 +139,8 @@ class EventTrack(BlockTrack):
             node.first_argument, node.arguments = writer.store.append(arguments), len(arguments)
         self._add_block(Events(np.array([times, codes])), node, EVENT_BLOCK)
         self._stack, self.end = block.stack, end
-        self.count += (times.size - (block.unlogged and self._unlogged(codes))) * writer.timeline
+        unlogged = block.unlogged and block.unlogged - self._resumed(codes)
+        self.count += (times.size - unlogged) * writer.timeline
         self.depth = max(self.depth, block.deepest)
 
     def answer_before(self, time: int) -> None:

@@ -56,9 +56,7 @@ class Decoder:
         self.lost = 0
         self.triggered: list[Samples] = []  # Those of the first event in the last records, if they are live.
         self.deferred: DeferredChains | None = None  # Those of a whole file.
-        self.unwinder: Unwinder | None = (
-            None  # For a file whose samples still have their copies of the stack.
-        )
+        self.unwinder: Unwinder | None = None  # For samples that still have their copies of the stack.
         self._builder = builder
         self._live = live
         self.stacks = Stacks(builder, symbols, self.tasks)

@@ -237,8 +237,14 @@ class Trace:
         found[lanes.thread[(lanes.kind == LaneKind.ASYNC) & (lanes.owner != NONE)]] = True
         return found
 
+    @cached_property
+    def task_tracks(self) -> Flags:
+        """For each track, whether it is of such a lane."""
+        found: Flags = self.task_lanes[self.track_rows.thread]
+        return found
+
     def apart_from_tasks(self, tracks: Ints) -> Ints:
-        found: Ints = tracks[~self.task_lanes[self.track_rows.thread[tracks]]]
+        found: Ints = tracks[~self.task_tracks[tracks]]
         return found
 
     @cached_property
@@ -382,7 +388,7 @@ class Trace:
         if not resumed:
             return np.ones(size)
         tracks, sums = self.totals(RegionSums)
-        calls = np.bincount(sums.region, sums.calls * ~self.task_lanes[self.track_rows.thread[tracks]], size)
+        calls = np.bincount(sums.region, sums.calls * ~self.task_tracks[tracks], size)
         found: NDArray[np.float64] = 1 + np.bincount(resumed.region, resumed.count, size) / calls.clip(1)
         return found
 

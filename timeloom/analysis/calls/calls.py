@@ -121,7 +121,7 @@ def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tupl
     counts = [no_rows(4)]
     for block in blocks:
         calls = without_task_steps(block_calls(trace, block, wanted, window))
-        ones, on_lane = np.ones_like(calls[END]), trace.task_lanes[trace.track_rows.thread[calls[TRACK]]]
+        ones, on_lane = np.ones_like(calls[END]), trace.task_tracks[calls[TRACK]]
         counts.append(sum_by_key(np.array([calls[END] - calls[START], ones, on_lane, calls[STEP] != 0])))
         if len(counts) > 64:
             counts = [sum_by_key(joined(counts, 4))]

@@ -35,7 +35,7 @@ class Tail:
 def _candidates(trace: Trace, tracks: Ints) -> Ints:
     """Rows of region and calls, by how far the longest call exceeds the mean."""
     owners, rows = trace.totals(RegionSums)
-    rows = rows.changed(calls=rows.calls * ~trace.task_lanes[trace.track_rows.thread[owners]])
+    rows = rows.changed(calls=rows.calls * ~trace.task_tracks[owners])
     rows = rows.where(
         np.isin(owners, np.append(tracks, Selection().tracks(trace, TrackKind.COUNTS)))
     ).summed()

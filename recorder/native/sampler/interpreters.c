@@ -2,7 +2,6 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "../cpython/cpython.h"
 
@@ -88,10 +87,7 @@ static void add(struct interpreters *all, struct interpreter interpreter) {
 bool interpreters_map(struct interpreters *all, uint32_t pid, struct mapping mapping) {
     for (const struct build *build = all->builds; build; build = build->next) {
         uint64_t inside = build->text_offset - mapping.offset;
-        /* The recorder is a Python program too, and reading it would slow all that shares its CPUs. */
-        if (build->module != mapping.module || inside >= mapping.end - mapping.start ||
-            pid == (uint32_t)getpid())
-            continue;
+        if (build->module != mapping.module || inside >= mapping.end - mapping.start) continue;
         uint64_t runtime = mapping.start + inside - build->text_address + build->runtime;
         add(all, (struct interpreter){pid, 0, build->version, runtime, build->module, false});
         return cpython_knows(build->version);

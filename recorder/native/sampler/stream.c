@@ -210,6 +210,12 @@ static void saw_python(struct stream *stream, uint64_t time) {
     stream->other_samples = 0;
 }
 
+/* The recorder and its helpers are Python programs too. To read them would wake the readers at every sample
+ * of a native program, and an event that counts a whole CPU would charge that work to the program. */
+static bool is_ours(const struct process *process) {
+    return process && (process->ours || process->pid == (uint32_t)getpid());
+}
+
 /* Also adds the build id where the kernel gave none, so that a later rebuild is noticed. */
 static void add_mapping(struct stream *stream, struct mmap_record *record) {
     size_t size = record->header.size;
@@ -231,8 +237,10 @@ static void add_mapping(struct stream *stream, struct mmap_record *record) {
         memcpy(record->build_id.bytes, module->build_id.bytes, BUILD_ID_SIZE);
     }
     struct mapping mapping = {record->start, record->start + record->size, record->offset, module};
-    process_map(process_of(&stream->processes, record->pid), mapping);
-    if (interpreters_map(&stream->interpreters, record->pid, mapping)) saw_python(stream, kernel_now(stream));
+    struct process *process = process_of(&stream->processes, record->pid);
+    process_map(process, mapping);
+    if (!is_ours(process) && interpreters_map(&stream->interpreters, record->pid, mapping))
+        saw_python(stream, kernel_now(stream));
     if (module && !strncmp(module->path, PLAN_NAME, strlen(PLAN_NAME)))
         interpreters_patch(&stream->interpreters, record->pid, module);
 }
@@ -260,6 +268,7 @@ static void follow_task(struct stream *stream, struct task_record task) {
         process_reset(process, parent);
         interpreters_fork(&stream->interpreters, task.pid, task.parent);
         process->met = parent && parent->met;
+        process->ours = is_ours(parent);
     }
 }
 

@@ -22,6 +22,7 @@ struct process {
     size_t count;
     bool met;               /* Its mappings are known, from its start or from /proc. */
     bool watched;           /* It was seen to start or to exec, and /proc still has it. */
+    bool ours;              /* The recorder started it after the program, as a helper. */
     bool command_known;     /* It has been sent, or it is the parent's. */
     bool reading_held;      /* `reading` has not been written. */
     struct reading reading; /* The latest. */

@@ -77,6 +77,13 @@ class Plan:
     def triggers(self, index: int) -> bool:
         return not (index and self.grouped) or self._is_added(index)
 
+    def interval(self, index: int) -> int:
+        """The ns between the samples of an event that triggers them, or 0 if it does not measure time."""
+        attributes = self.attributes(index, self.events[index].variants[0].attributes)
+        if attributes.freq and (attributes.is_clock or attributes.is_cycles):
+            return 10**9 // int(attributes.sample_period)
+        return int(attributes.sample_period) if attributes.is_clock else 0
+
     def attributes(
         self, index: int, base: Attributes, stack_size: int = 8192, tracks: bool = True
     ) -> Attributes:

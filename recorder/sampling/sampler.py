@@ -71,6 +71,7 @@ class Sampler:
     """
 
     _per_thread = True  # Whether events follow threads and are inherited. If not, they stay on their CPUs.
+    _counts_us = False  # Whether they count the recorder's own threads too.
 
     def __init__(self, plan: Plan, pid: int, output: Path, arena: int = -1, commands: int = -1) -> None:
         self._plan, self._arena, self._commands = plan, arena, commands
@@ -200,8 +201,13 @@ class Sampler:
     ) -> None:
         """The last two are as `Drain.start` takes them."""
         if self._plan.python_stacks:
-            triggers = (fds for index, fds in enumerate(self._opened) if self._plan.triggers(index))
-            drain.read_python([(fd, cpu) for fds in triggers for (_, cpu), fd in fds.items()])
+            triggers = [
+                (fd, cpu, event_id(fd), self._plan.interval(index) if self._counts_us else 0)
+                for index, fds in enumerate(self._opened)
+                if self._plan.triggers(index)
+                for (_, cpu), fd in fds.items()
+            ]
+            drain.read_python(triggers, self._pid)
         drain.start(*self._space(), self._watches(), sources, known)
 
     def _space(self) -> tuple[int, int]:

@@ -27,6 +27,7 @@ struct reader {
     struct perf_event_mmap_page *ring;
     int cpu, nudge;
     pthread_t thread;
+    _Atomic uint32_t tid;
     bool tried, started, on;
     uint64_t since; /* When it was last switched. */
     _Atomic bool ending, real_time;
@@ -35,18 +36,21 @@ struct reader {
     _Atomic uint64_t put, taken;
     struct reading_of_thread *queue;
     size_t count;
-    int fds[];
+    struct {
+        struct trigger event;
+        int64_t claimed; /* Of the thread's time, in ns. */
+    } triggers[];
 };
 
 struct reader *reader_new(struct stream *stream, struct perf_event_mmap_page *ring, int cpu,
                           const struct trigger *triggers, size_t count, int nudge) {
     size_t own = 0;
     for (size_t i = 0; i < count; i++) own += triggers[i].cpu == cpu;
-    struct reader *reader = calloc(1, sizeof *reader + own * sizeof *reader->fds);
+    struct reader *reader = calloc(1, sizeof *reader + own * sizeof *reader->triggers);
     if (!reader) return NULL;
     reader->stream = stream, reader->ring = ring, reader->cpu = cpu, reader->nudge = nudge;
     for (size_t i = 0; i < count; i++)
-        if (triggers[i].cpu == cpu) reader->fds[reader->count++] = triggers[i].fd;
+        if (triggers[i].cpu == cpu) reader->triggers[reader->count++].event = triggers[i];
     reader->next = stream->readers;
     return stream->readers = reader;
 }
@@ -117,7 +121,8 @@ static void *run(void *argument) {
     if (!reader->real_time) ask_for_short_turns();
     pthread_setname_np(pthread_self(), "timeloom-python");
     struct f_owner_ex owner = {F_OWNER_TID, (pid_t)syscall(SYS_gettid)};
-    for (size_t i = 0; i < reader->count; i++) fcntl(reader->fds[i], F_SETOWN_EX, &owner);
+    reader->tid = (uint32_t)owner.pid;
+    for (size_t i = 0; i < reader->count; i++) fcntl((int)reader->triggers[i].event.fd, F_SETOWN_EX, &owner);
     sigset_t wanted;
     sigemptyset(&wanted);
     sigaddset(&wanted, SIGIO);
@@ -150,7 +155,8 @@ void reader_switch(struct reader *reader, bool on) {
     if (on && !reader->tried) reader->tried = true, reader->started = start(reader);
     if (!reader->started || reader->on == on) return;
     reader->on = on;
-    for (size_t i = 0; i < reader->count; i++) fcntl(reader->fds[i], F_SETFL, on ? O_ASYNC : 0);
+    for (size_t i = 0; i < reader->count; i++)
+        fcntl((int)reader->triggers[i].event.fd, F_SETFL, on ? O_ASYNC : 0);
     reader->since = kernel_now(reader->stream);
 }
 
@@ -204,6 +210,21 @@ const struct python_stack *reader_stack(struct reader *reader, uint64_t position
         python_stack_free(reading->stack);
     }
     return NULL;
+}
+
+uint32_t reader_claim(struct reader *reader, uint64_t id) {
+    for (size_t i = 0; reader && reader->on && i < reader->count; i++) {
+        const struct trigger *event = &reader->triggers[i].event;
+        clockid_t clock;
+        struct timespec spent;
+        if (!event->interval || (uint64_t)event->id != id || pthread_getcpuclockid(reader->thread, &clock) ||
+            clock_gettime(clock, &spent) ||
+            spent.tv_sec * 1000000000 + spent.tv_nsec - reader->triggers[i].claimed < event->interval)
+            continue;
+        reader->triggers[i].claimed += event->interval;
+        return reader->tid;
+    }
+    return 0;
 }
 
 void reader_free(struct reader *reader) {

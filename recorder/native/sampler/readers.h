@@ -11,7 +11,8 @@ struct stream;
 
 /* An event that triggers samples. */
 struct trigger {
-    int32_t fd, cpu;
+    int64_t fd, cpu, id;
+    int64_t interval; /* In ns between samples, if it measures time and counts the reader's too. Else 0. */
 };
 
 /* `nudge` is an eventfd, by which a reader asks for the rings to be drained. NULL when memory runs out. */
@@ -25,5 +26,9 @@ void reader_switch(struct reader *reader, bool on);
  * Positions must rise. The stack lasts until the next call, and the stream has its code's records. */
 const struct python_stack *reader_stack(struct reader *reader, uint64_t position, uint32_t tid,
                                         uint64_t time);
+
+/* A reader runs just after each sample, so none would ever fall on it, and an event that counts a whole CPU
+ * would charge its time to the programs. Gives its thread id whenever a sample of that event is due to it. */
+uint32_t reader_claim(struct reader *reader, uint64_t id);
 
 void reader_free(struct reader *reader);

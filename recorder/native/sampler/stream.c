@@ -164,14 +164,37 @@ static size_t unwind_sample(struct stream *stream, const struct process *process
                             capacity);
 }
 
+/* How many words of a sample come before its stack. */
+static size_t fixed_words(const struct stream *stream, const struct perf_event_header *record) {
+    size_t count = SAMPLE_FIXED + !!(stream->sample_type & PERF_SAMPLE_PERIOD);
+    if (stream->sample_type & PERF_SAMPLE_READ && count < record->size / 8u)
+        count += 3 + 2 * ((const uint64_t *)record)[count]; /* Their number, two times, values and ids. */
+    return count;
+}
+
+static bool has_room_for_chain(const struct perf_event_header *record, size_t fixed) {
+    return fixed < record->size / 8u && fixed + 1 + WOVEN_LIMIT < RECORD_LIMIT / 8;
+}
+
+static void add_sample_of_reader(struct stream *stream, const struct perf_event_header *record, uint32_t tid) {
+    size_t kept = fixed_words(stream, record);
+    if (!has_room_for_chain(record, kept)) return;
+    uint64_t *out = memcpy(reserve(stream), record, 8 * kept);
+    struct perf_event_header header = {record->type, PERF_RECORD_MISC_USER, (uint16_t)(8 * (kept + 3))};
+    memcpy(out, &header, sizeof header);
+    memcpy(out + SAMPLE_TID, &(struct task){(uint32_t)getpid(), tid}, sizeof(struct task));
+    out[kept] = 2;
+    out[kept + 1] = PERF_CONTEXT_USER;
+    out[kept + 2] = out[SAMPLE_IP] = (uintptr_t)remote_stack;
+    stream->used += header.size;
+}
+
 /* `interpreter` is NULL for a process that has none. */
 static void add_sample(struct stream *stream, const struct perf_event_header *record,
                        const struct interpreter *interpreter, const struct python_stack *python) {
     const uint64_t *words = (const uint64_t *)record;
-    size_t count = record->size / 8, kept = SAMPLE_FIXED + !!(stream->sample_type & PERF_SAMPLE_PERIOD);
-    if (stream->sample_type & PERF_SAMPLE_READ && kept < count)
-        kept += 3 + 2 * words[kept]; /* The count and two times, then a value and an id for each event. */
-    if (kept >= count || kept + 1 + WOVEN_LIMIT >= RECORD_LIMIT / 8) return;
+    size_t count = record->size / 8, kept = fixed_words(stream, record);
+    if (!has_room_for_chain(record, kept)) return;
 
     uint64_t *out = memcpy(reserve(stream), words, 8 * kept), *chain = out + kept + 1;
     size_t length = 0, rest = kept;
@@ -211,7 +234,7 @@ static void saw_python(struct stream *stream, uint64_t time) {
 }
 
 /* The recorder and its helpers are Python programs too. To read them would wake the readers at every sample
- * of a native program, and an event that counts a whole CPU would charge that work to the program. */
+ * of a native program. */
 static bool is_ours(const struct process *process) {
     return process && (process->ours || process->pid == (uint32_t)getpid());
 }
@@ -239,7 +262,8 @@ static void add_mapping(struct stream *stream, struct mmap_record *record) {
     struct mapping mapping = {record->start, record->start + record->size, record->offset, module};
     struct process *process = process_of(&stream->processes, record->pid);
     process_map(process, mapping);
-    if (!is_ours(process) && interpreters_map(&stream->interpreters, record->pid, mapping))
+    if (!is_ours(process) && record->pid != stream->unstarted &&
+        interpreters_map(&stream->interpreters, record->pid, mapping))
         saw_python(stream, kernel_now(stream));
     if (module && !strncmp(module->path, PLAN_NAME, strlen(PLAN_NAME)))
         interpreters_patch(&stream->interpreters, record->pid, module);
@@ -258,6 +282,7 @@ static void follow_task(struct stream *stream, struct task_record task) {
     process->watched = true;
     if (task.header.type == PERF_RECORD_COMM) {
         if (!(task.header.misc & PERF_RECORD_MISC_COMM_EXEC)) return;
+        if (task.pid == stream->unstarted) stream->unstarted = 0;
         process_reset(process, NULL);
         interpreters_forget(&stream->interpreters, task.pid);
         process->met = true;
@@ -333,9 +358,12 @@ void stream_sample(struct stream *stream, const struct perf_event_header *record
     read_mappings(stream, record);
     struct task task = record_task(record);
     struct interpreter interpreter;
+    uint32_t claimant;
     if (stream->broken) {
         stream->unwritten.samples++;
         stream->other_samples++;
+    } else if ((claimant = reader_claim(reader, record_id(record)))) {
+        add_sample_of_reader(stream, record, claimant);
     } else if (interpreters_find(&stream->interpreters, task.pid, &interpreter) && !interpreter.patched) {
         const struct python_stack *python = reader_stack(reader, position, task.tid, record_time(record));
         /* Readers are not kept awake for what they cannot read. */

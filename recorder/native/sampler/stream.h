@@ -29,7 +29,7 @@ enum { CHAIN_LIMIT = 4096, WOVEN_LIMIT = CHAIN_LIMIT + MOST_PYTHON_FRAMES + 2 };
 
 /* Every event is opened with IDENTIFIER, IP, TID, TIME and STREAM_ID. So a sample begins with these words,
  * and any other record ends with TID, TIME, STREAM_ID and IDENTIFIER. */
-enum { SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
+enum { SAMPLE_IP = 2, SAMPLE_TID = 3, SAMPLE_TIME = 4, SAMPLE_FIXED = 6, TRAILER = 4, TRAILER_TIME = 3 };
 enum { MISC_PREEMPTED = 1 << 14 }; /* Of a switch. */
 
 struct task {
@@ -67,6 +67,7 @@ struct stream {
     struct moment moment;
 
     bool wants_python;
+    uint32_t unstarted; /* The command's pid, while that is still a copy of the recorder. */
     struct interpreters interpreters;
     struct reader *readers; /* A list of all. */
     uint64_t python_seen;   /* When an interpreter last began or was sampled, or 0. */

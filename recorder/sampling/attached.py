@@ -37,19 +37,14 @@ def attached_attributes(plan: Plan, target: Target, cpu: int, stack_size: int) -
 
 
 class AttachedSampler(Sampler):
-    """Samples a target from `began`, on CLOCK_MONOTONIC, until it is stopped.
+    """Samples a target from `began`, on CLOCK_MONOTONIC, until it is stopped."""
 
-    `pid` is that of a command which is about to start beside it, if there is one.
-    """
-
-    def __init__(
-        self, plan: Plan, target: Target, pid: int, output: Path, arena: int = -1, commands: int = -1
-    ) -> None:
-        self._counts_us = isinstance(target, AllCpus)
+    def __init__(self, plan: Plan, target: Target, output: Path, arena: int = -1, commands: int = -1) -> None:
         self._target, self._per_thread = target, target.per_thread
+        self._counts_us = isinstance(target, AllCpus)
         self._first_threads: set[int] = set()
         self.began = 0
-        super().__init__(plan, pid, output, arena, commands)
+        super().__init__(plan, 0, output, arena, commands)
 
     def _refusal(self, error: OSError) -> SamplingUnavailable:
         return refusal(self._target, error)

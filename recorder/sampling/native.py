@@ -24,7 +24,7 @@ def _library() -> ctypes.CDLL:
     loaded.timeloom_sampler_registers.restype = ctypes.c_uint64
     loaded.timeloom_sampler_map.argtypes = (number, ctypes.c_uint64, pointer, size, number, number)
     loaded.timeloom_sampler_map.restype = pointer
-    loaded.timeloom_sampler_read_python.argtypes = (pointer, pointer, size, number)
+    loaded.timeloom_sampler_read_python.argtypes = (pointer, pointer, size)
     loaded.timeloom_sampler_start.argtypes = (
         pointer,
         pointer,
@@ -72,10 +72,10 @@ class Drain:
         if not self._handle:
             raise _failure()
 
-    def read_python(self, triggers: Sequence[tuple[int, int, int, int]], command_pid: int) -> None:
+    def read_python(self, triggers: Sequence[tuple[int, int, int, int]]) -> None:
         """Call it before `start`, with a `struct trigger` for each event that triggers samples."""
         array = (ctypes.c_int64 * (4 * len(triggers)))(*chain(*triggers))
-        if error := _library().timeloom_sampler_read_python(self._handle, array, len(triggers), command_pid):
+        if error := _library().timeloom_sampler_read_python(self._handle, array, len(triggers)):
             raise OSError(error, os.strerror(error))
 
     def start(

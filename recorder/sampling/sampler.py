@@ -207,7 +207,7 @@ class Sampler:
                 if self._plan.triggers(index)
                 for (_, cpu), fd in fds.items()
             ]
-            drain.read_python(triggers, self._pid)
+            drain.read_python(triggers)
         drain.start(*self._space(), self._watches(), sources, known)
 
     def _space(self) -> tuple[int, int]:

@@ -37,16 +37,16 @@ def test_all_cpus_name_a_competing_process_and_the_kernels_functions(guest):
     assert not any(thread["name"].startswith("timeloom-python") for thread in run.info["threads"])
 
 
-def test_all_cpus_do_not_charge_a_program_for_the_reading_of_anothers_python_frames(guest):
-    program = f"{guest.program('known_loop.c')} {4 * TURNS}"
+def test_all_cpus_charge_the_reading_of_python_frames_to_its_own_thread(guest):
+    program = f"{guest.program('known_loop.c')} {TURNS}"
     script = (
         "echo 'while True: pass' > busy.py; python3 busy.py & "
         f"timeloom record --all-cpus -o run.h5 -- {program}; kill $!"
     )
     run = guest.record("", prefix=f"{script}; exit;")
-    assert rows_by_name(run.profile())["spin"]["exclusive"] == pytest.approx(8 * TURNS, rel=0.05)
-    (reader,) = (thread for thread in run.info["threads"] if thread["name"].startswith("timeloom-python"))
-    assert reader["samples"] > 0
+    threads = rows_by_name(run.profile("--by", "thread"))
+    assert 0.01 < threads["timeloom-python"]["exclusive"] / run.counts["cycles"]["value"] < 0.05
+    assert sum(row["exclusive"] for row in threads.values()) <= run.counts["cycles"]["value"]
 
 
 def test_an_ordinary_user_gets_all_cpus_only_at_level_0(guest):

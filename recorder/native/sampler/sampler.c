@@ -289,8 +289,7 @@ EXPORT struct sampler *timeloom_sampler_map(int output, uint64_t sample_type, co
 
 /* Before the start: gives interpreters' samples their Python frames. Returns an errno, or 0. */
 EXPORT int timeloom_sampler_read_python(struct sampler *sampler, const struct trigger *triggers,
-                                        size_t count, uint32_t command_pid) {
-    sampler->stream.unstarted = command_pid;
+                                        size_t count) {
     if ((sampler->nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) return errno;
     sampler->stream.wants_python = true;
     for (struct ring *ring = sampler->rings; ring < sampler->rings + sampler->ring_count; ring++)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "containers.h"
@@ -239,6 +240,12 @@ static bool is_ours(const struct process *process) {
     return process && (process->ours || process->pid == (uint32_t)getpid());
 }
 
+/* Before sampling starts, the recorder's children have forked from it and run nothing else yet. */
+static bool is_our_copy(uint32_t pid) {
+    siginfo_t ignored;
+    return !waitid(P_PID, pid, &ignored, WEXITED | WNOHANG | WNOWAIT);
+}
+
 /* Also adds the build id where the kernel gave none, so that a later rebuild is noticed. */
 static void add_mapping(struct stream *stream, struct mmap_record *record) {
     size_t size = record->header.size;
@@ -262,7 +269,7 @@ static void add_mapping(struct stream *stream, struct mmap_record *record) {
     struct mapping mapping = {record->start, record->start + record->size, record->offset, module};
     struct process *process = process_of(&stream->processes, record->pid);
     process_map(process, mapping);
-    if (!is_ours(process) && record->pid != stream->unstarted &&
+    if (!is_ours(process) && !(stream->in_snapshot && is_our_copy(record->pid)) &&
         interpreters_map(&stream->interpreters, record->pid, mapping))
         saw_python(stream, kernel_now(stream));
     if (module && !strncmp(module->path, PLAN_NAME, strlen(PLAN_NAME)))
@@ -282,7 +289,6 @@ static void follow_task(struct stream *stream, struct task_record task) {
     process->watched = true;
     if (task.header.type == PERF_RECORD_COMM) {
         if (!(task.header.misc & PERF_RECORD_MISC_COMM_EXEC)) return;
-        if (task.pid == stream->unstarted) stream->unstarted = 0;
         process_reset(process, NULL);
         interpreters_forget(&stream->interpreters, task.pid);
         process->met = true;
@@ -298,11 +304,13 @@ static void follow_task(struct stream *stream, struct task_record task) {
 }
 
 void stream_snapshot(struct stream *stream, const uint8_t *records, size_t size) {
+    stream->in_snapshot = true;
     for (size_t at = 0; at < size;) {
         const struct perf_event_header *record = (const void *)(records + at);
         stream_record(stream, record);
         at += record->size;
     }
+    stream->in_snapshot = false;
     /* Threads come and go during a snapshot, so their count cannot tell when such a process has ended. */
     for (size_t i = 0; i < PROCESS_BUCKETS; i++)
         for (struct process *process = stream->processes.buckets[i]; process; process = process->next) {

@@ -67,7 +67,7 @@ struct stream {
     struct moment moment;
 
     bool wants_python;
-    uint32_t unstarted; /* The command's pid, while that is still a copy of the recorder. */
+    bool in_snapshot;
     struct interpreters interpreters;
     struct reader *readers; /* A list of all. */
     uint64_t python_seen;   /* When an interpreter last began or was sampled, or 0. */

@@ -251,7 +251,7 @@ class Recorder(ABC):
             shared = drain.memory if drain else -1, commands.descriptor
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
-                    sampler = AttachedSampler(self._plan, self.target, pid, spool.samples, *shared)
+                    sampler = AttachedSampler(self._plan, self.target, spool.samples, *shared)
                     origin = sampler.began
                 elif self._plan:
                     sampler = Sampler(self._plan, pid, spool.samples, *shared)

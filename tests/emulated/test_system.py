@@ -24,9 +24,9 @@ def beside_a_rival(guest, **options):
 def test_all_cpus_name_a_competing_process_and_the_kernels_functions(guest):
     run = beside_a_rival(guest)
     processes = {row["name"].split()[0]: row for row in run.profile("--by", "process")["rows"]}
-    assert rows_by_name(run.profile("--thread", processes["known_loop"]["pid"]))["spin"][
-        "exclusive"
-    ] == pytest.approx(2 * TURNS, rel=0.05)
+    own = rows_by_name(run.profile("--thread", processes["known_loop"]["pid"]))
+    # The interrupts add 2%, and 200 samples of so many short turns have a standard error of 1.5%.
+    assert own["spin"]["exclusive"] == pytest.approx(2 * TURNS, rel=0.08)
     assert processes["dd"]["exclusive_samples"] > 20
     rival = rows_by_name(run.profile("--thread", processes["dd"]["pid"]))
     assert rival["vfs_read"]["module"] == "[kernel]"

@@ -177,7 +177,7 @@ static bool has_room_for_chain(const struct perf_event_header *record, size_t fi
     return fixed < record->size / 8u && fixed + 1 + WOVEN_LIMIT < RECORD_LIMIT / 8;
 }
 
-static void add_sample_of_reader(struct stream *stream, const struct perf_event_header *record, uint32_t tid) {
+static void add_readers_sample(struct stream *stream, const struct perf_event_header *record, uint32_t tid) {
     size_t kept = fixed_words(stream, record);
     if (!has_room_for_chain(record, kept)) return;
     uint64_t *out = memcpy(reserve(stream), record, 8 * kept);
@@ -371,7 +371,7 @@ void stream_sample(struct stream *stream, const struct perf_event_header *record
         stream->unwritten.samples++;
         stream->other_samples++;
     } else if ((claimant = reader_claim(reader, record_id(record)))) {
-        add_sample_of_reader(stream, record, claimant);
+        add_readers_sample(stream, record, claimant);
     } else if (interpreters_find(&stream->interpreters, task.pid, &interpreter) && !interpreter.patched) {
         const struct python_stack *python = reader_stack(reader, position, task.tid, record_time(record));
         /* Readers are not kept awake for what they cannot read. */

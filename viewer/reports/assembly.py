@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from timeloom.analysis.assembly import ANYWHERE, Annotated, Listings
-from timeloom.analysis.calls.calls import spellings
+from timeloom.analysis.calls.names import spellings
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import printable, short_name
 from timeloom.formats.base.units import format_value

@@ -1,6 +1,5 @@
 """One function's calls: how long they take, and what held up the slowest."""
 
-import difflib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +7,13 @@ from itertools import compress
 
 import numpy as np
 
-from timeloom.analysis.advice import how_to_log_calls
+from timeloom.analysis.calls.names import regions_named
 from timeloom.analysis.calls.tasks import running_stretches, states_within
 from timeloom.formats.base.arrays import Flags, Ints, joined, no_rows, sum_by_key
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.names import plain_name, short_name, some
+from timeloom.formats.base.names import some
 from timeloom.formats.base.units import counted
-from timeloom.formats.model import SLOW_CALL, STATE_REGIONS, TIME, Region, TrackKind, TransferKind
+from timeloom.formats.model import SLOW_CALL, STATE_REGIONS, TIME, TrackKind, TransferKind
 from timeloom.formats.profiles.costs import path_costs
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.occurrences import (
@@ -79,38 +78,6 @@ class Calls:
     warnings: list[str]
     slowest: list[Call]
     steps: int | None = None  # Of a generator: those that were logged, which the durations are then of.
-
-
-def spellings(region: Region) -> tuple[tuple[str, ...], ...]:
-    """What a user may type for a region, from the most exact on."""
-    plain = plain_name(region.name)
-    return (
-        (region.name, region.symbol),
-        (plain, short_name(region.name)),
-        (plain.replace("::", ".").split(".")[-1],),
-    )
-
-
-def regions_named(trace: Trace, name: str) -> tuple[str, Flags]:
-    """The full name of the one logged function that `name` means, and its regions."""
-    logged = [trace.regions[index] for index in np.flatnonzero(trace.logged).tolist()]
-    spelled = [spellings(region) for region in logged]
-    for level in range(3):
-        found = sorted(
-            {r.name for r, words in zip(logged, spelled, strict=True) if name and name in words[level]}
-        )
-        if len(found) == 1:
-            return found[0], np.array([region.name == found[0] for region in trace.regions])
-        if found:
-            raise TimeloomError(f"{name!r} could mean several functions. Name one: {'; '.join(found[:8])}.")
-    if name and any(name in words for region in trace.regions for words in spellings(region)):
-        raise TimeloomError(
-            f"{trace.path} logs no calls of {name!r}, and samples cannot tell one call from the next. "
-            + how_to_log_calls(trace)
-        )
-    near = difflib.get_close_matches(name, {words[1][0] for words in spelled})
-    remedy = f"Did you mean {' or '.join(near)}?" if near else "`timeloom profile` lists its functions."
-    raise TimeloomError(f"{trace.path} has no function {name!r}. {remedy}")
 
 
 def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tuple[int, int]) -> Ints:

@@ -42,6 +42,9 @@ FORMATS = {
     ),
     "memcheck": Format("valgrind memcheck XML", "memcheck"),
     "opreport-xml": Format("opreport XML", "opreport.xml_reader"),
+    "perfetto": Format(
+        "Perfetto protobuf", "perfetto.reader", "perfetto.writer", "*.pftrace *.perfetto-trace"
+    ),
     "pprof": Format("pprof", "pprof.reader", "pprof.writer", "*.pprof *.pb"),
     "austin": Format("Austin", "austin"),
     "callgrind": Format(

@@ -12,8 +12,9 @@ from timeloom.formats.base.names import plain_name, some
 from timeloom.formats.base.text import read_text
 from timeloom.formats.model import Region, RegionKind
 
-Subject = Literal["file", "name", "symbol", "quick"]
+Subject = Literal["file", "name", "symbol", "quick", "args"]
 
+_TYPED: tuple[Subject, ...] = ("quick", "args")
 _BLOCKS = ("SCOREP_FILE_NAMES", "SCOREP_REGION_NAMES")
 _TOKEN = re.compile(r"#.*|(?:\\.|[^ \t#\\])+\\?|\\")
 _LITERAL = re.compile(r"(?:\\.|[^*?\[\\])*")
@@ -35,6 +36,9 @@ def _spellings(region: Region, subject: Subject) -> set[str]:
         return {region.file} - {""}
     if subject == "quick":
         return {region.name, plain_name(region.name), region.symbol or region.name}
+    if subject == "args":
+        names = _spellings(region, "quick")
+        return names | {f"{region.module}:{name}" for name in names}
     symbol = region.symbol or region.name
     if subject == "symbol":
         return {symbol}
@@ -45,7 +49,7 @@ def _spellings(region: Region, subject: Subject) -> set[str]:
 class Filter:
     """Of the rules about files, and of those about names, the last match decides. Either can exclude.
 
-    A quick pattern overrides both.
+    A quick pattern overrides both, and one of `--args` overrides all.
     """
 
     def __init__(self, rules: Sequence[Rule] = ()) -> None:
@@ -59,7 +63,7 @@ class Filter:
                 self._literal.setdefault((rule.subject, unescaped), []).append(index)
             else:
                 self._wild[rule.subject].append((index, rule.pattern.encode(errors="replace")))
-                if rule.subject == "quick":  # A name pasted from a table, with its `*` and `[]`.
+                if rule.subject in _TYPED:  # A name pasted from a table, with its `*` and `[]`.
                     self._literal.setdefault((rule.subject, rule.pattern), []).append(index)
 
     def __bool__(self) -> bool:
@@ -81,21 +85,30 @@ class Filter:
         if region.kind == RegionKind.ARTIFICIAL:
             return False
         by_file, by_name = self._last_match(region, "file"), self._last_match(region, "name", "symbol")
-        if quick := self._last_match(region, "quick"):
+        if quick := self._last_match(region, *_TYPED):
             return quick.excludes
         return any(rule and rule.excludes for rule in (by_file, by_name))
 
     def insists_on(self, region: Region) -> bool:
-        """Whether `--include` names it, which also exempts it from throttling."""
-        quick = self._last_match(region, "quick")
+        """Whether `--include` or `--args` names it, which also exempts it from throttling."""
+        quick = self._last_match(region, *_TYPED)
         return quick is not None and not quick.excludes
+
+    def captures(self, region: Region) -> bool:
+        """Whether `--args` names it."""
+        return self._last_match(region, "args") is not None
+
+    def capturing(self, patterns: Sequence[str]) -> "Filter":
+        """These rules, with other patterns for `--args`."""
+        others = [rule for rule in self.rules if rule.subject != "args"]
+        return Filter(others + [Rule(pattern, False, "args", "--args") for pattern in patterns])
 
     def warnings(self, typed: bool | None = None) -> list[str]:
         """About the patterns that have matched no region so far: all, the quick ones, or the file's."""
         idle = [
             f"{rule.pattern} ({rule.origin})"
             for index, rule in enumerate(self.rules)
-            if index not in self._matched and typed in (None, rule.subject == "quick")
+            if index not in self._matched and typed in (None, rule.subject in _TYPED)
         ]
         if not idle:
             return []

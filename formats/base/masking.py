@@ -1,9 +1,11 @@
-"""Masks passwords and tokens in command lines, before they are stored. This loads no array library."""
+"""Masks passwords and tokens in commands and arguments, before they are stored. It loads no array library."""
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 HIDDEN = "HIDDEN"
@@ -76,6 +78,10 @@ _SCRIPT = re.compile(r"""(?![\[{]+\s*["'])\S*\s""")  # Several words, unless the
 _RUNS_SCRIPT = re.compile(r"-[a-z]*c|--command|eval")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>`])+|[;&|\n]""", re.S)
 _QUOTED = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.S)
+# In lower case. Whatever the patterns above take for a secret has one of these in or before it.
+_HINT_WORDS = "pass pw secret key token auth bearer cookie cred psk jwt pat(?![a-z]) sig @ identified slack"
+_HINT_PREFIXES = "gh[pousr]_ xox sk- k_live_ hf_ aiza a[ks]ia eyj"
+_HINTS = f"{_HINT_WORDS} {_HINT_PREFIXES}".split()
 URL_TOKEN = re.compile(r"(?<=[?&]token=)[^&#\s'\"]+")
 
 
@@ -213,3 +219,32 @@ def masked_command(words: Sequence[str]) -> list[str]:
 def masked_text(text: str) -> str:
     """The same for a line of the shell, or other text that may quote one."""
     return masked_command(["-c", text])[1]
+
+
+def _masked_value(name: str, value: object, tokens: set[str]) -> object:
+    if not isinstance(value, str):
+        return value
+    return (
+        HIDDEN if _is_secret(name, value) else without_tokens(_hiding(value, _inner_secrets(value)), tokens)
+    )
+
+
+def masked_objects(lines: str) -> list[str]:
+    """The same for JSON objects of plain values, each on a line. Only those with a hint are parsed."""
+    tokens, objects = known_tokens(), lines.split("\n")[:-1]
+    lowered = lines.lower()
+    hints = [*_HINTS, *(re.escape(token.lower()) for token in tokens)]
+    index = done = 0
+    suspects = set()
+    for start in sorted(found.start() for hint in hints for found in re.finditer(hint, lowered)):
+        index, done = index + lowered.count("\n", done, start), start
+        suspects.add(index)
+    for index in suspects:
+        objects[index] = _masked_object(objects[index], frozenset(tokens))
+    return objects
+
+
+@lru_cache(1024)
+def _masked_object(text: str, tokens: frozenset[str]) -> str:
+    masked = {name: _masked_value(name, value, set(tokens)) for name, value in json.loads(text).items()}
+    return json.dumps(masked, ensure_ascii=False, separators=(",", ":"))

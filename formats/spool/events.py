@@ -70,7 +70,7 @@ class EventFeed:
         processes: Processes,
         origin: int,
         summary: bool = False,
-        add_events: Callable[[int, Integers, Integers], None] | None = None,
+        add_events: Callable[..., None] | None = None,  # In place of the builder's.
     ) -> None:
         self._add_events = add_events or builder.add_events
         self._clock = Clock()
@@ -341,14 +341,18 @@ class EventFeed:
         (times, codes), clock = np.empty((2, table[:, 2].sum()), np.int64), self._clock
         state = thread.state.copy()  # Bad notes must leave the depth that the builder knows of.
         good, count = unpack_blocks(data, table, clock.ticks, clock.times, self._regions, state, times, codes)
-        times, codes = times[:count], codes[:count]
-        if state[SAW_INSTANTS]:
-            times, codes = thread.instants.take_from(times, codes)
-        thread.state = state
-        self._add_events(thread.index, times, codes)
+        self._pass_on(thread, times[:count], codes[:count], bool(state[SAW_INSTANTS]))
+        state[SAW_INSTANTS], thread.state = 0, state
         if good < len(table):
             raise BadBlock(batch.offsets[good])
         return batch.size
+
+    def _pass_on(self, thread: _Thread, times: Integers, codes: Integers, has_instants: bool = False) -> None:
+        """The thread's state is still that before these events."""
+        strings = None
+        if has_instants or thread.instants.await_leaves:
+            times, codes, strings = thread.instants.take_from(times, codes, int(thread.state[DEPTH]))
+        self._add_events(thread.index, times, codes, arguments=strings)
 
     def _read_end(self, body: memoryview) -> None:
         number, ticks, ending, _ = blocks.END.unpack(body)
@@ -375,8 +379,8 @@ class EventFeed:
 
     def _end(self, thread: _Thread, time: int, code: int) -> None:
         depth, time = int(thread.state[DEPTH]), max(time, int(thread.state[TIME]))
+        self._pass_on(thread, np.full(depth, time), np.full(depth, code))
         thread.state[DEPTH], thread.state[TIME] = 0, time
-        self._add_events(thread.index, np.full(depth, time), np.full(depth, code))
         self._builder.saw(thread.index, time)
         if code == UNFINISHED:
             self._builder.note(NEVER_RETURNED, depth)

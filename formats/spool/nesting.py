@@ -6,6 +6,7 @@ import numpy as np
 
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.build.builder import Builder
+from timeloom.formats.model import NONE
 from timeloom.formats.spool.uprobe_kernels import nest
 
 _PROBE, _UPROBES = range(2)
@@ -25,18 +26,20 @@ class Nesting:
         self._threads: dict[int, _Thread] = {}
         self._waiting: dict[int, list[Ints]] = {}
 
-    def _add(self, source: int, thread: int, times: Ints, codes: Ints) -> None:
+    def _add(self, source: int, thread: int, times: Ints, codes: Ints, strings: Ints | None) -> None:
         if times.size:
             latest = self._threads.setdefault(thread, _Thread()).latest
             times = np.maximum.accumulate(times.clip(latest[source]))  # Sorting must keep a source's order.
             latest[source] = int(times[-1])
-            self._waiting.setdefault(thread, []).append(np.array([times, codes, np.full(times.size, source)]))
+            strings = np.full(times.size, NONE) if strings is None else strings
+            events = np.array([times, codes, np.full(times.size, source), strings])
+            self._waiting.setdefault(thread, []).append(events)
 
-    def add_logged(self, thread: int, times: Ints, codes: Ints) -> None:
-        self._add(_PROBE, thread, times, codes)
+    def add_logged(self, thread: int, times: Ints, codes: Ints, arguments: Ints | None = None) -> None:
+        self._add(_PROBE, thread, times, codes, arguments)
 
     def add_probed(self, thread: int, times: Ints, codes: Ints) -> None:
-        self._add(_UPROBES, thread, times, codes)
+        self._add(_UPROBES, thread, times, codes, None)
 
     def settle(self, time: int) -> None:
         """Pass on all that came before this time."""
@@ -51,6 +54,6 @@ class Nesting:
             thread = self._threads[index]
             opened = np.hstack([thread.opened, np.empty_like(events[:2])])
             events = events.take(np.argsort(events[0], kind="stable"), axis=1)
-            times, codes, depth = nest(events, opened, thread.opened.shape[1])
+            times, codes, causes, depth = nest(events, opened, thread.opened.shape[1])
             thread.opened = opened[:, :depth].copy()
-            self._builder.add_events(index, times, codes)
+            self._builder.add_events(index, times, codes, arguments=np.append(events[3], NONE)[causes])

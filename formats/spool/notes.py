@@ -3,20 +3,22 @@
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.model import UNKNOWN, Location
+from timeloom.formats.model import NONE, UNKNOWN, Location
 from timeloom.formats.perf.processes import ProcessTable
+from timeloom.formats.spool import arguments
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.symbols.module import Frames
 
 _C, _WRAPPING = enums("arena.h"), enums("probe/wrapping.h")
-# By their first kind of note, the modules of formats/spool/libraries. Each has a class Reader.
+# By their first kind of note, the modules of formats/spool/libraries. Each has a class Reader,
+# except that arguments go with the events, marks and tasks that they belong to.
 _LIBRARIES = {first: first.name.lower() for first in _WRAPPING.enum("first_note", "NOTES_OF_")}
 
 
@@ -42,6 +44,15 @@ class Reader(Protocol):
     def finish(self) -> None: ...
 
 
+class Taken(NamedTuple):
+    plain: Flags  # Which words belong to no note.
+    end: int  # Where a note or an argument begins that is not yet whole.
+    # The notes of calls' and marks' arguments. A place is that of the last note of its argument.
+    kinds: Ints
+    values: Ints
+    places: Ints
+
+
 class Notes:
     """Hands each note to its library's reader, which is loaded when it is first needed."""
 
@@ -57,8 +68,7 @@ class Notes:
             self._readers[library] = module.Reader(self._context)
         return self._readers[library]
 
-    def take_from(self, thread: int, times: Ints, words: Ints) -> tuple[Flags, int]:
-        """Returns which words belong to no note, and where a note that is not yet whole begins."""
+    def take_from(self, thread: int, times: Ints, words: Ints) -> Taken:
         heads = np.flatnonzero(words >= _C.NOTE_FLAG)
         sizes = words[heads] >> _C.NOTE_KIND_BITS + 2 * np.arange(_WRAPPING.MOST_NOTE_VALUES)[:, None] & 3
         ends = heads + (sizes.sum(axis=0) + 2 & -2)
@@ -67,7 +77,6 @@ class Notes:
         whole = words.size
         if heads.size and ends[-1] > whole:
             whole, heads, sizes, ends = int(heads[-1]), heads[:-1], sizes[:, :-1], ends[:-1]
-        steps = np.bincount(heads, minlength=whole + 1) - np.bincount(ends, minlength=whole + 1)
         firsts = heads + 1 + np.cumsum(sizes, axis=0) - sizes
         values = np.zeros((_WRAPPING.MOST_NOTE_VALUES, heads.size), np.int64)
         for piece in range(_C.NOTE_PIECES):
@@ -75,10 +84,24 @@ class Notes:
             values[present] |= words[firsts[present] + piece] << piece * _C.NOTE_PIECE_BITS
         kinds = words[heads] % _WRAPPING.NOTES_EACH
         libraries = words[heads] % (1 << _C.NOTE_KIND_BITS) - kinds
-        for library in np.unique(libraries).tolist():
+        if (kinds[libraries == _WRAPPING.NOTES_OF_TASKS] >= arguments.TASK_ARGUMENT).any():
+            raise BadBlock
+        steps = np.bincount(heads, minlength=whole + 1) - np.bincount(ends, minlength=whole + 1)
+        mine = places = np.flatnonzero(libraries == _WRAPPING.NOTES_OF_ARGUMENTS)
+        if mine.size:
+            lasts = arguments.last_notes(kinds[mine], values[:, mine])
+            short = arguments.unfinished(kinds[mine], values[:, mine])
+            if short and mine[-short] == heads.size - short and ends[-1] == whole:
+                whole = int(heads[-short])
+            libraries[mine] = NONE
+            mine, places = mine[lasts != NONE], heads[mine[lasts[lasts != NONE]]]
+            of_tasks = kinds[mine] >= arguments.TASK_ARGUMENT
+            libraries[mine[of_tasks]] = _WRAPPING.NOTES_OF_TASKS
+            mine, places = mine[~of_tasks], places[~of_tasks]
+        for library in np.unique(libraries[libraries != NONE]).tolist():
             own = libraries == library
             self._reader(library).add(thread, kinds[own], times[heads[own]], values[:, own])
-        return np.cumsum(steps[:whole]) == 0, whole
+        return Taken(np.cumsum(steps[:whole]) == 0, whole, kinds[mine], values[:, mine], places)
 
     def settle(self, time: int) -> None:
         for reader in self._readers.values():

@@ -72,12 +72,13 @@ def pair(hits: Ints, sites: Ints, opened: Ints, state: Ints, events: Ints) -> in
 
 
 @kernel
-def nest(events: Ints, opened: Ints, depth: int) -> tuple[Ints, Ints, int]:
+def nest(events: Ints, opened: Ints, depth: int) -> tuple[Ints, Ints, Ints, int]:
     """Events have a time, a code and a source, and each source's nest. `opened` has codes and sources.
 
     A call that ends below an open call of the other source cuts that one in two, and it is counted once.
+    Beside times and codes, this returns which of the events each is, or -1 for those of a cut.
     """
-    times, codes = [np.int64(0)][:0], [np.int64(0)][:0]
+    times, codes, causes = [np.int64(0)][:0], [np.int64(0)][:0], [np.int64(0)][:0]
     for index in range(events.shape[1]):
         time, code, source = events[0, index], events[1, index], events[2, index]
         if not code & LEAVE:
@@ -85,6 +86,7 @@ def nest(events: Ints, opened: Ints, depth: int) -> tuple[Ints, Ints, int]:
             depth += 1
             times.append(time)
             codes.append(code)
+            causes.append(np.int64(index))
             continue
         level = depth - 1
         while level >= 0 and opened[1, level] != source:
@@ -94,9 +96,11 @@ def nest(events: Ints, opened: Ints, depth: int) -> tuple[Ints, Ints, int]:
         for above in range(depth - 1, level - 1, -1):
             times.append(time)
             codes.append(code if above == level else np.int64(LEAVE))
+            causes.append(np.int64(index if above == level else -1))
         depth -= 1
         for above in range(level, depth):
             opened[0, above], opened[1, above] = opened[0, above + 1], opened[1, above + 1]
             times.append(time)
             codes.append(opened[0, above] >> KIND_BITS << KIND_BITS | INHERIT)
-    return np.array(times), np.array(codes), depth
+            causes.append(np.int64(-1))
+    return np.array(times), np.array(codes), np.array(causes), depth

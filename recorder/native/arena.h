@@ -116,7 +116,14 @@ enum policy {
     POLICY_PATCH = 16
 };
 /* That of a module with a plan is TREATMENT_PATCH plus the recorder's descriptor of the plan. */
-enum treatment { TREATMENT_AWAITED, TREATMENT_DEFAULT, TREATMENT_EXCLUDE, TREATMENT_KEEP, TREATMENT_PATCH };
+enum treatment {
+    TREATMENT_AWAITED,
+    TREATMENT_DEFAULT,
+    TREATMENT_EXCLUDE,
+    TREATMENT_KEEP,
+    TREATMENT_ARGUMENTS, /* Kept, and --args names it. */
+    TREATMENT_PATCH,
+};
 enum throttling { NEVER_THROTTLED, THROTTLED, THROTTLED_BEFORE };
 
 /* What all threads know of one definition. */

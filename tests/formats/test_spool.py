@@ -103,7 +103,7 @@ def test_little_that_is_fed_lies_beyond_the_settled_time(build, tmp_path, monkey
         run(program, "threads", 500_000, env=environment)
     fed = []
     with Builder(spool.trace) as builder, spool.events.open("rb") as file:
-        monkeypatch.setattr(builder, "add_events", lambda _, times, codes: fed.append(times))
+        monkeypatch.setattr(builder, "add_events", lambda _, times, codes, **more: fed.append(times))
         feed = EventFeed(
             file,
             builder,

@@ -227,7 +227,7 @@ def test_nesting_keeps_open_exactly_the_calls_that_either_source_has_open():
 
         found, opened, depth = [], np.empty((2, len(events)), np.int64), 0
         for piece in pieces(events, chance):
-            times, codes, depth = nest(np.array(piece).T.copy(), opened, depth)
+            times, codes, _, depth = nest(np.array(piece).T.copy(), opened, depth)
             found += zip(times.tolist(), codes.tolist(), strict=True)
 
         regions = []

@@ -96,8 +96,8 @@ def test_probed_calls_nest_with_those_of_hooks_and_none_is_logged_twice(kernel, 
 def test_calls_that_overlap_are_cut_and_counted_once():
     one, two = 5 << KIND_BITS, 6 << KIND_BITS
     events = np.array([[1, 2, 3, 4], [one | ENTER, two | ENTER, LEAVE, LEAVE], [0, 1, 0, 1]])
-    times, codes, depth = nest(events, np.empty((2, 4), np.int64), 0)
-    assert (times.tolist(), depth) == ([1, 2, 3, 3, 3, 4], 0)
+    times, codes, causes, depth = nest(events, np.empty((2, 4), np.int64), 0)
+    assert (times.tolist(), causes.tolist(), depth) == ([1, 2, 3, 3, 3, 4], [0, 1, -1, 2, -1, 3], 0)
     assert codes.tolist() == [one, two, LEAVE, LEAVE, two | INHERIT, LEAVE]
 
 

@@ -30,6 +30,7 @@ class recording:
         sample: bool = True,
         events: str | Sequence[str] = (),
         frequency: int | None = None,
+        args: str | Sequence[str] = (),
     ) -> None:
         self.path = arguments.optional(arguments.path, "path", path)
         self._options = {
@@ -38,6 +39,7 @@ class recording:
             "sample": sample,
             "events": arguments.several(arguments.text, "events", events),
             "frequency": arguments.optional(arguments.whole, "frequency", frequency),
+            "args": arguments.several(arguments.text, "args", args),
         }
 
     def __enter__(self) -> Self:

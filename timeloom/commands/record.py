@@ -80,6 +80,10 @@ def _fraction(context: click.Context, parameter: click.Parameter, text: str | No
     "--probe", "probes", multiple=True, metavar="SYMBOL",
     help="Log these functions of an unmodified binary, as in '*' or 'libz:deflate*'; repeatable.",
 )  # fmt: skip
+@click.option(
+    "--args", multiple=True, metavar="PATTERN",
+    help="Also log the arguments and results of these functions, as in 'handle*'; repeatable.",
+)  # fmt: skip
 @click.option("--wait-children", is_flag=True, help="Go on until the program's children have ended too.")
 @click.option("--pid", type=_POSITIVE, metavar="PID", help="Sample a running process, and leave it running.")
 @click.option(

@@ -24,6 +24,8 @@ from timeloom.formats.model import (
     LaneKind,
     async_time,
 )
+from timeloom.formats.spool.argument_texts import json_objects
+from timeloom.formats.spool.arguments import TASK_ARGUMENT
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.notes import Context
 
@@ -42,6 +44,7 @@ class _Lane:
     suspended: bool = False
     latest: int = 0
     events: list[int] = field(default_factory=list)  # Times and codes by turns, not yet in the builder.
+    texts: dict[int, str] = field(default_factory=dict)  # The arguments of some of those, by their place.
 
 
 @dataclass(slots=True)
@@ -53,6 +56,11 @@ class _Thread:
     begun_at: int = 0
 
 
+def _add_text(texts: dict[int, str], key: int, text: str) -> None:
+    """Two JSON objects become one."""
+    texts[key] = f"{texts[key][:-1]},{text[1:]}" if key in texts else text
+
+
 class _Process:
     """Ids are the process's, as any thread may resume a coroutine."""
 
@@ -62,13 +70,16 @@ class _Process:
         self._threads: dict[int, _Thread] = {}
         self._lanes: dict[int, _Lane] = {}  # By the id of each open call.
         self._pending: dict[int, int] = {}  # For the ids in `begun`, their thread.
+        self._texts: dict[int, str] = {}  # By id, the arguments that go to a call's next event.
         self._touched: dict[_Lane, None] = {}
         self._unwritten = self._alive = self._latest = 0
         self._readings: list[tuple[int, int]] = []
 
-    def _log(self, lane: _Lane, time: int, code: int) -> None:
+    def _log(self, lane: _Lane, time: int, code: int, call: int = NONE) -> None:
         if time > lane.latest:
             lane.latest = time
+        if call in self._texts:
+            lane.texts[len(lane.events) // 2] = self._texts.pop(call)
         lane.events += lane.latest, code
         self._touched[lane] = None
         self._unwritten += 1
@@ -97,8 +108,8 @@ class _Process:
     def _close_above(self, lane: _Lane, depth: int, time: int, code: int = UNFINISHED) -> None:
         self._set_suspended(lane, time, False)
         while len(lane.opened) > depth:
-            del self._lanes[lane.opened.pop()]
-            self._log(lane, time, code)
+            del self._lanes[call := lane.opened.pop()]
+            self._log(lane, time, code, call)
         if not depth:
             self._threads[lane.owner].free[lane.index] = lane
             self._count(-1)
@@ -120,12 +131,24 @@ class _Process:
             del self._pending[call]
             self._lanes[call] = lane
             lane.opened.append(call)
-            self._log(lane, start, code)
+            self._log(lane, start, code, call)
         self._set_suspended(lane, thread.begun_at, suspended and lane.opened[0] == begun[0][0])
 
-    def follow(self, notes: Ints) -> None:
+    def _add_arguments(self, call: int, kind: int, text: str) -> None:
+        lane = self._lanes.get(call)
+        just_placed = lane and lane.events and not (lane.suspended or lane.events[-1] & LEAVE)
+        if lane and just_placed and kind == TASK_ARGUMENT and lane.opened[-1] == call:
+            _add_text(lane.texts, len(lane.events) // 2 - 1, text)
+        elif lane or call in self._pending:
+            _add_text(self._texts, call, text)
+
+    def follow(self, notes: Ints, texts: dict[int, str]) -> None:
+        """A note of arguments has their key among `texts` as its second value."""
         lanes, pending = self._lanes, self._pending
         for time, kind, owner, call, second, start, callee in notes.T.tolist():
+            if kind >= TASK_ARGUMENT:
+                self._add_arguments(call, kind, texts.pop(second))
+                continue
             thread = self._threads.get(owner) or self._threads.setdefault(owner, _Thread())
             callee = second if kind == _ADOPTED else callee
             if call in pending:
@@ -160,9 +183,14 @@ class _Process:
         if not self._touched or (many and settled < FOREVER):
             return
         builder, metric = self._builder, self._builder.metric(async_time())
+        texts = [text for lane in self._touched for text in lane.texts.values()]
+        rows = iter(builder.strings(texts) if texts else ())
         for lane in self._touched:
-            builder.add_events(lane.index, lane.events[::2], lane.events[1::2], metric)
-            lane.events = []
+            strings = np.full(len(lane.events) // 2, NONE) if lane.texts else None
+            if strings is not None:
+                strings[list(lane.texts)] = [next(rows) for _ in lane.texts]
+            builder.add_events(lane.index, lane.events[::2], lane.events[1::2], metric, strings)
+            lane.events, lane.texts = [], {}
         if self._readings:
             builder.add_readings(
                 self._main_thread, builder.counter(Counter("tasks")), *np.array(self._readings).T
@@ -186,12 +214,29 @@ class Reader:
         self._context = context
         self._processes: dict[int, _Process] = {}
         self._waiting: dict[int, list[Ints]] = {}  # By main thread, as is that.
+        self._texts: dict[int, str] = {}  # Of the arguments among those.
+        self._next_text = 0
+
+    def _join_arguments(self, kinds: Ints, times: Ints, values: Ints) -> tuple[Ints, Ints, Ints]:
+        """Leaves one note for each run of a call's arguments."""
+        kept = kinds < TASK_ARGUMENT
+        if not (firsts := np.flatnonzero(~kept & (kinds & 1 == 0))).size:
+            return kinds, times, values
+        starts = np.append(True, (kinds[1:] >> 1 != kinds[:-1] >> 1) | (values[0, 1:] != values[0, :-1]))
+        texts = json_objects(values, firsts, np.cumsum(starts)[firsts])
+        keys = range(self._next_text, self._next_text + len(texts))
+        self._texts.update(zip(keys, texts, strict=True))
+        self._next_text, values[1, starts & ~kept] = keys.stop, keys
+        return kinds[kept | starts], times[kept | starts], values[:, kept | starts]
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
+        if ((kinds > _DROPPED) & (kinds < TASK_ARGUMENT)).any():
+            raise BadBlock
+        kinds, times, values = self._join_arguments(kinds, times, values)
         context, begins = self._context, kinds <= _MOVED
         notes = np.vstack([times, kinds, np.full_like(times, thread), values[:4]])
         regions = context.regions(values[1, begins])
-        if kinds.max() > _DROPPED or NONE in regions or (values[1, kinds == _ENDED] >> KIND_BITS).any():
+        if NONE in regions or (values[1, kinds == _ENDED] >> KIND_BITS).any():
             raise BadBlock
         notes[4, begins] = regions << KIND_BITS | values[1, begins] & INHERIT
         notes[5, begins] = context.times(values[2, begins])
@@ -206,7 +251,7 @@ class Reader:
             notes = notes[:, np.argsort(notes[0], kind="stable")]
             cut = int(np.searchsorted(notes[0], time))
             self._waiting[main] = [notes[:, cut:]]
-            self._processes[main].follow(notes[:, :cut])
+            self._processes[main].follow(notes[:, :cut], self._texts)
             self._processes[main].write(time)
 
     def finish(self) -> None:

@@ -120,7 +120,7 @@ static uint32_t choose_mode(uint32_t id) {
     const struct shared_function *shared = &arena->functions[id];
     if (arena->policy & POLICY_SUMMARIZE) return MODE_COUNT | MODE_TIME;
     if (self.stopped || self.unattended || shared->throttling == THROTTLED) return MODE_COUNT;
-    bool watched = arena->policy & POLICY_THROTTLE && treatment != TREATMENT_KEEP && !shared->manual;
+    bool watched = arena->policy & POLICY_THROTTLE && treatment < TREATMENT_KEEP && !shared->manual;
     return MODE_LOG | (watched ? MODE_TALLY : 0);
 }
 

@@ -20,6 +20,7 @@ enum first_note {
     NOTES_OF_WAITS = 64,
     NOTES_OF_HEAP = 96,
     NOTES_OF_TASKS = 128,
+    NOTES_OF_ARGUMENTS = 160,
 };
 enum { NOTES_EACH = 32, MOST_NOTE_VALUES = 8 };
 

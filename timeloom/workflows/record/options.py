@@ -39,6 +39,7 @@ class RecordOptions:
     io: bool = False  # Whether I/O and sleeps that block are logged.
     heap: bool = False
     probes: Sequence[str] = ()  # Functions to log in binaries that have no hooks.
+    args: Sequence[str] = ()  # Functions whose arguments and results are logged. They join `rules`.
     pid: int | None = None
     earlier_children: bool = True  # Whether those that `pid` has already are sampled too.
     cgroup: Path | None = None
@@ -47,6 +48,10 @@ class RecordOptions:
     aslr: bool = True
     pin: str | None = None  # CPUs, as in 0-2,5.
     progress: Progress = field(default=no_progress, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.args:
+            object.__setattr__(self, "rules", self.rules.capturing(self.args))
 
     @property
     def wrappers(self) -> list[str]:
@@ -73,6 +78,17 @@ class RecordOptions:
             for_commands[option] = given
             if given and self.command and not log_calls:
                 raise TimeloomError(f"{option} needs the probe, which --no-instrument turns off. Drop one.")
+        if self.args and not log_calls:
+            cause = (
+                "--no-instrument turns off"
+                if self.command
+                else "only a command that timeloom starts can load"
+            )
+            raise TimeloomError(f"--args needs the probe, which {cause}. Drop --args.")
+        if self.args and self.summarize:
+            raise TimeloomError(
+                "--args is for single calls, which --summarize does not keep. Drop one of them."
+            )
         if self.heap and self.summarize:
             raise TimeloomError("--heap logs each allocation, which --summarize turns off. Drop one of them.")
         for option, given in for_commands.items():

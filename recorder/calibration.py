@@ -163,3 +163,12 @@ def call_costs(
             command = [str(python), "-I", "-S", "-c", _SCRIPT]
             costs |= _cached(python, fresh, keep, lambda: _measure("python", command))
     return costs
+
+
+def python_of(program: str) -> str:
+    """The interpreter that a command would be, or that its first line names, as `call_costs` takes it."""
+    with suppress(OSError), open(shutil.which(program) or program, "rb") as file:
+        if file.read(2) == b"#!":
+            words = map(os.fsdecode, file.readline(4096).split())
+            return next((word for word in words if os.path.basename(word).startswith("python")), "")
+    return program

@@ -14,6 +14,7 @@ from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.errors import RecordError
 from timeloom.formats.base.libraries import library
 from timeloom.formats.spool.definitions import Defined, Definition, definition_parser
+from timeloom.recorder.flight import UNLIMITED, keeping
 
 _C = enums("arena.h")
 # EXCLUDE is neither logged nor counted, and KEEP is never throttled.
@@ -32,6 +33,8 @@ class Policy:
     judged: bool = False  # Each new function waits for `Drain.judge`.
     spool_limit: int | None = None  # The most bytes that the drain writes.
     patched: bool = False  # Each new module waits for `Drain.judge`.
+    last: int = 0  # The ns that a flight recorder keeps.
+    shortest_trigger: int = 0  # In ns. With one, slow calls can be read from `Drain.slow_calls`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +49,11 @@ class Drained:
     throttled: int = 0  # Functions.
     logged: int = 0  # Events.
     interpreter: str = ""  # sys.executable of the first Python that logged.
+    unsent: int = 0  # Slow calls that found no space in their pipe.
 
 
 class _Result(ctypes.Structure):
-    _fields_ = (("figures", ctypes.c_uint64 * 7), ("interpreter", ctypes.c_char * _C.PATH_BYTES))
+    _fields_ = (("figures", ctypes.c_uint64 * 8), ("interpreter", ctypes.c_char * _C.PATH_BYTES))
 
 
 _EVERYTHING_LOGGED = Policy()
@@ -59,7 +63,8 @@ class Drain:
     """Its `address` is known at once, so that the program can be forked before there is a second thread."""
 
     def __init__(self, output: Path, use_tsc: bool, policy: Policy = _EVERYTHING_LOGGED) -> None:
-        self._use_tsc, self.policy = use_tsc, policy
+        self._use_tsc, self.policy, self._output = use_tsc, policy, output
+        self._while_running = ExitStack()
         self._handle: ctypes.c_void_p | None = None
         self._in_use = threading.Lock()  # Keeps the handle from being freed under another thread.
         self._parse = definition_parser()
@@ -80,10 +85,18 @@ class Drain:
         flags = policy.throttle * _C.POLICY_THROTTLE | policy.log * _C.POLICY_LOG
         flags |= policy.summarize * _C.POLICY_SUMMARIZE | policy.judged * _C.POLICY_FILTER
         flags |= policy.patched * _C.POLICY_PATCH
-        limit = 2**62 if policy.spool_limit is None else min(max(0, policy.spool_limit), 2**62)
+        limit = UNLIMITED if policy.spool_limit is None else min(max(0, policy.spool_limit), UNLIMITED)
+        kept, pipe = keeping(self._output, policy.last, limit, self._while_running), -1
+        if policy.shortest_trigger:
+            self.slow_calls, pipe = os.pipe()
+            os.set_blocking(pipe, False)
+            self._files.callback(os.close, self.slow_calls)
+            self._while_running.callback(os.close, pipe)
         handle = self._native.drain_start(
-            self.memory, self._file.fileno(), commands, self._use_tsc, flags, ctypes.c_uint64(limit)
-        )
+            self.memory, self._file.fileno(), commands, self._use_tsc, flags,
+            ctypes.c_uint64(UNLIMITED if kept else limit), kept,
+            pipe, ctypes.c_uint64(policy.shortest_trigger),
+        )  # fmt: skip
         if not handle:
             raise RecordError(
                 f"cannot share memory with the program: {os.strerror(ctypes.get_errno())}."
@@ -114,6 +127,12 @@ class Drain:
             if self._handle:
                 self._native.drain_set_treatment(self._handle, id, treatment)
 
+    def set_threshold(self, id: int, ns: int) -> None:
+        """From now on, the calls of this definition that take longer are all reported, and no others."""
+        with self._in_use:
+            if self._handle:
+                self._native.drain_set_threshold(self._handle, id, ctypes.c_uint64(ns))
+
     def stop(self) -> Drained:
         """Drain the rest. Threads that still run stop logging."""
         result = _Result()
@@ -121,9 +140,12 @@ class Drain:
         if handle:
             with self._in_use:
                 self._native.drain_stop(handle, ctypes.byref(result))
-        processes, streams, dropped, error, capped, throttled, logged = result.figures
+        self._while_running.close()
+        processes, streams, dropped, error, capped, throttled, logged, unsent = result.figures
         interpreter = os.fsdecode(result.interpreter)
-        return Drained(processes, streams, dropped, error, bool(capped), throttled, logged, interpreter)
+        return Drained(
+            processes, streams, dropped, error, bool(capped), throttled, logged, interpreter, unsent
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -33,12 +33,16 @@ class _Unheard:
         pass
 
 
+def unheard_symbols() -> Symbols:
+    return Symbols(_Unheard())
+
+
 class Judge:
     """A thread that answers the probe for as long as the `with` block lasts."""
 
     def __init__(self, drain: Drain, rules: Filter, program: str | None, planner: "Planner | None") -> None:
         self._drain, self._rules, self._planner = drain, rules, planner
-        self._symbols = Symbols(_Unheard())
+        self._symbols = unheard_symbols()
         # The exact line of an OpenMP construct takes tenths of a second to find, and few patterns need it.
         self._quickly = not any(_MAY_NAME_A_LINE.search(rule.pattern) for rule in rules.rules)
         self._stopping = False

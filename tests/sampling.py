@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from support import lacking
 
+from timeloom.formats.base.parts import Part
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
 from timeloom.formats.perf.processes import ProcessTable
@@ -67,7 +68,7 @@ def decode(samples, origin=0):
     path = samples.with_suffix(".h5")
     with Builder(path, force=True) as builder:
         processes = ProcessTable(builder, "here")
-        SampleFeed(samples, builder, Symbols(builder), processes, origin).finish()
+        SampleFeed([Part(samples)], builder, Symbols(builder), processes, origin).finish()
         processes.finish()
     return Summary(path)
 

@@ -43,13 +43,11 @@ def _publish(temporary: Path, path: Path, force: bool) -> None:
 
 
 @contextmanager
-def whole_file(path: Path, force: bool = False, scratch: Path | None = None) -> Iterator[Path]:
-    """A temporary name to write to, beside `path` or in `scratch`. It becomes `path` on success."""
-    refuse_existing(path, force)
+def hidden_file(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """A new name beside `path` or in `scratch`, for a file that is then removed."""
     temporary = (scratch or path.parent) / f".{path.name[:48]}.{secrets.token_hex(4)}.part"
     try:
         yield temporary
-        _publish(temporary, path, force)
     except OSError as error:
         # A failed write names no file, and the temporary name means nothing to the user.
         unnamed = error.filename is None and error.errno in NO_SPACE and temporary.exists()
@@ -58,3 +56,12 @@ def whole_file(path: Path, force: bool = False, scratch: Path | None = None) -> 
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_file(path: Path, force: bool = False, scratch: Path | None = None) -> Iterator[Path]:
+    """A temporary name to write to, beside `path` or in `scratch`. It becomes `path` on success."""
+    refuse_existing(path, force)
+    with hidden_file(path, scratch) as temporary:
+        yield temporary
+        _publish(temporary, path, force)

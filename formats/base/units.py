@@ -34,6 +34,12 @@ def parse_time(text: str) -> int:
     return value
 
 
+def parse_moment(text: str) -> int:
+    """A time in a trace. A negative one counts from the end."""
+    signless = text.strip().removeprefix("-")
+    return parse_time(text) if signless == text.strip() else -parse_time(signless)
+
+
 def parse_size(text: str) -> int:
     """`50MB` or `1.5 GiB` in bytes."""
     value = _quantity(text, _BYTES)

@@ -149,9 +149,12 @@ class Copy:
 
     def _events(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:
         builder, dropped = self._builder, self._dropped if track.kind == TrackKind.REGIONS else None
-        for times, codes, strings, steps in event_batches(self._trace, index, self._window, dropped):
+        for times, codes, strings, steps in event_batches(
+            self._trace, index, self._window, dropped, UNFINISHED
+        ):
             if not times.size:
                 continue
+            within = times < self._window[1]
             times, regions, kinds = self._when(times), codes >> KIND_BITS, codes & KIND_MASK
             enters, strings = kinds & LEAVE == 0, self._strings(strings)
             if track.kind == TrackKind.STATES:
@@ -164,7 +167,7 @@ class Copy:
                     builder.add_marks, thread, times[enters], self.regions[regions[enters]], strings
                 )
             else:
-                builder.note(NEVER_RETURNED, int(np.count_nonzero(kinds == UNFINISHED)))
+                builder.note(NEVER_RETURNED, int(np.count_nonzero(within & (kinds == UNFINISHED))))
                 codes = np.where(enters, self.regions[regions], 0 if steps is None else steps)
                 codes = codes << KIND_BITS | kinds
                 add = partial(builder.add_events, thread, times, codes, self._metrics[track.metric], strings)

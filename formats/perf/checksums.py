@@ -5,12 +5,11 @@ the rest. The CRC starts from the batch's offset, so that a batch is valid only 
 batch holds the counts of what could not be written, and is the only one that is ever overwritten.
 """
 
-import os
 import struct
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
 
+from timeloom.formats.base.parts import Cursor, Part
 from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, SAMPLER, Record, pack_record
 
 CHECKSUM = struct.Struct("=8sII")  # The record's header, the size and the CRC.
@@ -35,31 +34,24 @@ _AFTER_COUNTS = PIPE_HEADER_SIZE + len(unwritten_batch(0, 0))
 
 
 class CheckedFile:
-    """Gives the records of a file that may be growing, as far as they are intact."""
+    """Gives the records of files that may be growing, as far as they are intact."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._position = _AFTER_COUNTS
+    def __init__(self, parts: list[Part]) -> None:
+        self.first, self._place = parts[0], Cursor(parts, _AFTER_COUNTS)
         self._damaged = False
-
-    def read(self, position: int, size: int) -> bytes:
-        try:
-            with self._path.open("rb", buffering=0) as stream:
-                return os.pread(stream.fileno(), size, position)
-        except FileNotFoundError:
-            return b""
 
     def take(self, wanted: int) -> bytes:
         """The next whole batches. They come to less than `wanted` bytes only if there are no more."""
-        taken = bytearray()
+        taken, place = bytearray(), self._place
         while len(taken) < wanted and not self._damaged:
-            data, at = memoryview(self.read(self._position, wanted - len(taken) + SAMPLER.STREAM_BUFFER)), 0
-            while (batch := self._batch(data[at:], self._position + at)) is not None:
+            data, at = memoryview(place.read(wanted - len(taken) + SAMPLER.STREAM_BUFFER)), 0
+            while (batch := self._batch(data[at:], place.position + at)) is not None:
                 taken += batch
                 at += CHECKSUM.size + len(batch)
-            if not at:
+            place.position += at
+            if not at and (place.is_last or self._damaged):
                 break
-            self._position += at
+            self._damaged |= not (at or place.move_on())
         return bytes(taken)
 
     def _batch(self, data: memoryview, offset: int) -> memoryview | None:
@@ -76,14 +68,14 @@ class CheckedFile:
 
     def tail(self) -> bytes:
         """Once all is taken: the start of a batch that a kill or a full disk cut short. It is unchecked."""
-        data = self.read(self._position + CHECKSUM.size, SAMPLER.STREAM_BUFFER)
+        data = self._place.read(SAMPLER.STREAM_BUFFER, CHECKSUM.size)
         self._damaged |= _MARK in data  # Nothing is written after a cut.
         return b"" if self._damaged else data
 
     def losses(self) -> tuple[int, int, int]:
         """The samples and the switches that were not written, and the bytes left out because of damage."""
-        left_out = max(1, self._path.stat().st_size - self._position) if self._damaged else 0
-        data = self.read(PIPE_HEADER_SIZE, size := _AFTER_COUNTS - PIPE_HEADER_SIZE)
+        left_out = max(1, self._place.size() - self._place.offset) if self._damaged else 0
+        data = self.first.read(PIPE_HEADER_SIZE, size := _AFTER_COUNTS - PIPE_HEADER_SIZE)
         if len(data) < size:
             return 0, 0, left_out
         samples, switches = _COUNTS.unpack(data[-_COUNTS.size :])

@@ -1,10 +1,9 @@
 """Follows the sample file of a spool, while it grows or after it was cut off."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
+from timeloom.formats.base.parts import Part
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import Notice
 from timeloom.formats.perf import abi
@@ -48,21 +47,21 @@ class SampleFeed:
 
     def __init__(
         self,
-        path: Path,
+        parts: list[Part],
         builder: Builder,
         symbols: Symbols,
         processes: ProcessTable,
         origin: int,
         summary: bool = False,
     ) -> None:
-        self._path, self._summary = path, summary
+        self._summary = summary
         self._builder = builder
         self._decoder = Decoder(builder, symbols, processes, origin, live=True)
         self._states = States(builder, self._decoder.tasks, origin)
         self._shares = Shares()
         self._cpu_time: CpuTime | None = None  # Where cycles trigger the samples, and no clock is read.
         self._sampled_ns = 0
-        self._file = CheckedFile(path)
+        self._file = CheckedFile(parts)
         self._waiting = b""  # Taken from the file, and not yet added.
         self._ended = self._cut = False
         self._totals = b""  # A value and an id for each counter.
@@ -127,8 +126,10 @@ class SampleFeed:
     def _feed(self, whole_rounds: bool) -> bool:
         if self._cut:
             return False
-        if not self._decoder.layouts.all and not abi.MAGIC.startswith(self._file.read(0, len(abi.MAGIC))):
-            raise damaged(f"{self._path} does not begin as a sample file does")
+        if not self._decoder.layouts.all and not abi.MAGIC.startswith(
+            self._file.first.read(0, len(abi.MAGIC))
+        ):
+            raise damaged("the spool's `samples` does not begin as a sample file does")
         data = self._waiting = self._waiting + self._file.take(_PIECE - len(self._waiting))
         records, _ = Records.split(data, 0, len(data))
         if whole_rounds:

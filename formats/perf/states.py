@@ -92,7 +92,9 @@ class States:
             last = max(first, int(np.searchsorted(times, start)))
             self._add(threads[first:last], times[first:last], signs[first:last])
             self.end(start)
-            self._builder.note(GAPS, int(start > self._gap_end and end + self._origin < _ENDLESS))
+            # One from the kernel's time 0 hides what a flight recorder has dropped.
+            is_loss = start > max(self._gap_end, -self._origin) and end + self._origin < _ENDLESS
+            self._builder.note(GAPS, int(is_loss))
             first, self._gap_end = last, end
         self._add(threads[first:], times[first:], signs[first:])
 

@@ -124,7 +124,10 @@ def select(
     unfold: bool = False,
     ranks: Sequence[int] = (),
 ) -> Selection:
-    """What a user asked for. A mistake is refused, as an empty table would hide it."""
+    """What a user asked for. A mistake is refused, as an empty table would hide it.
+
+    A negative time counts from the trace's end.
+    """
     known = sorted({thread.tid for thread in trace.threads if thread.tid is not None})
     for tid in set(tids).difference(known):
         raise TimeloomError(f"{trace.path} has no thread {tid}. Its threads are: {some(known) or 'none'}.")
@@ -139,6 +142,7 @@ def select(
         raise TimeloomError(
             f"{trace.path} holds totals and no timeline, so it has no windows. Ask for the whole."
         )
+    start, end = (time + trace.duration if time and time < 0 else time for time in (start, end))
     dropped = np.array([rules.excludes(region) for region in trace.regions]) if rules else None
     selection = Selection(
         metric, start, end, threads or None, dropped, tuple(rules.warnings() if rules else ()), unfold=unfold

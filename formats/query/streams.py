@@ -80,9 +80,12 @@ def _cut_arguments(trace: Trace, track: int, time: int, leaving: int) -> dict[in
 
 
 def event_batches(
-    trace: Trace, track: int, window: tuple[int, int], dropped: Flags | None = None
+    trace: Trace, track: int, window: tuple[int, int], dropped: Flags | None = None, closing: int = LEAVE
 ) -> Iterator[EventBatch]:
-    """Balanced events. Leaves name their region here. Calls are cut at the window's edges."""
+    """Balanced events. Leaves name their region here. Calls are cut at the window's edges.
+
+    `closing` is the kind of the leaves at its end.
+    """
     calls = _OpenCalls(np.zeros(len(trace.regions), np.bool_) if dropped is None else dropped)
     index = trace.index
     for place, block in enumerate(index.blocks(track, window)):
@@ -97,7 +100,7 @@ def event_batches(
         stored = events.code[first:last][kept]
         steps = (stored >> KIND_BITS) * (stored & LEAVE) if trace.knows_steps else None
         yield EventBatch(events.time[first:last][kept], codes[kept], strings, steps)
-    leaves = calls.as_events(window[1], LEAVE, _cut_arguments(trace, track, window[1], LEAVE))
+    leaves = calls.as_events(window[1], closing, _cut_arguments(trace, track, window[1], LEAVE))
     trace.store.check(not leaves.times.size or window[1] <= trace.duration, "a call never ends")
     yield leaves
 

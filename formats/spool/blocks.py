@@ -1,15 +1,15 @@
 """The framing of a spool's `events` file, as in recorder/native/drain/blocks.h."""
 
-import os
 import struct
-from typing import BinaryIO
 
 import numpy as np
 
 from timeloom.formats.base.c_enums import enums
+from timeloom.formats.base.parts import Cursor, Part
+from timeloom.formats.spool.definitions import BLOCK_HEADER
 from timeloom.formats.spool.kernels import find_blocks
 
-HEADER = struct.Struct("=QII")  # checksum, kind, size
+HEADER = BLOCK_HEADER
 CLOCK = struct.Struct("=qqq")  # ticks, ns, settled
 BEGIN = struct.Struct("=qqII")  # stream, ticks, pid, tid
 BEGIN_IDS = struct.Struct("=qq")  # After that, from version 2: the thread's first stream, and its own tid
@@ -30,27 +30,29 @@ class BadBlock(Exception):
 
 
 class Blocks:
-    """Reads a file a piece at a time. `offset` is where the next block begins."""
+    """Reads files a piece at a time. `place` is where the next block begins."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.offset = file, 0
+    def __init__(self, parts: list[Part]) -> None:
+        self.place = Cursor(parts)
         self.data = b""
         self.rows: list[list[int]] = []  # As `find_blocks` has them, for `data`. The next block is the last.
 
     def fill(self) -> bool:
-        """Whether the file holds all of the next block. If so, `rows` has it."""
-        if not self.rows:
-            self.data = os.pread(self._file.fileno(), _PIECE, self.offset)
+        """Whether all of the next block is there. If so, `rows` has it."""
+        while not self.rows:
+            self.data = self.place.read(_PIECE)
             if len(self.data) >= HEADER.size and len(self.data) < (
                 size := HEADER.size + HEADER.unpack_from(self.data)[2]
             ):
-                self.data = os.pread(
-                    self._file.fileno(), min(size, HEADER.size + _C.MOST_BODY_BYTES), self.offset
-                )
+                self.data = self.place.read(min(size, HEADER.size + _C.MOST_BODY_BYTES))
             words = np.frombuffer(self.data, np.uint64, len(self.data) // 8)
             found = np.zeros((words.size // 2, 6), np.int64)
             count, bad = find_blocks(words, _C.MOST_BODY_BYTES, found)
             if bad and not count:
                 raise BadBlock
             self.rows = found[:count][::-1].tolist()
+            if self.rows or self.place.is_last:
+                break
+            if not self.place.move_on():
+                raise BadBlock
         return bool(self.rows)

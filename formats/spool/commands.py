@@ -12,7 +12,7 @@ _REMEMBERED = 1024
 
 
 class Command(NamedTuple):
-    """The probe's have a `sequence`, and the sampler's a time, a pid and a parent."""
+    """The probe's have a `sequence`, and the sampler's a time and a parent."""
 
     sequence: int
     time: int

@@ -2,18 +2,23 @@
 
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from timeloom.formats.base.c_enums import enums
+from timeloom.formats.base.parts import Part
 from timeloom.formats.model import Region, RegionKind
 
 if TYPE_CHECKING:
     from timeloom.formats.symbols.resolver import Symbols
 
 HEAD = struct.Struct("=IIIIQ")  # id, size, kind, module, address
-Defined = enums("arena.h").enum("definition_kind", "DEFINE_")
+BLOCK_HEADER = struct.Struct("=QII")  # checksum, kind, size
+_C = enums("arena.h")
+Defined = _C.enum("definition_kind", "DEFINE_")
 
 _NAMED_KINDS = {Defined.PYTHON: RegionKind.PYTHON, Defined.MANUAL: RegionKind.MANUAL}
 
@@ -54,3 +59,48 @@ def definition_parser(modules: dict[int, tuple[str, str]] | None = None) -> Call
         return Definition(number, kind, texts, modules.get(module), address)
 
     return parse
+
+
+def whole_records(log: bytes) -> Iterator[bytes]:
+    """Up to one that is cut off. Raises ValueError at one that no probe writes."""
+    start = 0
+    while len(log) - start >= HEAD.size:
+        number, size, kind, _, address = HEAD.unpack_from(log, start)
+        if size < HEAD.size or number >= _C.MAX_DEFINITIONS:
+            raise ValueError
+        if not min(Defined) <= kind <= max(Defined) or address >= 1 << 63:
+            raise ValueError
+        if start + size > len(log):
+            return
+        yield log[start : start + size]
+        start += size
+
+
+class DefinitionFile:
+    """For a flight recorder, those in its own `events`, which has little else."""
+
+    def __init__(self, path: Path) -> None:
+        self._file, self._offset, self._log = Part(path), 0, b""
+        self._parse = definition_parser()
+        self._known: dict[int, Definition] = {}
+
+    def _read_on(self) -> None:
+        while len(head := self._file.read(self._offset, BLOCK_HEADER.size)) == BLOCK_HEADER.size:
+            _, kind, size = BLOCK_HEADER.unpack(head)
+            if len(body := self._file.read(self._offset + len(head), size)) < size:
+                return
+            self._offset += len(head) + size
+            self._log += body * (kind == enums("drain/blocks.h").BLOCK_DEFINITIONS)
+            with suppress(ValueError):
+                records = list(whole_records(self._log))
+                self._known |= {each.id: each for each in map(self._parse, records)}
+                self._log = self._log[sum(map(len, records)) :]
+
+    def get(self, number: int) -> Definition | None:
+        if number not in self._known:
+            self._read_on()
+        return self._known.get(number)
+
+    def numbers(self) -> list[int]:
+        self._read_on()
+        return list(self._known)

@@ -1,16 +1,15 @@
 """Feeds a builder from a spool's `events` file, which may be growing, cut off or damaged."""
 
 import heapq
-import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 
 from timeloom.formats.base.c_enums import enums
+from timeloom.formats.base.parts import Part
 from timeloom.formats.build.builder import NEVER_RETURNED, Builder
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, UNKNOWN, Location, Region
 from timeloom.formats.spool import blocks, definitions, notices
@@ -64,7 +63,7 @@ class EventFeed:
 
     def __init__(
         self,
-        file: BinaryIO,
+        parts: list[Part],
         builder: Builder,
         symbols: Symbols,
         processes: Processes,
@@ -75,12 +74,14 @@ class EventFeed:
         self._add_events = add_events or builder.add_events
         self._clock = Clock()
         self._summary, self._trees = summary, Trees(builder, summary, self._clock)
-        self._file, self._builder, self._symbols = file, builder, symbols
+        self._builder, self._symbols = builder, symbols
         self._processes, self._origin = processes, origin
-        self._blocks = blocks.Blocks(file)
+        self._blocks = blocks.Blocks(parts)
+        self._place = self._blocks.place
         self._ahead = 0  # The bytes that were read since the queue was last worked off.
         self._settled = 0
-        self._closed = self._damaged = self._cut = False
+        self._closed = self._cut = False
+        self._damaged: int | None = None  # From which offset on.
         self._growing = True  # Whether the file may yet get longer.
         self._dry = False  # Whether all that it had is read. Following it closely would make tiny batches.
         self._log = b""  # The start of a definition that the next block completes.
@@ -101,6 +102,7 @@ class EventFeed:
         self._queue: list[tuple[int, int, Callable[[], int]]] = []  # A heap by time, then offset.
         processes.on_end.append(self._forget)
         self._counts: list[int] = []
+        self._earlier_counts: list[int] = []  # Those from before what a flight recorder has kept.
         self._readers: dict[int, Callable[[memoryview], None]] = {
             Kind.CLOCK: self._read_clock,
             Kind.DEFINITIONS: self._read_definitions,
@@ -114,6 +116,7 @@ class EventFeed:
             Kind.STOPPED: self._read_stopped,
             Kind.PROCESSES: self._read_processes,
             Kind.NAME: self._read_name,
+            Kind.PAST: self._read_past,
             Kind.RESUMED: lambda body: self._trees.read_resumed(body, self._regions),
         }
 
@@ -130,7 +133,7 @@ class EventFeed:
             elif size := self._read_blocks():
                 self._ahead = size
                 done += size
-            elif self._queue and (self._closed or self._damaged or not self._growing):
+            elif self._queue and (self._closed or self._damaged is not None or not self._growing):
                 done += self._feed_next()
             else:
                 break
@@ -165,18 +168,16 @@ class EventFeed:
             self._trees.finish()
         self._builder.note(STEPPED, self._clock.steps)
         self._builder.note(STOOD_STILL, self._clock.stood_still)
-        counts = {notices.COUNTS.get(kind): count for kind, count in enumerate(self._counts)}
+        counts = notices.counted(self._counts, self._earlier_counts)
         if self._stopped_at is not None and not self._summary:
             self._builder.note(
                 notices.logging_stopped(self._stopped_at, bool(counts.get(notices.UNATTENDED)))
             )
         for notice, count in counts.items():
-            if notice and count:
+            if count > 0:
                 self._builder.note(notice, count)
-        if self._damaged:
-            self._builder.note(
-                notices.EVENTS_DAMAGED, os.fstat(self._file.fileno()).st_size - self._blocks.offset
-            )
+        if self._damaged is not None:
+            self._builder.note(notices.EVENTS_DAMAGED, max(1, self._place.size() - self._damaged))
         elif not self._closed:
             self._builder.note(notices.EVENTS_CUT_OFF)
 
@@ -185,11 +186,11 @@ class EventFeed:
 
     def _read_blocks(self) -> int:
         """Up to the next that has no events. Returns their size, or 0 if there is none to be had."""
-        source, first = self._blocks, self._blocks.offset
+        source, place, done = self._blocks, self._place, 0
         try:
             while (
-                not (self._damaged or self._cut or self._dry)
-                and (source.rows or source.offset == first)
+                not (self._damaged is not None or self._cut or self._dry)
+                and (source.rows or not done)
                 and source.fill()
             ):
                 kind, start, size, number, ticks, count = source.rows[-1]
@@ -204,13 +205,14 @@ class EventFeed:
                 elif not self._read_other(kind, memoryview(source.data)[start : start + size]):
                     break
                 source.rows.pop()
-                source.offset += blocks.HEADER.size + size
+                place.position += blocks.HEADER.size + size
+                done += blocks.HEADER.size + size
                 if kind != _EVENTS:
                     break
         except (BadBlock, struct.error):
-            self._damaged = True
-        self._dry = self._growing and source.offset == first
-        return source.offset - first
+            self._damaged = place.offset
+        self._dry = self._growing and not done
+        return done
 
     def _read_other(self, kind: int, body: memoryview) -> bool:
         """Returns False if it has to wait for the kernel's records."""
@@ -228,15 +230,14 @@ class EventFeed:
         """`feeder` returns how many bytes it dealt with."""
         # A thread's blocks keep their order, and one that ends a long silence holds no settled event.
         thread.queued = max(thread.queued, time, self._settled)
-        heapq.heappush(self._queue, (thread.queued, self._blocks.offset, feeder))
+        heapq.heappush(self._queue, (thread.queued, self._place.offset, feeder))
 
     def _feed_next(self) -> int:
         _, offset, feeder = heapq.heappop(self._queue)
         try:
             return feeder()
         except BadBlock as error:
-            self._damaged = True
-            self._blocks.offset = min([*(error.args or [offset]), *(waiting[1] for waiting in self._queue)])
+            self._damaged = min([*(error.args or [offset]), *(waiting[1] for waiting in self._queue)])
             self._queue.clear()
             return 1
 
@@ -249,26 +250,22 @@ class EventFeed:
         self._settled = max(self._settled, settled)
 
     def _read_definitions(self, body: memoryview) -> None:
-        log, start = self._log + body, 0
-        while len(log) - start >= definitions.HEAD.size:
-            number, size, kind, _, address = definitions.HEAD.unpack_from(log, start)
-            if size < definitions.HEAD.size or number >= _C.MAX_DEFINITIONS:
-                raise BadBlock
-            if not min(Defined) <= kind <= max(Defined) or address >= 1 << 63:
-                raise BadBlock
-            if start + size > len(log):
-                break
-            definition = self._parse(log[start : start + size])
+        log = self._log + body
+        try:
+            records = list(definitions.whole_records(log))
+        except ValueError:
+            raise BadBlock from None
+        self._log = log[sum(map(len, records)) :]
+        for definition in map(self._parse, records):
+            number, kind = definition.id, definition.kind
             if kind == Defined.UNSEEN:
-                self._note_unseen(address, definition.texts[0])
+                self._note_unseen(definition.address, definition.texts[0])
             elif kind != Defined.MODULE:
                 region = definition.region(self._symbols)
                 if kind == Defined.MANUAL:
                     region = self._manual.setdefault(region.name, region)
                     self._names[number] = self._builder.region(region), region.name
                 self._define(number, region)
-            start += size
-        self._log = log[start:]
 
     def _note_unseen(self, reason: int, name: str) -> None:
         try:
@@ -330,7 +327,7 @@ class EventFeed:
                 self._clock.time_of_shifted(start), thread, partial(self._feed_events, thread, batch)
             )
         batch.size += len(data) + blocks.EVENTS.size
-        batch.offsets.append(self._blocks.offset)
+        batch.offsets.append(self._place.offset)
         batch.pieces.append(data)
         batch.table += len(data), start, count
 
@@ -407,6 +404,11 @@ class EventFeed:
         if (counts < 0).any():
             raise BadBlock
         self._counts = counts.tolist()
+
+    def _read_past(self, body: memoryview) -> None:
+        self._read_counts(body)
+        self._earlier_counts = self._counts
+        self._notes.lacks_past = True
 
     def _read_close(self, _: memoryview) -> None:
         self._settled = max(self._settled, int(self._clock.times[-1]))

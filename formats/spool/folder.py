@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ LONGEST_RUN = 1 << 58  # In ns, about nine years. A later time is damage, and su
 
 _FORMAT = "timeloom spool"
 _FIRST_HEADER = ".run.json.part"
+_PASSING = re.compile(r"\w+(\.next|(\.[0-9]+){3})")
 _RECOVERED = "user.timeloom.recovered"
 _HEADER_SPACE = 8192  # Kept spare, so that the end of a run can be written down on a full disk.
 _PAUSES = (0.001, 0.01, 0.1)  # In seconds, before each new look at a header that seems damaged.
@@ -44,6 +46,7 @@ class Header:
     probed: bool = False  # Whether uprobes were set.
     clock_offset: int = 0  # How far a time namespace put the recorder's clock ahead of the kernel's.
     pid: int = 0  # Of the program that the recorder started, if any.
+    last: int = 0  # The ns that a flight recorder is to keep, or 0.
 
     @property
     def kernel_origin(self) -> int:
@@ -54,7 +57,13 @@ class Header:
 def _is_valid(header: Header) -> bool:
     """JSON can hold a number of any size."""
     run = header.run
-    counts = [header.origin, header.kernel_origin, header.pid, *(count for _, count in header.notices)]
+    counts = [
+        header.origin,
+        header.kernel_origin,
+        header.pid,
+        header.last,
+        *(count for _, count in header.notices),
+    ]
     counts += [abs(value) for value in asdict(run).values() if isinstance(value, int)]
     counts += [each.value for each in run.counts.values()]
     return (
@@ -118,6 +127,12 @@ class Spool:
         return [self.header, self.events, self.samples, self.uprobes, self.commands, self.code]
 
     @property
+    def passing_files(self) -> list[Path]:
+        """A flight recorder's segments, and the files that it is about to rename."""
+        names = (f"{path.name}.*" for path in (self.events, self.samples, self.commands))
+        return [path for name in names for path in self.folder.glob(name) if _PASSING.fullmatch(path.name)]
+
+    @property
     def trace(self) -> Path:
         """Where `record` builds the trace, so that a killed builder leaves nothing outside the spool."""
         return self.folder / "trace.h5"
@@ -133,7 +148,7 @@ class Spool:
 
     def is_bare(self) -> bool:
         """Whether it is what a recorder leaves before it writes the header, or after it removes it."""
-        own = {*(path.name for path in self.files[1:]), _FIRST_HEADER, copies.FOLDER}
+        own = {*(path.name for path in self.files[1:] + self.passing_files), _FIRST_HEADER, copies.FOLDER}
         return self.folder.suffix == SUFFIX and self.folder.is_dir() and own >= set(os.listdir(self.folder))
 
     def read_header(self) -> Header:
@@ -201,7 +216,7 @@ class Spool:
         """Delete the spool's own files, and the folder unless someone has put others in it."""
         self.remove_builds()
         # The header goes first, so that half a spool is never recovered over the whole trace.
-        for path in self.files:
+        for path in self.files + self.passing_files:
             unlink_from_outside(path, self.folder.parent if self.hidden_for else self.folder)
             path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / copies.FOLDER, ignore_errors=True)

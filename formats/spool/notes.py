@@ -10,7 +10,7 @@ import numpy as np
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.model import NONE, UNKNOWN, Location
+from timeloom.formats.model import NONE, UNKNOWN, Location, Notice
 from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.spool import arguments
 from timeloom.formats.spool.blocks import BadBlock
@@ -20,6 +20,17 @@ _C, _WRAPPING = enums("arena.h"), enums("probe/wrapping.h")
 # By their first kind of note, the modules of formats/spool/libraries. Each has a class Reader,
 # except that arguments go with the events, marks and tasks that they belong to.
 _LIBRARIES = {first: first.name.lower() for first in _WRAPPING.enum("first_note", "NOTES_OF_")}
+_NEED_THE_PAST = {
+    first: Notice(
+        f"last-without-{name.lower()}",
+        f"The start of the run was dropped, so {name}'s calls are here, but not {lacking}.",
+        missing=True,
+    )
+    for first, name, lacking in (
+        (_WRAPPING.NOTES_OF_MPI, "MPI", "its messages and who waited for whom"),
+        (_WRAPPING.NOTES_OF_OPENMP, "OpenMP", "who waited for whom, nor the callers of its workers' samples"),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class Notes:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._readers: dict[int, Reader] = {}
+        self.lacks_past = False  # Whether a flight recorder has dropped the first notes.
 
     def _reader(self, library: int) -> Reader:
         if library not in _LIBRARIES:
@@ -100,6 +112,9 @@ class Notes:
             mine, places = mine[~of_tasks], places[~of_tasks]
         for library in np.unique(libraries[libraries != NONE]).tolist():
             own = libraries == library
+            if self.lacks_past and library in _NEED_THE_PAST:
+                self._context.builder.note(_NEED_THE_PAST[library])
+                continue
             self._reader(library).add(thread, kinds[own], times[heads[own]], values[:, own])
         return Taken(np.cumsum(steps[:whole]) == 0, whole, kinds[mine], values[:, mine], places)
 

@@ -93,6 +93,18 @@ COUNTS = {
         "lost-process-records", "Starts and ends of processes that found no space: {count}."
     ),
 }
+# What goes on doing harm. Under `record --last`, the others count only if they fall in what is kept.
+_LASTING = {
+    _C.COUNT_LOST_THREADS, _C.COUNT_UNDEFINED, _C.COUNT_UNFOLLOWED, _C.COUNT_DISPLACED,
+    _C.COUNT_UNSUPPORTED_PYTHONS, _C.COUNT_UNLOGGED_PYTHONS,
+}  # fmt: skip
+
+
+def counted(counts: list[int], earlier: list[int]) -> dict[Notice, int]:
+    """Both are as `enum count` orders them."""
+    past = {kind: count for kind, count in enumerate(earlier) if kind not in _LASTING}
+    return {COUNTS[kind]: count - past.get(kind, 0) for kind, count in enumerate(counts) if kind in COUNTS}
+
 
 _UNSEEN = {
     _C.UNSEEN_FOREIGN: ("foreign-program", "is built for another architecture or libc"),
@@ -146,6 +158,13 @@ def logging_stopped(time: int, unattended: bool) -> Notice:
         " their times are estimated. Only the first slow ones are on the timeline, and marks are missing.",
         missing=True,
     )
+
+
+def lagging(lag: int) -> Notice:
+    text = (
+        f"The recorder was stopped or behind, so calls or samples of the last {format_time(lag)} are missing."
+    )
+    return Notice("recorder-behind", text, missing=True)
 
 
 INTERRUPTED = Notice(

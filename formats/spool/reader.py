@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from timeloom.formats.base.arrays import FOREVER
+from timeloom.formats.base.outputs import hidden_file, refuse_existing
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
 from timeloom.formats.perf.generated import LateNames
@@ -15,13 +16,16 @@ from timeloom.formats.spool import code_log, notices
 from timeloom.formats.spool.events import EventFeed
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.nesting import Nesting
+from timeloom.formats.spool.premature import MidwayBuilder
 from timeloom.formats.spool.processes import Processes
+from timeloom.formats.spool.segments import Contents, Excerpt
 from timeloom.formats.spool.uprobes import CUT_OFF, UprobeFeed
 from timeloom.formats.symbols.copies import Copies
 from timeloom.formats.symbols.resolver import Symbols
 
 _LEAST_BYTES, _BYTES_A_THREAD = 1 << 16, 1 << 14
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.32  # In seconds.
+_LAG_WORTH_SAYING = 500_000_000  # In ns.
 _IDLE_SHARE = 0.005  # Of a CPU, for reading less than that.
 
 
@@ -38,9 +42,15 @@ class Source:
 
 
 def merge(
-    sources: list[Source], settles: list[Callable[[int], None]], wait_for_more: Callable[[], bool]
+    sources: list[Source],
+    settles: list[Callable[[int], None]],
+    wait_for_more: Callable[[], bool],
+    midway: bool = False,
 ) -> None:
-    """Always read the source that is behind, so that the builder never holds much of the other."""
+    """Always read the source that is behind, so that the builder never holds much of the other.
+
+    `midway` says that the run goes on after what there is to read.
+    """
     growing = True
     settled = -math.inf
     while sources:
@@ -57,17 +67,22 @@ def merge(
                 if isinstance(source.feed, EventFeed):
                     source.feed.resume(growing)
         else:
+            if midway:
+                behind.feed.cut()
             behind.feed.finish()
             sources.remove(behind)
 
 
 def open_sources(
-    spool: Spool, header: Header, builder: Builder, files: ExitStack
+    spool: Spool, header: Header, contents: Contents, builder: Builder, files: ExitStack
 ) -> tuple[list[Source], Nesting, Processes, Callable[[], None]]:
     """The feeds of a spool's files, which `files` closes. The function is for when all are at their end."""
     if summary := header.summarized:
         builder.drop_timeline()
-    processes, sampled = Processes(builder, header, spool.commands), header.sampled and spool.samples.exists()
+    processes, sampled = (
+        Processes(builder, header, contents.commands),
+        header.sampled and bool(contents.samples),
+    )
     symbols = Symbols(builder, copies=Copies(spool.folder, header.run.started))
     symbols.code_names = names = code_log.CodeLog(spool.code, header.origin)
     shared = builder, symbols, processes
@@ -78,14 +93,13 @@ def open_sources(
         processes.catch_up = sources[-1].catch_up
     elif header.probed:
         builder.note(CUT_OFF)
-    if header.instrumented and spool.events.exists():
-        events = files.enter_context(spool.events.open("rb"))
+    if header.instrumented and contents.events:
         add_events = nesting.add_logged if header.probed else None
-        sources.append(Source(EventFeed(events, *shared, header.origin, summary, add_events)))
+        sources.append(Source(EventFeed(contents.events, *shared, header.origin, summary, add_events)))
     elif header.instrumented:
         builder.note(notices.EVENTS_CUT_OFF)
     if sampled:
-        sources.append(Source(SampleFeed(spool.samples, *shared, header.kernel_origin, summary)))
+        sources.append(Source(SampleFeed(contents.samples, *shared, header.kernel_origin, summary)))
         processes.catch_up = sources[-1].catch_up
     elif header.sampled:
         builder.note(notices.SAMPLES_MISSING)
@@ -156,25 +170,63 @@ def build_trace(
 
     `limit` is the Builder's.
     """
-    try:
-        _build_trace(spool, output, force, wait_for_more, limit)
-    except LateNames:
-        _build_trace(spool, output, force, lambda _: False, limit)
-
-
-def _build_trace(
-    spool: Spool, output: Path, force: bool, wait_for_more: Callable[[float], bool], limit: int | None
-) -> None:
     header = spool.read_header()
-    with Builder(output, force=force, limit=limit) as builder, ExitStack() as files:
-        sources, nesting, processes, finish_names = open_sources(spool, header, builder, files)
-        pace = Pace(spool, builder, wait_for_more)
-        merge(sources, settlers(header, builder, nesting, processes), pace.wait)
-        finish_names()
-        nesting.settle(FOREVER)
+    with ExitStack() as files:
+        contents = Contents.held(spool, header, files) if header.last else Contents.growing(spool)
+        _Job(spool, header, contents, None, limit).build(output, force, wait_for_more)
 
-        header = spool.read_header()  # The recorder has added how the run ended.
-        processes.describe(header)
-        describe_run(builder, header)
-        if not header.finished:
-            builder.note(notices.INTERRUPTED)
+
+def build_excerpt(
+    spool: Spool, header: Header, contents: Contents, excerpt: Excerpt, output: Path, force: bool
+) -> None:
+    """The trace of a recording that goes on, from contents that are held."""
+    _Job(spool, header, contents, excerpt, None).build(output, force, lambda _: False)
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    spool: Spool
+    header: Header
+    contents: Contents
+    excerpt: Excerpt | None
+    limit: int | None
+
+    def build(self, output: Path, force: bool, wait_for_more: Callable[[float], bool]) -> None:
+        if not (last := self.header.last):
+            return self._build_whole(output, force, wait_for_more)
+        from timeloom.formats.spool.excerpts import cut_to_last
+
+        refuse_existing(output, force)
+        both = replace(self, limit=self.limit and self.limit // 2)
+        with hidden_file(output) as whole:
+            both._build_whole(whole, False, wait_for_more)
+            cut_to_last(whole, output, force, both.limit, last, self.contents.since, self.excerpt)
+
+    def _build_whole(self, output: Path, force: bool, wait_for_more: Callable[[float], bool]) -> None:
+        try:
+            self._read(output, force, wait_for_more)
+        except LateNames:
+            self._read(output, force, lambda _: False)
+
+    def _read(self, output: Path, force: bool, wait_for_more: Callable[[float], bool]) -> None:
+        spool, header, excerpt = self.spool, self.header, self.excerpt
+        kind = MidwayBuilder if excerpt else Builder
+        with kind(output, force=force, limit=self.limit) as builder, ExitStack() as files:
+            sources, nesting, processes, finish_names = open_sources(
+                spool, header, self.contents, builder, files
+            )
+            pace = Pace(spool, builder, wait_for_more)
+            merge([*sources], settlers(header, builder, nesting, processes), pace.wait, bool(excerpt))
+            finish_names()
+            nesting.settle(FOREVER)
+
+            header = header if excerpt else spool.read_header()  # The recorder has added how the run ended.
+            processes.describe(header)
+            describe_run(builder, header)
+            if not excerpt:
+                builder.note(notices.INTERRUPTED, not header.finished)
+                return
+            for notice in excerpt.notices:
+                builder.note(notice)
+            lag = excerpt.end - min((source.settled for source in sources), default=excerpt.end)
+            builder.note(notices.lagging(lag), lag > _LAG_WORTH_SAYING and not header.summarized)

@@ -13,7 +13,7 @@ _QUIET_SECONDS = 5  # A recorder writes several times a second.
 
 def _is_due(spool: Spool) -> bool:
     """A file system may keep locks to one host. A trace that was built too early is built again."""
-    written = max(path.stat().st_mtime for path in spool.files if path.exists())
+    written = max(path.stat().st_mtime for path in spool.files + spool.passing_files if path.exists())
     if spool.output.exists() and spool.output.stat().st_mtime >= written:
         return False
     run = spool.read_header().run

@@ -16,37 +16,23 @@ from typing import NoReturn
 
 from timeloom.formats.base.arrays import FOREVER
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.build.builder import NEVER_RETURNED, Builder
-from timeloom.formats.combine import matching
-from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, Metric, Notice, Region, State
-from timeloom.formats.perf import feed
-from timeloom.formats.spool import notices, uprobes
+from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Counter, Metric, Region, State
 from timeloom.formats.spool.folder import Header, Spool
+from timeloom.formats.spool.premature import MidwayBuilder
 from timeloom.formats.spool.reader import describe_run, merge, open_sources, settlers
+from timeloom.formats.spool.segments import Contents
 from timeloom.formats.store.layers import Layer, LayeredFile
 from timeloom.formats.store.writer import StoreWriter
 
 _INTERVAL_SECONDS = 1.0
 
-# What would be amiss at the end of a run, and is as it should be in the middle of one.
-_PREMATURE = {
-    *(each.name for each in (NEVER_RETURNED, notices.EVENTS_CUT_OFF, feed.CUT_OFF, uprobes.CUT_OFF)),
-    *(each.name for each in (matching.UNRECEIVED, matching.UNSENT, matching.INCOMPLETE)),
-    "unfinished_waits",
-    "openmp-unmatched",
-}
-
 Publish = Callable[[int, Layer], None]  # Takes the time up to which the snapshot lacks nothing.
 
 
-class _LiveBuilder(Builder):
+class _LiveBuilder(MidwayBuilder):
     def __init__(self, file: LayeredFile) -> None:
         name = Path(tempfile.gettempdir())
         super().__init__(name, store=StoreWriter(file, name))
-
-    def note(self, notice: Notice, count: int = 1) -> None:
-        if notice.name not in _PREMATURE:
-            super().note(notice, count)
 
 
 def _load_kernels() -> None:
@@ -70,7 +56,9 @@ class Snapshots:
         self._publish, self._files = publish, ExitStack()
         self._file = LayeredFile(base)
         self._builder = _LiveBuilder(self._file)
-        self._sources, self._nesting, processes, _ = open_sources(spool, header, self._builder, self._files)
+        self._sources, self._nesting, processes, _ = open_sources(
+            spool, header, Contents.growing(spool), self._builder, self._files
+        )
         self._describe_processes = partial(processes.describe, header)
         self._settlers = settlers(header, self._builder, self._nesting, processes)
         describe_run(self._builder, header)

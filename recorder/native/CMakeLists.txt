@@ -42,8 +42,8 @@ function(library part)
   install(TARGETS timeloom-${part} LIBRARY DESTINATION timeloom/lib COMPONENT ${part})
 endfunction()
 
-library(drain drain)
-library(sampler sampler unwind cpython)
+library(drain drain flight)
+library(sampler sampler unwind cpython flight)
 # Each library and each page costs every recorded process time, so all that is always preloaded is one library.
 library(probe probe python cpython wrappers/mpi wrappers/openmp)
 library(waits wrappers/waits)

@@ -59,7 +59,7 @@ static inline uint32_t pid_in_proc(void) {
  * them to a file in memory, from which recorder/commands.py takes them to be masked. */
 struct command_header {
     uint64_t sequence; /* Of the probe's record, or 0 for a command that was read from /proc. */
-    uint64_t time;     /* Only the latter has this and the ids. */
+    uint64_t time;     /* Only the latter has this and the parent. */
     uint32_t pid, parent;
     uint64_t size;
 };

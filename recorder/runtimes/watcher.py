@@ -14,6 +14,7 @@ from timeloom.formats.perf.abi import Record
 from timeloom.formats.spool.code_log import UNWRITTEN, CodeWriter
 from timeloom.formats.spool.commands import Commands
 from timeloom.formats.spool.folder import Spool
+from timeloom.formats.spool.segments import segments_of
 from timeloom.formats.symbols.perf_maps import DUMP_NAME, NO_FILE
 from timeloom.recorder.machine import clock_offset, proc_is_ours
 
@@ -63,7 +64,7 @@ class Watcher:
         self.notices: list[tuple[Notice, int]] = []
         self._began, self._clock_offset = time.time_ns(), clock_offset()
         self._samples: int | None = None
-        self._searched, self._has_met = 0, False
+        self._segment, self._searched, self._has_met = -1, 0, False
         self._living: dict[int, Generating] = {}
         self._gone: dict[int, int] = {}  # When we saw the last process of each id end.
         self._ended: list[Generating] = []  # Those that may have left a file.
@@ -102,19 +103,31 @@ class Watcher:
             pause = min(_LONGEST_PAUSE, max(_PAUSE if self._living else _IDLE_PAUSE, rested))
 
     def _new_mappings(self) -> Iterator[tuple[int, int, str]]:
-        """Pieces overlap, as a record may lie across two."""
+        """A flight recorder's segments are listed first, so that each is whole if another follows it."""
         with suppress(OSError):
-            if self._samples is None:
-                self._samples = os.open(self._spool.samples, os.O_RDONLY)
-            size = os.fstat(self._samples).st_size
-            while self._searched < size:
-                start = max(0, self._searched - _LONGEST_MAPPING)
-                before = os.pread(self._samples, self._searched - start, start)
-                if not (new := os.pread(self._samples, _PIECE, self._searched)):
-                    return
-                self._searched += len(new)
-                known = set(mappings(before))
-                yield from (each for each in mappings(before + new) if each not in known)
+            if not (segments := segments_of(self._spool.samples)):
+                if self._samples is None:
+                    self._samples = os.open(self._spool.samples, os.O_RDONLY)
+                yield from self._search(self._samples)
+            for number, _, past, path in segments:
+                if number < self._segment:
+                    continue
+                with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+                    if number > self._segment:
+                        self._segment, self._searched = number, past if number == self._segment + 1 else 0
+                    yield from self._search(file.fileno())
+
+    def _search(self, samples: int) -> Iterator[tuple[int, int, str]]:
+        """Pieces overlap, as a record may lie across two."""
+        size = os.fstat(samples).st_size
+        while self._searched < size:
+            start = max(0, self._searched - _LONGEST_MAPPING)
+            before = os.pread(samples, self._searched - start, start)
+            if not (new := os.pread(samples, _PIECE, self._searched)):
+                return
+            self._searched += len(new)
+            known = set(mappings(before))
+            yield from (each for each in mappings(before + new) if each not in known)
 
     def _look(self) -> None:
         now = time.monotonic_ns()
@@ -155,6 +168,7 @@ class Watcher:
 
     def _tidy(self) -> None:
         if self._ended:
-            commands = {each.pid: each.words for each in Commands(self._spool.commands).new(growing=False)}
+            found = Commands(self._spool.commands).new(growing=False)
+            commands = {each.pid: each.words for each in found if not each.sequence}
             for process in self._ended:
                 process.tidy(self._switches if self._only_its else {}, commands.get(process.pid))

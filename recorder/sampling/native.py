@@ -36,6 +36,7 @@ def _library() -> ctypes.CDLL:
         ctypes.c_uint64,
         ctypes.c_uint64,
         ctypes.c_int64,
+        pointer,
     )
     loaded.timeloom_sampler_stop.argtypes = (pointer, pointer)
     loaded.timeloom_sampler_stop.restype = None
@@ -85,6 +86,7 @@ class Drain:
         watches: Sequence[Watch],
         sources: Sequence[tuple[int, int]] = (),
         snapshot: bytes = b"",
+        keeping: object = None,
     ) -> None:
         """`sources` pairs an event's id with a slot, as in native/sampler/copies.h. Space is in bytes."""
         watch_array = (ctypes.c_int32 * (5 * len(watches)))(*chain(*watches))
@@ -101,6 +103,7 @@ class Drain:
             space,
             switch_space,
             clock_offset(),
+            keeping,
         ):
             raise OSError(error, os.strerror(error))
 

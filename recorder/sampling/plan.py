@@ -60,6 +60,7 @@ class Plan:
     python_stacks: bool = True  # Whether samples of an interpreter get Python's frames.
     build_ids: bool = True  # Whether the kernel can put them in its mmap records.
     spool_limit: int | None = None  # In bytes. Samples beyond it are dropped and counted.
+    last: int = 0  # The ns that a flight recorder keeps. At the limit it drops the oldest samples.
     for_summary: bool = False
     counted: list[Event] = field(default_factory=list)  # Over the whole run, and not sampled.
     sharers: int = 1  # How many recorders the host has, if each rank has its own.

@@ -17,6 +17,7 @@ from timeloom.formats.perf.abi import pack_record
 from timeloom.formats.perf.checksums import CHECKSUM, unwritten_batch, with_checksums
 from timeloom.formats.run import EventCount
 from timeloom.formats.symbols.kernel import boot_id
+from timeloom.recorder.flight import keeping
 from timeloom.recorder.sampling import native
 from timeloom.recorder.sampling.counts import Counters, Opened, event_id
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, unavailable
@@ -75,7 +76,8 @@ class Sampler:
 
     def __init__(self, plan: Plan, pid: int, output: Path, arena: int = -1, commands: int = -1) -> None:
         self._plan, self._arena, self._commands = plan, arena, commands
-        self._pid = pid
+        self._pid, self._path = pid, output
+        self._folder = contextlib.ExitStack()
         self._fds: list[int] = []
         self.counts: dict[str, EventCount] = {}
         self.notices: list[Notice] = []
@@ -208,12 +210,13 @@ class Sampler:
                 for (_, cpu), fd in fds.items()
             ]
             drain.read_python(triggers)
-        drain.start(*self._space(), self._watches(), sources, known)
+        kept = keeping(self._path, self._plan.last, self._plan.spool_limit, self._folder)
+        drain.start(*self._space(), self._watches(), sources, known, kept)
 
     def _space(self) -> tuple[int, int]:
         """What the drain may write between the header and the totals, and how much of it for switches."""
         space = 2**63
-        if self._plan.spool_limit is not None:
+        if self._plan.spool_limit is not None and not self._plan.last:
             totals = len(self._opened[0]) * (CHECKSUM.size + 8 + 16 * len(self._plan.events))
             space = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
         return space, space // _SWITCH_SHARE if self._plan.needs_switches else 0
@@ -256,5 +259,6 @@ class Sampler:
             raise RecordError("cannot write the samples: the disk is full. Record to another folder.")
 
     def _close_events(self) -> None:
+        self._folder.close()
         while self._fds:
             os.close(self._fds.pop())

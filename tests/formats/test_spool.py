@@ -9,6 +9,7 @@ from spools import KINDS, blocks_of, kept_spool, rounds_of, sealed, sealed_uprob
 from support import run
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.parts import Part
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import ENTER, INHERIT, KIND_BITS, LEAVE
 from timeloom.formats.query.trace import Trace
@@ -102,10 +103,10 @@ def test_little_that_is_fed_lies_beyond_the_settled_time(build, tmp_path, monkey
         program = build("family.c", "-O2", "-finstrument-functions", "-pthread")
         run(program, "threads", 500_000, env=environment)
     fed = []
-    with Builder(spool.trace) as builder, spool.events.open("rb") as file:
+    with Builder(spool.trace) as builder:
         monkeypatch.setattr(builder, "add_events", lambda _, times, codes, **more: fed.append(times))
         feed = EventFeed(
-            file,
+            [Part(spool.events)],
             builder,
             Symbols(builder),
             Processes(builder, spool.read_header(), spool.commands),

@@ -9,6 +9,7 @@ from sampling import decode
 from spools import batches_of, kept_spool, sealed_samples
 
 from timeloom.formats.base.errors import DamagedError
+from timeloom.formats.base.parts import Part
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf import feed
 from timeloom.formats.perf.abi import PIPE_HEADER_SIZE, Attributes, Field, Record, pack_record
@@ -85,7 +86,7 @@ def test_a_file_that_grows_by_odd_amounts_is_followed_to_its_end(tmp_path):
     data, path = sample_file(), tmp_path / "samples"
     with Builder(tmp_path / "live.h5") as builder, path.open("wb", buffering=0) as file:
         follower, settled = (
-            feed.SampleFeed(path, builder, Symbols(builder), ProcessTable(builder, "here"), 0),
+            feed.SampleFeed([Part(path)], builder, Symbols(builder), ProcessTable(builder, "here"), 0),
             [],
         )
         for at in range(0, len(data), 13):

@@ -10,6 +10,7 @@ from sampling import Summary, decode, plan_for, sample, sampling
 from support import ROOT, lacking, require, rows_by_name, run, timeloom
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.parts import Part
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.perf.feed import SampleFeed
 from timeloom.formats.perf.processes import ProcessTable
@@ -229,7 +230,7 @@ def test_a_follower_advances_while_the_program_sleeps_and_misses_nothing(program
     origin, samples, promised = time.monotonic_ns(), tmp_path / "samples", [0]
     script = '"$0" libc; while [ ! -e "$1" ]; do sleep 0.3; done'
     with Builder(tmp_path / "live.h5") as builder:
-        feed = SampleFeed(samples, builder, Symbols(builder), ProcessTable(builder, "here"), origin)
+        feed = SampleFeed([Part(samples)], builder, Symbols(builder), ProcessTable(builder, "here"), origin)
         assert feed.advance() is None
         with sampling(plan_for(), samples, "sh", "-c", script, program, tmp_path / "done"):
             while len(promised) < 6 and time.monotonic_ns() - origin < 60e9:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.units import parse_time
+from timeloom.formats.base.units import parse_moment
 
 _Value = TypeVar("_Value")
 
@@ -52,7 +52,7 @@ def port(name: str, value: object) -> int:
 
 def nanoseconds(name: str, value: Any) -> int:
     if isinstance(value, str):
-        return parse_time(value)
+        return parse_moment(value)
     with suppress(TypeError, ValueError, OverflowError):
         return operator.index(round(value))
     raise TimeloomError(

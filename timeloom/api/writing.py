@@ -31,6 +31,8 @@ class recording:
         events: str | Sequence[str] = (),
         frequency: int | None = None,
         args: str | Sequence[str] = (),
+        last: str | int | None = None,
+        trigger: str | Sequence[str] = (),
     ) -> None:
         self.path = arguments.optional(arguments.path, "path", path)
         self._options = {
@@ -40,6 +42,8 @@ class recording:
             "events": arguments.several(arguments.text, "events", events),
             "frequency": arguments.optional(arguments.whole, "frequency", frequency),
             "args": arguments.several(arguments.text, "args", args),
+            "last": arguments.optional(arguments.nanoseconds, "last", last),
+            "triggers": arguments.several(arguments.text, "trigger", trigger),
         }
 
     def __enter__(self) -> Self:

@@ -23,6 +23,7 @@ VERBS = {
     "instrument": "Run a compiler with the flags that make it log every call.",
     "estimate": "Predict a trace's size and slowdown, and propose a filter.",
     "record": "Sample and log a command and its children into one trace.",
+    "snapshot": "Write what a running recording holds now, and let it go on.",
     "profile": "Print a flat or call-path profile.",
     "calls": "Print one function's duration percentiles and slowest calls.",
     "breakdown": "Print each rank's time by kind, and the job's efficiency.",

@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from timeloom.commands.progress import working
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.units import parse_size, parse_time
+from timeloom.formats.base.units import parse_moment, parse_size, parse_time
 from timeloom.formats.registry import READERS, reading_as
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class _Program(click.ParamType):  # type: ignore[type-arg]
 
 SHARE = _Quantity("percent", _parse_share)
 TIME = _Quantity("time", parse_time)
+_MOMENT = _Quantity("time", parse_moment)
 SIZE = _Quantity("size", parse_size)
 PATH = click.Path(path_type=Path, readable=False)
 FOLDER = _Folder(path_type=Path, readable=False)
@@ -177,8 +178,10 @@ def most_rows(top: int | None, style: str, in_table: int) -> int | None:
 
 
 _window_options = stacked(
-    click.option("--from", "start", type=TIME, help="Start of the window, counted from the trace's start."),
-    click.option("--until", "end", type=TIME, help="End of the window, as in 1.5s."),
+    click.option(
+        "--from", "start", type=_MOMENT, help="Start of the window, as in 200ms, or -1s from the end."
+    ),
+    click.option("--until", "end", type=_MOMENT, help="End of the window, as in 1.5s."),
     click.option(
         "--thread", "tids", type=int, multiple=True, metavar="TID", help="Only this thread; repeatable."
     ),

@@ -16,6 +16,7 @@ from timeloom.recorder.sampling.events import cache_names, hardware_names, softw
 from timeloom.recorder.signals import outlive_signals
 from timeloom.workflows.record.batch import record_rank, run_unless_among
 from timeloom.workflows.record.command import RecordOptions, record
+from timeloom.workflows.record.options import MOST_TRIGGERS, TRIGGER_PAUSE
 from timeloom.workflows.record.repeat import record_repeated
 from timeloom.workflows.record.user import become
 
@@ -70,8 +71,22 @@ def _fraction(context: click.Context, parameter: click.Parameter, text: str | No
 @filter_options
 @click.option("--summarize", is_flag=True, help="Keep only counts and times for each call path: no timeline.")
 @click.option(
-    "--max-size", type=SIZE, help="Never have more than this on disk. At the cap, calls are only counted."
-)
+    "--max-size", type=SIZE,
+    help="Never have more than this on disk. At the cap, calls are only counted; with --last, the oldest go.",
+)  # fmt: skip
+@click.option("--last", type=TIME, help="Keep only this much of the end of the run, however long it is.")
+@click.option(
+    "--trigger", "triggers", multiple=True, metavar="'NAME>TIME'",
+    help="With --last: write a numbered trace when a call takes longer, as in 'handle>50ms'; repeatable.",
+)  # fmt: skip
+@click.option(
+    "--max-triggers", type=_POSITIVE, default=MOST_TRIGGERS, show_default=True, metavar="N",
+    help="Write no more such traces than this.",
+)  # fmt: skip
+@click.option(
+    "--trigger-pause", type=TIME, default=TRIGGER_PAUSE,
+    help="After such a call, ignore others for this long. [default: 1s]",
+)  # fmt: skip
 @click.option("--c-calls", is_flag=True, help="Also log Python's calls into C functions.")
 @click.option("--locks", is_flag=True, help="Log waits for mutexes, read-write locks and conditions.")
 @click.option("--io", is_flag=True, help="Log I/O and sleeps that block.")
@@ -126,12 +141,17 @@ def command(
       timeloom record --probe '*' --probe 'libz:*' -- ./app
       timeloom record -o run.h5 -e cycles,cache-misses --locks -- ./server
       timeloom record -- python3 script.py
+      timeloom record --last 10s --trigger 'handle>50ms' --args handle -- ./service
       timeloom record --pid 4242 --duration 10s
     """
     delivery = options.pop("delivery")
     repeat, session_dir, fraction = map(options.pop, ("repeat", "session_dir", "fraction"))
     if repeat and (session_dir or fraction is not None):
         raise TimeloomError("--session-dir and --fraction run a job once. Drop --repeat.")
+    if options["triggers"] and (repeat or session_dir):
+        raise TimeloomError(
+            "--trigger's traces would pass for runs or ranks. Drop --repeat or --session-dir."
+        )
     if fraction is not None:
         run_unless_among(fraction, options["command"], say)
     asked = RecordOptions(**options, rules=load_filter(filter_file, exclude, include), progress=working)

@@ -1,4 +1,4 @@
-"""Lanes of tasks, from the notes that recorder/native/python/suspended.h lists.
+"""Lanes of tasks, from the notes that recorder/native/python/task_notes.h lists.
 
 A task is the calls that are suspended together: a chain of coroutines, or a greenlet's stack. It keeps one
 lane from its start to its finish, and takes the first of its thread's that was free by then.
@@ -29,7 +29,7 @@ from timeloom.formats.spool.arguments import TASK_ARGUMENT
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.notes import Context
 
-_NOTES = enums("python/suspended.h", NOTES_OF_TASKS=0).enum("task_note")
+_NOTES = enums("python/task_notes.h", NOTES_OF_TASKS=0).enum("task_note")
 _BEGAN, _MOVED, _ADOPTED, _SUSPENDED, _RESUMED, _ENDED, _DROPPED = map(int, _NOTES)
 _COLUMNS = 7  # Time, kind, thread and four values.
 _PATIENCE_NS = 1_000_000_000  # For the callers of a suspended call, whose notes mostly follow within a µs.

@@ -17,6 +17,8 @@ static uint64_t checksum(const uint64_t *words, size_t length) {
 }
 
 void writer_flush(struct writer *writer) {
+    if (writer->segments && !writer->error && !segments_reserve(writer->segments, writer->pending, writer->fixed))
+        writer->error = EFBIG;
     for (size_t done = 0; done < writer->pending && !writer->error;) {
         ssize_t written = write(writer->file, (char *)writer->buffer + done, writer->pending - done);
         if (written > 0) {
@@ -25,6 +27,7 @@ void writer_flush(struct writer *writer) {
             writer->error = written ? errno : ENOSPC;
             /* Leave whole blocks only, so that the count of dropped events is exact. */
             while (ftruncate(writer->file, (off_t)writer->size) && errno == EINTR) {}
+            lseek(writer->file, (off_t)writer->size, SEEK_SET);
         }
     }
     if (writer->error) {

@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "../arena.h"
+#include "../flight/segments.h"
 
 enum block_kind {
     BLOCK_CLOCK = 1,
@@ -22,6 +23,7 @@ enum block_kind {
     BLOCK_PROCESSES, /* process_records, in no order and without their commands. */
     BLOCK_NAME,
     BLOCK_RESUMED, /* A count of rows, each two varints: definition and resumptions. */
+    BLOCK_PAST,    /* Earlier blocks are gone. It has their last counts. */
 };
 
 enum ending { ENDED_IN_ORDER, ENDED_ABRUPTLY, STILL_RUNNING };
@@ -80,6 +82,8 @@ struct writer {
     int file;
     int error; /* Of the first write that failed. Nothing is written after it. */
     uint64_t limit; /* Of the size of the file. */
+    struct segments *segments; /* A flight recorder's, or NULL. */
+    bool fixed;                /* Whether the file is the one beside them. */
     uint64_t events, dropped_events;
     uint64_t pending_events;
     size_t pending; /* Bytes of whole blocks in the buffer. */

@@ -16,7 +16,7 @@ enum { POLL_MS = 5, THREADS_PER_MS = 256 };
 int64_t clock_shift;
 
 struct drain_result {
-    uint64_t processes, streams, dropped_events, error, capped, throttled, events;
+    uint64_t processes, streams, dropped_events, error, capped, throttled, events, unsent;
     char interpreter[PATH_BYTES];
 };
 
@@ -70,9 +70,10 @@ static int start_threads(struct drain *drain) {
 }
 
 /* Makes an arena of the empty memfd `memory`, and drains it to `file`. Returns NULL and sets errno if not.
- * `commands` is the file for send_command, or -1. */
+ * `commands` is the file for send_command, or -1. With `keeping`, it is a flight recorder, and the last two
+ * are as flight_start takes them. */
 EXPORT struct drain *drain_start(int memory, int file, int commands, bool use_tsc, uint32_t policy,
-                                 uint64_t limit) {
+                                 uint64_t limit, const struct keeping *keeping, int pipe, uint64_t shortest) {
     enum { FEW_SLOTS = 8, SHORT_LOG = 3 };
     uint32_t log_shift = affordable_slots(0) < FEW_SLOTS ? SHORT_LOG : 0, slots = affordable_slots(log_shift);
     if (ftruncate(memory, (off_t)ring_offset(log_shift, slots))) return NULL;
@@ -105,7 +106,9 @@ EXPORT struct drain *drain_start(int memory, int file, int commands, bool use_ts
         drain->writer.limit = limit;
         drain->quiet_since = arena->stopped ? monotonic_ns() : 0;
         sem_init(&drain->started, 0, 0);
-        if (!(error = start_threads(drain))) return drain;
+        error = keeping ? flight_start(drain, *keeping, pipe, shortest) : 0;
+        if (!error && !(error = start_threads(drain))) return drain;
+        flight_free(drain->flight);
     }
     free(drain);
     munmap(arena, sizeof *arena);
@@ -133,6 +136,10 @@ EXPORT void drain_set_treatment(struct drain *drain, uint32_t id, uint32_t treat
     futex_wake(&drain->arena->functions[id].treatment);
 }
 
+EXPORT void drain_set_threshold(struct drain *drain, uint32_t id, uint64_t ns) {
+    if (drain->flight && id < MAX_DEFINITIONS) drain->flight->followed.triggers.thresholds[id] = ns;
+}
+
 /* Drains what is left, lets go of the threads that still run, and frees the drain. */
 EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
     stop_timer(drain);
@@ -141,7 +148,8 @@ EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
     const struct writer *writer = &drain->writer;
     *result = (struct drain_result){
         drain->counts[COUNT_PROCESSES], drain->streams, writer->dropped_events, (uint64_t)writer->error,
-        drain->capped, drain->counts[COUNT_THROTTLED], writer->events, {0},
+        drain->capped, drain->counts[COUNT_THROTTLED], writer->events,
+        drain->flight ? drain->flight->followed.triggers.unsent : 0, {0},
     };
     memcpy(result->interpreter, drain->arena->interpreter, PATH_BYTES - 1);
     drain_discard(drain, 0, drain->backed_slots); /* The program may live on. */
@@ -151,5 +159,6 @@ EXPORT void drain_stop(struct drain *drain, struct drain_result *result) {
         if (reader->tree_view.size) munmap(reader->tree_view.memory, reader->tree_view.size);
     }
     munmap(drain->arena, sizeof *drain->arena);
+    flight_free(drain->flight);
     free(drain);
 }

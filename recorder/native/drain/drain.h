@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 
+#include "flight.h"
 #include "trees.h"
 
 struct view {
@@ -18,6 +19,7 @@ struct reader {
     uint32_t ring_words, namings;
     struct packer packer;
     struct snapshot snapshot;
+    struct open_calls calls; /* Only a flight recorder follows them. */
     uint64_t head, tail;
     uint64_t next_calls, next_transfers; /* When each snapshot is due, in ns. */
     bool begun, ended;
@@ -44,10 +46,16 @@ struct drain {
     struct reader readers[MAX_SLOTS], *live[MAX_SLOTS];
     union cell *watches[MAX_SLOTS]; /* The timer's own views. */
     struct process_record process_records[CELL_ROWS * 64];
+    struct flight *flight; /* Or NULL. */
     struct writer writer;
 };
 
 void *timer_run(void *drain);
+struct clock_body read_clocks(bool use_tsc);
+int by_stream(const void *left, const void *right); /* For pointers to readers. */
+void write_beginning(struct drain *drain, const struct reader *reader);
+void write_name(struct drain *drain, const struct reader *reader);
+void write_stopped(struct drain *drain);
 void drain_write_first_clock(struct drain *drain);
 void drain_set_window(struct drain *drain, size_t live);
 /* Returns the number of live threads. */

@@ -14,6 +14,8 @@ enum {
     RESIDENT_NODES = 1 << 11,
     SNAPSHOT_NS = 20000000,    /* Between two snapshots of a tree, and more for each of its nodes. */
     SNAPSHOT_NODE_NS = 200000,
+    FLIGHT_SNAPSHOT_NS = 80000000, /* At the most, as a flight recorder's trace may end at any time. */
+    FLIGHT_RINGS_SHARE = 4,    /* Of its space, for what all rings hold. */
     QUIET_SHARE = 4,           /* With no logging, an interval is this part of the time gone by. */
     MOST_WORD_BYTES = 9,       /* Packed, as a longer gap than 32 bits hold takes a second word. */
     CLOSING_BYTES = 512,
@@ -33,7 +35,7 @@ static uint64_t ceiling(const struct drain *drain, enum share share) {
 }
 
 /* Of a few tries, the one least disturbed by an interrupt. */
-static struct clock_body read_clocks(bool use_tsc) {
+struct clock_body read_clocks(bool use_tsc) {
     struct clock_body best = {0};
     uint64_t narrowest = UINT64_MAX;
     for (int attempt = 0; attempt < 4; attempt++) {
@@ -55,12 +57,20 @@ void drain_write_first_clock(struct drain *drain) {
     while (clock.ns - before.ns < RATE_NS) clock = read_clocks(drain->use_tsc);
     drain->arena->ticks_per_ns = (double)(clock.ticks - before.ticks) / (double)(clock.ns - before.ns);
     drain->last_clock = clock.ns;
-    write_clock(drain, clock);
+    if (drain->flight) { /* A reader needs two before the definitions. */
+        drain->flight->followed.triggers.ticks_per_ns = drain->arena->ticks_per_ns;
+        write_block(&drain->flight->definitions, BLOCK_CLOCK, &before, sizeof before);
+        write_block(&drain->flight->definitions, BLOCK_CLOCK, &clock, sizeof clock);
+        writer_flush(&drain->flight->definitions);
+    } else {
+        write_clock(drain, clock);
+    }
 }
 
 /* Near the limit rings may hold less, so that all that they hold is sure to fit. */
 void drain_set_window(struct drain *drain, size_t live) {
     uint64_t used = drain->writer.size + drain->writer.pending, most = ceiling(drain, RINGS);
+    if (drain->flight) used = 0, most = drain->flight->segments.keeping.bytes / FLIGHT_RINGS_SHARE;
     uint64_t budget = most > used ? (most - used) / MOST_WORD_BYTES : 0, words = budget / (live + 1);
     drain->arena->budget = budget;
     uint32_t window = RING_WORDS;
@@ -71,25 +81,41 @@ void drain_set_window(struct drain *drain, size_t live) {
     drain->window = window;
 }
 
+void write_stopped(struct drain *drain) {
+    uint64_t since = drain->arena->stop_ticks;
+    write_block(&drain->writer, BLOCK_STOPPED, &since, sizeof since);
+}
+
 static void begin_counting_only(struct drain *drain) {
     stop_all_logging(drain->arena);
     struct clock_body clock = read_clocks(drain->use_tsc);
-    uint64_t since = drain->arena->stop_ticks;
     drain->capped = true;
     drain->quiet_since = clock.ns;
     write_clock(drain, clock);
-    write_block(&drain->writer, BLOCK_STOPPED, &since, sizeof since);
+    write_stopped(drain);
 }
 
 static void write_definitions(struct drain *drain) {
     uint32_t size = drain->arena->log_size;
+    struct writer *apart = drain->flight ? &drain->flight->definitions : NULL;
     while (drain->log_size < size && size <= LOG_BYTES) {
         uint32_t piece = size - drain->log_size < MOST_BODY_BYTES ? size - drain->log_size : MOST_BODY_BYTES;
         drain->lacks_definitions = !writer_fits(&drain->writer, piece, ceiling(drain, DEFINITIONS));
         if (drain->lacks_definitions) return;
-        write_block(&drain->writer, BLOCK_DEFINITIONS, drain->arena->log + drain->log_size, piece);
+        if (apart) apart->error = 0; /* A full disk may have space again. */
+        write_block(apart ? apart : &drain->writer, BLOCK_DEFINITIONS, drain->arena->log + drain->log_size, piece);
+        if (apart) writer_flush(apart);
+        if (apart && apart->error) {
+            drain->writer.error = apart->error;
+            return;
+        }
         drain->log_size += piece;
     }
+}
+
+static int by_sequence(const void *left, const void *right) {
+    const struct process_record *one = left, *other = right;
+    return (one->sequence > other->sequence) - (one->sequence < other->sequence);
 }
 
 /* Only those up to `sequence`, so that none comes in a later block than one that it led to. */
@@ -102,12 +128,15 @@ static void write_process_records(struct drain *drain, uint64_t sequence) {
             const struct process_record *record = (const void *)log->cells[row][at];
             *next = *record;
             if (next->sequence > sequence || next->command_size > MOST_COMMAND_BYTES) continue;
-            struct command_header command = {.sequence = next->sequence, .size = next->command_size};
+            struct command_header command = {next->sequence, .pid = next->pid, .size = next->command_size};
             if (command.size) send_command(drain->commands, command, record + 1);
             log->ready[row] &= ~(UINT64_C(1) << at);
             log->taken[row] &= ~(cells_for(next++->command_size) << at);
         }
     size_t count = (size_t)(next - records), size = count * sizeof *records;
+    if (drain->flight) qsort(records, count, sizeof *records, by_sequence);
+    for (size_t index = 0; drain->flight && index < count; index++)
+        flight_follow_process(drain->flight, &records[index]);
     if (count && writer_fits(&drain->writer, size, ceiling(drain, SNAPSHOTS)))
         write_block(&drain->writer, BLOCK_PROCESSES, records, size);
     else
@@ -173,25 +202,28 @@ static void look_at(struct drain *drain, struct reader *reader) {
     if (nodes > reader->snapshot.node_count && nodes <= capacity) reader->snapshot.node_count = nodes;
 }
 
+void write_beginning(struct drain *drain, const struct reader *reader) {
+    const struct slot *slot = reader->slot;
+    struct begin_body body = {reader->packer.stream, slot->started, slot->pid, slot->tid,
+                              slot->first_stream, slot->own_tid};
+    write_block(&drain->writer, BLOCK_BEGIN, &body, sizeof body);
+}
+
 static void begin_stream(struct drain *drain, struct reader *reader) {
     const struct slot *slot = reader->slot;
     reader->begun = true;
     reader->packer = (struct packer){slot->stream, 0, slot->started};
     drain->streams++;
-    struct begin_body body = {slot->stream, slot->started, slot->pid, slot->tid,
-                              slot->first_stream, slot->own_tid};
     reader->snapshot.stream = slot->stream;
     reader->snapshot.ticks[PART_CALLS] = reader->snapshot.ticks[PART_TRANSFERS] = slot->started;
-    reader->listed = writer_fits(&drain->writer, sizeof body + ENDING_BYTES, ceiling(drain, ENDINGS));
+    reader->listed =
+        writer_fits(&drain->writer, sizeof(struct begin_body) + ENDING_BYTES, ceiling(drain, ENDINGS));
     drain->listed_streams += reader->listed;
-    if (reader->listed) write_block(&drain->writer, BLOCK_BEGIN, &body, sizeof body);
+    if (reader->listed) write_beginning(drain, reader);
 }
 
-static void write_name(struct drain *drain, struct reader *reader) {
+void write_name(struct drain *drain, const struct reader *reader) {
     struct name_body body = {reader->packer.stream, {0}};
-    uint32_t namings = reader->slot->namings;
-    if (namings == reader->namings) return;
-    reader->namings = namings;
     memcpy(body.name, reader->slot->given_name, sizeof body.name);
     if (reader->listed && writer_fits(&drain->writer, sizeof body, ceiling(drain, SNAPSHOTS)))
         write_block(&drain->writer, BLOCK_NAME, &body, sizeof body);
@@ -213,6 +245,10 @@ static void empty_ring(struct drain *drain, struct reader *reader) {
                            : 0;
         reader->cut = !taken;
         length = taken ? taken : length;
+        struct origin origin = {reader->packer.stream, reader->slot->pid, index_of(drain, reader)};
+        if (drain->flight && taken)
+            reader->cut =
+                !follow_words(&drain->flight->followed, &reader->calls, origin, reader->ring + start, length);
         if (reader->cut) drain->arena->counts[COUNT_OVER_LIMIT] += length;
         reader->slot->tail = reader->tail += length;
         drain->arena->progress += 2;
@@ -233,8 +269,8 @@ static void write_tree(struct drain *drain, struct reader *reader, struct clock_
         ending)
         snapshot_write_transfers(snapshot, writer, end, ceiling(drain, EVENTS));
     if (!ending && clock.ns < reader->next_calls) return;
-    reader->next_calls =
-        clock.ns + later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
+    uint64_t pause = later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
+    reader->next_calls = clock.ns + (drain->flight && pause > FLIGHT_SNAPSHOT_NS ? FLIGHT_SNAPSHOT_NS : pause);
     bool open = slot->current > ROOT_NODE && (ending || drain->arena->policy & POLICY_SUMMARIZE);
     bool written = reader->listed && snapshot_write(snapshot, PART_CALLS, open, writer, slot, end, space);
     if (!written && ending) snapshot_spill(snapshot, drain->arena);
@@ -258,6 +294,7 @@ static void end_stream(struct drain *drain, struct reader *reader, uint64_t now,
     if (reader->listed) write_block(&drain->writer, BLOCK_END, &body, sizeof body);
     drain->listed_streams -= reader->listed;
     free(reader->snapshot.told);
+    open_calls_free(&reader->calls);
     if (!reader->ended) return;
     uint32_t index = index_of(drain, reader);
     if (reader->tail > RESIDENT_WORDS || reader->snapshot.node_count > RESIDENT_NODES)
@@ -272,7 +309,7 @@ static void end_stream(struct drain *drain, struct reader *reader, uint64_t now,
     give_back_slot(drain->arena, index);
 }
 
-static int by_stream(const void *left, const void *right) {
+int by_stream(const void *left, const void *right) {
     uint64_t a = (*(struct reader *const *)left)->slot->stream;
     uint64_t b = (*(struct reader *const *)right)->slot->stream;
     return (a > b) - (a < b);
@@ -312,6 +349,7 @@ size_t drain_once(struct drain *drain, bool last) {
         drain->last_clock = clock.ns;
         if (endings || writer_fits(&drain->writer, sizeof clock, ceiling(drain, ENDINGS)))
             write_clock(drain, clock);
+        if (drain->flight) flight_set_clock(drain->flight, clock);
         write_definitions(drain);
         write_process_records(drain, sequence);
         drain_set_window(drain, live); /* Before any new thread is let go on. */
@@ -319,7 +357,9 @@ size_t drain_once(struct drain *drain, bool last) {
         for (size_t index = 0; index < active; index++) {
             struct reader *reader = drain->live[index];
             if (!reader->begun) begin_stream(drain, reader);
-            write_name(drain, reader);
+            uint32_t namings = reader->slot->namings;
+            if (namings != reader->namings) write_name(drain, reader);
+            reader->namings = namings;
             empty_ring(drain, reader);
             write_tree(drain, reader, clock, reader->ended || last);
             if (reader->ended || last)
@@ -332,6 +372,7 @@ size_t drain_once(struct drain *drain, bool last) {
     if (quiet && !writer_fits(&drain->writer, 0, ceiling(drain, RINGS))) drain->arena->full = true;
     drain_set_window(drain, live);
     writer_flush(&drain->writer);
+    if (drain->flight && !last) flight_turn(drain);
     if (news || !unread) drain->settled = start - PUBLISH_NS;
     drain->arena->progress += 2;
     return live;

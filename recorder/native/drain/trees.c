@@ -20,6 +20,10 @@ static enum part part_of(const struct node *node) {
     return node->key & KEY_TRANSFER ? PART_TRANSFERS : PART_CALLS;
 }
 
+static uint8_t *put_node(uint8_t *out, const struct node *node) {
+    return put_varint(put_varint(out, node->parent), node->key);
+}
+
 static bool write_piece(struct snapshot *snapshot, enum part part, bool tells_current, struct writer *writer,
                         const struct slot *slot, struct tree_body body, uint32_t first, uint32_t end,
                         uint64_t ceiling) {
@@ -27,7 +31,7 @@ static bool write_piece(struct snapshot *snapshot, enum part part, bool tells_cu
     if (!read) return false;
     uint8_t *start = next_body(writer), *out = start + sizeof body;
     for (uint32_t index = snapshot->told_count; index < end; index++, body.new_nodes++) {
-        out = put_varint(put_varint(out, snapshot->nodes[index].parent), snapshot->nodes[index].key);
+        out = put_node(out, &snapshot->nodes[index]);
         snapshot->told[index] = (struct told){{0, 0}, part_of(&snapshot->nodes[index])};
     }
     for (uint32_t index = first; index < end; index++) {
@@ -70,6 +74,18 @@ bool snapshot_write(struct snapshot *snapshot, enum part part, bool tells_curren
     }
     snapshot->ticks[part] = now;
     return true;
+}
+
+void snapshot_retell(const struct snapshot *snapshot, struct writer *writer) {
+    uint64_t ticks = snapshot->ticks[PART_CALLS];
+    for (uint32_t index = 0; index < snapshot->told_count;) {
+        struct tree_body body = {snapshot->stream, ticks, ticks, .current = ROOT_NODE};
+        uint8_t *start = next_body(writer), *out = start + sizeof body;
+        for (; index < snapshot->told_count && body.new_nodes < BLOCK_NODES; index++, body.new_nodes++)
+            out = put_node(out, &snapshot->nodes[index]);
+        memcpy(start, &body, sizeof body);
+        finish_block(writer, BLOCK_TREE, (size_t)(out - start));
+    }
 }
 
 static struct figures untold(const struct snapshot *snapshot, uint32_t index) {

@@ -29,6 +29,9 @@ struct snapshot {
 bool snapshot_write(struct snapshot *snapshot, enum part part, bool tells_current, struct writer *writer,
                     const struct slot *slot, uint64_t now, uint64_t ceiling);
 
+/* Writes the nodes that have been told once more, with no figures. */
+void snapshot_retell(const struct snapshot *snapshot, struct writer *writer);
+
 /* Writes the transfers that were never written, without their paths. */
 void snapshot_write_transfers(const struct snapshot *snapshot, struct writer *writer, uint64_t now,
                               uint64_t ceiling);

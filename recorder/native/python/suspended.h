@@ -1,20 +1,8 @@
-/* The calls that are suspended, and those that have been and are not over. formats/spool/libraries/tasks.py
- * turns the notes about them into lanes. */
+/* The calls that are suspended, and those that have been and are not over. */
 #pragma once
 
 #include "python.h"
-
-enum task_note {
-    /* At a call's first suspension: its id, code, start, and the id of a callee that has just begun too. The
-     * code has INHERIT if the call is counted elsewhere. */
-    NOTE_BEGAN = NOTES_OF_TASKS,
-    NOTE_MOVED,     /* The same for one that goes on at once, under another caller. It has no callee. */
-    NOTE_ADOPTED,   /* The id of a call that began earlier, and of such a callee. */
-    NOTE_SUSPENDED, /* The id of a task's outermost call that ran. */
-    NOTE_RESUMED,   /* The same. */
-    NOTE_ENDED,     /* An id, and a step_kind. */
-    NOTE_DROPPED,   /* The id of a call that will never be resumed. */
-};
+#include "task_notes.h"
 
 struct suspended {
     uintptr_t key;   /* If it is the outermost of those that were suspended together. */

@@ -53,6 +53,12 @@ void readings_release(struct stream *stream, struct process *process) {
     process->reading_held = false;
 }
 
+void readings_release_all(struct stream *stream) {
+    for (size_t i = 0; i < PROCESS_BUCKETS; i++)
+        for (struct process *process = stream->processes.buckets[i]; process; process = process->next)
+            readings_release(stream, process);
+}
+
 static void read_process(struct stream *stream, struct process *process) {
     struct reading reading = {kernel_now(stream), {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}};
     char text[TEXT_SIZE];

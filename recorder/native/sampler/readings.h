@@ -12,3 +12,4 @@ void readings_take(struct stream *stream);
 
 /* Writes the reading that was held back because nothing had changed. */
 void readings_release(struct stream *stream, struct process *process);
+void readings_release_all(struct stream *stream);

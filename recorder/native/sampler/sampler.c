@@ -14,6 +14,7 @@
 
 #include "../turns.h"
 #include "copies.h"
+#include "flight.h"
 #include "readings.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -196,13 +197,12 @@ static void *run(void *argument) {
             end_round(sampler, limit - PUBLISH_DELAY_NS);
             uint64_t pause = sampler->watch_count ? 20 * (kernel_now(&sampler->stream) - start) : 0;
             next_round = limit + (pause > ROUND_NS ? pause : ROUND_NS);
+            flight_turn(&sampler->stream);
         }
     }
     uint64_t end = kernel_now(&sampler->stream);
     drain(sampler, end);
-    for (size_t i = 0; i < PROCESS_BUCKETS; i++)
-        for (struct process *process = sampler->stream.processes.buckets[i]; process; process = process->next)
-            readings_release(&sampler->stream, process);
+    readings_release_all(&sampler->stream);
     end_round(sampler, end);
     uint64_t *overflows = stream_append(&sampler->stream, RECORD_END, 1);
     for (size_t i = 0; i < sampler->ring_count; i++) *overflows += sampler->rings[i].overflowed;
@@ -220,6 +220,7 @@ static void release(struct sampler *sampler) {
         munmap(sampler->rings[i].page, sampler->rings[i].size + (size_t)getpagesize());
     processes_free(&sampler->stream.processes);
     modules_free(sampler->stream.modules);
+    flight_free(sampler->stream.flight);
     copies_free(&sampler->copies);
     free(sampler->rings);
     free(sampler->polled);
@@ -297,11 +298,14 @@ EXPORT int timeloom_sampler_read_python(struct sampler *sampler, const struct tr
     return 0;
 }
 
-/* Starts to append to the output, first the snapshot. Returns an errno, or 0. */
+/* Starts to append to the output, first the snapshot. With `keeping`, it is a flight recorder. Returns an
+ * errno, or 0. */
 EXPORT int timeloom_sampler_start(struct sampler *sampler, const struct watch *watches, size_t watch_count,
                                   const struct source *sources, size_t source_count, const uint8_t *snapshot,
                                   size_t snapshot_size, uint64_t space, uint64_t switch_space,
-                                  int64_t clock_offset) {
+                                  int64_t clock_offset, const struct keeping *keeping) {
+    int error = keeping ? flight_start(&sampler->stream, *keeping) : 0;
+    if (error) return error;
     sampler->stream.space = space;
     sampler->stream.switch_space = switch_space;
     sampler->stream.clock_offset = clock_offset;

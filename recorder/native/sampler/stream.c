@@ -9,6 +9,7 @@
 
 #include "containers.h"
 #include "crc.h"
+#include "flight.h"
 #include "readings.h"
 
 enum { UNCOUNTED_THREADS = UINT32_MAX / 2 };
@@ -16,12 +17,6 @@ enum { MISC_BUILD_ID = 1 << 14, KERNEL_CHAIN_LIMIT = 127 };
 
 /* As State in formats/model.py. A switch is two words: the task, and the time above the state. */
 enum { RUNNING, BLOCKED, PREEMPTED, SWITCH_SIZE = 16 };
-
-/* It begins each write, and covers the rest of it. See formats/perf/checksums.py. */
-struct checksum {
-    struct perf_event_header header;
-    uint32_t size, crc;
-};
 
 struct mmap_record {
     struct perf_event_header header;
@@ -66,18 +61,21 @@ static size_t fitting(const struct stream *stream) {
     }
 }
 
-static void add_checksum(struct stream *stream, size_t size) {
-    struct checksum checksum = {{.type = RECORD_CHECKSUM, .size = sizeof checksum},
-                                (uint32_t)(size - sizeof checksum), 0};
-    uint32_t offset = (uint32_t)lseek(stream->fd, 0, SEEK_CUR);
-    checksum.crc = crc_of(offset, (const uint8_t *)stream->buffer + sizeof checksum, checksum.size);
-    memcpy(stream->buffer, &checksum, sizeof checksum);
+struct checksum checksum_for(int file, const void *records, size_t size) {
+    return (struct checksum){{.type = RECORD_CHECKSUM, .size = sizeof(struct checksum)}, (uint32_t)size,
+                             crc_of((uint32_t)lseek(file, 0, SEEK_CUR), records, size)};
 }
 
 void stream_flush(struct stream *stream) {
     if (!stream->used) return;
     size_t size = fitting(stream), done = 0;
-    add_checksum(stream, size ? size : sizeof(struct checksum));
+    const uint8_t *records = (const uint8_t *)stream->buffer + sizeof(struct checksum);
+    struct checksum checksum = checksum_for(stream->fd, records, size ? size - sizeof checksum : 0);
+    memcpy(stream->buffer, &checksum, sizeof checksum);
+    if (stream->flight) {
+        flight_follow(stream, records, stream->used - sizeof checksum);
+        stream->broken = stream->broken || !segments_reserve(&stream->flight->segments, size, false);
+    }
     stream->space -= size;
     const char *data = (const char *)stream->buffer;
     while (!stream->broken && done < size) {
@@ -99,7 +97,10 @@ void stream_flush(struct stream *stream) {
 
 /* Space for a record of any size. */
 static void *reserve(struct stream *stream) {
-    if (stream->used + RECORD_LIMIT > STREAM_BUFFER) stream_flush(stream);
+    if (stream->used + RECORD_LIMIT > STREAM_BUFFER) {
+        stream_flush(stream);
+        flight_turn(stream);
+    }
     if (!stream->used) stream->used = sizeof(struct checksum);
     return stream->buffer + stream->used / 8;
 }
@@ -165,8 +166,7 @@ static size_t unwind_sample(struct stream *stream, const struct process *process
                             capacity);
 }
 
-/* How many words of a sample come before its stack. */
-static size_t fixed_words(const struct stream *stream, const struct perf_event_header *record) {
+size_t fixed_words(const struct stream *stream, const struct perf_event_header *record) {
     size_t count = SAMPLE_FIXED + !!(stream->sample_type & PERF_SAMPLE_PERIOD);
     if (stream->sample_type & PERF_SAMPLE_READ && count < record->size / 8u)
         count += 3 + 2 * ((const uint64_t *)record)[count]; /* Their number, two times, values and ids. */

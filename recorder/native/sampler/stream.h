@@ -38,7 +38,13 @@ struct task {
 
 struct task_record {
     struct perf_event_header header;
-    uint32_t pid, parent, tid;
+    uint32_t pid, parent, tid, parent_tid;
+};
+
+/* It begins each write, and covers the rest of it. See formats/perf/checksums.py. */
+struct checksum {
+    struct perf_event_header header;
+    uint32_t size, crc;
 };
 
 /* What a failed write took with it, or what came after it. */
@@ -48,6 +54,7 @@ struct unwritten {
 
 struct stream {
     int fd, commands; /* The latter is the file for send_command, or -1. */
+    struct flight *flight; /* Or NULL. */
     uint64_t sample_type;
     uint64_t space;      /* The bytes that may yet be written. */
     uint64_t switch_space; /* Of those, the most for switches, which would else crowd out the samples. */
@@ -96,6 +103,10 @@ uint64_t *stream_append(struct stream *stream, uint32_t type, size_t count);
 uint64_t record_time(const struct perf_event_header *record);
 uint64_t record_id(const struct perf_event_header *record);
 struct task record_task(const struct perf_event_header *record);
+/* How many words of a sample come before its stack. */
+size_t fixed_words(const struct stream *stream, const struct perf_event_header *record);
+/* For records that are to be the next in a file. */
+struct checksum checksum_for(int file, const void *records, size_t size);
 void stream_flush(struct stream *stream);
 
 static inline uint64_t kernel_now(const struct stream *stream) {

@@ -54,12 +54,12 @@ class Recording:
 
     def __init__(self, spool: Spool) -> None:
         self.spool, self.output = spool, spool.output
-        self._header = _header_once_written(spool)
+        self.header = _header_once_written(spool)
         # With --force, the last run's trace is still there. This run's is newer than its header.
         found, header = file_identity(self.output), file_identity(spool.header)
         self._replaced = found if found and header and found[1] < header[1] else None
-        self.started = self._header.run.started
-        self._is_local = self._header.run.host == os.uname().nodename
+        self.started = self.header.run.started
+        self._is_local = self.header.run.host == os.uname().nodename
 
     @property
     def recover_command(self) -> str:
@@ -68,8 +68,8 @@ class Recording:
     def now(self) -> int:
         """The present, on the trace's clock."""
         if self._is_local:
-            return kernel_now() - self._header.kernel_origin
-        return time.time_ns() - (self._header.run.started or 0)
+            return kernel_now() - self.header.kernel_origin
+        return time.time_ns() - (self.header.run.started or 0)
 
     def has_recorder(self) -> bool:
         try:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from timeloom.formats.base.children import Child
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.text import shell_words
 from timeloom.formats.store.layers import LayeredFile
 from timeloom.workflows.live.builder import next_snapshot, start_builder
 from timeloom.workflows.live.recording import Recording
@@ -121,6 +122,9 @@ def following(
     warn: Callable[[str], None] = lambda _: None,
 ) -> "Iterator[Live]":
     """What the viewer serves in place of a trace."""
+    if recording.header.last:
+        command = shell_words(["timeloom", "snapshot", recording.output])
+        raise TimeloomError(f"a recording with --last has no live view. Run `{command}`, and view its trace.")
     with ExitStack() as stack:
         # It has no name, so it goes with the viewer, however that ends.
         base = stack.enter_context(tempfile.TemporaryFile(prefix="timeloom-live-")).fileno()

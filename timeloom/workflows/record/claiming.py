@@ -21,7 +21,8 @@ def _is_free(output: Path) -> bool:
     return not (os.path.lexists(output) or os.path.lexists(spool_of(output).folder))
 
 
-def _numbered(output: Path, first: int) -> Path:
+def numbered(output: Path, first: int) -> Path:
+    """The first name such as `run-1.h5` that is free."""
     names = (output.with_stem(f"{output.stem}-{number}") for number in itertools.count(first))
     return next(filter(_is_free, names))
 
@@ -31,7 +32,7 @@ def _make_way(spool: Spool, say: Callable[[str], None]) -> None:
         if spool.is_bare() or spool.was_recovered():
             spool.remove()
             return
-        name = _numbered(spool.output.with_name(f"{spool.output.stem[:48]}-interrupted.h5"), 1)
+        name = numbered(spool.output.with_name(f"{spool.output.stem[:48]}-interrupted.h5"), 1)
         spool.folder.rename(spool.folder.with_name(Spool.beside(name).folder.name))
     say(f"an interrupted recording had this name. For its trace, run `{spool_of(name).recover_command()}`.")
 
@@ -56,7 +57,7 @@ def claim_spool(options: RecordOptions, program: str, say: Callable[[str], None]
             return make_spool(output, options.hides_spool and in_the_way)
         except FileExistsError:
             if dated:
-                output = _numbered(dated, 2)
+                output = numbered(dated, 2)
                 continue
             remedy = f"Move {earlier.folder} away, or choose another name."
             if earlier.header.is_file():

@@ -61,7 +61,8 @@ class Launch(Recorder):
                 program.release()
                 self.program, self.released = program, True
                 self.follow(spool)
-                program.strangers |= self.helpers
+                self.helpers |= program.strangers
+                program.strangers = self.helpers  # More may come.
                 if options.duration and program.outlasts(options.duration / 1e9, options.wait_children):
                     text = f"The recording stopped after {format_time(options.duration)}; the program ran on."
                     self.notices.append((Notice("duration-reached", text), 1))

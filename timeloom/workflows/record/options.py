@@ -9,7 +9,12 @@ from timeloom.formats.base.outputs import refuse_existing
 from timeloom.formats.base.units import format_size
 from timeloom.formats.filters import Filter
 from timeloom.recorder.patching.wishes import Progress, no_progress
+from timeloom.recorder.triggers import Trigger
 from timeloom.workflows.record.size_limit import SMALLEST
+
+MOST_TRIGGERS, TRIGGER_PAUSE = 100, 1_000_000_000
+_SHORTEST_LAST = 1_000_000
+_SURELY_LOGGED = 5_000_000  # A throttled call that takes so many ns is logged all the same.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,10 @@ class RecordOptions:
     # The bytes of spool after which calls are only counted, with no other cap.
     most_events: int | None = None
     max_size: int | None = None  # In bytes.
+    last: int | None = None  # The ns at the end of the run that are kept.
+    triggers: Sequence[str] = ()  # As in handle>50ms.
+    max_triggers: int = MOST_TRIGGERS
+    trigger_pause: int = TRIGGER_PAUSE
     wait_children: bool = False
     c_calls: bool = False  # Whether Python's calls into C functions are logged too.
     python_stacks: bool = True  # If not, samples show an interpreter as the native program that it is.
@@ -50,8 +59,15 @@ class RecordOptions:
     progress: Progress = field(default=no_progress, compare=False)
 
     def __post_init__(self) -> None:
+        kept = [each.rule for each in self.parsed_triggers if self.rules or each.threshold < _SURELY_LOGGED]
+        if new := [rule for rule in kept if rule not in self.rules.rules]:
+            object.__setattr__(self, "rules", Filter([*self.rules.rules, *new]))
         if self.args:
             object.__setattr__(self, "rules", self.rules.capturing(self.args))
+
+    @property
+    def parsed_triggers(self) -> list[Trigger]:
+        return list(map(Trigger.parse, self.triggers))
 
     @property
     def wrappers(self) -> list[str]:
@@ -106,6 +122,7 @@ class RecordOptions:
             raise TimeloomError(
                 "-e, -F and -c set up sampling, which --no-sample turns off. Drop one or the other."
             )
+        self._check_last(log_calls)
         if self.duration is not None and self.duration <= 0:
             raise TimeloomError("--duration leaves no time to record. Give one such as 10s.")
         if self.rules and not log_calls and not self.probes:
@@ -119,3 +136,16 @@ class RecordOptions:
             )
         if self.output:
             refuse_existing(self.output, self.force)
+
+    def _check_last(self, log_calls: bool) -> None:
+        if self.last is None:
+            if self.triggers:
+                raise TimeloomError("--trigger needs to know how much to keep. Add --last, as in --last 10s.")
+            return
+        if self.last < _SHORTEST_LAST:
+            raise TimeloomError("--last leaves too little time for a trace. Give one such as 10s.")
+        for option, given in {"--summarize": self.summarize, "--heap": self.heap}.items():
+            if given:
+                raise TimeloomError(f"{option} sums the whole run, and --last keeps only its end. Drop one.")
+        if self.triggers and not log_calls:
+            raise TimeloomError("--trigger times logged calls, and this recording has only samples. Drop it.")

@@ -1,8 +1,10 @@
 """What all recordings share, from claiming a spool to the trace. No array library loads before the end."""
 
+import errno
 import importlib
 import os
 import shutil
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -19,7 +21,7 @@ from timeloom.formats.model import Notice
 from timeloom.formats.run import Run
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.places import brought_out
-from timeloom.recorder.calibration import call_costs
+from timeloom.recorder.calibration import call_costs, python_of
 from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.keeper import Keeper
@@ -41,8 +43,10 @@ if TYPE_CHECKING:
     from timeloom.recorder.patching.planner import Planner
     from timeloom.recorder.uprobes.choice import Choice
     from timeloom.recorder.uprobes.listener import Listener
+    from timeloom.workflows.record.triggered import Triggered
 
 _CODE_SHARE = 0.05  # Of the samples' space under --max-size, for the names of generated code.
+_MOST_CODE_BYTES = 256 << 20  # Of those under --last, which never drops them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +110,8 @@ class Recorder(ABC):
         self.facts = Run(host=os.uname().nodename)
         self.notices: list[tuple[Notice, int]] = []
         self.follower: Follower | None = None
+        self.triggered: Triggered | None = None
+        self.say: Callable[[str], None] = lambda _: None
         self.drained: Drained | None = None
         self.released = False  # Whether there is a recording worth keeping.
         self.lacks_instrumentation = False
@@ -126,12 +132,19 @@ class Recorder(ABC):
                 self._plan.counted = plan_counts(self._plan, bool(options.events))
                 self._plan.sharers = ranks_on_host(os.environ)
                 self._plan.python_stacks = options.python_stacks and not self._probes_python()
+        if options.last and self._probes:
+            raise TimeloomError("--last cannot keep the end of what uprobes log. Drop --last or --probe.")
         self.limits = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
         self.switches: dict[str, str] = {}  # What makes the program's runtimes name their code.
         self._code_limit = self.limits.samples and int(self.limits.samples * _CODE_SHARE)
         if self._plan:
             self._plan.spool_limit = self.limits.samples and self.limits.samples - (self._code_limit or 0)
-            self._plan.for_summary = options.summarize
+            self._plan.for_summary, self._plan.last = options.summarize, options.last or 0
+        if options.last:
+            self._code_limit = self._code_limit or _MOST_CODE_BYTES
+        if options.last and logs_calls:  # Its traces may be written before the run ends, or after a kill.
+            python = python_of(options.command[0]) if options.command else sys.executable
+            self.facts.call_costs = _call_costs(options, python, bool(self.planner), self.keeps_call_costs)
 
     @property
     def samples(self) -> bool:
@@ -146,7 +159,17 @@ class Recorder(ABC):
         options = self.options
         logs, limit = not options.summarize, options.most_events or self.limits.events
         throttle, patched = logs and options.throttle, bool(self.planner)
-        policy = Policy(throttle, logs, options.summarize, bool(options.rules), limit, patched)
+        shortest = min((each.threshold for each in options.parsed_triggers), default=0)
+        policy = Policy(
+            throttle,
+            logs,
+            options.summarize,
+            bool(options.rules),
+            limit,
+            patched,
+            options.last or 0,
+            shortest,
+        )
         return Drain(spool.events, use_tsc, policy)
 
     @contextmanager
@@ -220,6 +243,8 @@ class Recorder(ABC):
             run.settings["calls"] = _call_setting(self.options)
         if self.options.max_size:
             run.settings["size limit"] = format_size(self.options.max_size)
+        if self.options.last:
+            run.settings["kept"] = f"the last {format_time(self.options.last)}"
         if self.target:
             run.settings["attached to"] = self.target.name
         if self.options.duration:
@@ -233,6 +258,7 @@ class Recorder(ABC):
             self.notices,
             summarized=self.options.summarize,
             clock_offset=clock_offset(),
+            last=self.options.last or 0,
         )
 
     @contextmanager
@@ -241,13 +267,16 @@ class Recorder(ABC):
         sampler: Sampler | None = None
         watcher: Watcher | None = None
         with self._judging(drain), ExitStack() as sampling:
+            sampling.callback(lambda: self.triggered.stop_listening() if self.triggered else None)
             origin, listener = None, self._listen(spool, pid, sampling)
             if not self.options.max_size and (whom := _kept_for(self.target)):
                 sampling.enter_context(Keeper(spool.folder, whom, self.helpers))
             if self._plan:  # It ends after the sampler and the commands, as it reads all of both.
                 watcher = Watcher(spool, self._code_limit, self.switches, only_its=not self.target)
                 sampling.enter_context(watcher)
-            commands = sampling.enter_context(CommandLog(spool.commands, self.limits.commands))
+            commands = sampling.enter_context(
+                CommandLog(spool.commands, self.limits.commands, self.options.last or 0)
+            )
             shared = drain.memory if drain else -1, commands.descriptor
             with self._without_samples_if_forbidden():
                 if self._plan and self.target:
@@ -267,6 +296,10 @@ class Recorder(ABC):
             spool.write_header(header)
             for path in reversed(spool.files):
                 self._kept.add(path)
+            if drain and self.options.triggers:
+                from timeloom.workflows.record.triggered import Triggered
+
+                self.triggered = Triggered(self.options, spool, header, drain, self.helpers, self.say)
             yield header
             self.drained = drain.stop() if drain else None
         return_to(self._folder)
@@ -277,8 +310,11 @@ class Recorder(ABC):
             self.notices += watcher.notices
         if commands.unwritten:
             self.notices.append((UNWRITTEN, commands.unwritten))
+        if self.triggered and self.drained:
+            self.notices += self.triggered.notices(self.drained.unsent)
         if self.drained and self.drained.error:
-            cause = os.strerror(self.drained.error)
+            too_small = self.options.last and self.drained.error == errno.EFBIG
+            cause = "--max-size is too small for it" if too_small else os.strerror(self.drained.error)
             text = f"The spool could not be written ({cause}); {{count}} events were lost."
             self.notices.append((Notice("dropped-events", text, missing=True), self.drained.dropped_events))
         if self.drained and self.drained.streams:
@@ -299,6 +335,8 @@ class Recorder(ABC):
         spool.write_header(header)
 
     def follow(self, spool: Spool) -> None:
+        if self.options.last:
+            return
         with suppress(OSError):
             self.follower = Follower(spool, self.limits.trace)
             self.helpers.add(self.follower.pid)
@@ -306,9 +344,13 @@ class Recorder(ABC):
     def build(self, spool: Spool, output: Path, say: Callable[[str], None]) -> str:
         """Turn the spool into `output`, and return its summary."""
         with self.relay.interruptible():
+            if self.triggered:
+                self.triggered.finish()
             return _build(spool, self, output, say)
 
     def close(self) -> None:
+        if self.triggered:
+            self.triggered.close()
         self._kept.close()
         if self.planner:
             self.planner.close()
@@ -374,7 +416,7 @@ def _keeping(spool: Spool) -> Iterator[None]:
 
 def run_recorder(recorder: Recorder, say: Callable[[str], None]) -> Recording:
     """Fill a spool and write its trace."""
-    options = recorder.options
+    options, recorder.say = recorder.options, say
     name = recorder.command[0] if recorder.command else str(options.cgroup or "all-cpus")
     with recorder.relay, closing(recorder), (spool := claim_spool(options, name, say)).held():
         try:

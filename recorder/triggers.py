@@ -1,0 +1,92 @@
+"""Which of the slow calls that the drain reports are those of `--trigger`."""
+
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import parse_time
+from timeloom.formats.filters import Filter, Rule
+from timeloom.formats.spool.definitions import Defined, DefinitionFile
+from timeloom.formats.symbols.debuginfod import no_downloads
+from timeloom.recorder.drain import Drain
+from timeloom.recorder.flight import UNLIMITED
+
+if TYPE_CHECKING:
+    from timeloom.formats.symbols.resolver import Symbols
+
+_SLOW_CALL = struct.Struct("=qqq")  # As in native/drain/following.h.
+
+
+class Trigger(NamedTuple):
+    pattern: str
+    threshold: int  # In ns.
+
+    @classmethod
+    def parse(cls, text: str) -> "Trigger":
+        pattern, _, time = text.rpartition(">")  # A C++ name may have more of them.
+        if not pattern.strip():
+            raise TimeloomError(
+                f"the trigger {text!r} is not NAME>TIME. Write it as in 'handle>50ms', with the quotes."
+            )
+        return cls(pattern.strip(), max(1, parse_time(time)))
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.pattern, False, "quick", "--trigger")
+
+
+class SlowCall(NamedTuple):
+    name: str
+    end: int  # On the recorder's clock.
+    duration: int
+
+
+class SlowCalls:
+    """The drain knows no names. So it reports any function's call that is slow enough for some trigger, and
+    is then told that function's threshold. `definitions` is the spool's `events`."""
+
+    def __init__(self, drain: Drain, triggers: Sequence[Trigger], definitions: Path) -> None:
+        self._drain, self._definitions = drain, DefinitionFile(definitions)
+        self._triggers = [(trigger, Filter([trigger.rule])) for trigger in triggers]
+        self._known: dict[int, tuple[str, int]] = {}  # The name and the threshold, by definition.
+        self._matched: set[Trigger] = set()
+
+    @cached_property
+    def _symbols(self) -> "Symbols":
+        from timeloom.recorder.judge import unheard_symbols
+
+        return unheard_symbols()
+
+    @no_downloads()  # The call's data is ageing.
+    def _judge(self, number: int) -> tuple[str, int]:
+        definition = self._definitions.get(number)
+        if not definition or definition.kind in (Defined.MODULE, Defined.UNSEEN):
+            return "", UNLIMITED
+        region = definition.region(self._symbols, quickly=True)
+        matched = {trigger for trigger, rules in self._triggers if rules.insists_on(region)}
+        self._matched |= matched
+        return region.name, min((trigger.threshold for trigger in matched), default=UNLIMITED)
+
+    def __iter__(self) -> Iterator[SlowCall]:
+        """Until the drain has stopped."""
+        self._symbols  # noqa: B018 (Its imports would delay the first call.)
+        while data := os.read(self._drain.slow_calls, 256 * _SLOW_CALL.size):
+            for number, end, duration in _SLOW_CALL.iter_unpack(data):
+                if number not in self._known:
+                    self._known[number] = self._judge(number)
+                    self._drain.set_threshold(number, self._known[number][1])
+                name, threshold = self._known[number]
+                if duration > threshold:
+                    yield SlowCall(name, end, duration)
+
+    def idle_patterns(self) -> list[str]:
+        """Afterwards: those that match no function which ran."""
+        for number in self._definitions.numbers():
+            if all(trigger in self._matched for trigger, _ in self._triggers):
+                break
+            self._judge(number)
+        return [trigger.pattern for trigger, _ in self._triggers if trigger not in self._matched]

@@ -10,7 +10,7 @@ import pytest
 from sampling import Summary, decode, plan_for
 from support import TIMELOOM, lacking, timeloom, timeloom_json
 
-from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.calls.states import time_in_states
 from timeloom.formats.model import State
 from timeloom.formats.query.trace import Trace
 from timeloom.recorder.sampling.attached import AttachedSampler, attached_attributes

@@ -6,7 +6,7 @@ from support import rows_by_name, timeloom, timeloom_json
 from synthetic import add_events, add_samples, plain_flat, plain_paths, random_events
 
 import timeloom as api
-from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.calls.states import time_in_states
 from timeloom.commands import convert
 from timeloom.formats.base.compression import codec_of
 from timeloom.formats.base.errors import TimeloomError

@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 
-from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.calls.states import time_in_states
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import NONE, Counter, Region, RegionKind, State
 from timeloom.formats.profiles.profile import profile

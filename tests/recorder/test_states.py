@@ -11,7 +11,7 @@ import pytest
 from sampling import decode, plan_for, sample, sampling
 from support import TIMELOOM, lacking, require, run, timeloom, timeloom_json
 
-from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.calls.states import time_in_states
 from timeloom.formats.model import STATE_REGIONS, State, TrackKind
 from timeloom.formats.perf.states import GAPS
 from timeloom.formats.query.slices import call_slices, counter_levels

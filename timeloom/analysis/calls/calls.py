@@ -1,66 +1,44 @@
-"""One function's calls: how long they take, and what held up the slowest."""
+"""The calls of a function, or of all that fit a pattern: how long they take, and which were the slowest."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
+from timeloom.analysis.calls.explaining import Explained
+from timeloom.analysis.calls.listing import Call, Child, listed
 from timeloom.analysis.calls.names import regions_named
-from timeloom.analysis.calls.tasks import running_stretches, states_within
 from timeloom.formats.base.arrays import Flags, Ints, joined, no_rows, sum_by_key
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import some
 from timeloom.formats.base.units import counted
-from timeloom.formats.model import SLOW_CALL, STATE_REGIONS, TIME, TrackKind, TransferKind
-from timeloom.formats.profiles.costs import path_costs
+from timeloom.formats.model import NONE, SLOW_CALL, TrackKind, TransferKind
+from timeloom.formats.profiles.sampled_time import innermost
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query.occurrences import (
+    CALLED,
+    DEPTH,
     END,
+    MATCH_COLUMNS,
     START,
     STEP,
     TRACK,
+    Wanted,
     block_calls,
-    blocks_of_tracks,
-    slowest_calls,
+    entered_calls,
+    longest_of,
+    matches,
+    slowest_matches,
     tracks_with,
     without_task_steps,
 )
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.query.trees import Tree
-from timeloom.formats.store.schema import RegionSums
+from timeloom.formats.store.schema import PathSums, RegionSums
 
-_EXAMINED = 8  # Of a task's stretches of running.
-
-
-@dataclass(slots=True)
-class Child:
-    name: str
-    inclusive: int
-    basis: str = "exact"  # Also that of its caller's exclusive time.
-
-
-@dataclass(slots=True)
-class Call:
-    """Times are ns. The three states are None where the trace does not know them.
-
-    With `suspended`, they make up the duration.
-    """
-
-    start: int
-    duration: int
-    host: str
-    pid: int
-    tid: int | None
-    running: int | None
-    blocked: int | None
-    preempted: int | None
-    unfinished: bool
-    exclusive: int
-    child: Child | None  # The callee that took the most time.
-    suspended: int = 0  # At an await or a greenlet's switch, while its thread did other things.
+_FEW = 1000  # To find more than so many of the slowest calls, it is quicker to look at all.
+_ALWAYS_LOGGED = 5_000_000  # A throttled call that lasts so long is logged after all.
 
 
 @dataclass(slots=True)
@@ -78,16 +56,13 @@ class Calls:
     warnings: list[str]
     slowest: list[Call]
     steps: int | None = None  # Of a generator: those that were logged, which the durations are then of.
+    under: str | None = None
+    longer_than: int | None = None
 
 
-def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tuple[int, int]) -> Ints:
-    """Each duration, in order, and how often it occurs: in all, on a task's lane, and as a generator's step.
-
-    Many calls have few distinct durations.
-    """
+def _counts_of(trace: Trace, batches: Iterable[Ints]) -> Ints:
     counts = [no_rows(4)]
-    for block in blocks:
-        calls = without_task_steps(block_calls(trace, block, wanted, window))
+    for calls in batches:
         ones, on_lane = np.ones_like(calls[END]), trace.task_tracks[calls[TRACK]]
         counts.append(sum_by_key(np.array([calls[END] - calls[START], ones, on_lane, calls[STEP] != 0])))
         if len(counts) > 64:
@@ -95,13 +70,32 @@ def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tupl
     return sum_by_key(joined(counts, 4))
 
 
-def call_counts(trace: Trace, selection: Selection, wanted: Flags) -> tuple[int, int]:
+def duration_counts(trace: Trace, blocks: list[int], wanted: Flags, window: tuple[int, int]) -> Ints:
+    """Each duration, in order, and how often it occurs: in all, on a task's lane, and as a generator's step.
+
+    Many calls have few distinct durations.
+    """
+    return _counts_of(
+        trace, (without_task_steps(block_calls(trace, each, wanted, window)) for each in blocks)
+    )
+
+
+def call_counts(
+    trace: Trace, selection: Selection, wanted: Flags, under: Flags | None = None
+) -> tuple[int, int]:
     """How many calls of these regions were logged as they began, and how many were counted."""
-    kinds = TrackKind.REGIONS, TrackKind.COUNTS
-    tracks = (trace.apart_from_tasks(selection.tracks(trace, kind)) for kind in kinds)
-    tables = (totals(trace, RegionSums, each, *selection.window) for each in tracks)
-    logged, throttled = (int(rows.calls[wanted[rows.region]].sum()) for rows in tables)
-    return logged, throttled
+
+    def count(kind: TrackKind) -> int:
+        tracks = trace.apart_from_tasks(selection.tracks(trace, kind))
+        if under is None:
+            rows = totals(trace, RegionSums, tracks, *selection.window)
+            return int(rows.calls[wanted[rows.region]].sum())
+        sums = totals(trace, PathSums, tracks, *selection.window)
+        tree, nodes = trace.paths.part(sums.path)
+        below = np.append(innermost(tree, under[tree.region]), NONE)[tree.parent] != NONE
+        return int(sums.calls[(wanted[tree.region] & below)[nodes]].sum())
+
+    return count(TrackKind.REGIONS), count(TrackKind.COUNTS)
 
 
 def percentile(counts: Ints, percent: int, unseen: int = 0) -> int | None:
@@ -121,102 +115,36 @@ def about_steps(name: str, steps: int) -> str:
     )
 
 
-def coverage(trace: Trace, name: str, logged: int, unseen: int) -> str:
+def _has_slow_calls(trace: Trace) -> bool:
+    return trace.store.version > 1 and trace.complete
+
+
+def _about_slow_calls(trace: Trace) -> str:
+    slow = "Every call of 5 ms or more is listed, to within 1 ms."
+    slow = slow if _has_slow_calls(trace) else "Slow calls may be missing too."
+    return f"{slow} Record with --include or --no-throttle to log them all."
+
+
+def coverage(trace: Trace, name: str, logged: int, unseen: int, several: bool = False) -> str:
     """What the percentiles of a throttled function rest on."""
-    slow = (
-        "Slow calls may be missing too."
-        if trace.store.version == 1 or not trace.complete
-        else "Every call of 5 ms or more is listed, to within 1 ms."
-    )
+    subject, whose = (f"A function that fits {name}", "all") if several else (name, "its")
     return (
-        f"{name} was throttled: {logged:,} of its {logged + unseen:,} calls were logged, and the percentiles"
-        f" take the others to be like those. {slow} Record with --include or --no-throttle to log them all."
+        f"{subject} was throttled: {logged:,} of {whose} {logged + unseen:,} calls were logged, and the"
+        f" percentiles take the others to be like those. {_about_slow_calls(trace)}"
     )
-
-
-def time_in_states(trace: Trace, thread: int, start: int, end: int) -> list[int] | None:
-    """For each State. None unless the states cover the window, as a part would mislead."""
-    rows = totals(trace, RegionSums, Selection(threads=[thread]).tracks(trace, TrackKind.STATES), start, end)
-    spent = {
-        trace.regions[region]: time
-        for region, time in zip(rows.region.tolist(), rows.exclusive.tolist(), strict=True)
-    }
-    times = [spent.get(region, 0) for region in STATE_REGIONS]
-    return times if spent and sum(times) >= 0.99 * (end - start) else None
-
-
-def _counted_callee(trace: Trace, selection: Selection, depth: int, region: int) -> tuple[int, Child] | None:
-    """For the window of one call: its own time and its costliest callee, if that one is throttled."""
-    tree, costs = path_costs(trace, selection)
-    assert costs.inclusive is not None
-    itself = (tree.depth == depth) & (tree.region == region)
-    below = costs.inclusive * np.append(itself, False)[tree.parent]
-    if not below.any() or not trace.throttled[callee := tree.region[below.argmax()]]:
-        return None
-    return int(costs.exclusive[itself].sum()), Child(
-        trace.regions[callee].name, int(below.max()), "estimated"
-    )
-
-
-def _pause(trace: Trace, tree: Tree, inclusive: Ints, duration: int) -> Child | None:
-    """The runtime's, if it took most of a call. Which callee it happened to come in says nothing."""
-    regions, times = sum_by_key(np.array([tree.region, inclusive * (tree.recursive == 0)]))
-    for region, time in np.array([regions, times])[:, 2 * times > duration].T.tolist():
-        if trace.regions[region].is_pause:
-            return Child(trace.regions[region].name, time)
-    return None
-
-
-def _callee_in_steps(trace: Trace, thread: int, region: int, stretches: Ints) -> Child | None:
-    """What took the most time under a call of the region, in the longest of its own stretches of running."""
-    spent = Counter[int]()
-    for start, end in stretches[:2, np.argsort(stretches[0] - stretches[1])[:_EXAMINED]].T.tolist():
-        tree, costs = path_costs(trace, Selection(TIME, start, end, [thread], as_logged=True))
-        assert costs.inclusive is not None
-        for node in np.flatnonzero((tree.region == region) & (2 * costs.inclusive > end - start))[-1:]:
-            below = tree.parent == node
-            spent.update(dict(zip(tree.region[below].tolist(), costs.inclusive[below].tolist(), strict=True)))
-    basis = "exact" if stretches.shape[1] <= _EXAMINED else "estimated"
-    return next(
-        (Child(trace.regions[callee].name, time, basis) for callee, time in spent.most_common(1)), None
-    )
-
-
-def _as_task(trace: Trace, call: Call, track: int, depth: int, region: int) -> Call:
-    """A lane has only the callees that were suspended. The others, and the states, are with its thread."""
-    owner = trace.threads[trace.tracks[track].thread].owner
-    assert owner is not None
-    stretches = running_stretches(trace, track, call.start, call.start + call.duration)
-    ran, states = int((stretches[1] - stretches[0]).sum()), states_within(trace, owner, *stretches[:2])
-    call.tid, call.suspended = trace.threads[owner].tid, call.duration - ran
-    known = ran and sum(states) >= 0.99 * ran
-    call.running, call.blocked, call.preempted = states if known else (ran, None, None)
-    if not costliest_callee(call) and any(metric.name == TIME for metric in trace.metrics):
-        callee = _callee_in_steps(trace, owner, region, stretches[:, stretches[2] == depth + 1])
-        if callee and callee.inclusive > (call.child.inclusive if call.child else 0):
-            call.child, call.exclusive = callee, max(0, call.exclusive - callee.inclusive)
-    return call
 
 
 def explain(trace: Trace, row: Sequence[int]) -> Call:
     """Where the time of one call went. It is given as in a list of calls."""
-    start, end, depth, region, unfinished, track = row[: TRACK + 1]
-    index = trace.tracks[track].thread
-    selection = Selection(trace.metrics[trace.tracks[track].metric].name, start, end, [index])
-    tree, costs = path_costs(trace, replace(selection, as_logged=True))
-    assert costs.inclusive is not None
-    below = costs.inclusive * (tree.depth == depth + 1)
-    child = None
-    if below.any():
-        child = Child(trace.regions[tree.region[below.argmax()]].name, int(below.max()))
-    thread, exclusive = trace.threads[index], end - start - int(below.sum())
-    child = _pause(trace, tree, costs.inclusive * (tree.depth > depth), end - start) or child
-    if trace.counted_calls and exclusive > below.max(initial=0) and (tree.depth == depth).any():
-        exclusive, child = _counted_callee(trace, selection, depth, region) or (exclusive, child)
-    running, blocked, preempted = time_in_states(trace, index, start, end) or (None, None, None)
-    who = thread.host, thread.pid, thread.tid
-    call = Call(start, end - start, *who, running, blocked, preempted, bool(unfinished), exclusive, child)
-    return _as_task(trace, call, track, depth, region) if trace.task_lanes[index] else call
+    regions = np.arange(len(trace.regions)) == row[CALLED]
+    for block in trace.index.blocks(row[TRACK], (row[START], row[START] + 1)):
+        found = entered_calls(trace, block, regions)
+        found = found[
+            :, (found[START] == row[START]) & (found[END] == row[END]) & (found[DEPTH] == row[DEPTH])
+        ]
+        if found.size:
+            return next(listed(trace, Explained(trace, found[:, :1])))
+    raise trace.store.damaged("a call is not in its block")
 
 
 def costliest_callee(call: Call) -> Child | None:
@@ -233,33 +161,94 @@ def _namesakes(trace: Trace, wanted: Flags, name: str) -> list[str]:
     return [text] if places[1:] else []
 
 
-def calls(trace: Trace, name: str, selection: Selection | None = None, slowest: int = 10) -> Calls:
-    """The calls that begin in the selection, with their whole durations."""
+def _several(trace: Trace, wanted: Flags) -> bool:
+    return len({region.name for region in compress(trace.regions, wanted)}) > 1
+
+
+def _figures(trace: Trace, name: str, selection: Selection, wanted: Wanted, counts: Ints) -> Calls:
+    """The result without its slowest calls, from the counts of durations."""
+    regions, steps, seen = wanted.regions, int(counts[3].sum()), int(counts[1].sum())
+    logged, throttled = call_counts(trace, selection, regions, wanted.under)
+    several, bounded = _several(trace, regions), wanted.longer_than != NONE
+    unseen = 0 if bounded or not throttled else throttled * several if steps else logged + throttled - seen
+    unseen = max(0, unseen)
+    p50, p90, p99 = (percentile(counts, percent, unseen) for percent in (50, 90, 99))
+    result = Calls(name, "exact", seen, unseen, p50, p90, p99, percentile(counts, 100), [], [])
+    subject = f"A function that fits {name}" if several else name
+    if steps and (several or bounded):
+        result.warnings.append(f"{subject} yields, so each of {counted(steps, 'step')} counts as a call.")
+    elif steps:
+        result.calls, result.throttled_calls, result.steps = logged, throttled, seen
+        result.warnings.append(about_steps(name, seen))
+        timed = trace.transfers.region[trace.transfers.kind == TransferKind.COUNTED]
+        result.basis = "estimated" if throttled or regions[timed].any() else "exact"
+        return result
+    if throttled and not bounded:
+        result.basis = "estimated"
+        result.warnings.append(coverage(trace, name, seen, unseen, several))
+    elif throttled and (wanted.longer_than < _ALWAYS_LOGGED or not _has_slow_calls(trace)):
+        result.basis = "estimated"
+        result.warnings.append(
+            f"{subject} was throttled, and {counted(throttled, 'call')} that may have lasted so long "
+            f"{'was' if throttled == 1 else 'were'} only counted. {_about_slow_calls(trace)}"
+        )
+    return result
+
+
+def find_calls(
+    trace: Trace,
+    name: str,
+    selection: Selection | None = None,
+    slowest: int | None = 10,
+    under: str | None = None,
+    longer_than: int | None = None,
+) -> tuple[Calls, Ints]:
+    """As `calls`, but the slowest come apart from the result, as a list of matches."""
     selection = selection or Selection()
     if not trace.has_timeline:
         imported = trace.run.imported
         remedy = "`timeloom profile` shows them." if imported else "Record without --summarize."
         raise TimeloomError(f"{trace.path} holds totals, not single calls. {remedy}")
-    name, wanted = regions_named(trace, name)
-    tracks, window = tracks_with(trace, selection.tracks(trace, TrackKind.REGIONS), wanted), selection.window
-    warnings = trace.warnings + _namesakes(trace, wanted, name)
+    name, regions = regions_named(trace, name)
+    under, callers = (None, None) if under is None else regions_named(trace, under)
+    wanted = Wanted(regions, selection.window, callers, NONE if longer_than is None else longer_than)
+    tracks = tracks_with(trace, selection.tracks(trace, TrackKind.REGIONS), regions)
+    several = _several(trace, regions)
+    warnings = trace.warnings + ([] if several else _namesakes(trace, regions, name))
     if not trace.knows_steps and (lanes := np.setdiff1d(tracks, trace.apart_from_tasks(tracks))).size:
-        tracks = lanes
-        warnings.append(f"Only the calls of {name} that were suspended are listed. The recording has all.")
-    counts = duration_counts(trace, list(blocks_of_tracks(trace, tracks, wanted, window)), wanted, window)
-    explained = [
-        explain(trace, row) for row in slowest_calls(trace, tracks, wanted, window, slowest).T.tolist()
-    ]
-    listed, (logged, throttled) = int(counts[1].sum()), call_counts(trace, selection, wanted)
-    unseen = max(0, logged + throttled - listed) if throttled and not counts[3].any() else 0
-    p50, p90, p99 = (percentile(counts, percent, unseen) for percent in (50, 90, 99))
-    result = Calls(name, "exact", listed, unseen, p50, p90, p99, percentile(counts, 100), warnings, explained)
-    if counts[3].any():
-        result.calls, result.throttled_calls, result.steps = logged, throttled, listed
-        warnings.append(about_steps(name, listed))
-        timed = trace.transfers.region[trace.transfers.kind == TransferKind.COUNTED]
-        result.basis = "estimated" if throttled or wanted[timed].any() else "exact"
-    elif throttled:
-        result.basis = "estimated"
-        warnings.append(coverage(trace, name, listed, unseen))
+        if several:
+            warnings.append("A call that was suspended is listed whole, and each of its steps as a call too.")
+        else:
+            tracks = lanes
+            warnings.append(
+                f"Only the calls of {name} that were suspended are listed. The recording has all."
+            )
+    if callers is not None and trace.throttled[callers].any():
+        warnings.append(
+            f"{under} was throttled, so calls under those of its calls that were only counted may be missing."
+            " Record with --include or --no-throttle to log them all."
+        )
+    if slowest is not None and slowest <= _FEW:
+        counts = _counts_of(trace, matches(trace, tracks, wanted))
+        found = slowest_matches(trace, tracks, wanted, slowest)
+    else:
+        found = joined(list(matches(trace, tracks, wanted)), MATCH_COLUMNS)
+        counts = _counts_of(trace, [found])
+        found = longest_of(found, found.shape[1] if slowest is None else slowest)
+    result = _figures(trace, name, selection, wanted, counts)
+    result.warnings[:0], result.under, result.longer_than = warnings, under, longer_than
+    return result, found
+
+
+def calls(
+    trace: Trace,
+    name: str,
+    selection: Selection | None = None,
+    slowest: int | None = 10,
+    under: str | None = None,
+    longer_than: int | None = None,
+) -> Calls:
+    """The calls that begin in the selection, with their whole durations. `slowest=None` lists all."""
+    result, found = find_calls(trace, name, selection, slowest, under, longer_than)
+    result.slowest = list(listed(trace, Explained(trace, found)))
     return result

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from timeloom.analysis.calls.calls import Call, call_counts, duration_counts, explain, percentile
+from timeloom.analysis.calls.calls import call_counts, duration_counts, explain, percentile
 from timeloom.analysis.calls.durations import log_histogram, spread_blocks
+from timeloom.analysis.calls.listing import Call
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import FIXED_REGIONS, TrackKind
 from timeloom.formats.query.occurrences import slowest_calls, tracks_with

@@ -7,7 +7,7 @@ import numpy as np
 
 from timeloom.analysis.activity import Activity, Who, activity, described, logged_path, who
 from timeloom.analysis.advice import language_of
-from timeloom.analysis.calls.calls import time_in_states
+from timeloom.analysis.calls.states import time_in_states
 from timeloom.analysis.parallel.spending import Logged
 from timeloom.analysis.parallel.stretches import (
     BEGIN,

@@ -2,7 +2,8 @@
 
 import math
 
-from timeloom.analysis.calls.calls import Call, costliest_callee
+from timeloom.analysis.calls.calls import costliest_callee
+from timeloom.analysis.calls.listing import Call
 from timeloom.analysis.calls.tails import FEWEST_CALLS, Tail, tails
 from timeloom.analysis.findings import named, tail_latencies
 from timeloom.formats.base.units import format_time

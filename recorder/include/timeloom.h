@@ -16,7 +16,8 @@
 #include <stdint.h>
 
 enum { TIMELOOM_ENTER_, TIMELOOM_LEAVE_, TIMELOOM_MARK_, TIMELOOM_COUNTER_ };
-enum { TIMELOOM_BOOL_ = 1, TIMELOOM_INT_, TIMELOOM_UINT_, TIMELOOM_DOUBLE_, TIMELOOM_POINTER_, TIMELOOM_TEXT_ };
+enum { TIMELOOM_BOOL_ = 1, TIMELOOM_INT_, TIMELOOM_UINT_, TIMELOOM_DOUBLE_, TIMELOOM_POINTER_,
+       TIMELOOM_TEXT_ };
 
 /* Made by timeloom_int and its like, below. A list of them ends at one with no name. */
 struct timeloom_argument {
@@ -129,7 +130,8 @@ TIMELOOM_INLINE_ struct timeloom_argument timeloom_bytes(const char *name, const
 /* The list lives in the expression that logs it, and so do any temporaries that it points into. */
 #ifdef __cplusplus
 extern "C++" {
-template <size_t size> TIMELOOM_INLINE_ const timeloom_argument *timeloom_list_(const timeloom_argument (&list)[size]) {
+template <size_t size>
+TIMELOOM_INLINE_ const timeloom_argument *timeloom_list_(const timeloom_argument (&list)[size]) {
     return list;
 }
 }
@@ -137,11 +139,13 @@ template <size_t size> TIMELOOM_INLINE_ const timeloom_argument *timeloom_list_(
 #else
 #define TIMELOOM_LIST_(...) ((const struct timeloom_argument[]){__VA_ARGS__})
 #endif
+#define TIMELOOM_END_ timeloom_int(NULL, 0)
 #define TIMELOOM_WITH_(action, name, ...) \
-    (timeloom_find_(0) ? timeloom_with_(action, name, TIMELOOM_LIST_(__VA_ARGS__, timeloom_int(NULL, 0))) : 0u)
+    (!timeloom_find_(0) ? 0u : timeloom_with_(action, name, TIMELOOM_LIST_(__VA_ARGS__, TIMELOOM_END_)))
 
 /* These take a name and one argument or more, and evaluate them only under `timeloom record`. */
-#define TIMELOOM_REGION_WITH(name, ...) TIMELOOM_UNTIL_END_(TIMELOOM_WITH_(TIMELOOM_ENTER_, name, __VA_ARGS__))
+#define TIMELOOM_REGION_WITH(name, ...) \
+    TIMELOOM_UNTIL_END_(TIMELOOM_WITH_(TIMELOOM_ENTER_, name, __VA_ARGS__))
 #define TIMELOOM_ENTER_WITH(name, ...) ((void)TIMELOOM_WITH_(TIMELOOM_ENTER_, name, __VA_ARGS__))
 #define TIMELOOM_MARK_WITH(name, ...) ((void)TIMELOOM_WITH_(TIMELOOM_MARK_, name, __VA_ARGS__))
 

@@ -52,6 +52,10 @@ int check(void) {
     FIELD(frame_locals, _PyInterpreterFrame, localsplus);
     FIELD(dict_values_start, PyDictValues, values);
     BODY(code_arguments, PyCodeObject, co_argcount);
+    BODY(code_flags, PyCodeObject, co_flags);
+    BODY(code_keywords, PyCodeObject, co_kwonlyargcount);
+    BODY(code_variables, PyCodeObject, co_localsplusnames);
+    BODY(code_variable_kinds, PyCodeObject, co_localspluskinds);
     BODY(code_line, PyCodeObject, co_firstlineno);
     BODY(code_file, PyCodeObject, co_filename);
     BODY(code_name, PyCodeObject, co_qualname);

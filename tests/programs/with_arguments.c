@@ -18,7 +18,7 @@ static void kinds(void) {
     TIMELOOM_REGION_WITH("numbers", timeloom_int("least", INT64_MIN), timeloom_uint("most", UINT64_MAX),
                          timeloom_double("tenth", 0.1), timeloom_double("odd", -INFINITY),
                          timeloom_bool("yes", 2), timeloom_pointer("at", (void *)0xbeef));
-    TIMELOOM_ENTER_WITH("texts", timeloom_string("url", TEMPORARY("/a/long/path/that/needs/the/heap?q=\"1\"")),
+    TIMELOOM_ENTER_WITH("texts", timeloom_string("url", TEMPORARY("/a/path/that/needs/the/heap?q=\"1\"")),
                         timeloom_string("none", NULL), timeloom_bytes("raw", "a\0\n\xff\\", 5),
                         timeloom_string("long", long_text), timeloom_string("password", "hunter2"));
     TIMELOOM_MARK_WITH("here", timeloom_int("n", 3));

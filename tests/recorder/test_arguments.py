@@ -32,7 +32,7 @@ def test_every_kind_of_value_arrives(build, tmp_path, compiler):
     ]
     assert found["texts"] == [
         {
-            "url": '/a/long/path/that/needs/the/heap?q="1"',
+            "url": '/a/path/that/needs/the/heap?q="1"',
             "none": None,
             "raw": "a\0\n\\xff\\",
             "long": "€" * 85 + "…",

@@ -19,23 +19,30 @@ def _bad_name(name: object) -> TypeError:
     return TypeError(f'a name must be a str, as in region("solve"), not {type(name).__name__}')
 
 
+def _name_among(arguments: dict[str, object], given: object) -> str:
+    """For a name that is no str. Only if there is none is `name=` the name, and not an argument."""
+    name = arguments.pop("name", None) if given is None else given
+    if not isinstance(name, str):
+        raise _bad_name(name)
+    return name
+
+
 class region:
-    """A named stretch of code, as a context manager or a decorator.
+    """A named stretch of code, as a context manager or a decorator. Each call of it logs the `arguments`.
 
     One that spans a `yield` or an `await` is suspended and resumed with its function, and counts as one call.
     It holds no state, so it can be shared by threads and entered again.
     """
 
-    __slots__ = ("name",)
+    __slots__ = ("_arguments", "name")
 
-    def __init__(self, name: str) -> None:
-        if not isinstance(name, str):
-            raise _bad_name(name)
-        self.name = name
+    def __init__(self, name: str | None = None, /, **arguments: object) -> None:
+        self.name = name if isinstance(name, str) else _name_among(arguments, name)
+        self._arguments = arguments
 
     def __enter__(self) -> None:
         if hooks := _in_sys(_HOOKS):
-            hooks.enter(self.name)
+            hooks.enter(self.name, self._arguments)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if hooks := _in_sys(_HOOKS):
@@ -43,16 +50,17 @@ class region:
 
     def __call__(self, function: _Function) -> _Function:
         hooks = _in_sys(_HOOKS)
-        wrapper = hooks.unseen(_decorate, self.name, function) if hooks else _decorate(self.name, function)
-        return cast(_Function, wrapper)
+        return cast(
+            _Function, hooks.unseen(_decorate, self, function) if hooks else _decorate(self, function)
+        )
 
 
-def mark(name: str) -> None:
-    """Note an instant on this thread's timeline."""
+def mark(name: str | None = None, /, **arguments: object) -> None:
+    """Note an instant on this thread's timeline, with these `arguments`."""
     if not isinstance(name, str):
-        raise _bad_name(name)
+        name = _name_among(arguments, name)
     if hooks := _in_sys(_HOOKS):
-        hooks.mark(name)
+        hooks.mark(name, arguments)
 
 
 def counter(name: str, value: float) -> None:
@@ -70,10 +78,10 @@ class _Steps:
     An awaitable that is one step of an asynchronous generator is `of_generator` too, but it `awaits`.
     """
 
-    __slots__ = ("_awaits", "_inner", "_name", "_of_generator", "_started")
+    __slots__ = ("_awaits", "_inner", "_name", "_of_generator", "_region", "_started")
 
-    def __init__(self, name: str, inner: Any, awaits: bool, of_generator: bool, started: bool) -> None:
-        self._name, self._inner, self._started = name, inner, started
+    def __init__(self, held: region, inner: Any, awaits: bool, of_generator: bool, started: bool) -> None:
+        self._region, self._name, self._inner, self._started = held, held.name, inner, started
         self._awaits, self._of_generator = awaits, of_generator
 
     def _step(self, method: Callable[..., Any], *arguments: object) -> Any:
@@ -82,7 +90,7 @@ class _Steps:
         if self._started:
             hooks.resume(self._name, self, self._of_generator)
         else:
-            hooks.enter(self._name)
+            hooks.enter(self._name, self._region._arguments)
         self._started = True
         try:
             value = method(*arguments)
@@ -116,32 +124,34 @@ class _Steps:
         return self._step(self._inner.close)
 
 
-def _stepped(name: str, inner: Any, awaits: bool, of_generator: bool, started: bool = False) -> Any:
-    return _Steps(name, inner, awaits, of_generator, started) if _in_sys(_HOOKS) else inner
+def _stepped(held: region, inner: Any, awaits: bool, of_generator: bool, started: bool = False) -> Any:
+    return _Steps(held, inner, awaits, of_generator, started) if _in_sys(_HOOKS) else inner
 
 
-def _decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _decorate(held: region, function: Callable[..., Any]) -> Callable[..., Any]:
     """The wrapper is of the same kind as the function, since frameworks look at that."""
     import inspect  # It is slow to load, and only decorators need it.
+
+    name, logged = held.name, held._arguments
 
     def call(*arguments: object, **keywords: object) -> Any:
         if not (hooks := _in_sys(_HOOKS)):
             return function(*arguments, **keywords)
-        hooks.enter(name)
+        hooks.enter(name, logged)
         try:
             return function(*arguments, **keywords)
         finally:
             hooks.leave(name)
 
     def generate(*arguments: object, **keywords: object) -> Generator[Any, Any, Any]:
-        return (yield from _stepped(name, function(*arguments, **keywords), awaits=False, of_generator=True))
+        return (yield from _stepped(held, function(*arguments, **keywords), awaits=False, of_generator=True))
 
     async def wait(*arguments: object, **keywords: object) -> Any:
-        return await _stepped(name, function(*arguments, **keywords), awaits=True, of_generator=False)
+        return await _stepped(held, function(*arguments, **keywords), awaits=True, of_generator=False)
 
     async def stream(*arguments: object, **keywords: object) -> AsyncGenerator[Any, Any]:
         inner = function(*arguments, **keywords)
-        stepped = partial(_stepped, name, awaits=True, of_generator=True)
+        stepped = partial(_stepped, held, awaits=True, of_generator=True)
         # The event loop closes the generators that it knows of all at once. This one is ours to close.
         loop_hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)

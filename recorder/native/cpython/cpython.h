@@ -25,6 +25,7 @@ struct cpython_layout {
     uint32_t frame_is_entry, frame_bytecode_index, frame_locals;
     uint32_t object_size; /* What the fields below come after. */
     uint32_t code_arguments, code_line, code_file, code_name, code_lines;
+    uint32_t code_flags, code_keywords, code_variables, code_variable_kinds;
     uint32_t code_traceable, code_bytecodes, code_bytecode;
     uint32_t text_kind_bit, ascii_size, compact_size;
     uint32_t type_name, type_keys, dict_values_start;
@@ -88,6 +89,8 @@ uint64_t cpython_word(const struct cpython *python, uint64_t address);
 uint64_t cpython_reference(const struct cpython *python, uint64_t address);
 /* As UTF-8, in which a file's name keeps its bytes. For anything but a str, false and "". */
 bool cpython_text(const struct cpython *python, uint64_t string, char text[CPYTHON_TEXT]);
+/* The characters of a str of this process, if it has them in itself and all are ASCII; or else NULL. */
+const char *cpython_own_ascii(const struct cpython *python, const void *string, size_t *length);
 /* A dict's value for an ASCII key, or 0. */
 uint64_t cpython_item(const struct cpython *python, uint64_t dict, const char *key);
 /* What an instance of a Python class has in its own __dict__ under that key, or 0. */

@@ -8,17 +8,17 @@ enum { FIRST_MINOR = 11, LAST_MINOR = 14, RELEASE_CANDIDATE = 0xc, FREE_THREADED
 #define FRAME_SINCE_3_12 .frame_previous = 8, .frame_function = 16, .frame_globals = 24
 #define OBJECTS                                                                                            \
     .frame_instruction = 56, .object_size = 16, .code_file = 96, .code_name = 112, .code_lines = 120, \
-    .text_kind_bit = 2
+    .code_flags = 32, .code_variables = 80, .code_variable_kinds = 88, .text_kind_bit = 2
 #define OBJECTS_SINCE_3_12 \
-    OBJECTS, .code_arguments = 36, .code_line = 52, .ascii_size = 24, .compact_size = 40, \
-    .type_name = 856, .type_keys = 864
+    OBJECTS, .code_arguments = 36, .code_keywords = 44, .code_line = 52, .ascii_size = 24, \
+    .compact_size = 40, .type_name = 856, .type_keys = 864
 
 static const struct cpython_layout layouts[] = {
     {.interpreters = 40, .threads = 16, .thread_next = 8, .thread_id = 160, .thread_frame = 56,
      .cframe_frame = 8, .cframe_previous = 16, .frame_code = 32, .frame_previous = 48, .frame_globals = 8,
      .frame_owner = 69, .frame_is_entry = 68, .frame_locals = 72, OBJECTS, .code_arguments = 40,
      .code_line = 56, .code_traceable = 152, .code_bytecode = 168, .ascii_size = 32, .compact_size = 56,
-     .type_name = 848, .type_keys = 856},
+     .code_keywords = 48, .type_name = 848, .type_keys = 856},
     {.interpreters = 40, .threads = 72, .thread_next = 8, .thread_id = 144, .thread_frame = 56,
      .cframe_previous = 8, FRAME_SINCE_3_12, .frame_owner = 70, .frame_locals = 72, OBJECTS_SINCE_3_12,
      .code_traceable = 160, .code_bytecode = 176},

@@ -7,6 +7,7 @@
 enum { TEXT_LENGTH = 0, TEXT_STATE = 16, DICT_KEYS = 16, DICT_VALUES = 24, TYPE_SIZE = 16, TYPE_FLAGS = 152 };
 enum { INLINE_VALUES = 1 << 2, MANAGED_DICT = 1 << 4, IS_HEAP_TYPE = 1 << 9, IS_TEXT = 1 << 28 };
 enum { IS_DICT = 1 << 29, REFERENCE_TAGS = 3, PLAIN_OBJECT_SIZE = 16 };
+enum { TEXT_COMPACT = 8, TEXT_ASCII = 16 }; /* In its state, from the bits of its kind up. */
 enum { MOST_ENTRIES = 1024, PIECE = 64 };
 
 struct keys { /* PyDictKeysObject */
@@ -39,6 +40,14 @@ static size_t encode(uint32_t point, char bytes[4]) {
     return size;
 }
 
+const char *cpython_own_ascii(const struct cpython *python, const void *string, size_t *length) {
+    const char *body = (const char *)string + python->at.object_size;
+    uint32_t state = python->minor ? *(const uint32_t *)(body + TEXT_STATE) >> python->at.text_kind_bit : 0;
+    if (!(state & TEXT_COMPACT) || !(state & TEXT_ASCII)) return NULL;
+    *length = *(const size_t *)(body + TEXT_LENGTH);
+    return body + python->at.ascii_size;
+}
+
 static bool read_text(const struct cpython *python, uint64_t string, char *text, size_t space) {
     const struct cpython_layout *at = &python->at;
     *text = 0;
@@ -46,7 +55,7 @@ static bool read_text(const struct cpython *python, uint64_t string, char *text,
     uint64_t body = string + at->object_size, length = cpython_word(python, body + TEXT_LENGTH);
     uint64_t state = cpython_word(python, body + TEXT_STATE) >> at->text_kind_bit;
     size_t width = state & 7, used = 0;
-    bool compact = state & 8, ascii = state & 16;
+    bool compact = state & TEXT_COMPACT, ascii = state & TEXT_ASCII;
     if (width != 1 && width != 2 && width != 4) return false;
     uint64_t data = body + (compact && ascii ? at->ascii_size : at->compact_size);
     if (!compact) data = cpython_word(python, data);

@@ -5,8 +5,8 @@
 
 bool arguments_wanted(uint32_t code) {
     const struct call *call = self.top;
-    return call && call != self.calls && call->code >> KIND_BITS == code >> KIND_BITS && call->mode & MODE_LOG &&
-           !self.muted && !self.stopped && !self.busy;
+    return call && call != self.calls && call->code >> KIND_BITS == code >> KIND_BITS &&
+           call->mode & MODE_LOG && !self.muted && !self.stopped && !self.busy;
 }
 
 /* A cut falls between two characters of UTF-8. */

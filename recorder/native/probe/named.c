@@ -85,14 +85,18 @@ struct call *named_innermost(uint32_t code) {
     return NULL;
 }
 
-bool named_is_excluded(uint32_t code) {
+/* It waits for the recorder's answer, if there is to be one. */
+static enum treatment treatment_of(uint32_t code) {
     uintptr_t sp = STACK_POINTER();
-    if (!code || !(arena->policy & POLICY_FILTER) || !may_log(code, sp)) return false;
+    if (!code || !(arena->policy & POLICY_FILTER) || !may_log(code, sp)) return TREATMENT_DEFAULT;
     struct section section;
-    bool excluded = section_open(&section, sp) && functions_mode(code) == MODE_SKIP;
+    bool asked = section_open(&section, sp) && functions_mode(code);
     section_close(&section);
-    return excluded;
+    return asked ? arena->functions[code >> KIND_BITS].treatment : TREATMENT_DEFAULT;
 }
+
+bool named_is_excluded(uint32_t code) { return treatment_of(code) == TREATMENT_EXCLUDE; }
+bool named_is_captured(uint32_t code) { return treatment_of(code) == TREATMENT_ARGUMENTS; }
 
 bool named_is_open(uint32_t code) { return named_innermost(code); }
 

@@ -24,6 +24,7 @@ void named_counter(uint32_t code, double value);
 void named_note_unseen(enum unseen reason, const char *name);
 
 bool named_is_excluded(uint32_t code);
+bool named_is_captured(uint32_t code); /* By --args. */
 bool named_is_open(uint32_t code);
 void named_enter_since(uint32_t code, uintptr_t sp, uint64_t time);
 void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp);

@@ -69,6 +69,8 @@ struct thread_state;
     X(void, Py_IncRef, (object *))                                                                         \
     X(int, Py_IsInitialized, (void))                                                                       \
     X(char *, PyBytes_AsString, (object *))                                                                \
+    X(intptr_t, PyBytes_Size, (object *))                                                                  \
+    X(object *, PyCell_Get, (object *))                                                                    \
     X(object *, PyCFunction_NewEx, (struct method *, object *, object *))                                  \
     X(void, PyDict_Clear, (object *))                                                                      \
     X(object *, PyDict_Copy, (object *))                                                                   \
@@ -97,6 +99,8 @@ struct thread_state;
     X(object *, PyList_GetItem, (object *, intptr_t))                                                      \
     X(object *, PyList_New, (intptr_t))                                                                    \
     X(long, PyLong_AsLong, (object *))                                                                     \
+    X(long long, PyLong_AsLongLongAndOverflow, (object *, int *))                                          \
+    X(unsigned long long, PyLong_AsUnsignedLongLong, (object *))                                           \
     X(object *, PyLong_FromLong, (long))                                                                   \
     X(object *, PyMapping_GetItemString, (object *, const char *))                                         \
     X(void, PyMem_GetAllocator, (int, struct allocator *))                                                 \
@@ -118,16 +122,20 @@ struct thread_state;
     X(void, PyThreadState_LeaveTracing, (struct thread_state *))                                           \
     X(struct thread_state *, PyThreadState_Next, (struct thread_state *))                                  \
     X(object *, PyTuple_GetItem, (object *, intptr_t))                                                     \
+    X(intptr_t, PyTuple_Size, (object *))                                                                  \
+    X(unsigned long, PyType_GetFlags, (object *))                                                          \
     X(void *, PyType_GetSlot, (object *, int))                                                             \
     X(int, PyType_IsSubtype, (object *, object *))                                                         \
     X(object *, PyUnicode_AsEncodedString, (object *, const char *, const char *))                         \
     X(int, PyUnicode_CompareWithASCIIString, (object *, const char *))                                     \
     X(object *, PyUnicode_FromString, (const char *))                                                      \
+    X(object *, PyUnicode_Substring, (object *, intptr_t, intptr_t))                                       \
     X(vectorcall *, PyVectorcall_Function, (object *))                                                     \
     X(object *, _PyType_Lookup, (object *, object *))
 
 #define PYTHON_OBJECTS(X) \
-    X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type)
+    X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type) \
+    X(PyBool_Type) X(PyCell_Type) X(PyDict_Type) X(PyFloat_Type) X(PyLong_Type) X(PyTuple_Type)
 
 struct python_api {
     /* These have other names in 3.11. */

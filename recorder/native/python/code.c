@@ -1,13 +1,13 @@
 /* Names Python's code objects, and decides which of them show. */
 #include <string.h>
 
-#include "../cpython/cpython.h"
 #include "../probe/linking.h"
 #include "python.h"
 
 intptr_t python_extra_index = -1;
 size_t python_extras_offset;
 bool python_has_excluded;
+struct cpython python_layout;
 
 enum { CO_GENERATOR = 0x20, CO_COROUTINE = 0x80, CO_ASYNC_GENERATOR = 0x200 };
 
@@ -35,13 +35,9 @@ static uint16_t naming_flags(object *code, const char *name, const char *module)
     return strcmp(name, *kind == 'T' ? "_bootstrap_inner" : "_bootstrap") ? 0 : CODE_STARTS_TASK;
 }
 
-static enum cpython_role rename_function(object *code, char name[TEXT_BYTES], char module[TEXT_BYTES],
-                                         const char *file) {
-    struct cpython python;
-    bool known =
-        *file == '<' && cpython_open(&python, cpython_read_own, NULL, py.version, (uintptr_t)py._PyRuntime);
-    uint64_t frame = known ? cpython_running(&python, (uintptr_t)py.PyThreadState_Get(), (uintptr_t)code) : 0;
-    return cpython_rename(&python, frame, name, module, file);
+uint64_t python_running(object *code) {
+    if (!python_layout.minor) return 0;
+    return cpython_running(&python_layout, (uintptr_t)py.PyThreadState_Get(), (uintptr_t)code);
 }
 
 static uint16_t flags_of(object *code, enum cpython_role role, const char *name, const char *module) {
@@ -91,7 +87,8 @@ code_facts python_facts_slowly(object *code, object *frame) {
     python_attribute_text(code, "co_filename", file);
     find_module(code, frame, file, module);
     python_attribute_text(code, "co_qualname", name);
-    facts.flags = flags_of(code, rename_function(code, name, module, file), name, module);
+    uint64_t running = *file == '<' ? python_running(code) : 0;
+    facts.flags = flags_of(code, cpython_rename(&python_layout, running, name, module, file), name, module);
     uint32_t line = (uint32_t)python_attribute_number(code, "co_firstlineno");
     if (!(facts.flags & (CODE_HIDDEN | CODE_IMPORTS))) facts.code = python_define(name, module, file, line);
     if (facts.flags & CODE_AWAITS) traits[facts.code >> KIND_BITS] = IS_COROUTINE;
@@ -100,6 +97,7 @@ code_facts python_facts_slowly(object *code, object *frame) {
         facts.flags = CODE_EXCLUDED;
         python_has_excluded = true;
     }
+    if (named_is_captured(facts.code)) facts.flags |= CODE_CAPTURED;
     keep(code, facts);
     return facts;
 }
@@ -141,6 +139,7 @@ void python_enter_slowly(object *code, object *frame, code_facts facts, enum ent
                              facts.code, facts.flags & CODE_YIELDS ? PAUSE_YIELDS : PAUSE_AWAITS);
     self.awaited = 0;
     named_enter(facts.code | kind);
+    if (facts.flags & CODE_CAPTURED && how == STARTS) python_capture_parameters(code, facts.code);
     if (facts.flags & (CODE_STARTS_TASK | CODE_RENAMES))
         python_threads_name(frame ? frame : py.PyEval_GetFrame(), facts.flags & CODE_RENAMES);
 }
@@ -167,7 +166,9 @@ void python_leave_slowly(object *code, object *frame, code_facts facts, object *
     /* 3.11 does not tell of a resumption after an awaitable that is written in C has caught an exception. */
     if (frame && facts.flags & CODE_AWAITS && !named_is_open(facts.code))
         python_enter_slowly(code, frame, facts, RESUMES);
-    if (how == RETURNS || !(facts.flags & (CODE_YIELDS | CODE_AWAITS))) return python_end(facts.code);
+    if (facts.flags & CODE_CAPTURED && how != YIELDS)
+        python_capture_result(code, facts.code, value, how == RAISES);
+    if (how != YIELDS || !(facts.flags & (CODE_YIELDS | CODE_AWAITS))) return python_end(facts.code);
     if (facts.flags & CODE_AWAITS && !(facts.flags & CODE_YIELDS && is_wrapped(value))) {
         enum pause pause = facts.flags & CODE_HANDS_ON ? PAUSE_AWAITS_APART : PAUSE_AWAITS;
         python_suspend(frame_key(code, frame), facts.code, pause, value, false);

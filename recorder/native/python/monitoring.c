@@ -9,7 +9,7 @@ static object *answer(bool shows) { return shows ? py._Py_NoneStruct : disable; 
 
 CALLBACK(on_start) { return answer(python_enter(arguments[0], NULL, STARTS)); }
 CALLBACK(on_resume) { return answer(python_enter(arguments[0], NULL, RESUMES)); }
-CALLBACK(on_return) { return answer(python_leave(arguments[0], NULL, NULL, RETURNS)); }
+CALLBACK(on_return) { return answer(python_leave(arguments[0], NULL, arguments[2], RETURNS)); }
 CALLBACK(on_yield) { return answer(python_leave(arguments[0], NULL, arguments[2], YIELDS)); }
 
 /* The events of exceptions cannot be switched off. */
@@ -19,7 +19,7 @@ CALLBACK(on_throw) {
 }
 
 CALLBACK(on_unwind) {
-    python_leave(arguments[0], NULL, NULL, RETURNS);
+    python_leave(arguments[0], NULL, arguments[2], RAISES);
     return py._Py_NoneStruct;
 }
 

@@ -99,7 +99,7 @@ static int on_event(object *data, object *frame, int what, object *argument) {
         python_enter(code, frame, resumes(running) ? RESUMES : STARTS);
     } else if (what == TRACE_RETURN) {
         bool yields = argument && is_at_yield(running);
-        python_leave(code, frame, argument, yields ? YIELDS : RETURNS);
+        python_leave(code, frame, argument, yields ? YIELDS : argument ? RETURNS : RAISES);
         /* If a generator returns from an exception that was thrown through its caller, that resumes
          * unseen. */
         const struct running_frame *caller = running->previous;

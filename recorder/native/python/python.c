@@ -48,6 +48,8 @@ static void name_interpreter(void) {
 
 static bool start(bool whole_run) {
     python_logs_builtins = !strcmp(environment_setting(SET_C_CALLS), "1");
+    if (!cpython_open(&python_layout, cpython_read_own, NULL, py.version, (uintptr_t)py._PyRuntime))
+        python_layout.minor = 0;
     if (python_extra_index < 0) python_extra_index = py.request_extra(NULL);
     python_logging = python_extra_index >= 0 && python_regions_start();
     if (python_logging) python_collections_start();

@@ -2,6 +2,7 @@
  * Python's API may be used, and it may allocate through Python. */
 #pragma once
 
+#include "../cpython/cpython.h"
 #include "../probe/named.h"
 #include "api.h"
 
@@ -25,11 +26,12 @@ enum {
     CODE_HANDS_ON = 64, /* Regions that it opens may outlast it, as in a context manager. */
     CODE_STARTS_TASK = 128, /* It is where a thread or a process of multiprocessing begins. */
     CODE_RENAMES = 256,     /* It sets the name of one. */
+    CODE_CAPTURED = 512,    /* --args names it. */
     CODE_UNSEEN = CODE_HIDDEN | CODE_EXCLUDED,
 };
 
 enum entering { STARTS, RESUMES, WAS_RUNNING };
-enum leaving { RETURNS, YIELDS };
+enum leaving { RETURNS, YIELDS, RAISES };
 
 /* What an open call's `resumed` is if it has no id from suspended.h. */
 enum { RESUMED_GENERATOR = 1, RESUMED_UNKNOWN, FIRST_SUSPENDED };
@@ -47,6 +49,9 @@ extern bool python_logging, python_logs_builtins;
 extern intptr_t python_extra_index;
 extern bool python_has_excluded;
 extern size_t python_extras_offset; /* Of co_extra, or 0 while that is unknown. */
+extern struct cpython python_layout; /* Its `minor` is 0 for a version that is unknown. */
+/* The innermost frame, if it runs this code. Cython and numba report calls that have none. */
+uint64_t python_running(object *code);
 code_facts python_facts_slowly(object *code, object *frame);
 void python_enter_slowly(object *code, object *frame, code_facts facts, enum entering how);
 void python_leave_slowly(object *code, object *frame, code_facts facts, object *value, enum leaving how);
@@ -54,6 +59,14 @@ uint32_t python_define(const char *name, const char *module, const char *file, u
 bool python_defined(uint32_t code);
 bool python_awaits(uint32_t code);
 void python_forget_definitions(void);
+
+/* capture.c. `defined` is the code of the call, which has just been entered or is about to be left. */
+void python_capture_parameters(object *code, uint32_t defined);
+void python_capture_result(object *code, uint32_t defined, object *result, bool raises);
+/* Those of a region that has just been entered, or of a mark that comes next. */
+void python_capture_keywords(uint32_t code, object *keywords, bool of_mark);
+/* Logs an open call's arguments again, for the lane on which it has just been given this id. */
+void python_capture_for_task(const struct call *call, uint32_t id);
 
 /* modules.c */
 void python_module_of(const char *file, char module[TEXT_BYTES]);
@@ -64,6 +77,8 @@ enum pause {
     PAUSE_AWAITS,       /* Its whole task stops. */
     PAUSE_AWAITS_APART, /* The same, where the regions above it are to be a task of their own. */
 };
+/* Takes an open call's `resumed`. */
+bool python_on_lane(uint32_t id);
 /* Ends a call. Regions that it leaves open go on in its caller. */
 void python_end(uint32_t code);
 /* Ends a region. What is open above it goes on. */
@@ -147,7 +162,7 @@ INLINE bool python_enter(object *code, object *frame, enum entering how) {
     return true;
 }
 
-/* `value` is what it yields. */
+/* `value` is what it returns, yields or raises, or NULL if that is unknown. */
 INLINE bool python_leave(object *code, object *frame, object *value, enum leaving how) {
     code_facts facts = python_facts(code, frame);
     uint32_t resumed = LIKELY(self.top && self.top->code == facts.code) ? self.top->resumed : UINT32_MAX;

@@ -23,8 +23,11 @@ static uint32_t code_of(object *name) {
 #define HOOK(name) \
     static object *name(__attribute__((unused)) object *module, object *const *arguments, intptr_t given)
 
+/* This and `mark` take a name and a dict of arguments. */
 HOOK(enter) {
-    if (given == 1) named_enter(code_of(arguments[0]));
+    uint32_t code = given ? code_of(arguments[0]) : 0;
+    named_enter(code);
+    if (given == 2) python_capture_keywords(code, arguments[1], false);
     return python_none();
 }
 
@@ -53,7 +56,9 @@ HOOK(leave) {
 }
 
 HOOK(mark) {
-    if (given == 1) named_mark(code_of(arguments[0]));
+    uint32_t code = given ? code_of(arguments[0]) : 0;
+    if (given == 2) python_capture_keywords(code, arguments[1], true);
+    named_mark(code);
     return python_none();
 }
 

@@ -15,7 +15,7 @@ struct reopened {
 };
 
 /* A forked child has its parent's entries, and a later recording an earlier one's. */
-static bool on_lane(uint32_t id) {
+bool python_on_lane(uint32_t id) {
     const struct suspended *entry = id >= FIRST_SUSPENDED ? suspended_at(id) : NULL;
     return entry && entry->pid == process->pid && entry->recording == recordings;
 }
@@ -48,7 +48,7 @@ static bool is_generators(uint32_t resumed) {
 static bool finish(const struct call *call, bool yields) {
     uint32_t id = call->resumed;
     enum step_kind step = yields || is_generators(id) ? STEP_OF_GENERATOR : WHOLE_CALL;
-    bool noted = on_lane(id), popped = pop(call, noted ? STEP_OF_TASK : step);
+    bool noted = python_on_lane(id), popped = pop(call, noted ? STEP_OF_TASK : step);
     if (noted) NOTE(NOTE_ENDED, id, step);
     if (id >= FIRST_SUSPENDED) suspended_free(id);
     return popped;
@@ -64,16 +64,17 @@ static uint32_t begin(const struct call *call, uint32_t kind, uint32_t callee_id
     bool timed = call->mode & MODE_LOG || call->since < self.tick_seen;
     NOTE(kind, id, call->code | (call->resumed ? INHERIT : ENTER),
          timed ? call->since : timeloom_probe_ticks(), callee_id);
+    python_capture_for_task(call, id);
     return id;
 }
 
 /* Suspends the innermost call with its task, and returns its entry. */
 static uint32_t await(const struct call *call, const void *value) {
     uint32_t id = call->resumed, callee_id = callees_value == value ? self.awaited : 0;
-    bool known = on_lane(id);
+    bool known = python_on_lane(id);
     if (!known) id = begin(call, NOTE_BEGAN, callee_id);
     pop(call, id ? STEP_OF_TASK : WHOLE_CALL);
-    if (!on_lane(id)) return id;
+    if (!python_on_lane(id)) return id;
     if (callee_id) suspended_at(callee_id)->caller = id;
     if (known && callee_id) NOTE(NOTE_ADOPTED, id, callee_id);
     if (known && leads(suspended_at(id))) NOTE(NOTE_SUSPENDED, id);
@@ -86,7 +87,7 @@ static uint32_t await(const struct call *call, const void *value) {
 static void drop(uint32_t id) {
     for (uint32_t inner; id; id = inner) {
         inner = suspended_at(id)->inner;
-        if (on_lane(id)) NOTE(NOTE_DROPPED, id);
+        if (python_on_lane(id)) NOTE(NOTE_DROPPED, id);
         suspended_free(id);
     }
 }
@@ -99,7 +100,7 @@ static void keep(uintptr_t key, uint32_t outermost) {
 static void reenter(uint32_t id) {
     for (; id; id = suspended_at(id)->inner) {
         struct suspended *entry = suspended_at(id);
-        if (on_lane(id) && leads(entry)) NOTE(NOTE_RESUMED, id);
+        if (python_on_lane(id) && leads(entry)) NOTE(NOTE_RESUMED, id);
         entry->running = true;
         python_push(entry->code, id);
     }
@@ -116,9 +117,11 @@ static size_t lift(size_t depth, bool functions, struct reopened lifted[MOST_ABO
             if (!finish(call, false)) break;
             continue;
         }
-        uint32_t resumed = function || on_lane(call->resumed) ? call->resumed : begin(call, NOTE_MOVED, 0);
+        bool stays = function || python_on_lane(call->resumed);
+        uint32_t resumed = stays ? call->resumed : begin(call, NOTE_MOVED, 0);
         lifted[length++] = (struct reopened){call->code, resumed};
-        if (!pop(call, on_lane(resumed) ? STEP_OF_TASK : is_generators(resumed) * STEP_OF_GENERATOR)) break;
+        if (!pop(call, python_on_lane(resumed) ? STEP_OF_TASK : is_generators(resumed) * STEP_OF_GENERATOR))
+            break;
     }
     return length;
 }

@@ -13,6 +13,7 @@ __all__ = [
     "Imbalance",
     "Messages",
     "Profile",
+    "Rows",
     "TimeloomError",
     "Trace",
     "Waits",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from timeloom.analysis.parallel.imbalance import Imbalance
     from timeloom.analysis.parallel.traffic import Messages
     from timeloom.analysis.parallel.waits import Waits
+    from timeloom.analysis.sql.rows import Rows
     from timeloom.api.reading import Trace, diff, open
     from timeloom.api.writing import get_include, recording
     from timeloom.formats.profiles.profile import Profile
@@ -44,6 +46,7 @@ else:
         "Imbalance": "analysis.parallel.imbalance",
         "Messages": "analysis.parallel.traffic",
         "Waits": "analysis.parallel.waits",
+        "Rows": "analysis.sql.rows",
         "Profile": "formats.profiles.profile",
         **dict.fromkeys(("Trace", "diff", "open"), "api.reading"),
         **dict.fromkeys(("get_include", "recording"), "api.writing"),

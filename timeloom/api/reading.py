@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from timeloom.analysis.parallel.imbalance import Imbalance
     from timeloom.analysis.parallel.traffic import Messages
     from timeloom.analysis.parallel.waits import Waits
+    from timeloom.analysis.sql.engine import Parameters
+    from timeloom.analysis.sql.rows import Rows
     from timeloom.formats.profiles.profile import Profile
     from timeloom.formats.query.selection import Selection
     from timeloom.formats.query.trace import Trace as StoredTrace
@@ -161,6 +163,42 @@ class Trace:
 
         selection = self._select(None, start, end, threads, ranks)
         return calls(self._trace, text("name", name), selection, _described("slowest", slowest))
+
+    def sql(
+        self,
+        query: str,
+        parameters: "Parameters" = None,
+        *,
+        start: Time = None,
+        end: Time = None,
+        threads: Threads = (),
+        ranks: Threads = (),
+    ) -> "Rows":
+        """As `timeloom query`. `parameters` are a list with a value for each `?`, or a dict for each `$name`."""
+        from timeloom.analysis.sql.rows import query_rows
+
+        selection = self._select(None, start, end, threads, ranks)
+        if not isinstance(parameters, Mapping):
+            parameters = several(lambda _, value: value, "parameters", parameters)
+        return query_rows(self._trace, selection, text("query", query), parameters)
+
+    def slices(
+        self,
+        name: str | None = None,
+        *,
+        under: str | None = None,
+        longer_than: Time = None,
+        start: Time = None,
+        end: Time = None,
+        threads: Threads = (),
+        ranks: Threads = (),
+    ) -> "Rows":
+        """The single calls that `calls` would count, and marks, each with its thread and its arguments."""
+        from timeloom.analysis.sql.rows import slice_rows
+
+        selection = self._select(None, start, end, threads, ranks)
+        names = optional(text, "name", name), optional(text, "under", under)
+        return slice_rows(self._trace, selection, *names, optional(nanoseconds, "longer_than", longer_than))
 
     def breakdown(
         self,

@@ -26,6 +26,7 @@ VERBS = {
     "snapshot": "Write what a running recording holds now, and let it go on.",
     "profile": "Print a flat or call-path profile.",
     "calls": "Print one function's duration percentiles and slowest calls.",
+    "query": "Run SQL over slices, samples, threads and counters.",
     "breakdown": "Print each rank's time by kind, and the job's efficiency.",
     "imbalance": "Print how unevenly threads or ranks share each region's work.",
     "waits": "Print the time lost in waiting, where, and for whom.",

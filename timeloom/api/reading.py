@@ -174,7 +174,7 @@ class Trace:
         threads: Threads = (),
         ranks: Threads = (),
     ) -> "Rows":
-        """As `timeloom query`. `parameters` are a list with a value for each `?`, or a dict for each `$name`."""
+        """As `timeloom query`. `parameters` is a list for the places `?`, or a dict for `$name`."""
         from timeloom.analysis.sql.rows import query_rows
 
         selection = self._select(None, start, end, threads, ranks)

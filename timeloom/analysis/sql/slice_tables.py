@@ -101,7 +101,8 @@ class _Scan:
 
     def _blocks(self, kind: TrackKind) -> Iterator[tuple[int, int]]:
         """With their threads. Summaries are worth reading only if they can rule a block out."""
-        trace, asked, tracks = self._trace, self._asked, self._scope.tracks(kind, self._wanted)
+        trace, tracks = self._trace, self._scope.tracks(kind, self._wanted)
+        asked = self._asked if kind == TrackKind.REGIONS else replace(self._asked, under=None)
         every = self._partial or (asked.regions.all() and asked.under is None and asked.longer_than == NONE)
         for track in (tracks if every else tracks_with(trace, tracks, asked.regions)).tolist():
             blocks = (

@@ -15,6 +15,7 @@ from timeloom.formats.profiles.spreadsheet import csv_line
 from timeloom.viewer.reports.columns import Column, aligned
 
 _NULL = "NULL"
+_encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
 def _is_number(kind: object) -> bool:
@@ -22,7 +23,7 @@ def _is_number(kind: object) -> bool:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode().strip('"')
+    return value if isinstance(value, str) else _encode(value).decode().strip('"')
 
 
 def _cell(value: Any) -> str:
@@ -38,6 +39,9 @@ def table_lines(answer: Answer) -> Iterator[str]:
         named = zip(answer.schema, columns, strict=True)
         return aligned([Column(f.name, list(map(_cell, c)), left=not _is_number(f.type)) for f, c in named])
 
+    if answer.schema.names == ["explain_key", "explain_value"]:  # A drawing.
+        yield from (plan for batch in answer.batches for plan in batch["explain_value"].to_pylist())
+        return
     empty = True
     for batch in answer.batches:
         yield from page([column.to_pylist() for column in batch.columns])
@@ -72,12 +76,9 @@ def json_lines(answer: Answer) -> Iterator[str]:
     yield f'{{"columns": {json.dumps(answer.schema.names)}, "rows": ['
     held = ""
     for batch in answer.batches:
-        for row in msgspec.to_builtins(batch.to_pylist(), enc_hook=str, str_keys=True):
+        for row in map(_encode, batch.to_pylist()):
             if held:
                 yield f"{held},"
-            try:
-                held = json.dumps(row, allow_nan=False)
-            except ValueError:
-                held = json.dumps(msgspec.json.decode(msgspec.json.encode(row)))
+            held = row.decode() if row.isascii() else json.dumps(json.loads(row))
     yield from filter(None, [held])
     yield f'], "warnings": {json.dumps(answer.warnings)}}}'

@@ -80,6 +80,7 @@ class Arguments:
         self._run = lru_cache(maxsize=64)(self._read_run)
 
     def _read_run(self, run: int) -> list[str]:
+        self._scope.proceed()
         store, first = self._store, run * _RUN
         count = min(_RUN, store.size(Strings) - first)
         ends = [0, *store.take(Strings, [(max(0, first - 1), count + bool(first))]).end.tolist()]
@@ -156,8 +157,11 @@ class Arguments:
             leaves = [list(_leaves(each)) for each in self.of_sets(part)]
             keys, values = ([leaf[place] for each in leaves for leaf in each] for place in (0, 1))
             types = list(map(_value_type, values))
-            fields = {"key": keys, "value_type": types, "flat_key": [_PLACES.sub("", key) for key in keys]}
-            fields["display_value"] = [_as("text", value) for value in values]
+            fields = {"key": keys, "value_type": types}
+            if "flat_key" in wanted.fields:
+                fields["flat_key"] = [_PLACES.sub("", key) for key in keys]
+            if "display_value" in wanted.fields:
+                fields["display_value"] = [_as("text", value) for value in values]
             for kind in wanted.fields.intersection(_TYPES.values()):
                 typed = zip(values, map(_TYPES.get, types), strict=True)
                 fields[kind] = [_as(own, value) if own and own == kind else None for value, own in typed]

@@ -202,6 +202,14 @@ def _is_grouped(column: list[Word], title: Word, number: int, groups: list[list[
     )
 
 
+def _order_by_place(terms: list[list[Word]], column: list[Word], number: int) -> None:
+    for term in terms:
+        named = [word for word in term if word.key not in ("asc", "desc")]
+        if len(named) > 1 and [word.key for word in named] == [word.key for word in column]:
+            for word in named:
+                word.text = str(number) if word is named[0] else ""
+
+
 def _bare_columns(words: list[Word]) -> None:
     """A column that is not grouped by comes from any row, or from that of the one min() or max()."""
     for select in reversed([at for at, word in enumerate(words) if word.key == "select"]):
@@ -211,6 +219,8 @@ def _bare_columns(words: list[Word]) -> None:
             continue
         groups = split(words[group + 2 : find(words, _AFTER_GROUPS, group)])
         items = split(words[first:end])
+        if any(item[-1:] and item[-1].text == "*" for item in items):
+            continue
         if not all(groups) or any(each[0].key in ("all", "rollup", "cube", "grouping") for each in groups):
             continue
         calls = (call for level in levels(words[first:end]) for call in _calls(level))
@@ -218,8 +228,13 @@ def _bare_columns(words: list[Word]) -> None:
         function, by = "first", ""
         if len(extremes) == 1 and find(words[first:end], {"over"}) == end - first:
             function, by = next((f"arg_{kind}_null", f", {value}") for kind, value in extremes)
+        order = find(words, {"order", *_COMPOUNDS}, group)
+        terms = (
+            split(words[order + 2 : find(words, {"limit"}, order)]) if key_at(words, order) == "order" else []
+        )
         for number, item in enumerate(items, 1):
             if item and (plain := _plain_column(item)) and not _is_grouped(*plain, number, groups):
+                _order_by_place(terms, plain[0], number)
                 item[:] = parsed(f" {function}({spelled(plain[0])}{by}) AS {plain[1].text}")
         words[first:end] = [word for item in items for word in (Word(",", ""), *item)][1:]
 

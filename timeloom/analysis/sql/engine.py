@@ -1,11 +1,12 @@
 """Running SQL over a trace, in a DuckDB of its own that reaches no file and no network."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import numpy as np
@@ -27,7 +28,10 @@ from timeloom.formats.query.trace import Trace
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
+_Result = TypeVar("_Result")
+
 _BATCH = 16384
+_PATIENCE = 0.1  # Seconds.
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -57,7 +61,7 @@ class Answer:
     """The batches can be read once. The warnings are complete after that."""
 
     schema: Any
-    batches: Iterator[Any]
+    batches: Generator[Any, None, None]
     scope: Scope
 
     @property
@@ -106,9 +110,10 @@ def _plain(column: Any) -> Any:
 
 
 class _Session:
-    def __init__(self, scope: Scope, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, scope: Scope, connection: duckdb.DuckDBPyConnection, worker: Executor) -> None:
         self._scope, self._connection, self._arguments = scope, connection, Arguments(scope)
-        self._failure: BaseException | None = None
+        self._worker = worker
+        self._failure: Exception | None = None
         self._tables = slice_tables(scope) | series_tables(scope) | definition_tables(scope)
         self._tables["args"] = self._arguments.table()
         self._extractor, self._functions = cache(self._new_extractor), cache(self._function_for)
@@ -126,24 +131,28 @@ class _Session:
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
-        """Around our code that DuckDB calls, so that `failing` can raise what really happened."""
+        """Around our code that DuckDB calls, so that `perform` can raise what really happened."""
         try:
             yield
-        except (Exception, KeyboardInterrupt) as error:
+        except Exception as error:
             self._failure = self._failure or error
             raise
 
-    @contextmanager
-    def failing(self) -> Iterator[None]:
+    def perform(self, work: Callable[[], _Result]) -> _Result:
+        """On another thread, since DuckDB would not come back to let this one hear of Ctrl-C."""
+        future = self._worker.submit(work)
         try:
-            yield
-        except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
-            if self._failure:
-                raise self._failure from None
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
+            while not wait([future], _PATIENCE).done:  # The signal may have gone to another thread.
+                pass
+            return future.result()
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
             names = sorted(name for name in (*self._tables, *_VIEWS) if not name.startswith("_"))
-            raise _explained(error, names) from None
+            raise self._failure or _explained(error, names) from None
+        finally:
+            while not future.done():
+                self._scope.stopped.set()
+                self._connection.interrupt()
+                wait([future], _PATIENCE)
 
     def _register(self, name: str, table: Table) -> None:
         if "of" not in table.columns:
@@ -181,16 +190,14 @@ class _Session:
         for statement in statements[:-1]:
             self._connection.execute(statement.sql)
         relation = self._connection.sql(statements[-1].sql, params=parameters)
-        if relation is None:
-            raise TimeloomError("the last statement gives no rows. End with a SELECT.")
         reader = relation.to_arrow_reader(_BATCH)
         names = _distinct(statements[-1].titles(relation.columns))
         schema = pa.schema(list(zip(names, map(_plain_type, reader.schema.types), strict=True)))
         return Answer(schema, self._read(reader, schema), self._scope)
 
-    def _read(self, reader: Any, schema: Any) -> Iterator[Any]:
-        with self.failing(), reader:
-            for batch in reader:
+    def _read(self, reader: Any, schema: Any) -> Generator[Any, None, None]:
+        with reader:
+            while (batch := self.perform(lambda: next(reader, None))) is not None:
                 yield pa.RecordBatch.from_arrays(list(map(_plain, batch.columns)), schema=schema)
 
 
@@ -200,10 +207,10 @@ def running(trace: Trace, selection: Selection, text: str, parameters: Parameter
     with ExitStack() as stack:
         spill = {"temp_directory": str(stack.enter_context(scratch_folder()))}
         connection = stack.enter_context(duckdb.connect(config=_SETTINGS | spill))
-        session = _Session(Scope(trace, selection), connection)
+        worker = stack.enter_context(ThreadPoolExecutor(1, "timeloom-sql"))
+        session = _Session(Scope(trace, selection), connection, worker)
         connection.execute("SET enable_progress_bar = false; SET enable_external_access = false")
         connection.execute("SET lock_configuration = true")
-        with session.failing():
-            answer = session.answer(text, parameters)
-        stack.callback(answer.batches.close)  # type: ignore[attr-defined]
+        answer = session.perform(lambda: session.answer(text, parameters))
+        stack.callback(answer.batches.close)
         yield answer

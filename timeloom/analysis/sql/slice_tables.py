@@ -86,10 +86,10 @@ class _Scan:
             under,
             wanted.range("dur")[0] - 1,
         )
-        self._no_calls = np.array([region == SUSPENDED for region in trace.regions])
+        self._no_calls = np.array([region.name == SUSPENDED.name for region in trace.regions])
         self._unmarked = _unmarked_steps(trace)
 
-    def _warn(self) -> None:
+    def warn(self) -> None:
         scope, asked = self._scope, self._asked
         if (tracks := scope.tracks(TrackKind.COUNTS, self._wanted)).size and asked.window[0] < asked.window[
             1
@@ -108,7 +108,9 @@ class _Scan:
             blocks = (
                 trace.index.blocks(track, asked.window) if every else matching_blocks(trace, track, asked)
             )
-            yield from ((int(trace.track_rows.thread[track]), block) for block in blocks)
+            for block in blocks:
+                self._scope.proceed()
+                yield int(trace.track_rows.thread[track]), block
 
     def _whole(self, thread: int, block: int, calls: Ints) -> Flags:
         """Which of the calls that the block enters are slices."""
@@ -160,7 +162,7 @@ class _Scan:
 
     def __iter__(self) -> Iterator[_Piece]:
         if not self._partial:
-            self._warn()
+            self.warn()
         for thread, block in self._blocks(TrackKind.REGIONS):
             yield self._calls(thread, block)
         if not self._partial and self._asked.longer_than == NONE:
@@ -181,7 +183,9 @@ def _around_id(trace: Trace, wanted: Wanted, number: tuple[int, int], below: boo
 def _warn_of_partial_parents(scope: Scope) -> None:
     tracks, sums = scope.trace.totals(RegionSums)
     regions = np.unique(sums.region[scope.trace.task_tracks[tracks]])
-    scope.warn_of(regions[[scope.trace.regions[each] != SUSPENDED for each in regions]], _PARTIAL_PARENTS)
+    scope.warn_of(
+        regions[[scope.trace.regions[each].name != SUSPENDED.name for each in regions]], _PARTIAL_PARENTS
+    )
 
 
 def slices(
@@ -218,6 +222,7 @@ def _pairs(pieces: _Scan) -> Iterator[tuple[_Piece, Ints, Ints]]:
 
 def _ancestors(scope: Scope, wanted: Wanted) -> Iterator[Fields]:
     """The conditions are on the ancestors, so but for the thread they say nothing of the slices below."""
+    _Scan(scope, Wanted(allowed=wanted.allowed)).warn()
     theirs = Wanted(
         wanted.fields, {"thread": np.append(wanted.flags("thread", scope.trace.thread_count), False)}
     )

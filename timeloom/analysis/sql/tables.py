@@ -1,5 +1,6 @@
 """What a table is: columns over the fields of a scan, which is told what is wanted of it."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import some
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.selection import Selection
@@ -94,7 +96,13 @@ class Scope:
 
     trace: Trace
     selection: Selection
+    stopped: threading.Event = field(default_factory=threading.Event)
     _said: dict[str, set[str]] = field(default_factory=dict)
+
+    def proceed(self) -> None:
+        """For each block of a scan, which may read a long way before it has a row to give."""
+        if self.stopped.is_set():
+            raise TimeloomError("the query was stopped.")
 
     def warn(self, text: str) -> None:
         self._said.setdefault(text, set())

@@ -10,6 +10,8 @@ from timeloom.recorder.machine import describe_system
 
 SUITES = [
     "calls",
+    "listing",
+    "sql",
     "startup",
     "starts",
     "long_runs",

@@ -12,6 +12,7 @@ import sys
 import h5py
 import pytest
 from promises.surface import TOUR
+from promises.test_api import ODD
 from sql_twin import rows_of
 from support import ROOT, TIMELOOM, in_process, printed, run
 from support import timeloom as command
@@ -213,6 +214,10 @@ def test_a_coroutine_counts_once_as_in_calls_and_what_it_calls_is_under_it(tasks
             assert len(trace.slices(name)) == calls.calls == (41 if name == "chew" else 20)
         assert len(trace.slices("chew", under="handler")) == 40
         assert len(trace.sql("select ts from slice_under('request') where name = 'chew'")) == 40
+        for name, caller in ("handler", "Runner.run"), ("request", "handler"), ("chew", "<module>"):
+            count = trace.calls(name, under=caller, slowest=0).calls
+            assert len(trace.slices(name, under=caller)) == count > 0
+            assert len(trace.sql("select ts from slice_under(?) where name = ?", [caller, name])) == count
         above = (
             "select 1 from slice s join ancestor_slice(s.id) a where s.name = 'chew' and a.name = 'handler'"
         )
@@ -270,3 +275,16 @@ def test_a_result_outlives_its_trace_and_keeps_whole_numbers_whole():
         assert not len(trace.slices("fib", longer_than="1h").to_pandas())
     assert isinstance(result, timeloom.Rows) and pickle.loads(pickle.dumps(result)) == result
     assert result.to_pandas()["n"].tolist() == result.to_arrow()["n"].to_pylist() == [9007199254740994] * 3
+
+
+@pytest.mark.parametrize("method", ["sql", "slices"])
+def test_any_argument_gives_rows_or_a_sentence(method):
+    usual = {"query": "select ?", "parameters": 1} if method == "sql" else {"name": "round"}
+    with timeloom.open(TOUR) as trace:
+        function = getattr(trace, method)
+        for name in ("query", "parameters") if method == "sql" else ("name", "under", "longer_than", "start"):
+            for value in ODD:
+                try:
+                    assert function(**usual | {name: value}).columns
+                except timeloom.TimeloomError as error:
+                    assert str(error).endswith((".", "?")), (name, value)

@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 
 import pytest
-from manual import DOCS, command_lines
+from manual import DOCS, command_lines, spans
 from sql_twin import Twin, rows_of, unordered
 from support import timeloom_json
 from synthetic import plain_calls, random_events, write_trace
@@ -167,6 +167,8 @@ def test_slices_are_the_calls_that_calls_counts(pair):
     ]
     rows = [(row["ts"], row["dur"], row["tid"], row.get("args.n")) for row in found.rows]
     assert unordered(rows) == unordered(expected) and rows == sorted(rows, key=lambda row: row[0])
+    calls = trace.calls("a", under="b", longer_than=7, slowest=len(found))
+    assert sorted((call.start, call.duration) for call in calls.slowest) == sorted(row[:2] for row in rows)
     assert len(trace.slices("a")) == trace.calls("a").calls
     assert len(trace.slices("tick")) == sum(each.name == "tick" for each in twin.slices)
     assert len(trace.slices()) == sum(each.whole for each in twin.slices)
@@ -227,3 +229,10 @@ def test_only_the_blocks_that_a_condition_allows_are_read(large, monkeypatch, qu
         assert len(read) <= most + 2 * ("thread" not in query)  # A small last block has no summary.
         trace.sql("select count(*) from slice")
         assert len(read) == 14
+
+
+def test_the_manual_lists_every_table_with_its_columns(pair):
+    described = "select table_name, list(column_name) from information_schema.columns group by 1"
+    named = set(spans(DOCS / "sql.md"))
+    for table, columns in rows_of(pair[0].sql(described)):
+        assert table.startswith("_") or table == "slices" or {table, *columns} <= named, table

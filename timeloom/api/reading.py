@@ -43,6 +43,14 @@ def _described(name: str, number: int | None) -> int:
     return _DESCRIBED if number is None else count(name, number)
 
 
+def _least(longer_than: Time) -> int | None:
+    if (duration := optional(nanoseconds, "longer_than", longer_than)) and duration < 0:
+        raise TimeloomError(
+            f'longer_than cannot be negative. Give a duration such as "5ms", not {longer_than!r}.'
+        )
+    return duration and min(duration, 2**62)
+
+
 def _grouping(by: str | None) -> str:
     return "function" if by is None else text("by", by)
 
@@ -153,6 +161,8 @@ class Trace:
         name: str,
         *,
         slowest: int | None = _DESCRIBED,
+        under: str | None = None,
+        longer_than: Time = None,
         start: Time = None,
         end: Time = None,
         threads: Threads = (),
@@ -162,7 +172,8 @@ class Trace:
         from timeloom.analysis.calls.calls import calls
 
         selection = self._select(None, start, end, threads, ranks)
-        return calls(self._trace, text("name", name), selection, _described("slowest", slowest))
+        asked = _described("slowest", slowest), optional(text, "under", under), _least(longer_than)
+        return calls(self._trace, text("name", name), selection, *asked)
 
     def sql(
         self,
@@ -198,7 +209,7 @@ class Trace:
 
         selection = self._select(None, start, end, threads, ranks)
         names = optional(text, "name", name), optional(text, "under", under)
-        return slice_rows(self._trace, selection, *names, optional(nanoseconds, "longer_than", longer_than))
+        return slice_rows(self._trace, selection, *names, _least(longer_than))
 
     def breakdown(
         self,

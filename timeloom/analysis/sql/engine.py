@@ -80,8 +80,8 @@ def _explained(error: BaseException, tables: list[str]) -> TimeloomError:
     if kind == "Permission":
         return TimeloomError("a query cannot reach files or extensions. To keep its rows, use --format csv.")
     cause = cause or text
-    cause = cause if len(cause) <= _LONGEST_ERROR else cause[:_LONGEST_ERROR] + "…"
-    return TimeloomError(f"the query failed: {cause}")
+    cause = cause if len(cause) <= _LONGEST_ERROR else cause[:_LONGEST_ERROR] + " …"
+    return TimeloomError(f"the query failed: {cause.rstrip('.')}.".replace("?.", "?"))
 
 
 def _distinct(titles: list[str]) -> list[str]:

@@ -7,8 +7,10 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
+from logged_arguments import arguments_by_name
 from support import long, run
 
+from timeloom.formats.base.names import plain_name
 from timeloom.formats.filters import Filter
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
@@ -23,6 +25,8 @@ from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.patching.binaries import Program
 from timeloom.recorder.patching.planner import Planner
 from timeloom.recorder.preload import with_probe
+from timeloom.workflows.record.options import RecordOptions
+from timeloom.workflows.record.probes import choose_probes
 
 COMPILERS = ["gcc -O2", *long("gcc -O0", "clang -O0", "clang -O2")]
 
@@ -94,13 +98,13 @@ def judging(drain, treatments):
 
 
 @contextmanager
-def spooling(folder, policy=LOGGED, treatments=None, planner=None):
+def spooling(folder, policy=LOGGED, treatments=None, planner=None, rules=None):
     """Gives a spool, and the environment in which programs log to it."""
-    policy = replace(policy, judged=bool(treatments), patched=bool(planner))
+    policy = replace(policy, judged=bool(treatments or rules), patched=bool(planner))
     with (
         draining(folder, policy) as (spool, drain),
         judging(drain, treatments) if treatments else nullcontext(),
-        Judge(drain, Filter(), None, planner) if planner else nullcontext(),
+        Judge(drain, rules or Filter(), None, planner) if planner else nullcontext(),
     ):
         yield spool, with_probe(os.environ, drain.address, ["patch"] * bool(planner))
 
@@ -123,3 +127,15 @@ def patched(folder, *command, words=("*",), policy=LOGGED, **options):
     with closing(planner), spooling(folder, policy, planner=planner) as (spool, environment):
         output = run(*command, env=environment, **options).stdout
     return built(spool), output
+
+
+def captured(folder, *command, args, probes=(), policy=THROTTLED, **options):
+    """For a command under `--args`: each name's arguments call by call, the calls, and the output."""
+    asked = RecordOptions(command=[str(word) for word in command], args=args, probes=probes)
+    planner = choose_probes(asked, True).planner
+    with closing(planner), spooling(folder, policy, None, planner, asked.rules) as (spool, environment):
+        output = run(*command, env=environment, **options).stdout
+    calls = built(spool)
+    calls.warnings += " ".join(notice.sentence(count) for notice, count in planner.notices())
+    by_name = {plain_name(name): each for name, each in arguments_by_name(spool.trace).items()}
+    return by_name, calls, output

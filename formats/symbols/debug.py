@@ -65,9 +65,14 @@ def separate_debug_file(elf: Elf) -> Elf | None:
     return None
 
 
-def downloaded_debug_file(elf: Elf, name: str) -> Elf | None:
+def _downloaded_debug_file(elf: Elf, name: str) -> Elf | None:
     path = fetched(elf.build_id, name, _saving) if elf.path else None
     return found if path and (found := read_elf(path)) and found.build_id == elf.build_id else None
+
+
+def dwarf_source(elf: Elf, name: str) -> Elf | None:
+    """The file itself if it has DWARF, or else its debug file. `name` is for messages."""
+    return elf if elf.has_dwarf else separate_debug_file(elf) or _downloaded_debug_file(elf, name)
 
 
 def _supplement_places(wanted: Supplement, user: Path) -> Iterator[Path]:
@@ -85,7 +90,7 @@ def _supplement(wanted: Supplement, user: Path) -> Path | None:
     return None
 
 
-def _whole(elf: Elf, path: Path, module: Path) -> tuple[bytes, list[str]]:
+def whole_dwarf(elf: Elf, path: Path, module: Path) -> tuple[bytes, list[str]]:
     """The file with all the DWARF that it keeps in others, and those of them that cannot be used."""
     # As bytes: a mapped file that is rewritten meanwhile would kill this process.
     data = path.read_bytes()
@@ -144,7 +149,7 @@ def _load(elf: Elf, path: Path, module: Path) -> tuple[Any, list[str]]:
                 cached.touch()
                 return table, []
     try:
-        data, missing = _whole(elf, path, module)
+        data, missing = whole_dwarf(elf, path, module)
         image = next(iter(Archive.from_bytes(data).iter_objects()))
         if build_id and image.code_id != build_id:
             return None, []

@@ -35,6 +35,7 @@ class Symbol(NamedTuple):
     exported: bool = False
     sized: bool = True  # Otherwise `end` is a guess.
     indirect: bool = False  # Whether its code only picks the function that calls are to reach.
+    is_global: bool = False  # Whether other object files could refer to it, as far as the file still tells.
 
 
 class SourceFrame(NamedTuple):
@@ -254,7 +255,7 @@ class _Reader:
                 end = start + size if size else code_ends[index] if section == ".symtab" else start + 1
                 name = _text(strings, at).partition("@")[0]
                 if name and start < end and not name.startswith(("$", ".L")):
-                    traits = section == ".dynsym", size > 0, info & 15 == _INDIRECT_FUNCTION
+                    traits = section == ".dynsym", size > 0, info & 15 == _INDIRECT_FUNCTION, info >> 4 > 0
                     symbol = Symbol(start, end, name, "" if info >> 4 else unit, *traits)
                     (symbols if size else labels).append(symbol)
         return symbols + _outside(labels, symbols)

@@ -15,7 +15,7 @@ import pycxxfilt
 from timeloom.formats.base import fortran
 from timeloom.formats.base.names import INLINED_SUFFIX, plain_name
 from timeloom.formats.model import NONE, PROBE, WRAPPER, Location, Region, RegionKind, Site
-from timeloom.formats.symbols.debug import Lines, downloaded_debug_file, separate_debug_file
+from timeloom.formats.symbols.debug import Lines, dwarf_source
 from timeloom.formats.symbols.elf import RESOLVER, Elf, SourceFrame, Symbol
 from timeloom.formats.symbols.go import read_go_table
 from timeloom.formats.symbols.openings import Openings
@@ -80,7 +80,7 @@ class Module:
         self._ours = PROBE if self._file_name in _PROBE_LIBRARIES or path.startswith(STUBS) else self._ours
         debug = None
         if elf and not elf.has_dwarf and not self._ours:
-            debug = separate_debug_file(elf) or downloaded_debug_file(elf, self._file_name)
+            debug = dwarf_source(elf, self._file_name)
         self._all = (elf.symbols + elf.stubs if elf else []) + (debug.symbols if debug else [])
         self._go = read_go_table(elf) if elf else None
         if self._go:  # Its names are those of Go's own tools, and the same with or without stripping.

@@ -16,11 +16,17 @@ import numpy as np
 from timeloom.formats.symbols.sections import DAMAGED, Sections
 from timeloom.formats.symbols.units import Attribute, Entries, Form, Unit, Value, add_to, leb128, units
 
-_COLUMNS = {1: "debug_info", 3: "debug_abbrev", 6: "debug_str_offsets", 8: "debug_rnglists"}  # Of a package.
+# Of a package.
+_COLUMNS = {
+    1: "debug_info",
+    3: "debug_abbrev",
+    5: "debug_loclists",
+    6: "debug_str_offsets",
+    8: "debug_rnglists",
+}
 _GROWING = (*_COLUMNS.values(), "debug_str")
-_ROOT_CODE = leb128(1 << 24)  # No compiler numbers its abbreviations this far.
 _COMPILE_UNIT_WITH_CHILDREN = b"\x11\x01"
-_OFFSETS_HEADER, _RANGES_HEADER = 8, 12
+_OFFSETS_HEADER, _LISTS_HEADER = 8, 12
 
 
 class _Source:
@@ -35,6 +41,7 @@ class _Source:
                 file = Sections(path.read_bytes())
                 self._spans = _package_index(index) if (index := file["debug_cu_index"]) else None
                 self.sections = {name: file[name] for name in _GROWING}
+                self.sections["debug_loclists"] += file["debug_loc"]  # Its name before DWARF 5.
 
     def parts(self, split_id: int) -> dict[str, bytes]:
         """The sections in which a unit would be, or its share of them."""
@@ -70,6 +77,12 @@ def _number(root: dict[int, Value], *names: Attribute) -> int:
 
 def _offset(name: Attribute, value: int) -> tuple[int, int, bytes]:
     return name, Form.SEC_OFFSET, struct.pack("<I", value)
+
+
+def _copied(entries: Entries, root: dict[int, Value], *names: Attribute) -> Iterator[tuple[int, int, bytes]]:
+    for name in names:
+        if value := root.get(name):
+            yield name, value.form, entries.info[value.start : value.end]
 
 
 class Joiner:
@@ -130,6 +143,7 @@ class Joiner:
                             Form.DATA2,
                             struct.pack("<H", _number(root, Attribute.LANGUAGE)),
                         ),
+                        *_copied(entries, root, Attribute.PRODUCER),
                         *self._from_skeleton(skeleton),
                         *self._add_tables(source, parts, unit, skeleton),
                     ]
@@ -140,14 +154,12 @@ class Joiner:
     def _from_skeleton(self, skeleton: dict[int, Value]) -> Iterator[tuple[int, int, bytes]]:
         yield _offset(Attribute.ADDR_BASE, _number(skeleton, Attribute.ADDR_BASE, Attribute.GNU_ADDR_BASE))
         # Of the root's ranges, symbolic asks only whether there are any.
-        for name in (Attribute.STMT_LIST, Attribute.LOW_PC, Attribute.RANGES):
-            if value := skeleton.get(name):
-                yield name, value.form, self._skeletons.info[value.start : value.end]
+        yield from _copied(self._skeletons, skeleton, Attribute.STMT_LIST, Attribute.LOW_PC, Attribute.RANGES)
 
     def _add_tables(
         self, source: _Source, parts: dict[str, bytes], unit: Unit, skeleton: dict[int, Value]
     ) -> Iterator[tuple[int, int, bytes]]:
-        """Its strings and its ranges. Gives the attributes that say where they now are."""
+        """Its strings, ranges and locations. Gives the attributes that say where they now are."""
         strings, offsets, ranges = (self._out[f"debug_{n}"] for n in ("str", "str_offsets", "rnglists"))
         if source.strings_at is None:
             source.strings_at = len(strings)
@@ -155,9 +167,12 @@ class Joiner:
         yield _offset(Attribute.STR_OFFSETS_BASE, len(offsets) + _OFFSETS_HEADER * (unit.version == 5))
         offsets += (np.frombuffer(parts["debug_str_offsets"], "<u4") + np.uint32(source.strings_at)).tobytes()
         own = parts["debug_rnglists"]
-        base = len(ranges) + _RANGES_HEADER if own else _number(skeleton, Attribute.RNGLISTS_BASE)
+        base = len(ranges) + _LISTS_HEADER if own else _number(skeleton, Attribute.RNGLISTS_BASE)
         yield _offset(Attribute.RNGLISTS_BASE, base)
         ranges += own
+        locations = self._out["debug_loclists"]
+        yield _offset(Attribute.LOCLISTS_BASE, len(locations) + _LISTS_HEADER * (unit.version == 5))
+        locations += parts["debug_loclists"]
 
     def _add_unit(
         self, entries: Entries, unit: Unit, attributes: list[tuple[int, int, bytes]], ranges_base: int
@@ -169,10 +184,11 @@ class Joiner:
             raise ValueError("it refers to other units, which have moved")
         head = struct.pack("<HBBI", 5, 1, 8, len(table))
         head = head if unit.version == 5 else struct.pack("<HIB", unit.version, len(table), 8)
-        head += _ROOT_CODE + b"".join(data for _, _, data in attributes)
+        code = leb128(entries.unused_code(unit))
+        head += code + b"".join(data for _, _, data in attributes)
         body = bytearray(entries.info[children : unit.end] or b"\0")
         add_to(body, starts[forms == Form.REF4] - children, 4 + len(head) - (children - unit.start))
         add_to(body, starts[names == Attribute.RANGES] - children, ranges_base)
         info += struct.pack("<I", len(head) + len(body)) + head + body
         listed = b"".join(leb128(name) + leb128(form) for name, form, _ in attributes)
-        table += _ROOT_CODE + _COMPILE_UNIT_WITH_CHILDREN + listed + b"\0\0" + entries.table[unit.table :]
+        table += code + _COMPILE_UNIT_WITH_CHILDREN + listed + b"\0\0" + entries.table[unit.table :]

@@ -89,9 +89,19 @@ class Binary:
         return {symbol.start: symbol.name for symbol in self.symbols}
 
     @cached_property
+    def symbols_at(self) -> dict[int, list[Symbol]]:
+        found = defaultdict(list)
+        for symbol in self.symbols:
+            found[symbol.start].append(symbol)
+        return found
+
+    def stubs_named(self, *names: str) -> set[int]:
+        return {stub.start for stub in self.elf.stubs if stub.name.removesuffix("@plt") in names}
+
+    @cached_property
     def hooks(self) -> set[int]:
         """What a function calls if it logs itself."""
-        return {stub.start for stub in self.elf.stubs if stub.name == "__cyg_profile_func_enter@plt"}
+        return self.stubs_named("__cyg_profile_func_enter")
 
     def name_at(self, start: int) -> str:
         return (

@@ -148,9 +148,10 @@ def _exits(pieces: Pieces, body: Body, switches: set[int], pointers: set[int]) -
                 if not inside or (kind is not None and not _is_switch(code, place, bool(inside & pointers))):
                     yield each.address
             elif kind in (Exit.RETURNS, Exit.JUMPS_OUT):
-                if not frameless(each.address):
+                if frameless(each.address):
+                    yield each.address
+                elif each.target != code[-1].end:  # clang sends there what cannot happen.
                     raise Unprobeable("it leaves with its frame still on the stack")
-                yield each.address
             elif each.target is not None and not body.holds(each.target):
                 raise Unprobeable("a loop in it leaves it")
 

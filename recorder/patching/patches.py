@@ -1,12 +1,17 @@
 """What is to be done to one function."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from timeloom.formats.base.c_enums import enums
 from timeloom.recorder.patching.exits import CONDITION, Instruction, Unprobeable
 from timeloom.recorder.patching.functions import Function
 from timeloom.recorder.patching.moving import Moved, choose_moved, is_short
 from timeloom.recorder.patching.pieces import Pieces
+
+if TYPE_CHECKING:
+    from timeloom.recorder.patching.values import Values
 
 SiteKind = enums("patch/plan.h").enum("site_kind", "SITE_")
 
@@ -23,9 +28,17 @@ class Patch:
     loops: set[int]  # Jumps back to the entry, which are no new calls.
     moved: Moved
     branches: list[Instruction]  # Those that stay, and may get another target.
+    silenced: Collection[int]  # Calls of hooks that are to do nothing.
+    values: "Values | None" = None  # For --args.
 
 
-def _patch(pieces: Pieces, function: Function, entry: int | None, checks: dict[int, int]) -> Patch:
+def _patch(
+    pieces: Pieces,
+    function: Function,
+    entry: int | None,
+    checks: dict[int, int],
+    silenced: Collection[int] = (),
+) -> Patch:
     body = function.body
     direct = [each for each in body.instructions.values() if each.target is not None]
     jumps = [each for each in direct if each.operation != "call"]
@@ -44,9 +57,10 @@ def _patch(pieces: Pieces, function: Function, entry: int | None, checks: dict[i
         if each.target in moved.instructions
         or each.target in pieces.frames.ends
         or each.address in tail_jumps
+        or each.address in silenced
     ]
     spans = [(first, part[-1].end) for first, part in body.parts.items()]
-    return Patch(body.start, spans, entry, checks, tail_jumps, loops, moved, branches)
+    return Patch(body.start, spans, entry, checks, tail_jumps, loops, moved, branches, silenced)
 
 
 def _first(function: Function) -> int:
@@ -55,10 +69,10 @@ def _first(function: Function) -> int:
     return first.end if first.operation == "endbr64" and others else first.address
 
 
-def patch_for_calls(pieces: Pieces, function: Function) -> Patch:
+def patch_for_calls(pieces: Pieces, function: Function, silenced: Collection[int]) -> Patch:
     code = function.body.instructions
     checks = {each: SiteKind.EXIT for each in function.exits if code[each].target is None}
-    return _patch(pieces, function, _first(function), checks)
+    return _patch(pieces, function, _first(function), checks, silenced)
 
 
 def patch_for_site(pieces: Pieces, function: Function, address: int, kind: int) -> Patch:

@@ -3,6 +3,7 @@
 import mmap
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from timeloom.recorder.patching.binaries import Binary
 from timeloom.recorder.patching.exits import Unprobeable, longjmps
@@ -11,18 +12,24 @@ from timeloom.recorder.patching.functions import function_at
 from timeloom.recorder.patching.patches import Patch, SiteKind, patch_for_calls, patch_for_site
 from timeloom.recorder.patching.pieces import Pieces
 from timeloom.recorder.patching.stubs import MODULE, SITE, TRAMPOLINE, Place, Stubs
+from timeloom.recorder.patching.value_table import ValueTable
 from timeloom.recorder.patching.wishes import HEADER, PLAN, Plan, Wish
 
-_SITE, _RANGE, _ROW, _EDIT = map(struct.Struct, ("<IIIHH4x", "<III", "<IIHH", "<II"))
+if TYPE_CHECKING:
+    from timeloom.recorder.patching.captures import Captures
+
+_SITE, _RANGE, _ROW, _EDIT = map(struct.Struct, ("<IIIHH4xI", "<III", "<IIHH", "<II"))
 _TABLES = PLAN.enum("table", "TABLE_")
 _EVALUATOR = "_PyEval_EvalFrameDefault"
 # The probe calls these where it cannot tell its own calls from the program's.
 _PROBES_OWN = {"syscall", "__errno_location", "clock_gettime", "mmap", "munmap", "getrlimit", "pthread_once"}
+_SETS_FILTERS = "prctl", "syscall"  # The functions of libc through which a program can turn seccomp on.
 
 
-def _landings(pieces: Pieces) -> Iterator[tuple[int, int]]:
+def _landings(pieces: Pieces, wish: Wish) -> Iterator[tuple[int, int]]:
     """Where an exception or a longjmp comes to rest, and where the loader announces a module."""
     kinds = {"__cxa_begin_catch": SiteKind.LANDING, "_dl_debug_state": SiteKind.LOADER}
+    kinds |= dict.fromkeys(_SETS_FILTERS if wish.watches_seccomp else (), SiteKind.SANDBOX)
     yield from {
         symbol.start: kinds[symbol.name] for symbol in pieces.binary.symbols if symbol.name in kinds
     }.items()
@@ -32,7 +39,11 @@ def _landings(pieces: Pieces) -> Iterator[tuple[int, int]]:
 
 
 def _patches(
-    pieces: Pieces, wanted: Collection[int], progress: Callable[[float], None]
+    pieces: Pieces,
+    wanted: Collection[int],
+    wish: Wish,
+    captures: "Captures | None",
+    progress: Callable[[float], None],
 ) -> tuple[dict[int, Patch], dict[int, str]]:
     """By function; and the reasons for the others."""
     binary, patches, refused, taken = pieces.binary, {}, {}, set[int]()
@@ -44,18 +55,20 @@ def _patches(
             if start in own or start in resolvers:
                 raise Unprobeable("timeloom itself calls it" if start in own else Binary.PICKS)
             function = function_at(pieces, start)
-            if not binary.hooks.isdisjoint(function.body.targets):
+            values, silenced = captures.of(function) if captures and start in wish.captured else (None, set())
+            if not values and not binary.hooks.isdisjoint(function.body.targets):
                 raise Unprobeable(Binary.HOOKED)
             if not taken.isdisjoint(function.body.parts):
                 raise Unprobeable("it shares code with another function")
-            patches[start] = patch_for_calls(pieces, function)
+            patches[start] = patch_for_calls(pieces, function, silenced)
+            patches[start].values = values
             taken.update(function.body.parts)
         except Unprobeable as cause:
             refused[start] = str(cause)
     for start in pieces.return_flags & patches.keys():
         del patches[start]
         refused[start] = "it takes or returns a value in the flags"
-    for address, kind in _landings(pieces):
+    for address, kind in _landings(pieces, wish):
         if (piece := pieces.frames.piece_at(address)) is not None and piece not in patches:
             try:
                 patches[piece] = patch_for_site(pieces, function_at(pieces, piece, False), address, kind)
@@ -130,19 +143,23 @@ def _image(binary: Binary, patches: Mapping[int, Patch], kept: Collection[int]) 
         },
     }
     image, extents = bytearray(layout.code), {_TABLES.SITES: (layout.sites, len(stubs.sites))}
-    for number, site in enumerate(stubs.sites):
+    values = ValueTable()
+    for number, (address, cell, kind, read) in enumerate(stubs.sites):
         at = layout.offset(Place(SITE, number))
-        _SITE.pack_into(image, at, at, *site, site.address in kept)
+        _SITE.pack_into(image, at, at, address, cell, kind, address in kept, values.add(read or ()))
+    tables["VALUES"] = bytes(values.data), 1
     for name, (data, size) in tables.items():
         extents[_TABLES[name]] = len(image), len(data) // size
         image += data + bytes(-len(data) % 8)
     evaluators = {symbol.start for symbol in binary.symbols if symbol.name == _EVALUATOR}
     traits = PLAN.PLAN_OF_LIBC * binary.is_libc | PLAN.PLAN_OF_INTERPRETER * bool(evaluators & sites.keys())
+    if sum(site.kind == SiteKind.SANDBOX for site in stubs.sites) == len(_SETS_FILTERS):
+        traits |= PLAN.PLAN_WATCHES_SECCOMP
     sections, (offset, _, address) = binary.elf.sections, binary.elf.segments[0]
     edited = min(first for first, _ in spans), max(first + size for first, size in spans)
     bounds = min(each.start for each in sections), max(each.end for each in sections), *edited
     numbers = (number for table in sorted(extents) for number in extents[table])
-    HEADER.pack_into(image, 0, 0, traits, *bounds, address - offset, len(image), *numbers, b"")
+    HEADER.pack_into(image, 0, 0, 0, traits, *bounds, address - offset, len(image), *numbers, b"")
     return bytes(image)
 
 
@@ -152,6 +169,14 @@ def make_plan(binary: Binary, wish: Wish, progress: Callable[[float], None] = la
         wanted = set(wish.functions)
         if wish.everything:
             wanted.update(filter(pieces.is_function, frames.starts))
-        patches, refused = _patches(pieces, wanted - wish.excluded, progress)
+        captures = None
+        if wish.captured:
+            from timeloom.recorder.patching.captures import Captures  # Only this loads numba.
+
+            captures = Captures(pieces, wish.captured)
+        patches, refused = _patches(pieces, wanted - wish.excluded, wish, captures, progress)
     patched = [start for start, patch in patches.items() if patch.entry is not None]
-    return Plan(_image(binary, patches, wish.kept) if patches else b"", patched, refused)
+    image = _image(binary, patches, wish.kept) if patches else b""
+    if not captures:
+        return Plan(image, patched, refused, {}, True)
+    return Plan(image, patched, refused, dict(captures.omitted), not captures.lacks_files)

@@ -10,17 +10,20 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from timeloom.formats import symbols as naming
 from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.caches import cache_folder, prune
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.libraries import library
+from timeloom.formats.base.names import some
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.filters import Filter
-from timeloom.formats.model import Notice
+from timeloom.formats.model import Notice, Region
 from timeloom.formats.symbols.debug import possible_debug_files
 from timeloom.formats.symbols.debuginfod import no_downloads
 from timeloom.formats.symbols.module import Module
 from timeloom.recorder.patching.binaries import Binary, Program
+from timeloom.recorder.patching.seccomp import trusted_filters
 from timeloom.recorder.patching.wishes import Plan, Progress, Wish, no_progress
 from timeloom.recorder.patching.words import Word, check_binary
 
@@ -36,7 +39,8 @@ _INTERPRETER = Notice(
 @cache
 def _planners_digest() -> bytes:
     """A plan is good only for the code that made it, and for the probe that it was made for."""
-    files = *sorted(Path(__file__).parent.glob("*.py")), library("probe")
+    folders = Path(__file__).parent, Path(naming.__file__).parent
+    files = *(file for folder in folders for file in sorted(folder.glob("*.py"))), library("probe")
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
@@ -50,9 +54,17 @@ def _version(path: str) -> object:
 
 def _cached_plan(binary: Binary, wish: Wish, progress: Progress) -> Plan:
     # A stripped copy has the same build id, and fewer names to go by.
-    names = len(binary.elf.symbols), [file.stat().st_size for file in possible_debug_files(binary.elf)]
+    names = (
+        len(binary.elf.symbols),
+        binary.elf.has_dwarf,
+        [file.stat().st_size for file in possible_debug_files(binary.elf)],
+    )
     identity = binary.elf.build_id or hashlib.sha256(binary.data).hexdigest(), names
-    asked = wish.everything, *map(sorted, (wish.functions, wish.excluded, wish.kept))
+    asked = (
+        wish.everything,
+        wish.watches_seccomp,
+        *map(sorted, (wish.functions, wish.excluded, wish.kept, wish.captured)),
+    )
     key = hashlib.sha256(_planners_digest() + repr((identity, asked)).encode()).hexdigest()
     file = (folder := cache_folder("plans")) and folder / f"{key}.plan"
     with suppress(OSError, pickle.UnpicklingError, EOFError):
@@ -63,7 +75,7 @@ def _cached_plan(binary: Binary, wish: Wish, progress: Progress) -> Plan:
     done = [0.0]
     with progress(f"analysing {os.path.basename(binary.path)}, which later runs will reuse", lambda: done[0]):
         plan = make_plan(binary, wish, lambda share: done.__setitem__(0, share))
-    if file:
+    if file and plan.is_final:
         with suppress(OSError, TimeloomError):
             with whole_file(file, force=True) as temporary:
                 temporary.write_bytes(pickle.dumps(plan))
@@ -75,6 +87,7 @@ class Planner:
     """The modules that can be found beforehand are analysed at once, so that a mistake shows before the run.
 
     `leftovers` has an error for each function that is named outright and cannot be patched.
+    `captured` has the words of --args that may name native functions, each with what it means.
     """
 
     def __init__(
@@ -83,7 +96,9 @@ class Planner:
         program: Program,
         rules: Filter,
         progress: Progress = no_progress,
+        captured: Sequence[tuple[str, Word]] = (),
     ) -> None:
+        self._captured = [(text, word, self._foreseen(word, program)) for text, word in captured]
         self._words, self._rules, self._progress = {word: Word.of(word) for word in words}, rules, progress
         self._executable = program.executable
         self._plans: dict[tuple[str, object], tuple[Plan, list[tuple[Notice, int]]]] = {}
@@ -95,7 +110,8 @@ class Planner:
         self.excluded = 0
         self._notices: list[tuple[Notice, int]] = []
         self._known = {text: self._foreseen(word, program) for text, word in self._words.items()}
-        for path in dict.fromkeys(filter(None, self._known.values())):
+        self._trusted_filters = trusted_filters() if captured else 0
+        for path in dict.fromkeys(filter(None, (*self._known.values(), *(row[2] for row in self._captured)))):
             self._plan(path)
         for name, path in program.libraries.items():
             with suppress(TimeloomError):
@@ -105,9 +121,8 @@ class Planner:
     @property
     def expected(self) -> list[str]:
         """The modules that are to be patched, as far as their paths are known before the run."""
-        return list(
-            dict.fromkeys(self._known[text] or str(word.library) for text, word in self._words.items())
-        )
+        probed = (self._known[text] or str(word.library) for text, word in self._words.items())
+        return list(dict.fromkeys((*probed, *(path for _, _, path in self._captured if path))))
 
     def _foreseen(self, word: Word, program: Program) -> str | None:
         """None for a library that only the run can find."""
@@ -116,31 +131,48 @@ class Planner:
     def _words_for(self, path: str) -> dict[str, Word]:
         return {t: word for t, word in self._words.items() if self._known[t] == path or word.names_file(path)}
 
+    def _captured_in(self, path: str) -> list[tuple[str, Word]]:
+        return [
+            (text, word) for text, word, known in self._captured if known == path or word.names_file(path)
+        ]
+
     def _wish(self, binary: Binary) -> tuple[Wish, set[int], set[int]]:
         """Also the functions that are named outright, and those that a pattern other than `*` names."""
         words = self._words_for(binary.path)
-        if words:
+        named, matched, captured = set[int](), set[int](), set[int]()
+        for text, word in self._captured_in(binary.path):
+            symbols, is_pattern = binary.find(word.pattern)
+            captured.update(start for symbol in symbols for start in binary.with_parts(symbol))
+            named |= {symbol.start for symbol in symbols if not is_pattern}
+            if word.pattern != "*":
+                matched |= {start for symbol in symbols for start in binary.with_parts(symbol)}
+            if symbols:
+                self._rules.captures(Region(text))  # Else the filter would warn that it matches nothing.
+        if words or captured:
             check_binary(binary)
             if _LOADER.match(os.path.basename(binary.path)) or binary.has_text_relocations:
                 raise TimeloomError(
                     f"{binary.path} cannot be patched, as the loader changes or runs its code. Use samples."
                 )
         everything = any(word.pattern == "*" for word in words.values())
-        named, matched = set[int](), set[int]()
         for word in words.values():
             symbols, is_pattern = ([], True) if word.pattern == "*" else word.symbols(binary)
             matched.update(start for symbol in symbols for start in binary.with_parts(symbol))
             named |= {symbol.start for symbol in symbols if not is_pattern}
         judged = {*matched, *binary.elf.function_starts()} if everything else matched
         regions = {}
-        if self._rules:
+        if self._rules and (judged := judged - captured):
             with no_downloads():
                 regions = dict(
                     zip(judged, map(Module(binary.path, binary.elf).function, judged), strict=True)
                 )
         excluded = frozenset(start for start, region in regions.items() if self._rules.excludes(region))
         kept = frozenset(start for start, region in regions.items() if self._rules.insists_on(region))
-        return Wish(everything, frozenset(matched), excluded, kept), named, matched
+        watches = binary.is_libc and bool(self._captured)
+        wish = Wish(
+            everything, frozenset(matched | captured), excluded, kept | captured, frozenset(captured), watches
+        )
+        return wish, named, matched
 
     def _remarks(self, binary: Binary, plan: Plan, matched: set[int]) -> Iterator[tuple[Notice, int]]:
         name, reasons = os.path.basename(binary.path), defaultdict(list)
@@ -156,6 +188,11 @@ class Planner:
             names = ", ".join(binary.name_at(start) for start in starts[:_NAMED])
             text = f"Not patched in {name}, and so only sampled, where {reason}: {{count}}, such as {names}."
             yield Notice("not-probed" if asked else "not-patched", text, missing=asked), len(starts)
+        for reason, values in plan.omitted.items():
+            problem, _, remedy = reason.partition(". ")
+            names = some(list(dict.fromkeys(values)), _NAMED)
+            text = f"--args leaves values out in {name}, where {problem}: {names}."
+            yield Notice("arguments-left-out", text + f" {remedy}." * bool(remedy)), 1
         if plan.patches_interpreter:
             yield _INTERPRETER, 1
 
@@ -174,10 +211,10 @@ class Planner:
 
     def descriptor_for(self, path: str) -> int | None:
         """That of a module's plan, which stays open until `close`."""
-        met = set(self._words_for(path))
+        self._unmet -= set(words := self._words_for(path))
+        met = bool(words or self._captured_in(path))
         if not met and not _RUNTIME.match(os.path.basename(path)):
             return None
-        self._unmet -= met
         try:
             plan, remarks = self._plan(path)
             if self._next_cell + len(plan.patched) > enums("arena.h").MAX_CELLS:
@@ -185,13 +222,13 @@ class Planner:
                     f"it takes the patched functions past their limit of {enums('arena.h').MAX_CELLS:,}."
                 )
         except Exception as error:  # The program is waiting, and runs as well unpatched.
-            self._notices += [(Notice("not-probed", f"{path} is not patched: {error}", True), 1)] * bool(met)
+            self._notices += [(Notice("not-probed", f"{path} is not patched: {error}", True), 1)] * met
             return None
         self._notices += remarks
         self.patched += [path] * bool(plan.patched)
         if not plan.image:
             return None
-        descriptor = self._share(plan.placed(path, self._next_cell))
+        descriptor = self._share(plan.placed(path, self._next_cell, self._trusted_filters))
         self._next_cell += len(plan.patched)
         return descriptor
 

@@ -73,8 +73,12 @@ class References:
         found: list[int] = self._pointers[0, _between(self._pointers[0], start, end)].tolist()
         return found
 
+    def callers(self, address: int) -> Ints:
+        """Where the calls of an address seem to be."""
+        return self._calls[1, _between(self._calls[0], address, address + 1)]
+
     def is_called(self, address: int) -> bool:
-        return bool(self._calls[0, _between(self._calls[0], address, address + 1)].size)
+        return bool(self.callers(address).size)
 
     def is_taken(self, address: int) -> bool:
         loaded = self._loaded[0, _between(self._loaded[0], address, address + 1)]

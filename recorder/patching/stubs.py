@@ -7,12 +7,15 @@ rely on those that its callee does not touch.
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from timeloom.recorder.patching.exits import CONDITION, Instruction
 from timeloom.recorder.patching.functions import relative_distance
 from timeloom.recorder.patching.moving import ENDS_FLOW
 from timeloom.recorder.patching.patches import Patch, SiteKind
+
+if TYPE_CHECKING:
+    from timeloom.recorder.patching.values import Value
 
 _SAVE = bytes.fromhex("4c895c24f8")  # mov %r11, -8(%rsp)
 _RESTORE = bytes.fromhex("4c8b5c24f8")  # mov -8(%rsp), %r11
@@ -24,7 +27,7 @@ _PUSH = bytes.fromhex("488d6424f8")  # lea -8(%rsp), %rsp
 _CALL_THROUGH = bytes.fromhex("ff15")  # call *N(%rip)
 _CALL_AHEAD = bytes.fromhex("e801000000cc")  # It keeps the CPU's prediction of returns in step.
 _SET_RETURN = bytes.fromhex("4c891c24")  # mov %r11, (%rsp)
-_JUMP, _SHORT_JUMP, _TRAP = b"\xe9", 0xEB, 0xCC
+_JUMP, _SHORT_JUMP, _TRAP, _RETURN = b"\xe9", 0xEB, 0xCC, b"\xc3"
 _CELL_BYTES, _ALIGNMENT = 8, 16
 
 
@@ -36,13 +39,14 @@ class Place(NamedTuple):
 
 
 MODULE, SITE, TRAMPOLINE = "module", "site", "trampoline"
-_MOVED, _COUNTED, _TAIL, _SLOW, _BACK = "moved", "counted", "tail", "slow", "back"
+_MOVED, _COUNTED, _TAIL, _SLOW, _BACK, _SILENT = "moved", "counted", "tail", "slow", "back", "silent"
 
 
 class Site(NamedTuple):
     address: int
     cell: int
     kind: int
+    values: "tuple[Value, ...] | None" = None  # With these, it goes through the plan's second trampoline.
 
 
 def _jump_code(operation: str) -> bytes:
@@ -94,7 +98,7 @@ class Stubs:
         self._stands_for.append(address)
         self._row(address)
         self.code += _SAVE
-        if site.kind == SiteKind.LOADER:
+        if site.kind in (SiteKind.LOADER, SiteKind.SANDBOX):
             self._refer(_JUMP, Place(_SLOW, number))
         else:
             self._number(_LOAD_CELLS, "TO_THREAD", 0)
@@ -111,12 +115,17 @@ class Stubs:
         self._refer(_ADDRESS, Place(SITE, number), b"")
         self.code += _PUSH
         self._row(address, depth=8)
-        self._refer(_CALL_THROUGH, Place(TRAMPOLINE, 0))
+        site = self.sites[number]
+        second = site.values is not None or site.kind == SiteKind.SANDBOX
+        self._refer(_CALL_THROUGH, Place(TRAMPOLINE, 8 * second))
         self._row(address)
         self._refer(_JUMP, Place(_BACK, number))
 
-    def _callee(self, patch: Patch, target: int) -> Place:
+    def _callee(self, patch: Patch, branch: Instruction) -> Place:
         """A call between the compiler's parts of one function is no call in the source."""
+        target = branch.target or 0
+        if branch.address in patch.silenced:
+            return Place(_SILENT, target)
         callee = self._patches.get(target)
         if callee is None or callee.entry is None:
             return Place(MODULE, target)
@@ -127,7 +136,7 @@ class Stubs:
         if branch.address in patch.loops:
             return Place(_COUNTED, patch.entry or 0)
         if branch.operation == "call" or branch.address in patch.tail_jumps:
-            callee = self._callee(patch, target)
+            callee = self._callee(patch, branch)
             return (
                 callee
                 if branch.operation == "call" or callee.kind == _COUNTED
@@ -158,17 +167,19 @@ class Stubs:
     def _add_tail(self, patch: Patch, jump: Instruction) -> None:
         self._label(_TAIL, jump.address)
         self._check(jump.address, Site(jump.address, 0, SiteKind.EXIT))
-        self._refer(_JUMP, self._callee(patch, jump.target or 0))
+        self._refer(_JUMP, self._callee(patch, jump))
 
     def _add_moved(self, patch: Patch, each: Instruction) -> None:
         address = each.address
         self._label(_MOVED, address)
         if address == patch.entry:
             self.entry_sites[patch.start] = len(self.sites)
-            self._check(address, Site(patch.start, len(self.entry_sites) - 1, SiteKind.ENTRY))
+            arguments = patch.values.arguments if patch.values else None
+            self._check(address, Site(patch.start, len(self.entry_sites) - 1, SiteKind.ENTRY, arguments))
             self._label(_COUNTED, address)
         if address in patch.checks:
-            self._check(address, Site(address, 0, patch.checks[address]))
+            result = patch.values.result if patch.values and each.operation == "ret" else None
+            self._check(address, Site(address, 0, patch.checks[address], (result,) if result else None))
         self._row(address, ours=False)
         if each.operation == "call":
             self._add_call(patch, each)
@@ -191,6 +202,10 @@ class Stubs:
                 self.code += bytes([_TRAP]) * (-len(self.code) % _ALIGNMENT)
             self._add_moved(patch, each)
         for jump in (*moved, *patch.branches):
+            if jump.address in patch.silenced and (silent := self._callee(patch, jump)) not in self.labels:
+                self._label(*silent)
+                self._row(silent.key)
+                self.code += _RETURN
             if (
                 jump.address in patch.tail_jumps
                 and (place := self.destination(patch, jump)).kind == _TAIL

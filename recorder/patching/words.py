@@ -1,17 +1,26 @@
-"""What the words of --probe name."""
+"""What the words of --probe and --args name."""
 
 import difflib
 import os
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.symbols.debug import possible_debug_files
 from timeloom.formats.symbols.elf import Symbol
-from timeloom.recorder.patching.binaries import Binary, library_pattern
+from timeloom.recorder.patching.binaries import Binary, Program, library_pattern
 
 _IN_LIBRARY = re.compile(r"([^:\[(<]+):(?!:)(.*)", re.DOTALL)
 # Runtimes that copy a stack to another address, so that no call can be known by its place there.
 _MOVES_STACKS = {"__morestack": "has split stacks", "caml_try_realloc_stack": "is an OCaml 5 program"}
+_INTERPRETER = re.compile(r"python[\d.]*[a-z]*(-dbg)?")
+# A pattern means their functions only if it names the library.
+_SYSTEM_LIBRARY = re.compile(
+    r"ld[.-]|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+(abi)?|gfortran|python[\w.]*)[.-]"
+)
 
 
 class Word(NamedTuple):
@@ -41,6 +50,31 @@ class Word(NamedTuple):
         if not self.library and any(stub.name == f"{self.pattern}@plt" for stub in binary.elf.stubs):
             remedy = f"It calls one in a library: pass --probe LIBRARY:{self.pattern}."
         raise TimeloomError(f"{binary.path} has no function {self.pattern!r}. {remedy}")
+
+
+def _homes(pattern: str, program: Program, binary_at: Callable[[str], Binary]) -> Iterator[str]:
+    """The executable if it has such a function, or else its libraries that have one and debug information."""
+    if _INTERPRETER.fullmatch(os.path.basename(program.executable)):
+        return
+    with suppress(TimeloomError):  # A script has no functions.
+        if binary_at(program.executable).find(pattern)[0]:
+            yield program.executable
+            return
+        for path in (path for name, path in program.libraries.items() if not _SYSTEM_LIBRARY.match(name)):
+            binary = binary_at(path)
+            if (binary.elf.has_dwarf or possible_debug_files(binary.elf)) and binary.find(pattern)[0]:
+                yield path
+
+
+def captured_words(texts: Sequence[str], program: Program) -> list[tuple[str, Word]]:
+    """The native functions that the words of --args may mean. Any word may also mean Python's."""
+    found, binary_at = [], cache(Binary)
+    for text in texts:
+        if (word := Word.of(text)).library:
+            found.append((text, word))
+        else:
+            found += [(text, Word(path, text)) for path in _homes(text, program, binary_at)]
+    return found
 
 
 def check_binary(binary: Binary) -> None:

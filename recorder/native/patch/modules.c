@@ -120,6 +120,7 @@ static struct plan *map_plan(int descriptor, uint32_t module, uintptr_t bias) {
     adjust(plan, TABLE_TO_THREAD, (uintptr_t)&self.stub_cells - (uintptr_t)__builtin_thread_pointer());
     adjust(plan, TABLE_TO_CELLS, plan->first_cell * sizeof(union cell));
     plan->trampoline = stubs_trampoline;
+    plan->values_trampoline = stubs_values_trampoline;
     plan->bias = (uintptr_t)plan; /* A plan is written as if it lay at its module's address 0. */
     plan->module = module;
     plan->next = plans;
@@ -147,6 +148,7 @@ static bool apply(struct plan *plan) {
     plan->live = visit_edits(plan, true);
     mprotect((void *)start, size, PROT_READ | PROT_EXEC);
     patching.interpreter |= !!(plan->traits & PLAN_OF_INTERPRETER);
+    if (plan->traits & PLAN_WATCHES_SECCOMP) foreign_begin(plan->trusted_filters);
     return true;
 }
 

@@ -24,11 +24,37 @@ bool frames_prepare(void);
 void frames_free(void);
 bool frames_reveal(struct frame frame, bool quickly);
 
+/* foreign.c */
+void foreign_begin(uint32_t trusted_filters);
+void foreign_notice_call(uint64_t first, uint64_t second);
+/* Copies the program's memory up to the first byte that cannot be read, and gives the number of bytes.
+ * A text may also end after its zero. */
+size_t foreign_read(char *copy, uintptr_t address, size_t size, bool is_text);
+
 /* stubs.c */
 void stubs_trampoline(void);
+void stubs_values_trampoline(void);
+void stubs_hook(struct patch_site *site, uintptr_t program_sp, uintptr_t bp);
 void stubs_replay(struct deferred *event);
 
+/* values.c */
+void values_hook(struct patch_site *site, uintptr_t program_sp, uintptr_t bp);
+
+/* vectors.c. The x87, SSE, AVX and AVX-512 registers. The probe and libc use no others. */
+struct vectors {
+    _Alignas(64) uint64_t header[4];
+    uint64_t x87[8][2], xmm[16][2], unused[12];
+    uint64_t extended[272];
+};
+void vectors_save(struct vectors *saved);
+void vectors_restore(const struct vectors *saved);
+
 #pragma GCC visibility pop
+
+/* The program's registers, as a trampoline has pushed them below the stack pointer of a site. */
+struct registers {
+    uint64_t r10, r9, r8, rdi, rsi, rdx, rcx, rax, rbp, stub, r11;
+};
 
 INLINE const struct plan *plan_of(const struct patch_site *site) {
     return (const struct plan *)((const char *)site - site->offset);

@@ -22,16 +22,19 @@ enum table {
     TABLE_TO_PLAN,   /* the opposite, */
     TABLE_TO_THREAD, /* where each thread keeps the address of its cells, */
     TABLE_TO_CELLS,  /* and the bytes before the plan's first cell. */
+    TABLE_VALUES, /* Lists of struct patch_value, and what those refer to. */
     TABLE_CODE,
     TABLES,
 };
 
-enum plan_trait { PLAN_OF_LIBC = 1, PLAN_OF_INTERPRETER = 2 };
+enum plan_trait { PLAN_OF_LIBC = 1, PLAN_OF_INTERPRETER = 2, PLAN_WATCHES_SECCOMP = 4 };
 enum { PLAN_PATH_BYTES = 4096 };
 
 struct plan {
-    void (*trampoline)(void); /* Stubs call through this. */
-    uint32_t first_cell, traits;
+    void (*trampoline)(void), (*values_trampoline)(void); /* Stubs call through these. */
+    uint32_t first_cell;
+    uint32_t trusted_filters; /* How many seccomp filters the recorder has, if they allow process_vm_readv. */
+    uint32_t traits;
     uint32_t start, end; /* Of the module, */
     uint32_t edits_start, edits_end; /* and of what changes in it. */
     uint32_t code_shift; /* The address of the module's code, less its offset in the file. */
@@ -55,6 +58,7 @@ enum site_kind {
     SITE_EXIT,
     SITE_LANDING, /* Where an exception or a longjmp comes to rest. */
     SITE_LOADER,  /* Where the loader tells debuggers that its list of modules has changed. */
+    SITE_SANDBOX, /* The entry of a function through which the program can turn seccomp on. */
 };
 
 /* What a stub hands to the probe. */
@@ -63,6 +67,40 @@ struct patch_site {
     uint32_t cell; /* From the plan's first. */
     uint16_t kind, kept; /* A function that is kept is never throttled. */
     _Atomic uint32_t code;
+    uint32_t values; /* This and the offsets below count from the start of TABLE_VALUES. */
+};
+
+enum value_kind {
+    VALUE_SIGNED,
+    VALUE_UNSIGNED,
+    VALUE_BOOL,
+    VALUE_CHAR,
+    VALUE_POINTER,
+    VALUE_STRING,
+    VALUE_FLOAT,
+    VALUE_LONG_DOUBLE,
+};
+
+/* A value is in a register, by DWARF's numbers, or it is: */
+enum {
+    FROM_STACK = -1,   /* `number` bytes above the return address, */
+    FROM_MODULE = -2,  /* the address `number` in the module, */
+    FROM_NOWHERE = -3, /* or `number` itself. */
+};
+
+/* An argument or a result. A list of them ends where `name` is 0. */
+struct patch_value {
+    uint64_t number;
+    uint32_t name;
+    uint32_t enumerators, enumerator_count; /* In the order of their bits. */
+    int8_t source;
+    uint8_t kind, size;
+    bool indirect; /* Whether the source has its address. */
+};
+
+struct enumerator {
+    uint64_t bits;
+    uint32_t name, length;
 };
 
 /* A part of a patched function, and the offset of its entry's site. */

@@ -1,6 +1,4 @@
 /* What stubs call: at every entry and exit of a logged call, and rarely for one that is counted. */
-#include <cpuid.h>
-
 #include "patch.h"
 
 /* A stub comes here with its site in r11, and with the program's r11 pushed, which it takes back itself. */
@@ -8,13 +6,17 @@
     step(rax, 24) step(rcx, 32) step(rdx, 40) step(rsi, 48) step(rdi, 56) step(r8, 64) step(r9, 72) step(r10, 80)
 #define PUSH(name, offset) "push %" #name "; .cfi_offset %" #name ", -" #offset "\n"
 #define LOAD(name, offset) "mov 16-" #offset "(%rbp), %" #name "\n"
-__asm__(".pushsection .text; .p2align 4; .globl stubs_trampoline; .hidden stubs_trampoline\n"
-        ".type stubs_trampoline, %function; stubs_trampoline: .cfi_startproc; endbr64\n"
-        "push %rbp; .cfi_adjust_cfa_offset 8; .cfi_offset %rbp, -16\n"
-        "mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n"
-        SAVED(PUSH) "and $-16, %rsp; mov %r11, %rdi; lea 24(%rbp), %rsi; mov (%rbp), %rdx; call stubs_hook\n"
-        SAVED(LOAD) "leave; .cfi_def_cfa %rsp, 8; ret $8\n"
-        ".cfi_endproc; .size stubs_trampoline, . - stubs_trampoline; .popsection");
+#define TRAMPOLINE(name, hook)                                                                               \
+    __asm__(".pushsection .text; .p2align 4; .globl " name "; .hidden " name "\n"                            \
+            ".type " name ", %function; " name ": .cfi_startproc; endbr64\n"                                 \
+            "push %rbp; .cfi_adjust_cfa_offset 8; .cfi_offset %rbp, -16\n"                                   \
+            "mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n"                                                   \
+            SAVED(PUSH) "and $-16, %rsp; mov %r11, %rdi; lea 24(%rbp), %rsi; mov (%rbp), %rdx\n"             \
+            "call " hook "\n"                                                                                \
+            SAVED(LOAD) "leave; .cfi_def_cfa %rsp, 8; ret $8\n"                                              \
+            ".cfi_endproc; .size " name ", . - " name "; .popsection")
+TRAMPOLINE("stubs_trampoline", "stubs_hook");
+TRAMPOLINE("stubs_values_trampoline", "values_hook");
 
 /* Where the program is. At an entry or an exit, `sp` points at the return address. */
 struct visit {
@@ -39,17 +41,26 @@ static uint32_t code_of(struct patch_site *site) {
 }
 
 static void enter(struct patch_site *site, uintptr_t anchor, uint64_t time, bool off_stack) {
-    uint32_t code = code_of(site), mode = functions_mode(code);
+    uint32_t code = code_of(site);
+    /* The recorder's own answer may have come since, and it knows no pattern that names a library. */
+    if (site->kept && code) arena->functions[code >> KIND_BITS].treatment = TREATMENT_KEEP;
+    uint32_t mode = functions_mode(code);
     if (!mode) return;
     function_of(code)->patched = true;
     calls_enter(patched_call(site, anchor, code, mode), time, off_stack);
     if (mode == MODE_COUNT && !self.muted) cells_load(site);
 }
 
+/* A landing lies just above its stack pointer, which a hook of the function that catches has had too. */
+static void leave(const struct patch_site *site, uintptr_t sp, uint64_t time, bool off_stack) {
+    bool lands = site->kind == SITE_LANDING;
+    calls_leave_at(sp + (lands && !off_stack), time, off_stack, lands);
+}
+
 void stubs_replay(struct deferred *event) {
     struct patch_site *site = (struct patch_site *)event->call.function;
     if (event->leaves)
-        calls_leave_at(event->call.sp, event->time, event->on_signal_stack, site->kind == SITE_LANDING);
+        leave(site, event->call.sp, event->time, event->on_signal_stack);
     else
         enter(site, event->call.sp, event->time, event->on_signal_stack);
 }
@@ -74,25 +85,14 @@ static void visit_slowly(struct visit visit, uintptr_t sp) {
         if (enters)
             enter(site, visit.sp, NOW, off_stack);
         else
-            calls_leave_at(visit.sp, NOW, off_stack, site->kind == SITE_LANDING);
+            leave(site, visit.sp, NOW, off_stack);
     }
     section_close(&section);
 }
 
-/* The x87, SSE, AVX and AVX-512 registers. The probe and libc use no others. */
-enum { VECTOR_PARTS = 0xe7, LEGACY_BYTES = 512, VECTOR_BYTES = 2688 };
-
 SLOW void hook_slowly(struct visit visit, uintptr_t sp, bool done) {
-    static _Atomic int has_xsave = -1;
-    unsigned features = 0, unused;
-    if (has_xsave < 0)
-        has_xsave = __get_cpuid(1, &unused, &unused, &features, &unused) && features & bit_OSXSAVE;
-    _Alignas(64) uint64_t saved[VECTOR_BYTES / 8];
-    for (size_t word = 0; word < 8; word++) ((volatile uint64_t *)saved)[LEGACY_BYTES / 8 + word] = 0;
-    if (has_xsave)
-        __asm__ volatile("xsave64 %0" : "+m"(saved) : "a"(VECTOR_PARTS), "d"(0) : "memory");
-    else
-        __asm__ volatile("fxsave64 %0" : "+m"(saved) : : "memory");
+    struct vectors saved;
+    vectors_save(&saved);
     if (done) {
         struct frame origin = visit.site->kind == SITE_LANDING ? (struct frame){0} : caller_of(visit);
         struct section section;
@@ -101,10 +101,7 @@ SLOW void hook_slowly(struct visit visit, uintptr_t sp, bool done) {
     } else {
         visit_slowly(visit, sp);
     }
-    if (has_xsave)
-        __asm__ volatile("xrstor64 %0" : : "m"(saved), "a"(VECTOR_PARTS), "d"(0) : "memory");
-    else
-        __asm__ volatile("fxrstor64 %0" : : "m"(saved) : "memory");
+    vectors_restore(&saved);
 }
 
 INLINE bool enter_quickly(struct visit visit) {

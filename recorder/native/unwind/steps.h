@@ -26,13 +26,17 @@ struct frame {
 
 enum { PAGE_BITS = 12, KNOWN_PAGES = 64 };
 
-/* Wrong tables, or the base of a coroutine's stack, can lead anywhere. The kernel reads a signal mask before
- * it rejects the request, which tells whether an address is readable. */
+/* Of a word that is not at 0. The kernel reads a signal mask before it rejects the request. */
+static inline bool is_readable(uintptr_t address) {
+    return call_kernel(SYS_rt_sigprocmask, -1, (long)address, 0, sizeof(uint64_t)) == -EINVAL;
+}
+
+/* Wrong tables, or the base of a coroutine's stack, can lead anywhere. */
 static inline bool load(uintptr_t readable[KNOWN_PAGES], uintptr_t address, uintptr_t *value) {
     uintptr_t page = address >> PAGE_BITS, *known = &readable[page % KNOWN_PAGES];
     if (!page || address % sizeof *value) return false;
     if (__builtin_expect(*known != page, 0)) {
-        if (call_kernel(SYS_rt_sigprocmask, -1, (long)address, 0, sizeof(uint64_t)) != -EINVAL) return false;
+        if (!is_readable(address)) return false;
         *known = page;
     }
     *value = *(const uintptr_t *)address;

@@ -1,7 +1,8 @@
-"""Whether the functions of --probe are patched in memory, or get uprobes."""
+"""Whether the functions of --probe are patched in memory, or get uprobes. Those of --args need patches."""
 
 import errno
 import os
+import platform
 import shutil
 import stat
 from contextlib import suppress
@@ -10,8 +11,9 @@ from typing import NamedTuple
 from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.recorder.launch import cannot_run
 from timeloom.recorder.loaded_image import is_static
-from timeloom.recorder.patching.binaries import Program
+from timeloom.recorder.patching.binaries import Binary, Program
 from timeloom.recorder.patching.planner import Planner
+from timeloom.recorder.patching.words import Word, captured_words
 from timeloom.recorder.uprobes.choice import Choice, choose
 from timeloom.recorder.uprobes.definition import tracefs
 from timeloom.workflows.record.options import RecordOptions
@@ -39,8 +41,25 @@ def _why_unpatched(options: RecordOptions, program: Program, logs_calls: bool) -
         return "a static program" * is_static(file)
 
 
+def _refuse_native(captured: list[tuple[str, Word]], program: Program, cause: str) -> None:
+    """A word that names no file of the program may be meant for a module of Python."""
+    for text, word in captured:
+        if (path := program.library(word.library or "")) and Binary(path).find(word.pattern)[0]:
+            raise TimeloomError(
+                f"--args {text} names a native function, and timeloom cannot patch {cause} to read its"
+                " arguments. Drop it, or pass them to a region of timeloom.h."
+            )
+
+
 def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probes:
-    if cause := _why_unpatched(options, program, logs_calls):
+    captured = captured_words(options.args, program)
+    cause = _why_unpatched(options, program, logs_calls)
+    if captured and (cause or platform.machine() != "x86_64"):
+        _refuse_native(captured, program, cause or "code for this CPU")
+        captured = []
+    if not (options.probes or captured):
+        return Probes(None, None)
+    if cause:
         if options.summarize:
             raise TimeloomError(f"--probe cannot patch {cause}, and uprobes log each call. Drop --summarize.")
         try:
@@ -48,10 +67,10 @@ def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probe
         except RecordError as error:
             raise RecordError(f"--probe cannot patch {cause}, and {error}") from None
         return Probes(None, choose(options.probes, program, options.rules, logs_calls))
-    planner = Planner(options.probes, program, options.rules, options.progress)
+    planner = Planner(options.probes, program, options.rules, options.progress, captured)
     if not planner.leftovers:
         return Probes(planner, None)
-    if not options.summarize:
+    if not (options.summarize or captured):
         with suppress(TimeloomError):
             tracefs()
             return Probes(None, choose(options.probes, program, options.rules, logs_calls))
@@ -66,4 +85,6 @@ def choose_probes(options: RecordOptions, logs_calls: bool) -> Probes:
     try:
         return _choose(options, Program(name, options.pid), logs_calls)
     except OSError as error:
-        raise RecordError(f"cannot read the program for --probe: {error}. Check that it exists.") from None
+        raise RecordError(
+            f"cannot read the program for --probe or --args: {error}. Check that it exists."
+        ) from None

@@ -1,5 +1,7 @@
 """The arguments of calls and marks. Few events have any, so each block lists those that do."""
 
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,7 +10,10 @@ import numpy as np
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import Arguments
+from timeloom.formats.store.schema import Arguments, Strings
+
+_OBJECT = msgspec.json.Decoder(dict)
+_RUN = 1 << 14  # Strings that are read together.
 
 
 def block_arguments(trace: Trace, block: int) -> Ints:
@@ -21,12 +26,48 @@ def block_arguments(trace: Trace, block: int) -> Ints:
     return strings
 
 
-def decoded(trace: Trace, string: int) -> dict[str, Any]:
-    """The arguments by name. NONE stands for none."""
+def string_run(trace: Trace, first: int, count: int) -> list[str]:
+    """So many rows of the strings, which costs about as much as one."""
+    store = trace.store
+    ends = [0, *store.take(Strings, [(max(0, first - 1), count + bool(first))]).end.tolist()]
+    texts = store._texts(Strings.group, Strings.texts[0], (ends[-count - 1], ends[-1]))
+    store.check(len(texts) == count, "a string has the wrong length")
+    return texts
+
+
+def string_runs(trace: Trace) -> Iterator[tuple[int, list[str]]]:
+    """All of them, a run at a time, with the row of its first."""
+    size = trace.store.size(Strings)
+    return ((first, string_run(trace, first, min(_RUN, size - first))) for first in range(0, size, _RUN))
+
+
+def string_texts(trace: Trace, strings: Ints) -> list[str]:
+    """Those of rows in rising order. Neighbours are read together."""
+    texts: list[str] = []
+    apart = (np.diff(strings) > 256) | (np.diff(strings // _RUN) > 0)
+    for near in np.split(strings, 1 + np.flatnonzero(apart)) if strings.size else ():
+        run = string_run(trace, int(near[0]), int(near[-1] - near[0]) + 1)
+        texts += map(run.__getitem__, (near - near[0]).tolist())
+    return texts
+
+
+def parsed(trace: Trace, text: str) -> dict[str, Any]:
     try:
-        return {} if string == NONE else msgspec.json.decode(trace.store.string(string), type=dict)
+        return _OBJECT.decode(text)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise trace.store.damaged("an event's arguments are no JSON object") from error
+
+
+def decoded(trace: Trace, string: int) -> dict[str, Any]:
+    """The arguments by name. NONE stands for none."""
+    return {} if string == NONE else parsed(trace, trace.store.string(string))
+
+
+def as_text(value: object) -> str:
+    """An argument's value as it is shown, and searched."""
+    if isinstance(value, str) or type(value) is int:
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)
 
 
 def call_strings(trace: Trace, track: int, start: int, end: int, depth: int, region: int) -> list[int]:

@@ -50,6 +50,20 @@ def _sampled_times(trace: Trace, block: int, wanted: Flags) -> Ints:
     return found
 
 
+def _places(times: Ints, start: int, end: int, width: int) -> Ints:
+    places: Ints = np.clip((times - start) / ((end - start) / width), 0, width - 1).astype(np.int64)
+    return places
+
+
+def covered_pixels(starts: Ints, ends: Ints, start: int, end: int, width: int) -> Flags:
+    """Which of `width` equal parts of [start, end) these spans touch."""
+    inside = (ends >= start) & (starts < end)
+    firsts, lasts = (_places(times[inside], start, end, width) for times in (starts, ends))
+    edges = np.bincount(firsts, minlength=width + 1) - np.bincount(lasts + 1, minlength=width + 1)
+    covered: Flags = np.cumsum(edges[:-1]) > 0
+    return covered
+
+
 def matching_pixels(trace: Trace, track: int, wanted: Flags, start: int, end: int, width: int) -> Flags:
     """Which of `width` equal parts of [start, end) hold a match. For samples `wanted` is by stack.
 
@@ -57,20 +71,15 @@ def matching_pixels(trace: Trace, track: int, wanted: Flags, start: int, end: in
     """
     index, pixel = trace.index, (end - start) / width
     sampled = trace.tracks[track].kind == TrackKind.SAMPLES
-    edges = np.zeros(width + 1, np.int64)
-
-    def pixels(times: Ints) -> Ints:
-        places: Ints = np.clip((times - start) / pixel, 0, width - 1).astype(np.int64)
-        return places
+    marked = np.zeros(width, np.bool_)
 
     def mark(starts: Ints, ends: Ints) -> None:
-        inside = (ends >= start) & (starts < end)
-        np.add.at(edges, pixels(starts[inside]), 1)
-        np.add.at(edges, pixels(ends[inside]) + 1, -1)
+        marked[covered_pixels(starts, ends, start, end, width)] = True
 
     def unmarked(nodes: Ints) -> Flags:
-        gaps = np.append(0, np.cumsum(np.cumsum(edges[:-1]) == 0))
-        some: Flags = gaps[pixels(index.end[nodes]) + 1] > gaps[pixels(index.start[nodes])]
+        gaps = np.append(0, np.cumsum(~marked))
+        firsts, lasts = (_places(times[nodes], start, end, width) for times in (index.start, index.end))
+        some: Flags = gaps[lasts + 1] > gaps[firsts]
         return some
 
     def will_do(nodes: Ints) -> Flags:
@@ -98,7 +107,6 @@ def matching_pixels(trace: Trace, track: int, wanted: Flags, start: int, end: in
             mark(*[_sampled_times(trace, block, wanted)] * 2)
         else:
             mark(*block_calls(trace, block, wanted, (0, FOREVER))[[START, END]])
-    marked: Flags = np.cumsum(edges[:-1]) > 0
     return marked
 
 

@@ -1,6 +1,5 @@
 """All about one slice that the user has picked."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from timeloom.analysis.calls.calls import explain
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.model import TrackKind
-from timeloom.formats.query.arguments import call_arguments
+from timeloom.formats.query.arguments import as_text, call_arguments
 from timeloom.formats.query.occurrences import CUT_SHORT, DEPTH, END, START, block_calls, blocks_with
 from timeloom.formats.query.slices import call_slices, sample_picks
 from timeloom.formats.query.trace import Trace
@@ -60,10 +59,7 @@ def _find_call(trace: Trace, track: int, depth: int, region: int, start: int, en
 
 def _shown(arguments: dict[str, Any]) -> list[tuple[str, str]]:
     """As texts, since JavaScript would round a large integer."""
-    return [
-        (name, (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
-        for name, value in arguments.items()
-    ]
+    return [(name, as_text(value)) for name, value in arguments.items()]
 
 
 def _call_details(trace: Trace, thread: int, depth: int, region: int, start: int, end: int) -> Answer | None:

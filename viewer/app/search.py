@@ -1,4 +1,4 @@
-"""Questions about where names occur. Each is a channel of its own."""
+"""Questions about where names and arguments occur. Each is a channel of its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from timeloom.formats.base.arrays import FOREVER, Flags, Ints, joined
+from timeloom.formats.base.arrays import FOREVER, Flags, Ints, joined, no_rows
 from timeloom.formats.model import NONE, TrackKind
 from timeloom.formats.profiles.folding import foldable
-from timeloom.formats.query.occurrences import DEPTH, START, TRACK, block_calls, blocks_with
-from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
+from timeloom.formats.query.argument_search import Found, calls_with_argument
+from timeloom.formats.query.occurrences import (
+    CALLED,
+    COLUMNS,
+    DEPTH,
+    END,
+    START,
+    TRACK,
+    block_calls,
+    blocks_with,
+)
+from timeloom.formats.query.search import Match, covered_pixels, matching_pixels, next_match, stacks_with
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.slices import sample_picks
 from timeloom.formats.query.trace import Trace
@@ -35,7 +45,9 @@ class _Matches:
     regions: Flags  # Only those that occur on the timeline.
     stacks: Ints  # For each sampled stack, its innermost such region, or NONE.
     logged: Flags  # Regions all of whose calls are logged.
-    tracks: Ints  # Those that hold a match.
+    tracks: Ints  # Those that hold one of these regions.
+    calls: Ints  # Those of other regions that match by an argument, in the order in which they are visited.
+    all_calls: bool  # If not, there are too many of those to list.
 
 
 def _search(trace: Trace, what: str | int) -> _Matches:
@@ -50,11 +62,13 @@ def _search(trace: Trace, what: str | int) -> _Matches:
     wanted &= called | (np.bincount(trace.stacks.region, minlength=wanted.size) > 0)
     stacks = stacks_with(trace, wanted)
     tracks = np.union1d(callers[drawn & wanted[calls.region]], samplers[stacks[samples.stack] != NONE])
-    return _Matches(wanted, stacks, called & ~trace.throttled, tracks)
+    found = calls_with_argument(trace, what) if isinstance(what, str) else Found(no_rows(COLUMNS), True)
+    others = found.calls[:, ~wanted[found.calls[CALLED]]]
+    return _Matches(wanted, stacks, called & ~trace.throttled, tracks, others, found.complete)
 
 
 def _matches(trace: Trace, question: Question) -> _Matches:
-    """`what` is part of a name, or the index of one region. Every movement asks again, hence the cache."""
+    """`what` is a text to find, or the index of one region. Every movement asks again, hence the cache."""
     search = trace.remembered("searches", None, lambda: lru_cache(_KEPT_SEARCHES)(partial(_search, trace)))
     return search(question["what"])
 
@@ -73,8 +87,10 @@ def _shown_tracks(trace: Trace, matches: _Matches, metric: str | None) -> Ints:
     return shown
 
 
-def _pixels(trace: Trace, matches: _Matches, tracks: Ints, start: int, end: int, width: int) -> Any:
-    marked = np.zeros(width, np.uint8)
+def _pixels(
+    trace: Trace, matches: _Matches, tracks: Ints, calls: Ints, start: int, end: int, width: int
+) -> Any:
+    marked = covered_pixels(calls[START], calls[END], start, max(end, start + 1), width).astype(np.uint8)
     for track in tracks.tolist():
         if marked.all():
             break
@@ -96,16 +112,16 @@ def row_matches(trace: Trace, question: Question) -> Answer:
     matches = _matches(trace, question)
     tracks = _shown_tracks(trace, matches, question.get("metric"))
     window = int(question["start"]), int(question["end"]), width_of(question)
-    threads, kinds = trace.track_rows.thread[tracks], trace.track_rows.kind[tracks]
-    owned = (
-        tracks[(threads == thread) & ((kinds == TrackKind.MARKS) | (not marks))]
-        for thread, marks in question["rows"]
-    )
-    return {"pixels": [_pixels(trace, matches, some, *window) if some.size else None for some in owned]}
+    threads, kinds, pixels = trace.track_rows.thread, trace.track_rows.kind, []
+    for thread, marks in question["rows"]:
+        own = (threads == thread) & ((kinds == TrackKind.MARKS) | (not marks))
+        named, calls = tracks[own[tracks]], matches.calls[:, own[matches.calls[TRACK]]]
+        pixels.append(_pixels(trace, matches, named, calls, *window) if named.size or calls.size else None)
+    return {"pixels": pixels}
 
 
 def all_matches(trace: Trace, question: Question) -> Answer:
-    """Which functions match, and where in the whole trace."""
+    """Which functions match, how many other calls do, and where in the whole trace."""
     matches = _matches(trace, question)
     tracks = _shown_tracks(trace, matches, question.get("metric"))
     owners = trace.track_rows.thread[tracks]
@@ -115,9 +131,11 @@ def all_matches(trace: Trace, question: Question) -> Answer:
     return {
         "functions": regions.size,
         "names": [label(trace.regions[region])[0] for region in regions[:12].tolist()],
+        "calls": matches.calls.shape[1],
+        "all_calls": matches.all_calls,
         "threads": threads.size,
         "searched": searched.size,
-        "pixels": _pixels(trace, matches, tracks, 0, trace.duration + 1, width_of(question)),
+        "pixels": _pixels(trace, matches, tracks, matches.calls, 0, trace.duration + 1, width_of(question)),
     }
 
 
@@ -153,13 +171,33 @@ def _sought(trace: Trace, matches: _Matches) -> Callable[[int], tuple[Flags, Int
     return lambda thread: beside_calls if thread in instrumented else (matches.regions, matches.stacks)
 
 
+def _reached(orders: Ints, order: _Order) -> int:
+    """How many starts, tracks and depths do not come after this one."""
+    (starts, tracks, depths), (time, track, depth) = orders, order
+    reached = (starts < time) | (starts == time) & ((tracks < track) | (tracks == track) & (depths <= depth))
+    return int(reached.sum())
+
+
+def _visit(trace: Trace, match: Match) -> tuple[_Order, Answer]:
+    track = trace.tracks[match.track]
+    call = named_slice(track.thread, match.depth, match.region, match.start, match.end, False)
+    return (match.start, match.track, match.depth), call | {"mark": track.kind == TrackKind.MARKS}
+
+
+def _next_listed(trace: Trace, calls: Ints, after: _Order, backwards: bool) -> tuple[_Order, Answer] | None:
+    place = _reached(calls[[START, TRACK, DEPTH]], (after[0], after[1], after[2] - backwards)) - backwards
+    if not 0 <= place < calls.shape[1]:
+        return None
+    return _visit(trace, Match(*calls[[TRACK, START, END, DEPTH, CALLED], place].tolist()))
+
+
 def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backwards: bool) -> Answer | None:
     threads, kinds = trace.track_rows.thread, trace.track_rows.kind
     sought = _sought(trace, matches)
     sign = -1 if backwards else 1
     # No match of a track is nearer than its thread's lifetime, which spares reading most short-lived threads.
     nearest = np.maximum(sign * trace.lifetimes[int(backwards), threads[tracks]], sign * after[0])
-    best: tuple[_Order, Answer] | None = None
+    best = _next_listed(trace, matches.calls, after, backwards)
     for bound, signed in sorted(zip(nearest.tolist(), (sign * tracks).tolist(), strict=True)):
         if best and (bound, signed) > (sign * best[0][0], sign * best[0][1]):
             break
@@ -167,9 +205,7 @@ def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backward
         thread = trace.tracks[track].thread
         if kinds[track] != TrackKind.SAMPLES:
             match = next_match(trace, np.array([track]), matches.regions, after, backwards)
-            if match:
-                call = named_slice(thread, match.depth, match.region, match.start, match.end, False)
-                found = (match.start, track, match.depth), call | {"mark": kinds[track] == TrackKind.MARKS}
+            found = match and _visit(trace, match)
         elif sought(thread)[0].any():
             found = _next_run(trace, track, *sought(thread), after, backwards)
         if found and (best is None or (found[0] > best[0] if backwards else found[0] < best[0])):
@@ -180,7 +216,9 @@ def _next(trace: Trace, matches: _Matches, tracks: Ints, after: _Order, backward
 
 def _orders(trace: Trace, what: str | int, metric: str | None) -> Ints | None:
     """The start, track and depth of every match; or None if that would read too many blocks."""
-    matches, index, found = _matches(trace, {"what": what}), trace.index, []
+    matches, index, found = _matches(trace, {"what": what}), trace.index, list[Ints]()
+    if not matches.all_calls:
+        return None
     sought, budget = _sought(trace, matches), _COUNTED_BLOCKS
     for track in _shown_tracks(trace, matches, metric).tolist():
         sampled, stacks = trace.tracks[track].kind == TrackKind.SAMPLES, sought(trace.tracks[track].thread)[1]
@@ -199,7 +237,7 @@ def _orders(trace: Trace, what: str | int, metric: str | None) -> Ints | None:
             found += [
                 block_calls(trace, each, matches.regions, _ALWAYS)[[START, TRACK, DEPTH]] for each in blocks
             ]
-    return joined(found, 3)
+    return joined([*found, matches.calls[[START, TRACK, DEPTH]]], 3)
 
 
 def place(trace: Trace, question: Question) -> Answer:
@@ -208,9 +246,7 @@ def place(trace: Trace, question: Question) -> Answer:
     orders = trace.remembered("orders of matches", key, lambda: _orders(trace, *key))
     if orders is None:
         return {"count": None}
-    (starts, tracks, depths), (time, track, depth) = orders, _order(question["cursor"])
-    reached = (starts < time) | (starts == time) & ((tracks < track) | (tracks == track) & (depths <= depth))
-    return {"place": int(reached.sum()), "count": starts.size}
+    return {"place": _reached(orders, _order(question["cursor"])), "count": orders.shape[1]}
 
 
 def _order(cursor: list[int]) -> _Order:

@@ -5,6 +5,8 @@ import {byId, counted, grouped} from "./dom.js"
 import {showFailure} from "./header.js"
 import {Matches} from "./matches.js"
 
+const isEmpty = (summary) => summary?.functions === 0 && summary.calls === 0
+
 export function tieSearch(state, timeline, openChannel) {
   const box = byId("search"), status = byId("search-status"), form = byId("finder")
   const [highlighted, searched] =
@@ -26,18 +28,20 @@ export function tieSearch(state, timeline, openChannel) {
 
   const describe = () => {
     const {what, summary} = active()
-    const named = curves().length, fruitless = summary?.functions === 0 && named === 0
+    const named = curves().length, fruitless = isEmpty(summary) && named === 0
     byId("next-match").disabled = byId("previous-match").disabled = what === null || fruitless
     form.classList.toggle("fruitless", fruitless)
     Object.assign(counters, {hidden: named === 0, textContent: counted(named, "counter")})
     status.textContent = status.title = ""
     if (what === null) return
     if (summary === null) return void (status.textContent = "…")
-    const {functions, names, threads, searched: marked} = summary
-    const found = functions === 0 ? "no match" : active() === searched ? counted(functions, "function") : names[0]
+    const {functions, names, calls, all_calls: allCalls, threads, searched: marked} = summary
+    const counts = [functions && counted(functions, "function"), calls && counted(calls, "call")].filter(Boolean)
+    const found = isEmpty(summary) ? "no match" : active() === searched ? counts.join(", ") : names[0]
     const number = place?.count && `${grouped(place.place)} of ${grouped(place.count)}`
-    if (fruitless || functions > 0) status.textContent = [number || found, wrapped && "wrapped"].filter(Boolean).join(" · ")
+    if (fruitless || !isEmpty(summary)) status.textContent = [number || found, wrapped && "wrapped"].filter(Boolean).join(" · ")
     status.title = names.join("\n") + (functions > names.length ? "\n…" : "")
+    if (!allCalls) return `Too many arguments match, so only about the first ${grouped(calls)} calls are found`
     return marked < threads && `Marked in ${marked} of the ${counted(threads, "thread")} with a match`
   }
   const show = () => {
@@ -80,7 +84,7 @@ export function tieSearch(state, timeline, openChannel) {
     ask()
   })
   const step = (backwards) => {
-    if (searched.summary?.functions === 0 && curves().length > 0) nextPeak(backwards)
+    if (isEmpty(searched.summary) && curves().length > 0) nextPeak(backwards)
     else if (active().what !== null && steps.length < 32 && steps.push(backwards) === 1) ask()
   }
 

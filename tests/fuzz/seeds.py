@@ -10,6 +10,7 @@ from functools import cache
 
 import otf2
 import zstandard
+from perfetto_traces import ANDROID, LEGACY, SAMPLED, SDK, compressed
 from support import ROOT
 from synthetic import add_events, add_samples, random_events
 
@@ -175,6 +176,11 @@ def _memcheck(folder):
     return _saved(folder, make["log"]("<pid>7</pid>", make["FINISHED"], *leaks))
 
 
+def _perfetto(folder):
+    files = SDK, ANDROID, LEGACY, SAMPLED, compressed(SDK)
+    return _saved(folder, *files) + _exported(folder, "perfetto")
+
+
 def _pprof(folder):
     make = _examples("pprof")
     message = make["message"]
@@ -228,6 +234,7 @@ SEEDS = {
     ),
     "memcheck": _memcheck,
     "opreport-xml": lambda folder: _named(folder, "opreport", "XML"),
+    "perfetto": _perfetto,
     "pprof": _pprof,
     "callgrind": lambda folder: (
         _named(folder, "callgrind", "SMALL", "CYCLE") + _exported(folder, "callgrind")

@@ -164,6 +164,8 @@ def test_a_file_that_is_cut_short_gives_the_same_figures_or_says_so(seeds, reade
             size = len(data[:size].rstrip(b"\n"))
         elif data.startswith(b"PERFILE2\x10"):  # A pipe has no end either, and its records are whole words.
             size |= 1
+        elif reader == "perfetto":  # Nor have its packets, each of which begins so.
+            size += data[size] == 0x0A
         with replaced(path, data[:size], label):
             assert_right_or_flagged(outcome(seed), expected)
 

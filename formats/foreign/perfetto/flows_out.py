@@ -14,7 +14,7 @@ from timeloom.formats.base.jit import kernel
 from timeloom.formats.foreign.chrome.sorting import Cursor, Sorter
 from timeloom.formats.foreign.perfetto.annotations import annotated
 from timeloom.formats.foreign.perfetto.messages import INSTANT, serialized, utf8
-from timeloom.formats.foreign.perfetto.notes import OF_LINK
+from timeloom.formats.foreign.perfetto.notes import OF_LINK, links_note
 from timeloom.formats.foreign.perfetto.packing import PacketSequence, Tails
 from timeloom.formats.foreign.perfetto.tracks_out import thread_uuid
 from timeloom.formats.model import LEAVE, NONE, LinkKind
@@ -57,7 +57,7 @@ class Flows:
         for links in link_batches(trace, selection.window, selection.threads):
             name(links.region[links.region != NONE])
             own = links.changed(source=thread_uuid(links.source), target=thread_uuid(links.target))
-            packets.add(own_links=own.matrix.astype("<i8").tobytes())
+            packets.add(own_links=links_note(own))
             self.backwards += int(np.count_nonzero(links.end < links.start))
             links = links.where((links.end >= links.start) & (links.kind != LinkKind.BLOCKED))
             ids, count = count + 1 + np.arange(len(links)), count + len(links)
@@ -75,7 +75,9 @@ class Flows:
             kind = LinkKind(end[_KIND]).name.lower()
             name = kind if end[_REGION] == NONE else self._trace.regions[end[_REGION]].name
             known = {key: end[at] for key, at in (("bytes", _BYTES), ("tag", _TAG)) if end[at] != NONE}
-            return serialized("TrackEvent", name=utf8(name), flow_ids=[end[_ID]]) + annotated(known)
+            return serialized("TrackEvent", name=utf8(f"link: {name}"), flow_ids=[end[_ID]]) + annotated(
+                known
+            )
 
         shared = {"type": INSTANT, "track_uuid": thread_uuid(thread), "categories": [b"link"]}
         tails = Tails.of(list(map(fields, ends.tolist())), np.arange(len(ends)))

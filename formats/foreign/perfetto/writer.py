@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -16,7 +15,7 @@ from timeloom.formats.foreign.perfetto import messages
 from timeloom.formats.foreign.perfetto.annotations import annotated
 from timeloom.formats.foreign.perfetto.flows_out import Flows
 from timeloom.formats.foreign.perfetto.messages import BEGIN, END, INSTANT, serialized, utf8
-from timeloom.formats.foreign.perfetto.notes import region_note
+from timeloom.formats.foreign.perfetto.notes import RunNote, region_note
 from timeloom.formats.foreign.perfetto.packing import ABSENT, PacketSequence, Tails, as_array
 from timeloom.formats.foreign.perfetto.samples_out import SampleWriter
 from timeloom.formats.foreign.perfetto.tracks_out import MOST_CPUS, Tracks, thread_uuid
@@ -85,16 +84,10 @@ class _Export:
             self.losses[_NO_COUNTS] = None
         if any(trace.tracks[track].depth > _DEEPEST for track in self._chosen(TrackKind.REGIONS)):
             self.losses[_TOO_DEEP] = None
-        run = {fact: getattr(trace.run, fact) for fact in ("command", "host", "system", "exit_status")}
-        return msgspec.json.encode(
-            {
-                "origin": self._window[0],
-                "complete": trace.complete and not self.losses.keys() & {_NO_COUNTS, _TOO_DEEP},
-                "metrics": {metric.name: asdict(metric) for metric in trace.metrics},
-                **run,
-                **self._tracks.notes(),
-            }
-        )
+        complete = trace.complete and not self.losses.keys() & {_NO_COUNTS, _TOO_DEEP}
+        metrics, run = {metric.name: metric for metric in trace.metrics}, trace.run
+        facts = run.command, run.host, run.system, run.exit_status
+        return msgspec.json.encode(RunNote(self._window[0], complete, metrics, self._tracks.notes(), *facts))
 
     def name(self, regions: Ints) -> None:
         """Intern those that are new. A region's id is its index plus one."""
@@ -157,6 +150,7 @@ class _Export:
         facts = {"unit": unit} if unit else {"unit_name": utf8(counter.unit) or None}
         self._tracks.last_uuid = uuid = self._tracks.last_uuid + 1
         place = {"uuid": uuid, "parent_uuid": self._tracks.process_uuid(thread), "name": utf8(counter.name)}
+        place["own"] = self._tracks.ids(thread)["tid"]
         self._packets.add(track_descriptor={**place, "counter": {**facts, "own": counter.cumulative or None}})
         field = as_array(serialized("TrackEvent", double_counter_value=0))
         for rows in batches(self._trace, Readings, track, self._window):
@@ -215,6 +209,7 @@ class _Export:
                 self._chosen(kind).items(), key=lambda each: self._trace.threads[each[1]].start
             ):
                 add(track, thread)
+        self._packets.add(own_end=b"")
 
 
 def _where(batch: EventBatch, kept: Flags) -> EventBatch:

@@ -1,9 +1,14 @@
 """What Perfetto's own engine makes of an export."""
 
 import json
+import sys
+from functools import reduce
 
+import contents
 import pytest
 from perfetto_engine import FAULTS, ask
+from perfetto_traces import Trace
+from support import timeloom
 from synthetic import add_events, add_samples, plain_calls, random_events, write_trace
 
 from timeloom.formats.base.errors import TimeloomError
@@ -21,9 +26,11 @@ from timeloom.formats.model import (
     Metric,
     Region,
     State,
+    TrackKind,
     async_time,
 )
 from timeloom.formats.opening import open_any
+from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.store.schema import Links
 
@@ -91,7 +98,7 @@ def test_the_engine_sees_every_kind_of_track(tmp_path):
             (8, 10, 80, 0, "handle"),
             (8, 20, 0, 1, "ready"),
             (9, 5, 40, 0, "receive"),
-            (9, 44, 0, 1, "message"),
+            (9, 44, 0, 1, "link: message"),
             (9, 50, 20, 0, "work"),
         ],
         "select t.name, ts, dur from slice join process_track t on track_id = t.id": [("tasks", 5, 65)],
@@ -107,7 +114,7 @@ def test_the_engine_sees_every_kind_of_track(tmp_path):
             ("debug.url", "/é"),
         ],
         "select a.name, b.name as target from flow join slice a on slice_out = a.id "
-        "join slice b on slice_in = b.id order by b.ts": [("handle", "message"), ("handle", "work")],
+        "join slice b on slice_in = b.id order by b.ts": [("handle", "link: message"), ("handle", "work")],
         "select name, unit, ts, value from counter join process_counter_track t on track_id = t.id "
         "order by ts": [("heap", "bytes", 30, 1.5), ("served", "requests", 35, 4), ("heap", "bytes", 40, -2)],
         "select tid, ts, depth, f.name, rel_pc, m.name as module from perf_sample join thread using (utid) "
@@ -160,3 +167,71 @@ def test_totals_with_no_timeline_are_refused_with_formats_that_can_hold_them(tmp
     (tmp_path / "t.folded").write_text("a;b 3\n")
     with pytest.raises(TimeloomError, match=r"no timeline.*speedscope"):
         exported(tmp_path / "t.folded")
+
+
+def everything(trace):
+    tasks = [(t.pid, t.tid, t.name, t.start, t.end, t.lane) for t in trace.threads]
+    kinds = TrackKind.REGIONS, TrackKind.MARKS, TrackKind.STATES
+    series = contents.readings(trace), contents.samples(trace), contents.links(trace)
+    run = trace.run.command, trace.run.started, sorted(trace.metrics, key=str)
+    return (
+        tasks,
+        list(map(repr, trace.processes)),
+        *(contents.slices(trace, kind) for kind in kinds),
+        *series,
+        run,
+    )
+
+
+def assert_comes_back(path):
+    with open_any(path) as trace, open_any(exported(path)[0]) as copy:
+        for own, copied in zip(everything(trace), everything(copy), strict=True):
+            assert copied == own
+        assert copy.complete == trace.complete
+
+
+def test_every_kind_of_track_comes_back(tmp_path):
+    assert_comes_back(write_service(tmp_path / "t.h5"))
+
+
+def test_a_recording_of_threads_tasks_and_a_child_comes_back_and_the_engine_finds_no_fault(tmp_path):
+    program = (
+        "import asyncio, subprocess, threading\n"
+        "async def both(): await asyncio.gather(asyncio.sleep(0.01), asyncio.sleep(0.02))\n"
+        "(thread := threading.Thread(target=lambda: sum(range(3_000_000)))).start()\n"
+        "asyncio.run(both()); thread.join(); subprocess.run(['true'])"
+    )
+    timeloom("record", "-o", tmp_path / "t.h5", "--", sys.executable, "-c", program)
+    path, _ = exported(tmp_path / "t.h5")
+    faults, [(calls,)] = ask(path, FAULTS, "select count(*) as n from slice where category is null")
+    with open_any(tmp_path / "t.h5") as trace, open_any(path) as copy:
+        assert not faults and calls == trace.events // 2 + len(contents.slices(trace, TrackKind.MARKS))
+        for own, copied in zip(everything(trace), everything(copy), strict=True):
+            assert copied == own
+
+
+@pytest.mark.parametrize("value", [None, {}, [], [[], {"a": None}], "null", 2**64, -(2**63), 1e300, "a\0b"])
+def test_odd_arguments_come_back(tmp_path, value):
+    with Builder(tmp_path / "t.h5") as builder:
+        strings = builder.strings([json.dumps({"x": value, "deep": reduce(lambda v, _: [v], range(150), 1)})])
+        builder.add_marks(builder.thread("", 1, 1), [5], [builder.region(Region("mark"))], strings)
+    assert_comes_back(tmp_path / "t.h5")
+
+
+def test_a_window_comes_back_with_its_own_profile(tmp_path):
+    path, part = write_trace(tmp_path / "t.h5", random_events(1, 600)), Selection(start=9000, end=30_000)
+    with open_any(path) as trace, open_any(exported(path, part)[0]) as copy:
+        rows = [profile(*asked).rows for asked in ((trace, part), (copy,))]
+        own, copied = ({row.name: (row.calls, row.exclusive) for row in each} for each in rows)
+        assert copied == own and copy.duration == 21_000
+
+
+def test_an_export_that_is_cut_between_packets_says_so_and_two_in_a_row_are_refused(tmp_path):
+    path, _ = exported(write_trace(tmp_path / "t.h5", [(1, "f"), (5, None)]))
+    data = path.read_bytes()
+    path.write_bytes(Trace(packet=Trace.FromString(data).packet[:-1]).SerializeToString())
+    with open_any(path) as copy:
+        assert [notice.name for notice in copy.notices] == ["cut_short"] and profile(copy).total == 4
+    path.write_bytes(2 * data)
+    with pytest.raises(TimeloomError, match="several exports in a row"):
+        open_any(path)

@@ -13,7 +13,7 @@ from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
 
-NAMES = ["o.json", "o.speedscope.json", "o.pprof", "o.pstats", "o.xml", "o.callgrind"]
+NAMES = ["o.json", "o.pftrace", "o.speedscope.json", "o.pprof", "o.pstats", "o.xml", "o.callgrind"]
 REGIONS = [
     Region("main"),
     Region("f", file="a.c", line=3),
@@ -103,7 +103,7 @@ def family(path):
     return open_any(path)
 
 
-@pytest.mark.parametrize("name", ["o.json", "o.speedscope.json", "o.pprof", "o.otf2"])
+@pytest.mark.parametrize("name", ["o.json", "o.pftrace", "o.speedscope.json", "o.pprof", "o.otf2"])
 def test_threads_and_processes_with_one_number_stay_apart(tmp_path, name):
     def totals(trace, by):
         return sorted(row.exclusive for row in profile(trace, Selection("time"), by).rows)
@@ -127,14 +127,15 @@ def test_threads_and_processes_with_one_number_stay_apart(tmp_path, name):
             assert [process.parent for process in copy.processes] == [None, *copy.processes[:1] * 2]
 
 
-def test_chrome_json_gives_back_all_that_is_known_of_processes(tmp_path):
+@pytest.mark.parametrize("name", ["o.json", "o.pftrace"])
+def test_timelines_give_back_all_that_is_known_of_processes(tmp_path, name):
     def facts(trace):
         threads = [(t.pid, t.tid or 0, t.start, t.end, t.lane) for t in trace.threads]
         return list(map(repr, trace.processes)), sorted(threads)
 
     with family(tmp_path / "t.h5") as trace:
-        export(trace, Selection(), tmp_path / "o.json")
-        with open_any(tmp_path / "o.json") as copy:
+        export(trace, Selection(), tmp_path / name)
+        with open_any(tmp_path / name) as copy:
             assert facts(copy) == facts(trace)
 
 

@@ -25,7 +25,7 @@ def tar_of(name):
 
 REFUSED = {
     "`gprof PROGRAM '.*my file' > gprof.txt`": b"gmon\1\0\0\0" + bytes(60),
-    "traceconv json": b"\n\4\x40\1\x50\1" * 30,
+    "has no slices": b"\n\4\x40\1\x50\1" * 30,
     "SCOREP_ENABLE_TRACING": tar_of("anchor.xml"),
     "an archive": gzip.compress(tar_of("run.h5")),
     "timeloom record": b"\x7fELF\2\1\1" + bytes(9) + b"\3\0",

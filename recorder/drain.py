@@ -14,7 +14,7 @@ from timeloom.formats.base.c_enums import enums
 from timeloom.formats.base.errors import RecordError
 from timeloom.formats.base.libraries import library
 from timeloom.formats.spool.definitions import Defined, Definition, definition_parser
-from timeloom.recorder.flight import UNLIMITED, keeping
+from timeloom.recorder.flight import UNLIMITED, Keeping
 
 _C = enums("arena.h")
 # EXCLUDE is neither logged nor counted, and KEEP is never throttled.
@@ -33,7 +33,7 @@ class Policy:
     judged: bool = False  # Each new function waits for `Drain.judge`.
     spool_limit: int | None = None  # The most bytes that the drain writes.
     patched: bool = False  # Each new module waits for `Drain.judge`.
-    last: int = 0  # The ns that a flight recorder keeps.
+    keeping: Keeping | None = None  # For a flight recorder.
     shortest_trigger: int = 0  # In ns. With one, slow calls can be read from `Drain.slow_calls`.
 
 
@@ -86,7 +86,7 @@ class Drain:
         flags |= policy.summarize * _C.POLICY_SUMMARIZE | policy.judged * _C.POLICY_FILTER
         flags |= policy.patched * _C.POLICY_PATCH
         limit = UNLIMITED if policy.spool_limit is None else min(max(0, policy.spool_limit), UNLIMITED)
-        kept, pipe = keeping(self._output, policy.last, limit, self._while_running), -1
+        kept, pipe = policy.keeping and policy.keeping.native(self._output, limit, self._while_running), -1
         if policy.shortest_trigger:
             self.slow_calls, pipe = os.pipe()
             os.set_blocking(pipe, False)

@@ -1,6 +1,7 @@
 """Which of the slow calls that the drain reports are those of `--trigger`."""
 
 import os
+import select
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from timeloom.formats.symbols.resolver import Symbols
 
 _SLOW_CALL = struct.Struct("=qqq")  # As in native/drain/following.h.
+_CALLS_A_READ = 256
 
 
 class Trigger(NamedTuple):
@@ -72,16 +74,25 @@ class SlowCalls:
         return region.name, min((trigger.threshold for trigger in matched), default=UNLIMITED)
 
     def __iter__(self) -> Iterator[SlowCall]:
-        """Until the drain has stopped."""
-        self._symbols  # noqa: B018 (Its imports would delay the first call.)
-        while data := os.read(self._drain.slow_calls, 256 * _SLOW_CALL.size):
-            for number, end, duration in _SLOW_CALL.iter_unpack(data):
-                if number not in self._known:
-                    self._known[number] = self._judge(number)
-                    self._drain.set_threshold(number, self._known[number][1])
-                name, threshold = self._known[number]
-                if duration > threshold:
-                    yield SlowCall(name, end, duration)
+        """Until the drain has stopped. A call's data is kept while it is named, and then while it is used."""
+        assert self._drain.policy.keeping
+        pipe = select.poll()
+        pipe.register(self._drain.slow_calls, select.POLLIN)
+        while pipe.poll():
+            with self._drain.policy.keeping.pinned():
+                while pipe.poll(0):
+                    if not (data := os.read(self._drain.slow_calls, _CALLS_A_READ * _SLOW_CALL.size)):
+                        return
+                    yield from self._wanted(data)
+
+    def _wanted(self, data: bytes) -> Iterator[SlowCall]:
+        for number, end, duration in _SLOW_CALL.iter_unpack(data):
+            if number not in self._known:
+                self._known[number] = self._judge(number)
+                self._drain.set_threshold(number, self._known[number][1])
+            name, threshold = self._known[number]
+            if duration > threshold:
+                yield SlowCall(name, end, duration)
 
     def idle_patterns(self) -> list[str]:
         """Afterwards: those that match no function which ran."""

@@ -14,6 +14,7 @@ from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.formats.model import Notice
 from timeloom.formats.perf.abi import Attributes, EventType, Field, Reading
 from timeloom.formats.symbols.kernel import kernel_has_names
+from timeloom.recorder.flight import Keeping
 from timeloom.recorder.sampling import native
 from timeloom.recorder.sampling.events import Event, Variant, parse_event, split_events
 from timeloom.recorder.sampling.pmus import kernel_setting
@@ -60,7 +61,7 @@ class Plan:
     python_stacks: bool = True  # Whether samples of an interpreter get Python's frames.
     build_ids: bool = True  # Whether the kernel can put them in its mmap records.
     spool_limit: int | None = None  # In bytes. Samples beyond it are dropped and counted.
-    last: int = 0  # The ns that a flight recorder keeps. At the limit it drops the oldest samples.
+    keeping: Keeping | None = None  # For a flight recorder, which drops the oldest samples at the limit.
     for_summary: bool = False
     counted: list[Event] = field(default_factory=list)  # Over the whole run, and not sampled.
     sharers: int = 1  # How many recorders the host has, if each rank has its own.

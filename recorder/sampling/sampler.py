@@ -17,7 +17,6 @@ from timeloom.formats.perf.abi import pack_record
 from timeloom.formats.perf.checksums import CHECKSUM, unwritten_batch, with_checksums
 from timeloom.formats.run import EventCount
 from timeloom.formats.symbols.kernel import boot_id
-from timeloom.recorder.flight import keeping
 from timeloom.recorder.sampling import native
 from timeloom.recorder.sampling.counts import Counters, Opened, event_id
 from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, unavailable
@@ -210,13 +209,14 @@ class Sampler:
                 for (_, cpu), fd in fds.items()
             ]
             drain.read_python(triggers)
-        kept = keeping(self._path, self._plan.last, self._plan.spool_limit, self._folder)
+        keeping = self._plan.keeping
+        kept = keeping and keeping.native(self._path, self._plan.spool_limit, self._folder)
         drain.start(*self._space(), self._watches(), sources, known, kept)
 
     def _space(self) -> tuple[int, int]:
         """What the drain may write between the header and the totals, and how much of it for switches."""
         space = 2**63
-        if self._plan.spool_limit is not None and not self._plan.last:
+        if self._plan.spool_limit is not None and not self._plan.keeping:
             totals = len(self._opened[0]) * (CHECKSUM.size + 8 + 16 * len(self._plan.events))
             space = max(0, self._plan.spool_limit - os.lseek(self._output, 0, os.SEEK_CUR) - totals)
         return space, space // _SWITCH_SHARE if self._plan.needs_switches else 0

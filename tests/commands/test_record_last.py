@@ -86,7 +86,7 @@ def request_ids(path):
     assert found["connection"] == PEER
     inner = sum(id % 5 + 1 for id in ids[1:-1])
     assert inner <= len(found["descend"]) <= inner + 10
-    slowest = timeloom_json("calls", path, "handle", "--top", 1)["slowest"][0]
+    slowest = timeloom_json("calls", path, "handle", "--slowest", 1)["slowest"][0]
     assert slowest["path"] == ["serve", "connection", "handle"]
     return ids
 

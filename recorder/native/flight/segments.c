@@ -33,7 +33,7 @@ int segments_start(struct segments *segments, struct keeping keeping, const char
 
 bool segments_due(struct segments *segments, uint64_t now) {
     const struct segment *newest = &segments->newest;
-    while (segments->older_count && !segments->unnamed &&
+    while (segments->older_count && !segments->unnamed && !*segments->keeping.pinned &&
            (segments->older_count > 1 ? segments->older[1] : *newest).start + segments->keeping.ns <= now)
         drop_oldest(segments);
     if (!segments->began) segments->began = now;

@@ -10,6 +10,7 @@
 struct keeping {
     int64_t folder; /* A descriptor. */
     uint64_t ns, bytes;
+    const _Atomic int32_t *pinned; /* While it is set, none goes for its age. */
 };
 
 /* A segment begins with `past` bytes that stand for all the segments before it. */
@@ -17,7 +18,7 @@ struct segment {
     uint64_t number, start, past, size;
 };
 
-enum { MOST_SEGMENTS = 32 };
+enum { MOST_SEGMENTS = 64 };
 
 struct segments {
     struct keeping keeping;

@@ -24,6 +24,7 @@ from timeloom.formats.spool.places import brought_out
 from timeloom.recorder.calibration import call_costs, python_of
 from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
+from timeloom.recorder.flight import Keeping
 from timeloom.recorder.keeper import Keeper
 from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours, ranks_on_host
 from timeloom.recorder.runtimes.watcher import Watcher
@@ -134,12 +135,13 @@ class Recorder(ABC):
                 self._plan.python_stacks = options.python_stacks and not self._probes_python()
         if options.last and self._probes:
             raise TimeloomError("--last cannot keep the end of what uprobes log. Drop --last or --probe.")
+        self._keeping = Keeping(options.last) if options.last else None
         self.limits = share_out(options.max_size, logs_calls, bool(self._plan), bool(self._probes))
         self.switches: dict[str, str] = {}  # What makes the program's runtimes name their code.
         self._code_limit = self.limits.samples and int(self.limits.samples * _CODE_SHARE)
         if self._plan:
             self._plan.spool_limit = self.limits.samples and self.limits.samples - (self._code_limit or 0)
-            self._plan.for_summary, self._plan.last = options.summarize, options.last or 0
+            self._plan.for_summary, self._plan.keeping = options.summarize, self._keeping
         if options.last:
             self._code_limit = self._code_limit or _MOST_CODE_BYTES
         if options.last and logs_calls:  # Its traces may be written before the run ends, or after a kill.
@@ -167,7 +169,7 @@ class Recorder(ABC):
             bool(options.rules),
             limit,
             patched,
-            options.last or 0,
+            self._keeping,
             shortest,
         )
         return Drain(spool.events, use_tsc, policy)

@@ -28,10 +28,10 @@ def cut_to_last(
             with Builder(output, force=force, limit=limit) as builder:
                 copy_trace(trace, Selection(start=start, end=end), builder)
                 builder.run.settings["cut"] = f"from {format_time(start)} until {format_time(end)} of the run"
-                if start - wanted > _SLACK * last:
+                if start - wanted > _SLACK * (end - wanted):
                     text = (
-                        f"Only the last {format_time(end - start)} of {format_time(last)} are here, as there"
-                        " was no space for more on the disk or within --max-size."
+                        f"Only the last {format_time(end - start)} are here, as there was no space for more"
+                        " on the disk or within --max-size."
                     )
                     builder.note(Notice("last-shortened", text))
             return

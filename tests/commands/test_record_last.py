@@ -109,8 +109,7 @@ def test_the_last_moments_become_the_trace_with_all_that_began_before_them(servi
     assert logged["main"]["calls"] == 0 and logged["listen_to_input"]["inclusive"] > 0.1 * SECOND
     sampled = timeloom_json("profile", service.path, "--metric", "cpu-clock")["rows"]
     assert sampled[0]["name"] == "descend" and "serve" in {row["name"] for row in sampled}
-    waiting = rows_by_name(timeloom_json("profile", service.path, "--metric", "off-cpu"))
-    assert waiting["listen_to_input"]["exclusive"] > 0.1 * SECOND  # It has not switched since the start.
+    assert logged["listen_to_input"]["waiting"] > 0.1 * SECOND  # It has not switched since the start.
     assert os.listdir(service.path.parent) == ["run.h5"] and not service.spool.folder.exists()
 
 

@@ -300,6 +300,7 @@ static void follow_task(struct stream *stream, struct task_record task) {
         interpreters_fork(&stream->interpreters, task.pid, task.parent);
         process->met = parent && parent->met;
         process->ours = is_ours(parent);
+        process->command_known &= !stream->flight; /* It may outlive what is kept of its parent. */
     }
 }
 

@@ -78,10 +78,16 @@ _SCRIPT = re.compile(r"""(?![\[{]+\s*["'])\S*\s""")  # Several words, unless the
 _RUNS_SCRIPT = re.compile(r"-[a-z]*c|--command|eval")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>`])+|[;&|\n]""", re.S)
 _QUOTED = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.S)
-# In lower case. Whatever the patterns above take for a secret has one of these in or before it.
-_HINT_WORDS = "pass pw secret key token auth bearer cookie cred psk jwt pat(?![a-z]) sig @ identified slack"
-_HINT_PREFIXES = "gh[pousr]_ xox sk- k_live_ hf_ aiza a[ks]ia eyj"
-_HINTS = f"{_HINT_WORDS} {_HINT_PREFIXES}".split()
+# In lower case. Whatever is taken for a secret has one of these words in its name, or one of these shapes.
+_HINTS_IN_NAMES = "pass pw secret key token auth bearer cookie cred psk jwt pat sig"
+_HINTS_IN_SHAPES = r"@ bearer\s password\s identified slack gh[pousr]_ github_ glpat- xox sk-[\w-]{24}"
+_HINTS = [
+    # The name ends as a key of the JSON object, or as one within a text.
+    *(rf"""{word}[^"\\=:&/]*+(?:(":")|(?:\\+"\s*|\\[nrt]\s*)?[:=])""" for word in _HINTS_IN_NAMES.split()),
+    *f"{_HINTS_IN_SHAPES} k_live_ hf_ aiza a[ks]ia eyj".split(),
+]
+_ANY_SECRET = "Any0secret0is0like0this"
+_LONG_WORD = re.compile(rb'[^"]{16}')  # As _RANDOM needs.
 URL_TOKEN = re.compile(r"(?<=[?&]token=)[^&#\s'\"]+")
 
 
@@ -229,22 +235,34 @@ def _masked_value(name: str, value: object, tokens: set[str]) -> object:
     )
 
 
-def masked_objects(lines: str) -> list[str]:
-    """The same for JSON objects of plain values, each on a line. Only those with a hint are parsed."""
-    tokens, objects = known_tokens(), lines.split("\n")[:-1]
+@lru_cache(1024)
+def _may_be_secret(name: bytes) -> bool:
+    return _is_secret(name.decode(errors="replace"), _ANY_SECRET)
+
+
+def _suspect_places(lines: bytes, tokens: set[str]) -> Iterator[int]:
     lowered = lines.lower()
-    hints = [*_HINTS, *(re.escape(token.lower()) for token in tokens)]
+    for hint in [*map(str.encode, _HINTS), *(re.escape(os.fsencode(token).lower()) for token in tokens)]:
+        for found in re.finditer(hint, lowered):
+            if found.lastindex:
+                name = lines[lines.rfind(b'"', 0, found.start()) + 1 : found.start(1)]
+                brief = name == b"key" and not _LONG_WORD.match(lines, found.end())
+                if brief or not _may_be_secret(name):
+                    continue
+            yield found.start()
+
+
+def masked_objects(lines: str) -> list[str]:
+    """The same for compact JSON objects of plain values, each on a line. Few of them need to be parsed."""
+    tokens, objects, data = known_tokens(), lines.split("\n")[:-1], lines.encode()
     index = done = 0
     suspects = set()
-    for start in sorted(found.start() for hint in hints for found in re.finditer(hint, lowered)):
-        index, done = index + lowered.count("\n", done, start), start
+    for place in sorted(_suspect_places(data, tokens)):
+        index, done = index + data.count(b"\n", done, place), place
         suspects.add(index)
     for index in suspects:
-        objects[index] = _masked_object(objects[index], frozenset(tokens))
+        masked = {
+            name: _masked_value(name, value, tokens) for name, value in json.loads(objects[index]).items()
+        }
+        objects[index] = json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
     return objects
-
-
-@lru_cache(1024)
-def _masked_object(text: str, tokens: frozenset[str]) -> str:
-    masked = {name: _masked_value(name, value, set(tokens)) for name, value in json.loads(text).items()}
-    return json.dumps(masked, ensure_ascii=False, separators=(",", ":"))

@@ -65,9 +65,14 @@ def _put_text(out: _Bytes, at: int, notes: Ints, first: int, start: int, end: in
     """These of an argument's bytes, after an opening quote."""
     out[at] = _QUOTE
     at += 1
-    for place in range(start + _LATER_BYTES - _FIRST_BYTES, end + _LATER_BYTES - _FIRST_BYTES):
-        value = notes[1 + place % _LATER_BYTES // _A_VALUE, first + place // _LATER_BYTES]
-        byte = value >> 8 * (place % _A_VALUE) & 0xFF
+    value, skipped = divmod(start + _LATER_BYTES - _FIRST_BYTES, _A_VALUE)
+    column, row = first + value // (len(notes) - 1), 1 + value % (len(notes) - 1)
+    left, rest = -skipped, 0
+    for _ in range(end - start):
+        if left <= 0:
+            rest, left = notes[row, column] >> -8 * left, left + _A_VALUE
+            column, row = (column + 1, 1) if row + 1 == len(notes) else (column, row + 1)
+        byte, rest, left = rest & 0xFF, rest >> 8, left - 1
         if byte < _SPACE:
             out[at], out[at + 1] = _BACKSLASH, _LETTER_U
             for digit in range(4):

@@ -13,11 +13,12 @@ _KINDS = enums("probe/arguments.h", NOTES_OF_ARGUMENTS=0).enum("argument_note")
 ARGUMENT, RESULT, OF_MARK, TASK_ARGUMENT, TASK_RESULT = map(int, _KINDS)
 
 _VALUES = enums("probe/wrapping.h").MOST_NOTE_VALUES
+_KNOWN = np.isin(np.arange(enums("probe/wrapping.h").NOTES_EACH), list(_KINDS))
 
 
 def last_notes(kinds: Ints, values: Ints) -> Ints:
     """For each note, the last of its argument; or NONE if that lacks a part, as at the start of a stream."""
-    if not np.isin(kinds & -2, list(_KINDS)).all():
+    if not _KNOWN[kinds & -2].all():
         raise BadBlock
     goes_on = np.append(False, (kinds[1:] == kinds[:-1] | 1) & (values[0, 1:] == values[0, :-1]))
     starts = np.flatnonzero(~goes_on[: kinds.size])

@@ -15,7 +15,9 @@ DEPTH = 0
 TIME = 1
 SAW_INSTANTS = 2
 
-INSTANT = enums("arena.h").INSTANT  # The kind of the words that make up a mark, a counter's value or a note.
+_C = enums("arena.h")
+_NOTE_FLAG, _NOTE_KIND_BITS, _PIECE_BITS = _C.NOTE_FLAG, _C.NOTE_KIND_BITS, _C.NOTE_PIECE_BITS
+INSTANT = _C.INSTANT  # The kind of the words that make up a mark, a counter's value or a note.
 
 
 @kernel
@@ -140,3 +142,32 @@ def find_blocks(words: NDArray[np.uint64], most_body: int, found: Integers) -> t
         at = end
         count += 1
     return count, False
+
+
+@kernel
+def read_notes(
+    words: Integers, heads: Integers, values: Integers, plain: NDArray[np.bool_]
+) -> tuple[int, int]:
+    """Fills a column of `values` for each of `heads`, and clears `plain` for the words of those notes.
+
+    Returns how many are whole, or -1 if one runs into the next; and where the last of those ends.
+    """
+    end = 0
+    for note in range(heads.size):
+        at, sizes = heads[note] + 1, (words[heads[note]] & _NOTE_FLAG - 1) >> _NOTE_KIND_BITS
+        length = 0
+        for row in range(len(values)):
+            length += sizes >> 2 * row & 3
+        if heads[note] < end:
+            return -1, end
+        if heads[note] + (length + 2 & -2) > words.size:
+            return (note if note + 1 == heads.size else -1), end
+        end = heads[note] + (length + 2 & -2)
+        plain[heads[note] : end] = False
+        for row in range(len(values)):
+            value = 0
+            for piece in range(sizes >> 2 * row & 3):
+                value |= words[at] << piece * _PIECE_BITS
+                at += 1
+            values[row, note] = value
+    return heads.size, end

@@ -14,6 +14,7 @@ from timeloom.formats.model import NONE, UNKNOWN, Location, Notice
 from timeloom.formats.perf.processes import ProcessTable
 from timeloom.formats.spool import arguments
 from timeloom.formats.spool.blocks import BadBlock
+from timeloom.formats.spool.kernels import read_notes
 from timeloom.formats.symbols.module import Frames
 
 _C, _WRAPPING = enums("arena.h"), enums("probe/wrapping.h")
@@ -82,28 +83,22 @@ class Notes:
 
     def take_from(self, thread: int, times: Ints, words: Ints) -> Taken:
         heads = np.flatnonzero(words >= _C.NOTE_FLAG)
-        sizes = words[heads] >> _C.NOTE_KIND_BITS + 2 * np.arange(_WRAPPING.MOST_NOTE_VALUES)[:, None] & 3
-        ends = heads + (sizes.sum(axis=0) + 2 & -2)
-        if (ends[:-1] > heads[1:]).any():
+        values = np.empty((_WRAPPING.MOST_NOTE_VALUES, heads.size), np.int64)
+        plain = np.ones(words.size, np.bool_)
+        count, end = read_notes(np.ascontiguousarray(words), heads, values, plain)
+        if count < 0:
             raise BadBlock
-        whole = words.size
-        if heads.size and ends[-1] > whole:
-            whole, heads, sizes, ends = int(heads[-1]), heads[:-1], sizes[:, :-1], ends[:-1]
-        firsts = heads + 1 + np.cumsum(sizes, axis=0) - sizes
-        values = np.zeros((_WRAPPING.MOST_NOTE_VALUES, heads.size), np.int64)
-        for piece in range(_C.NOTE_PIECES):
-            present = sizes > piece
-            values[present] |= words[firsts[present] + piece] << piece * _C.NOTE_PIECE_BITS
+        whole = int(heads[count]) if count < heads.size else words.size
+        heads, values = heads[:count], values[:, :count]
         kinds = words[heads] % _WRAPPING.NOTES_EACH
         libraries = words[heads] % (1 << _C.NOTE_KIND_BITS) - kinds
         if (kinds[libraries == _WRAPPING.NOTES_OF_TASKS] >= arguments.TASK_ARGUMENT).any():
             raise BadBlock
-        steps = np.bincount(heads, minlength=whole + 1) - np.bincount(ends, minlength=whole + 1)
         mine = places = np.flatnonzero(libraries == _WRAPPING.NOTES_OF_ARGUMENTS)
         if mine.size:
-            lasts = arguments.last_notes(kinds[mine], values[:, mine])
-            short = arguments.unfinished(kinds[mine], values[:, mine])
-            if short and mine[-short] == heads.size - short and ends[-1] == whole:
+            starts = kinds[mine], values[:2, mine]
+            lasts, short = arguments.last_notes(*starts), arguments.unfinished(*starts)
+            if short and mine[-short] == heads.size - short and end == whole:
                 whole = int(heads[-short])
             libraries[mine] = NONE
             mine, places = mine[lasts != NONE], heads[mine[lasts[lasts != NONE]]]
@@ -116,7 +111,7 @@ class Notes:
                 self._context.builder.note(_NEED_THE_PAST[library])
                 continue
             self._reader(library).add(thread, kinds[own], times[heads[own]], values[:, own])
-        return Taken(np.cumsum(steps[:whole]) == 0, whole, kinds[mine], values[:, mine], places)
+        return Taken(plain[:whole], whole, kinds[mine], values[:, mine], places)
 
     def settle(self, time: int) -> None:
         for reader in self._readers.values():

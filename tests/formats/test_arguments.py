@@ -130,6 +130,7 @@ def test_damaged_notes_are_refused_or_give_valid_json(tmp_path, seed):
         assert any(arguments_by_name(tmp_path / "t.h5")["call"])
 
 
+NAMES = "password", "session_token", "key", "apiKey", "X-Auth-Token", "SECRET_KEY_BASE"
 SECRETS = [
     "postgres://app:hunter2@db/x",
     "/login?user=me&password=hunter2",
@@ -140,13 +141,18 @@ SECRETS = [
     "ghp_hunter2hunter2hunter2hunter2A",
     "eyJhunter2hunter2.hunter2hunter2.x",
     "Server=db;Pwd=hunter2;",
+    "{'client_secret' : 'hunter2'}",
+    "password\t= hunter2",
+    "sk-hunter2hunter2hunter2hunter2A",
 ]
 
 
 def test_secrets_are_masked_by_their_names_and_shapes_and_nothing_else_is():
     plain = [{"path": "/İİ/a?page=2", "key": "user:7", "max_token": "9", "token": 5, "mail": "me@host"}] * 2
-    secret = [{"text": text} for text in SECRETS] + [{"password": "hunter2"}, {"session_token": "hunter2"}]
-    lines = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in plain + secret + plain)
+    secret = [{"text": text} for text in SECRETS] + [{name: "hunter2" * 3} for name in NAMES]
+    lines = "".join(
+        json.dumps(each, ensure_ascii=False, separators=(",", ":")) + "\n" for each in plain + secret + plain
+    )
     masked = list(map(json.loads, masked_objects(lines)))
     assert masked[:2] == masked[-2:] == plain
     assert all(HIDDEN in str(each) and "hunter2" not in str(each) for each in masked[2:-2])

@@ -144,7 +144,7 @@ class Copy:
         if strings is None:
             return None
         used = np.unique(strings[strings != NONE])
-        new = self._builder.strings(list(map(self._trace.store.string, used.tolist())))
+        new = self._builder.strings(self._trace.store.strings(used))
         return np.where(strings == NONE, NONE, np.array([*new, NONE])[np.searchsorted(used, strings)])
 
     def _events(self, index: int, track: Track, thread: int) -> Iterator[_Batch]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ _Table = TypeVar("_Table", bound=Table)
 _Object = TypeVar("_Object")
 
 _SMALL_CHUNK = 1 << 16  # Bytes.
+_STRINGS_APART, _STRINGS_A_READ = 256, 1 << 14  # To read one alone costs as much as the former.
 _LARGEST_CHUNK = 1 << 26
 _BEST_COMPRESSION = 1100  # Deflate cannot pack more bytes than this into one.
 _OUR_FILTERS = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
@@ -266,12 +268,28 @@ class StoreReader:
                 self._fill(data, column, first, cached=bool(span))
             return data.tobytes().decode().split("\0")[:-1]
 
-    def string(self, index: int) -> str:
-        """One row of the table of strings, which may be too long to read whole."""
-        ends = [0, *self.take(Strings, [(max(0, index - 1), min(2, index + 1))]).end.tolist()]
-        found = self._texts(Strings.group, Strings.texts[0], (ends[-2], ends[-1]))
-        self.check(len(found) == 1, "a string has the wrong length")
-        return found[0]
+    def strings(self, rows: Ints) -> list[str]:
+        """Rows of the table of strings, which may be too long to read whole. Near ones are read together."""
+        used, places = np.unique(rows, return_inverse=True)
+        found = np.empty(used.size, object)
+        apart = (np.diff(used, prepend=-_STRINGS_APART) >= _STRINGS_APART) | (
+            np.diff(used // _STRINGS_A_READ, prepend=NONE) > 0
+        )
+        for start, end in pairwise([*np.flatnonzero(apart).tolist(), used.size]):
+            first, count = int(used[start]), int(used[end - 1] - used[start]) + 1
+            found[start:end] = np.array(self._run_of_strings(first, count), object)[used[start:end] - first]
+        texts: list[str] = found[places].tolist()
+        return texts
+
+    def _run_of_strings(self, first: int, count: int) -> list[str]:
+        self.check(first >= 0, "a string is missing")
+        ends = self.take(Strings, [(max(0, first - 1), count + bool(first))]).end
+        found = self._texts(Strings.group, Strings.texts[0], (int(ends[0]) * bool(first), int(ends[-1])))
+        self.check(len(found) == count, "a string has the wrong length")
+        return found
+
+    def string(self, row: int) -> str:
+        return self._run_of_strings(row, 1)[0]
 
     def columns(self, table: type[Table]) -> dict[str, list[Any]]:
         """A whole table, with the values that objects have."""

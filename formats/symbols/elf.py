@@ -5,7 +5,7 @@ import os
 import struct
 from bisect import bisect_right
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
@@ -22,6 +22,7 @@ _RELOCATION = np.dtype([("slot", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("a
 _NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
 _WRITABLE, _LOADED, _EXECUTABLE, _COMPRESSED = 1, 2, 4, 0x800
 _MOST_GROWTH, _SMALL_SECTION = 100, 256 << 20  # Real DWARF unpacks to about five times its size.
+_GLOBAL_DATA = 6  # A relocation that puts a symbol's address in a slot.
 _UNREADABLE = (OSError, ELFError, ConstructError, ValueError, IndexError, OverflowError, struct.error)
 
 
@@ -83,6 +84,7 @@ class Elf:
     overstates_size: bool = False  # Whether a compressed section claims more bytes than it can hold.
     supplement: Supplement | None = None
     may_be_split: bool = False  # Whether some of its DWARF may be in .dwo files.
+    imports: dict[int, str] = field(default_factory=dict)  # By the slot through which `-fno-plt` calls each.
 
     def address(self, offset: int) -> int:
         """The address, as the symbol table counts them, of a position in the file."""
@@ -193,7 +195,15 @@ class _Reader:
             overstates_size=any(map(self._overstates_size, self.headers)),
             supplement=self._supplement(),
             may_be_split=".debug_addr" in self.sections or ".zdebug_addr" in self.sections,
+            imports=self._imports(),
         )
+
+    def _imports(self) -> dict[int, str]:
+        if self.file["e_machine"] != "EM_X86_64" or self.file.elfclass != 64:
+            return {}
+        rows, strings = self._table(".dynsym")
+        bound = (row for row in self._relocations(".rela.dyn") if row[1] == _GLOBAL_DATA)
+        return {slot: _text(strings, int(rows["name"][symbol])) for slot, _, symbol, _ in bound}
 
     def _supplement(self) -> Supplement | None:
         old, new = (self._data(self.sections.get(name)) for name in (".gnu_debugaltlink", ".debug_sup"))

@@ -96,7 +96,9 @@ class Binary:
         return found
 
     def stubs_named(self, *names: str) -> set[int]:
-        return {stub.start for stub in self.elf.stubs if stub.name.removesuffix("@plt") in names}
+        """And the slots through which code may call these functions with no stub."""
+        stubs = {stub.start for stub in self.elf.stubs if stub.name.removesuffix("@plt") in names}
+        return stubs | {slot for slot, name in self.elf.imports.items() if name in names}
 
     @cached_property
     def hooks(self) -> set[int]:

@@ -54,7 +54,7 @@ class Captures:
     def of(self, function: Function) -> tuple[Values | None, set[int]]:
         """Its values, and the calls of hooks that its stubs replace. None leaves it to its hooks."""
         start = function.body.start
-        if not (values := self._values(start)) or self._binary.hooks.isdisjoint(function.body.targets):
+        if not (values := self._values(start)) or not function.calls(self._binary.hooks):
             return values, set()
         try:
             return values, own_hooks(

@@ -20,6 +20,12 @@ def relative_distance(each: Instruction) -> int | None:
     return None if found is None else int(found[1] + found[2], 0) if found[1] else 0
 
 
+def callee(each: Instruction) -> int | None:
+    """The target of a call or a jump, or the slot that holds it."""
+    distance = relative_distance(each) if each.operation in ("call", "jmp") else None
+    return each.target if distance is None else each.end + distance
+
+
 def _is_indirect_jump(each: Instruction) -> bool:
     return each.operation == "jmp" and each.target is None and "[rip" not in each.operand
 
@@ -29,6 +35,9 @@ class Function:
     body: Body
     labels: set[int]  # What is reached otherwise than by a direct jump or a return, and so must stay.
     exits: set[int]
+
+    def calls(self, callees: set[int]) -> bool:
+        return bool(callees) and not callees.isdisjoint(map(callee, self.body.instructions.values()))
 
 
 def _loaded(pieces: Pieces, code: Iterable[Instruction]) -> Iterator[int]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from timeloom.recorder.patching.binaries import Binary
 from timeloom.recorder.patching.exits import Instruction, Unprobeable
-from timeloom.recorder.patching.functions import Function
+from timeloom.recorder.patching.functions import Function, callee
 from timeloom.recorder.patching.moving import ENDS_FLOW
 
 _TANGLED = "its hooks cannot be told from those of the functions that are inlined into it"
@@ -36,29 +36,25 @@ def own_hooks(binary: Binary, function: Function, is_inlined: Callable[[int], bo
     leaves, code = binary.stubs_named("__cyg_profile_func_exit"), function.body.instructions
     hooks, resumes = binary.hooks | leaves, binary.stubs_named("_Unwind_Resume")
     copies = binary.stubs_named("memcpy", "memmove")
-    first = _first_reached(function, function.body.start, lambda each: each.target in hooks)
-    if len(first) != 1 or (enter := first.pop()).target not in binary.hooks or is_inlined(enter.address):
-        if all(is_inlined(each.address) for each in code.values() if each.target in binary.hooks):
+
+    def is_hook(each: Instruction) -> bool:
+        return callee(each) in hooks
+
+    def may_not_return(each: Instruction) -> bool:
+        return is_hook(each) or (each.operation == "call" and callee(each) not in copies)
+
+    first = _first_reached(function, function.body.start, is_hook)
+    if len(first) != 1 or callee(enter := first.pop()) not in binary.hooks or is_inlined(enter.address):
+        if all(is_inlined(each.address) for each in code.values() if callee(each) in binary.hooks):
             return set()
         raise Unprobeable(_TANGLED)
-    own, ends = {enter.address}, set[int]()
-    # The function's own hook is the last on any way out. A call in between might never return.
-    for hook in (each for each in code.values() if each.target in leaves):
-        following = (
-            {hook}
-            if hook.address in function.exits
-            else _first_reached(
-                function,
-                hook.end,
-                lambda each: each.target in hooks or (each.operation == "call" and each.target not in copies),
-            )
-        )
-        last = {
-            each.address
-            for each in following
-            if each.address in function.exits and (each is hook or each.target not in hooks)
-        }
-        if last or any(each.target in resumes for each in following):
+    jumped = {address for address in function.exits if callee(code[address]) in leaves}
+    own, ends = {enter.address, *jumped}, set(jumped)
+    # The function's own hook is the last on any way out.
+    for hook in (each for each in code.values() if callee(each) in leaves and each.operation == "call"):
+        following = _first_reached(function, hook.end, may_not_return)
+        last = {each.address for each in following if each.address in function.exits} - jumped
+        if last or any(callee(each) in resumes for each in following):
             own.add(hook.address)
             ends |= last
     if ends != function.exits:

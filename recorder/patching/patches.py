@@ -48,6 +48,7 @@ def _patch(
     if entry in function.labels or any(body.instructions[each].operation not in CONDITION for each in loops):
         raise Unprobeable("a loop in it cannot be told from a call")
     sites = {*checks, *(each for each in tail_jumps | loops if is_short(body.instructions[each]))}
+    sites |= {each for each in silenced if body.instructions[each].target is None}
     padding = [each for part in body.parts for each in pieces.padding(part)]
     moved = choose_moved(function, padding, sites if entry is None else {entry, *sites}, entry)
     branches = [

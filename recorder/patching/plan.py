@@ -56,7 +56,7 @@ def _patches(
                 raise Unprobeable("timeloom itself calls it" if start in own else Binary.PICKS)
             function = function_at(pieces, start)
             values, silenced = captures.of(function) if captures and start in wish.captured else (None, set())
-            if not values and not binary.hooks.isdisjoint(function.body.targets):
+            if not values and function.calls(binary.hooks):
                 raise Unprobeable(Binary.HOOKED)
             if not taken.isdisjoint(function.body.parts):
                 raise Unprobeable("it shares code with another function")

@@ -125,7 +125,7 @@ class Stubs:
         """A call between the compiler's parts of one function is no call in the source."""
         target = branch.target or 0
         if branch.address in patch.silenced:
-            return Place(_SILENT, target)
+            return Place(_SILENT, patch.start)
         callee = self._patches.get(target)
         if callee is None or callee.entry is None:
             return Place(MODULE, target)
@@ -158,7 +158,7 @@ class Stubs:
         self.code += _SAVE
         self._refer(_ADDRESS, Place(MODULE, call.end))
         self.code += _SET_RETURN + _RESTORE
-        if call.target is not None:
+        if call.target is not None or call.address in patch.silenced:
             self._refer(_JUMP, self.destination(patch, call))
         else:
             at = call.code.index(0xFF) + 1
@@ -183,6 +183,8 @@ class Stubs:
         self._row(address, ours=False)
         if each.operation == "call":
             self._add_call(patch, each)
+        elif each.target is None and address in patch.silenced:
+            self.code += _RETURN
         elif each.target is None:
             self._copy(each, each.code)
         elif (place := self.destination(patch, each)).kind == _TAIL and each.operation == "jmp":
@@ -201,11 +203,11 @@ class Stubs:
             if each.address == patch.entry and each is moved[0]:
                 self.code += bytes([_TRAP]) * (-len(self.code) % _ALIGNMENT)
             self._add_moved(patch, each)
+        if patch.silenced:  # A function that does nothing.
+            self._label(_SILENT, patch.start)
+            self._row(patch.start)
+            self.code += _RETURN
         for jump in (*moved, *patch.branches):
-            if jump.address in patch.silenced and (silent := self._callee(patch, jump)) not in self.labels:
-                self._label(*silent)
-                self._row(silent.key)
-                self.code += _RETURN
             if (
                 jump.address in patch.tail_jumps
                 and (place := self.destination(patch, jump)).kind == _TAIL

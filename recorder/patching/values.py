@@ -135,6 +135,13 @@ def _lacks_parameters(name: str, signature: Signature) -> bool:
     return len(listed) > sum(each.name not in ("this", "vtt") for each in signature.parameters)
 
 
+def _is_callback(pieces: Pieces, start: int) -> bool:
+    """Whether it is called only through pointers. Code at fixed addresses may load one for a plain call."""
+    known = pieces.references
+    is_taken = bool(known.pointers(start, start + 1)) if pieces.binary.is_fixed else known.is_taken(start)
+    return is_taken and not known.is_called(start) and not pieces.arriving(start)
+
+
 def _is_unchanged(pieces: Pieces, start: int, signature: Signature) -> bool:
     """Whether its parameters and its result must be those that DWARF lists."""
     symbols = [
@@ -143,7 +150,7 @@ def _is_unchanged(pieces: Pieces, start: int, signature: Signature) -> bool:
     if not symbols or _lacks_parameters(symbols[0].name, signature):
         return False
     is_global = signature.is_external and any(symbol.is_global for symbol in symbols)
-    return signature.by_gcc or not signature.is_optimised or is_global
+    return signature.by_gcc or not signature.is_optimised or is_global or _is_callback(pieces, start)
 
 
 def _result_is_read(pieces: Pieces, start: int, register: int) -> bool:

@@ -21,7 +21,7 @@ BUILDS += long(
 )
 IN_PLACE = [flip_a_bit, overwrite_bytes, set_an_integer]
 OPTIONS = ["-fno-pie -no-pie", "-fno-omit-frame-pointer", "-fcf-protection", "-march=native", "-gdwarf-4"]
-OPTIONS += ["-fstack-protector-all", "-finstrument-functions", "-gsplit-dwarf"]
+OPTIONS += ["-fstack-protector-all", "-finstrument-functions", "-gsplit-dwarf", "-fno-plt"]
 
 
 @pytest.mark.parametrize("command", BUILDS)

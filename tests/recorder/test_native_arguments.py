@@ -24,6 +24,11 @@ FIRST = {
     "share": 0.1,
     "return": 7,
 }
+HOOKS = pytest.mark.parametrize(
+    "hooks",
+    [(), ("-finstrument-functions",), ("-finstrument-functions", "-fno-plt")],
+    ids=["plain", "hooks", "no-plt"],
+)
 
 
 @pytest.fixture(params=BUILDS)
@@ -73,7 +78,7 @@ def test_a_tail_call_has_no_result_and_other_functions_have_no_arguments(program
     assert found == {"tail": [{"n": 4}], "leaf": [{}]}
 
 
-@pytest.mark.parametrize("hooks", [(), ("-finstrument-functions",)], ids=["plain", "hooks"])
+@HOOKS
 def test_each_call_has_its_own_values_under_recursion_and_longjmp(compiled, tmp_path, hooks):
     program = compiled("captured.c", "-fno-optimize-sibling-calls", *hooks)
     found, calls, _ = captured(tmp_path, program, "nesting", args=["descend", "jump", "leaf"])
@@ -86,7 +91,7 @@ def test_each_call_has_its_own_values_under_recursion_and_longjmp(compiled, tmp_
         assert found["inlined"] == [{}] * 4 and calls.complete
 
 
-@pytest.mark.parametrize("hooks", [(), ("-finstrument-functions",)], ids=["plain", "hooks"])
+@HOOKS
 def test_methods_classes_and_exceptions(compiled, tmp_path, hooks):
     args = ["Store::Store", "Store::name", "Store::judge", "*sum<*", "fail"]
     # clang's hooks take the addresses of some functions of std::string, which this macro makes it emit.
@@ -99,6 +104,11 @@ def test_methods_classes_and_exceptions(compiled, tmp_path, hooks):
     sums = [list(call.values()) for name, each in found.items() if "sum" in name for call in each]
     assert sums[0] == [1, 2, 3, 6]
     assert found["fail"] == [{"depth": 1}, {"depth": 0}] and calls.complete
+
+
+def test_a_static_callback_has_its_result(compiled, tmp_path):
+    found, _, _ = captured(tmp_path, compiled("captured.c"), "threads", args=["work"])
+    assert [call["return"] for call in found["work"]] == ["0x0"] * 4
 
 
 def test_threads_keep_their_values_apart(program, tmp_path):
@@ -146,7 +156,7 @@ def test_a_filter_that_forbids_reading_is_not_trusted(program):
     assert run(program, "inherit", sys.executable, "-c", code).stdout == "0\n"
 
 
-@pytest.mark.parametrize("hooks", [(), ("-finstrument-functions",)], ids=["plain", "hooks"])
+@HOOKS
 def test_a_library_has_values_each_time_that_it_is_loaded(build, program, tmp_path, hooks):
     library = shutil.copy(build("captured.c", "-O2", "-shared", "-fPIC", *hooks), tmp_path / "libplug.so")
     found, _, _ = captured(tmp_path, program, "load", library, args=["libplug:leaf"])

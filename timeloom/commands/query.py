@@ -26,7 +26,7 @@ def command(words: tuple[str, ...], part: Part, style: str) -> None:
 
     \b
     Example:
-      timeloom query run.h5 'select name, count(*), max(dur) from slice group by name'
+      timeloom query run.h5 'select ts, dur, name from slice order by dur desc limit 10'
     """
     if len(words) not in (1, 2) or (len(words) == 1 and words[0].endswith(".h5")):
         raise click.UsageError(

@@ -43,21 +43,22 @@ class _Looker:
     def __init__(self, column: Lookup) -> None:
         self._kind, values = column.type, column.values
         self._valid = np.array([value is not None for value in values])
+        self._complete = bool(self._valid[:-1].all())
         if self._kind == "text":
             self._values = array([value or "" for value in values], "text")
         else:
             self._values = np.array([value or 0 for value in values], _DTYPES[self._kind])
 
     def __call__(self, places: Ints) -> Any:
-        valid = self._valid[places]
+        known = self._complete and places.min() >= 0
+        valid = None if known else self._valid[places]
         if self._kind != "text":
-            return _numbers(self._values[places], self._kind, None if valid.all() else valid)
-        texts, places = self._values, np.maximum(places, 0)
+            return _numbers(self._values[places], self._kind, valid)
+        texts, places = self._values, places if known else np.maximum(places, 0)
         if len(texts) > _WHOLE_DICTIONARY:
             used, places = distinct(places)
             texts = texts.take(_numbers(used, "int"))
-        indices = _numbers(places, "int", None if valid.all() else valid)
-        return pa.DictionaryArray.from_arrays(indices, texts, safe=False)
+        return pa.DictionaryArray.from_arrays(_numbers(places, "int", valid), texts, safe=False)
 
 
 def _type(column: Column) -> Any:

@@ -115,7 +115,8 @@ class _Scan:
     def _whole(self, thread: int, block: int, calls: Ints) -> Flags:
         """Which of the calls that the block enters are slices."""
         trace, regions = self._trace, self._asked.regions
-        whole: Flags = ~(self._no_calls | self._unmarked & ~trace.task_lanes[thread])[calls[CALLED]]
+        never = self._no_calls | self._unmarked & ~trace.task_lanes[thread]
+        whole: Flags = ~never[calls[CALLED]] if never.any() else np.ones(calls.shape[1], np.bool_)
         if calls[INHERITED].any() or calls[STEP].any():
             listed = without_task_steps(block_matches(trace, block, occurrences.Wanted(regions)))
             whole &= np.isin(calls[ENTERED], listed[ENTERED])

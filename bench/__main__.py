@@ -15,6 +15,7 @@ SUITES = [
     "startup",
     "starts",
     "long_runs",
+    "flight",
     "sampling",
     "real_programs",
     "patching",

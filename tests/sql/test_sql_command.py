@@ -259,7 +259,7 @@ def test_every_table_can_be_read_from_stored_traces_of_each_version(path):
             assert "holds totals and no timeline" in trace.sql("from slice").warnings[-1]
 
 
-@pytest.mark.parametrize("name", ["speedscope", "collapsed", "pprof", "callgrind", "chrome"])
+@pytest.mark.parametrize("name", ["speedscope", "collapsed", "pprof", "callgrind", "perfetto"])
 def test_another_tools_file_can_be_queried(tmp_path, name):
     with timeloom.open(TOUR) as trace:
         trace.export(tmp_path / "file", to=name)

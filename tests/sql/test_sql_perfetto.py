@@ -70,7 +70,7 @@ OF_LOCKS = {
         SELECT o.ts, o.name, o.tid, i.tid AS target FROM flow
         JOIN thread_slice o ON o.id = flow.slice_out JOIN thread_slice i ON i.id = flow.slice_in
         WHERE o.dur > 0""",
-    "waits": "SELECT COUNT(*) AS n, SUM(dur) AS total FROM slice WHERE name GLOB '*_lock' AND dur > 0",
+    "waits": "SELECT COUNT(*) AS n, SUM(dur) AS total FROM slice WHERE name = 'pthread_mutex_lock'",
 }
 
 

@@ -3,10 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from timeloom.analysis.sql.slice_tables import argument_sets
@@ -14,12 +12,12 @@ from timeloom.analysis.sql.slices import strings_of_set
 from timeloom.analysis.sql.tables import Column, Fields, Number, Objects, Scope, Table, Type, Wanted
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE
+from timeloom.formats.query.arguments import as_text, parsed, string_runs, string_texts
 from timeloom.formats.store.schema import Strings
 
 _PREFIX = "debug."  # As Perfetto calls the arguments of our export.
-_RUN = 1024  # So many strings are read at once.
+_RUN = 4096  # Sets of arguments in a batch.
 _PLACES = re.compile(r"\[[0-9]+\]")
-_decode = msgspec.json.Decoder(dict).decode
 
 
 def _leaves(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -65,7 +63,7 @@ def _as(kind: Type, value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value
     if kind == "text":
-        return json.dumps(value)
+        return as_text(value)
     return float(value) if kind == "real" else (int(value) + 2**63) % 2**64 - 2**63
 
 
@@ -76,34 +74,20 @@ def _spellings(key: str) -> list[str]:
 
 class Arguments:
     def __init__(self, scope: Scope) -> None:
-        self._scope, self._store = scope, scope.trace.store
-        self._run = lru_cache(maxsize=64)(self._read_run)
-
-    def _read_run(self, run: int) -> list[str]:
-        self._scope.proceed()
-        store, first = self._store, run * _RUN
-        count = min(_RUN, store.size(Strings) - first)
-        ends = [0, *store.take(Strings, [(max(0, first - 1), count + bool(first))]).end.tolist()]
-        found = store._texts(Strings.group, Strings.texts[0], (ends[-count - 1], ends[-1]))
-        store.check(len(found) == count, "a string has the wrong length")
-        return found
+        self._scope, self._trace, self._store = scope, scope.trace, scope.trace.store
 
     def _runs(self) -> Iterator[list[str]]:
-        return map(self._read_run, range(-(-self._store.size(Strings) // _RUN)))
-
-    def _decoded(self, text: str) -> dict[str, Any]:
-        try:
-            return _decode(text)
-        except (msgspec.MsgspecError, RecursionError) as error:
-            raise self._store.damaged("an event's arguments are no JSON object") from error
+        for _, texts in string_runs(self._trace):
+            self._scope.proceed()
+            yield texts
 
     def of_sets(self, sets: Ints) -> list[dict[str, Any]]:
         """For each, its arguments by name. A number that is no set's id has none."""
-        strings, size = strings_of_set(self._scope.trace, sets), self._store.size(Strings)
+        strings, size = strings_of_set(self._trace, sets), self._store.size(Strings)
         strings[:, (sets < 0) | (strings[1] >= size)] = NONE
-        rows = np.unique(strings[strings != NONE]).tolist()
-        found: dict[int, dict[str, Any]] = {NONE: {}}
-        found |= {row: self._decoded(self._run(row // _RUN)[row % _RUN]) for row in rows}
+        rows = np.unique(strings[strings != NONE])
+        texts = zip(rows.tolist(), string_texts(self._trace, rows), strict=True)
+        found = {NONE: dict[str, Any]()} | {row: parsed(self._trace, text) for row, text in texts}
         return [
             found[enter] if leave == NONE else found[enter] | found[leave]
             for enter, leave in strings.T.tolist()
@@ -123,7 +107,7 @@ class Arguments:
         """The narrowest that holds all values of the key in the trace. None if there are none."""
         kinds = self._seeming_types(key)
         if kinds is None or len(kinds) > 1:
-            values = (self._value(self._decoded(text), key) for run in self._runs() for text in run)
+            values = (self._value(parsed(self._trace, text), key) for run in self._runs() for text in run)
             kinds = _types(values)
         if not kinds:
             self._scope.warn(f"No slice has an argument {key!r}. The table args has their keys.")

@@ -13,7 +13,7 @@ from tests.generators import generator_lines
 
 VIZTRACER = "viztracer==1.1.1"
 PACKAGE = "more_itertools", "10.8.0"
-FIB = 28
+FIB, FIB_WITH_ARGUMENTS = 28, 25
 
 
 def interpreter(bench: Bench, version: str, name: str = "", packages: Sequence[str] = (VIZTRACER,)) -> Path:
@@ -33,10 +33,10 @@ def interpreter(bench: Bench, version: str, name: str = "", packages: Sequence[s
     return venv / "bin" / "python"
 
 
-def viztracer(bench: Bench, python: Path, *arguments: object) -> Ran:
+def viztracer(bench: Bench, python: Path, *arguments: object, more: Sequence[str] = ()) -> Ran:
     """With room for every call, and without its logging of C functions, so that it does the same job."""
     bench.remove("result.json")
-    options = ["--quiet", "--tracer_entries", 4_000_000, "--ignore_c_function"]
+    options = ["--quiet", "--tracer_entries", 4_000_000, "--ignore_c_function", *more]
     return bench.run(python, "-m", "viztracer", *options, "--", *arguments)
 
 
@@ -66,6 +66,23 @@ def overhead(bench: Bench, version: str) -> Iterator[Result]:
     sizes = [bench.size(name) / 1e6 for name in ("run.h5", "result.json")]
     yield Result(f"{version}, 3 million calls, file", sizes[0], "MB", ("viztracer", sizes[1]))
     bench.remove("result.json")
+
+
+def with_arguments(bench: Bench, version: str) -> Iterator[Result]:
+    """Both log each call's argument and its result."""
+    python, short = interpreter(bench, version), (PROGRAMS / "calls.py", FIB_WITH_ARGUMENTS, "serial")
+    loops = medians(
+        5,
+        bare=lambda: bench.run(python, *short).loop,
+        ours=lambda: bench.record("--args", "fib", "--", python, *short).loop,
+        peer=lambda: viztracer(bench, python, *short, more=["--log_func_args", "--log_func_retval"]).loop,
+    )
+    bench.remove("result.json")
+    if "n" not in bench.json("calls", "run.h5", "fib", "--slowest", 1)["slowest"][0]["args"]:
+        raise RuntimeError("the calls of fib have no arguments")
+    calls = fib_calls(FIB_WITH_ARGUMENTS)
+    ours, peer = ((loops[side] - loops["bare"]) / calls * 1e9 for side in ("ours", "peer"))
+    yield Result(f"{version}, time added per call with arguments", ours, "ns", ("viztracer", peer), 0.5)
 
 
 def sampling(bench: Bench) -> Iterator[Result]:
@@ -118,5 +135,6 @@ def real_package(bench: Bench, version: str) -> Iterator[Result]:
 def measure(bench: Bench) -> Iterator[Result]:
     for version in ("3.13", "3.12", "3.11"):
         yield from overhead(bench, version)
+    yield from with_arguments(bench, "3.13")
     yield from sampling(bench)
     yield from real_package(bench, "3.13")

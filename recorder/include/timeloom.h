@@ -12,6 +12,9 @@
 #ifndef TIMELOOM_H
 #define TIMELOOM_H
 
+#ifdef __GNUC__
+#pragma GCC system_header
+#endif
 #include <stddef.h>
 #include <stdint.h>
 
@@ -29,7 +32,6 @@ struct timeloom_argument {
 
 #if defined(__linux__) && defined(__GNUC__) && !defined(TIMELOOM_DISABLE)
 
-#pragma GCC system_header
 #include <dlfcn.h>
 #include <errno.h>
 

@@ -14,6 +14,7 @@ import numpy as np
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.chrome.tasks import Tasks, naming
 from timeloom.formats.foreign.reading.regions import ORIGIN
+from timeloom.formats.foreign.writing.arguments import Arguments
 from timeloom.formats.foreign.writing.namesakes import origins
 from timeloom.formats.foreign.writing.tasks import thread_title
 from timeloom.formats.model import (
@@ -67,9 +68,8 @@ class _Events:
         self.metrics: set[int] = set()  # Those that have samples.
         self.losses: dict[str, None] = {}
 
-        self._arguments = lru_cache(1 << 12)(
-            lambda row: "" if row == NONE else f',"args":{trace.store.string(row)}'
-        )
+        texts = Arguments(trace)
+        self._arguments = lru_cache(1 << 12)(lambda row: "" if row == NONE else f',"args":{texts.text(row)}')
         self.tasks = Tasks(trace, selection)
         self._place = self.tasks.place
         if self.tasks.renumbered:

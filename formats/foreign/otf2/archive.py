@@ -12,6 +12,7 @@ from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.otf2 import conventions
+from timeloom.formats.foreign.otf2.arguments import marked_arguments
 from timeloom.formats.foreign.otf2.definitions import (
     SINCE_LAST,
     SINCE_START,
@@ -241,7 +242,11 @@ class _Import:
                 codes[enters] = (
                     self._regions(codes[enters] >> KIND_BITS) << KIND_BITS | codes[enters] & KIND_MASK
                 )
-                builder.add_events(self._thread(location), times, codes)
+                strings = np.full(times.size, NONE)
+                strings[list(batch.arguments)] = builder.strings(list(batch.arguments.values()))
+                builder.add_events(
+                    self._thread(location), times, codes, None, strings if batch.arguments else None
+                )
             elif name == "growth":
                 metric = builder.metric(key.metric)
                 builder.add_samples(self._thread(location), metric, rows[0], rows[1], nowhere, nowhere)
@@ -315,7 +320,12 @@ class _Import:
                 builder.note(STRAY_MARKERS)
                 continue
             builder.note(LONG_MARKERS, duration > 0)
-            name = decode(text or categories.get(kind)) or "marker"
-            marks[self._thread(owner)].append((time, builder.region(Region(name, kind=RegionKind.MANUAL))))
+            name, arguments = decode(text or categories.get(kind)), ""
+            if categories.get(kind) == conventions.MARK_WITH_ARGUMENTS:
+                name, arguments = marked_arguments(name)
+            region = builder.region(Region(name or "marker", kind=RegionKind.MANUAL))
+            marks[self._thread(owner)].append(
+                (time, region, builder.strings([arguments])[0] if arguments else NONE)
+            )
         for thread, rows in marks.items():
             builder.add_marks(thread, *np.array(rows).T)

@@ -10,6 +10,9 @@ from timeloom.formats.model import Region, RegionKind
 WAIT = "timeloom wait"
 WAIT_FIELDS = ("source", "start", "waiting", "region", "bytes", "tag", "communicator")
 WEIGHT = "timeloom weight"  # The next attribute: what a sample is worth, where that is not its period.
+# The descriptions of the attributes that an enter or a leave has. One of the second kind is a string.
+ARGUMENT, JSON_ARGUMENT = "argument", "argument, as JSON"
+MARK_WITH_ARGUMENTS = b"mark with arguments"  # A category. The last line of such a marker is a JSON object.
 STATE = "timeloom thread state"  # A metric whose values are those of State.
 PID, NAME = "timeloom pid", "timeloom name"  # Properties of a location group.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from timeloom.formats.base.text import encoding_of
-from timeloom.formats.foreign.otf2.conventions import WAIT
+from timeloom.formats.foreign.otf2.conventions import ARGUMENT, JSON_ARGUMENT, WAIT
 from timeloom.formats.foreign.otf2.library import (
     ASYNCHRONOUS,
     BARRIER_ROLES,
@@ -41,6 +41,7 @@ SIGNATURES = {
     "InterruptGenerator": "IIbbqQ",  # Name, mode, base, exponent, period.
     "LocationGroupProperty": "IIbq",  # Name, type, value.
     "Parameter": "II",
+    "Attribute": "III",  # Name, description.
 }
 
 TIMING = 0xF0  # The part of a mode that says what stretch a value is of.
@@ -106,6 +107,11 @@ class Definitions:
         }
         # An export of ours says what each wait was, also where its call was throttled.
         self.tells_waits = any(self.text(name) == WAIT for _, name in records["Parameter"][:1])
+        self.arguments = {  # The attributes that are such: the name, and whether the value is JSON.
+            reference: (self.text(name), self.text(description) == JSON_ARGUMENT)
+            for reference, name, description in records["Attribute"]
+            if self.text(description) in (ARGUMENT, JSON_ARGUMENT)
+        }
         self.barriers = {
             reference
             for reference, row in self.regions.items()

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from functools import lru_cache, partialmethod
 from typing import Any
 
+from timeloom.formats.foreign.otf2.arguments import arguments_in
 from timeloom.formats.foreign.otf2.conventions import WAIT_FIELDS
 from timeloom.formats.foreign.otf2.definitions import SINCE_LAST, UNTIL_NEXT, Definitions, Quantity
-from timeloom.formats.foreign.otf2.library import DOUBLE, INT64, function
+from timeloom.formats.foreign.otf2.library import function, number
 from timeloom.formats.model import INHERIT, KIND_BITS, LEAVE, NONE, UNFINISHED, LinkKind, Notice
 
 OVERLAPPING = Notice(
@@ -103,6 +104,7 @@ class Batch:
     notices: Counter[Notice]
     command: list[str]
     exit_status: int | None
+    arguments: dict[int, str]  # JSON objects, by the row of their event.
 
 
 class Decoder:
@@ -120,6 +122,7 @@ class Decoder:
 
     def restart(self) -> None:
         self._events: list[int] = []
+        self._arguments: dict[int, str] = {}
         self._tables: dict[tuple[str, Any], list[int]] = defaultdict(list)
         self._notices: Counter[Notice] = Counter()
         self._command: list[str] = []
@@ -144,8 +147,16 @@ class Decoder:
         self._tables["events", None] = self._events
         tables = {key: array("q", rows).tobytes() for key, rows in self._tables.items() if rows}
         settled = self._earlier[0] if self._steps else self._now
-        batch = Batch(tables, (self._first, self._now), settled, self._notices, self._command, self._status)
-        self._events, self._tables, self._notices = [], defaultdict(list), Counter()
+        batch = Batch(
+            tables,
+            (self._first, self._now),
+            settled,
+            self._notices,
+            self._command,
+            self._status,
+            self._arguments,
+        )
+        self._events, self._tables, self._notices, self._arguments = [], defaultdict(list), Counter(), {}
         return batch
 
     def _at(self, ticks: int) -> int:
@@ -172,14 +183,21 @@ class Decoder:
         self._earlier = self._last
         return self._now
 
-    def enter(self, _l: int, ticks: int, _n: int, _u: int, _a: int, region: int) -> int:
+    def _keep_arguments(self, attributes: int) -> None:
+        """Of the event that comes next."""
+        if attributes and (text := arguments_in(self._definitions, attributes)):
+            self._arguments[len(self._events) // 2] = text
+
+    def enter(self, _l: int, ticks: int, _n: int, _u: int, attributes: int, region: int) -> int:
         time = self._step(ticks)
         self._open.append((region, time))
+        if self._definitions.arguments:
+            self._keep_arguments(attributes)
         self._events += time, region << KIND_BITS
         self._last = time, ticks, len(self._open)
         return 0
 
-    def leave(self, _l: int, ticks: int, _n: int, _u: int, _a: int, region: int) -> int:
+    def leave(self, _l: int, ticks: int, _n: int, _u: int, attributes: int, region: int) -> int:
         time, opened = self._step(ticks), self._open
         if self._blocking:
             for turn in self._blocking:
@@ -189,6 +207,8 @@ class Decoder:
             self._tables["barriers", None] += self._teams[-1], region, self._earlier[0], time
         if (opened and opened[-1][0] == region) or self._unwind(time, region):
             opened.pop()
+            if self._definitions.arguments:
+                self._keep_arguments(attributes)
             self._events += time, LEAVE
         self._last = time, ticks, len(opened)
         return 0
@@ -254,7 +274,7 @@ class Decoder:
         if len(quantities) != count:
             self._notices[BAD_READINGS] += count
             return 0
-        values = [_value(types[place], cells[place]) for place in range(count)]
+        values = [number(types[place], cells[place]) for place in range(count)]
         before = self._readings.get(metric)
         self._readings[metric] = values, ticks, self._steps
         for place, quantity in enumerate(quantities):
@@ -398,12 +418,6 @@ class Decoder:
     def other(self, _l: int, ticks: int, *_: int) -> int:
         self._notices[UNSUPPORTED] += 1
         return self.alive(0, ticks)
-
-
-def _value(kind: int, cell: int) -> float:
-    if kind == DOUBLE:
-        return float(struct.unpack("d", struct.pack("Q", cell))[0])
-    return cell - 2**64 if kind == INT64 and cell >> 63 else cell
 
 
 def _attribute(attributes: int, reference: int) -> int:

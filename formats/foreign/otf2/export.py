@@ -1,9 +1,11 @@
 """What of a trace goes into an OTF2 archive, and how."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, count
+from operator import add
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from timeloom.formats import model
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.foreign.otf2 import conventions
 from timeloom.formats.foreign.otf2 import library as otf2
+from timeloom.formats.foreign.otf2.arguments import MOST_ATTRIBUTES, Attributes
 from timeloom.formats.foreign.otf2.definitions import SINCE_START
 from timeloom.formats.foreign.otf2.parallel import MOST_UNUSED, Communicators, Parallel
 from timeloom.formats.foreign.otf2.records import ArchiveWriter, Kind, Record
@@ -31,6 +34,7 @@ _LOSSES = {
     "inherited": "Calls that began before the window or a fork count as calls in OTF2: {:,}.",
     "unfinished": "Calls that never returned look finished in OTF2: {:,}.",
     "counted": "Throttled calls were left out, so their time looks like their callers'.",
+    "arguments": f"Arguments beyond the first {MOST_ATTRIBUTES:,} of a call were left out.",
     "flows": "Flows were left out: {:,}.",
     "collectives": "Collective operations that lack a member here were left out: {:,}.",
     "sizes": "Messages of unknown size have 0 bytes in OTF2: {:,}.",
@@ -64,6 +68,7 @@ class Export:
         self._groups: dict[int, int] = {}  # By thread.
         self._nodes: dict[str, int] = {}
         self._streams = Streams()
+        self._attributes = Attributes(trace, archive)
 
     def _tracks(self, kind: TrackKind) -> list[tuple[int, model.Track]]:
         found = ((index, self._trace.tracks[index]) for index in self._selection.tracks(self._trace, kind))
@@ -105,6 +110,7 @@ class Export:
         self._marks()
 
         self._lost += parallel.lost
+        self._lost["arguments"] = self._attributes.too_many
         self._lost["counted"] = len(self._written(TrackKind.COUNTS))
         losses = [text.format(self._lost[name]) for name, text in _LOSSES.items() if self._lost[name]]
         others = [metric.name for metric in trace.metrics if metric not in self._metrics]
@@ -180,11 +186,17 @@ class Export:
         self._archive.write("Location", "QIbQI", location, name, kind, written, group)
 
     def _events(self, track: int) -> Iterator[Record]:
-        for times, codes, *_ in event_batches(self._trace, track, self._window, self._selection.dropped):
+        for times, codes, strings, _ in event_batches(
+            self._trace, track, self._window, self._selection.dropped
+        ):
             kinds = np.bincount(codes & KIND_MASK, minlength=KIND_MASK + 1).tolist()
             self._lost["inherited"] += kinds[model.INHERIT]
             self._lost["unfinished"] += kinds[model.UNFINISHED]
-            yield from zip(times.tolist(), (codes & 1).tolist(), (codes >> KIND_BITS).tolist(), strict=True)
+            records = zip(times.tolist(), (codes & 1).tolist(), (codes >> KIND_BITS).tolist(), strict=True)
+            if strings is None:
+                yield from records
+            else:
+                yield from map(add, records, map(self._attributes.of, strings.tolist()))
 
     def _metric(self, name: str, description: str, mode: int, unit: str) -> int:
         fields = name, description, 0, mode, otf2.DOUBLE, _DECIMAL, 0, unit or "#"
@@ -263,12 +275,14 @@ class Export:
 
     def _marks(self) -> None:
         for index, track in self._tracks(TrackKind.MARKS):
-            for times, codes, *_ in event_batches(self._trace, index, self._window):
-                marks = (codes & KIND_MASK) == model.ENTER
-                for time, region in zip(
-                    times[marks].tolist(), (codes[marks] >> KIND_BITS).tolist(), strict=True
-                ):
-                    self._archive.mark(self._locations[track.thread], time, self._trace.regions[region].name)
+            for times, codes, strings, _ in event_batches(self._trace, index, self._window):
+                table = np.array(
+                    [times, codes >> KIND_BITS, np.full(times.size, NONE) if strings is None else strings]
+                )
+                for time, region, row in table[:, codes & KIND_MASK == model.ENTER].T.tolist():
+                    arguments = None if row == NONE else json.dumps(self._attributes.arguments.decoded(row))
+                    name = self._trace.regions[region].name
+                    self._archive.mark(self._locations[track.thread], time, name, arguments)
 
 
 def _between(first: Record, records: Iterable[Record], last: Record) -> Iterator[Record]:

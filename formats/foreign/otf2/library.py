@@ -7,6 +7,7 @@ reject definitions that come twice and names that are not UTF-8.
 import ctypes
 import importlib
 import importlib.util
+import struct
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -19,7 +20,7 @@ ARTIFICIAL_ROLE, BARRIER_ROLES = 31, (15, 16)
 COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6
 CPU_THREAD, STREAM_LOCATION, METRIC_LOCATION = 1, 2, 3
 ASYNCHRONOUS = 2
-INT64, DOUBLE, STRING = 8, 10, 11
+UINT64, INT64, DOUBLE, STRING = 4, 8, 10, 11
 INT64_PARAMETER = 1
 
 # A signature has one of these letters for each parameter.
@@ -79,3 +80,10 @@ def handle(name: str, signature: str, *arguments: object) -> int:
 def callback(signature: str, receive: Callable[..., int]) -> Any:
     """The caller keeps it alive. Parameters beyond the signature are ignored, as C allows."""
     return ctypes.CFUNCTYPE(ctypes.c_int, *map(_TYPES.__getitem__, signature))(receive)
+
+
+def number(kind: int, cell: int) -> float:
+    """What the bits of a value of this type stand for."""
+    if kind == DOUBLE:
+        return float(struct.unpack("d", struct.pack("Q", cell))[0])
+    return cell - 2**64 if kind == INT64 and cell >> 63 else cell

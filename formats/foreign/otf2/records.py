@@ -17,7 +17,7 @@ from subprocess import DEVNULL
 from typing import Any, Self
 
 from timeloom.formats.base.children import Child, ChildDiedError, Parent, same_imports
-from timeloom.formats.foreign.otf2.conventions import WAIT_FIELDS
+from timeloom.formats.foreign.otf2.conventions import MARK_WITH_ARGUMENTS, WAIT_FIELDS
 from timeloom.formats.foreign.otf2.library import (
     DOUBLE,
     LibraryError,
@@ -41,7 +41,7 @@ class Kind(IntEnum):
         return kind
 
     ENTER = "Enter", "I"  # This and the next equal the lowest bit of an event's code.
-    LEAVE = "Leave", "I"
+    LEAVE = "Leave", "I"  # After the region, both may have attributes: a reference, a type and bits for each.
     SEND = "MpiSend", "IIIQ"
     ISEND = "MpiIsend", "IIIQQ"
     ISEND_COMPLETE = "MpiIsendComplete", "Q"
@@ -139,8 +139,9 @@ class ArchiveWriter:
         self._request("end_location", location)
         return count
 
-    def mark(self, location: int, time: int, text: str) -> None:
-        self._request("mark", location, time, _encode(text))
+    def mark(self, location: int, time: int, name: str, arguments: str | None) -> None:
+        text = f"{name}\n{arguments}" if arguments else name
+        self._request("mark", location, time, bool(arguments), _encode(text))
 
 
 def _on_error(parent: Parent, _user: int, _file: bytes, _line: int, _function: bytes, code: int) -> int:
@@ -179,9 +180,13 @@ class _Archive:
     def events(self, location: int, records: list[Record]) -> None:
         writer = handle("Archive_GetEvtWriter", "pQ", self._archive, location)
         writes = [function(f"EvtWriter_{kind.record}", "ppQ" + kind.fields) for kind in Kind]
-        counts, plain = [len(kind.fields) for kind in Kind], int(Kind.WEIGHED)
+        counts, leave, plain = [len(kind.fields) for kind in Kind], int(Kind.LEAVE), int(Kind.WEIGHED)
         for time, kind, *fields in records:
-            if kind < plain:
+            if kind <= leave and len(fields) > 1:
+                for at in range(1, len(fields), 3):
+                    call("AttributeList_AddAttribute", "pIbQ", self._attributes, *fields[at : at + 3])
+                code = writes[kind](writer, self._attributes, time, fields[0])
+            elif kind < plain:
                 code = writes[kind](writer, None, time, *fields[: counts[kind]])
             else:
                 code = writes[kind](writer, self._attributes, time, *self._special(kind, fields))
@@ -205,11 +210,14 @@ class _Archive:
             writer = handle(f"Archive_Get{kind}Writer", "pQ", self._archive, location)
             call(f"Archive_Close{kind}Writer", "pp", self._archive, writer)
 
-    def mark(self, location: int, time: int, text: bytes) -> None:
+    def mark(self, location: int, time: int, kind: int, text: bytes) -> None:
         if self._marks is None:
             self._marks = handle("Archive_GetMarkerWriter", "p", self._archive)
-            call("MarkerWriter_WriteDefMarker", "pIssb", self._marks, 0, b"timeloom", b"mark", 0)
-        call("MarkerWriter_WriteMarker", "pQQIbQs", self._marks, time, 0, 0, _LOCATION_SCOPE, location, text)
+            for reference, category in enumerate((b"mark", MARK_WITH_ARGUMENTS)):
+                call("MarkerWriter_WriteDefMarker", "pIssb", self._marks, reference, b"timeloom", category, 0)
+        call(
+            "MarkerWriter_WriteMarker", "pQQIbQs", self._marks, time, 0, kind, _LOCATION_SCOPE, location, text
+        )
 
     def close(self) -> None:
         for name in ("Archive_CloseEvtFiles", "Archive_CloseDefFiles", "Archive_Close"):

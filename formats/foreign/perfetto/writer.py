@@ -19,6 +19,7 @@ from timeloom.formats.foreign.perfetto.notes import RunNote, region_note
 from timeloom.formats.foreign.perfetto.packing import ABSENT, PacketSequence, Tails, as_array
 from timeloom.formats.foreign.perfetto.samples_out import SampleWriter
 from timeloom.formats.foreign.perfetto.tracks_out import MOST_CPUS, Tracks, thread_uuid
+from timeloom.formats.foreign.writing.arguments import Arguments
 from timeloom.formats.model import (
     INHERIT,
     KIND_BITS,
@@ -30,7 +31,6 @@ from timeloom.formats.model import (
     State,
     TrackKind,
 )
-from timeloom.formats.query.arguments import decoded
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.streams import EventBatch, batches, event_batches
 from timeloom.formats.query.trace import Trace
@@ -58,7 +58,8 @@ class _Export:
         self._tracks = Tracks(trace, selection)
         self.losses: dict[str, None] = dict.fromkeys([_RENUMBERED] * self._tracks.renumbered)
         self._named = np.zeros(len(trace.regions), np.bool_)
-        self._annotations = lru_cache(1 << 12)(lambda row: annotated(decoded(trace, row)))
+        arguments = Arguments(trace)
+        self._annotations = lru_cache(1 << 12)(lambda row: annotated(arguments.decoded(row)))
         self._samplers: dict[int, SampleWriter] = {}
         self._packets = PacketSequence(file, 1, own_run=self._note())
 

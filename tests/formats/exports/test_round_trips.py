@@ -1,14 +1,27 @@
 """What an export keeps for timeloom's own reader: namesakes, and what the trace does not know."""
 
 import json
+import re
 import sys
 
+import contents
 import pytest
-from support import PROGRAMS, timeloom, timeloom_json
+from support import PROGRAMS, require, run, timeloom, timeloom_json
 
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.exporting import export
-from timeloom.formats.model import KIND_BITS, LEAVE, Lane, LaneKind, Metric, Notice, Region, async_time
+from timeloom.formats.model import (
+    KIND_BITS,
+    LEAVE,
+    NONE,
+    Lane,
+    LaneKind,
+    Metric,
+    Notice,
+    Region,
+    TrackKind,
+    async_time,
+)
 from timeloom.formats.opening import open_any
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.selection import Selection
@@ -158,3 +171,40 @@ def test_ranks_with_one_pid_come_back_from_pprof_as_two_processes(tmp_path):
         export(trace, Selection(), tmp_path / "o.pprof")
     with open_any(tmp_path / "o.pprof") as copy:
         assert [thread.rank for thread in copy.threads] == [0, 1]
+
+
+VALUES = {
+    "url": "/é\n",
+    "n": -3,
+    "big": 2**63,
+    "ratio": 0.5,
+    "ok": True,
+    "none": None,
+    "deep": {"a": [1, "b"]},
+}
+
+
+@pytest.mark.parametrize("name", ["o.h5", "o.json", "o.pftrace", "o.otf2"])
+def test_the_arguments_of_calls_results_and_marks_come_back(tmp_path, name):
+    given = [VALUES, *({"n": number, "text": str(number)} for number in range(600))]
+    with Builder(tmp_path / "t.h5") as builder:
+        thread, region = builder.thread("host", 1, 1), builder.region(Region("f"))
+        *rows, result = builder.strings(list(map(json.dumps, [*given, {"result": 200}])))
+        strings = [each for row in [*rows, NONE] for each in (row, result)]
+        builder.add_events(
+            thread, range(len(strings)), [region << KIND_BITS, LEAVE] * (len(rows) + 1), None, strings
+        )
+        builder.add_marks(thread, [3, 4], [region] * 2, [rows[0], NONE])
+    with open_any(tmp_path / "t.h5") as trace:
+        export(trace, Selection(), tmp_path / name)
+    with open_any(tmp_path / name) as copy:
+        assert [row[5] for row in contents.slices(copy)] == [each | {"result": 200} for each in [*given, {}]]
+        assert [(row[4].name, row[5]) for row in contents.slices(copy, TrackKind.MARKS)] == [
+            ("f", VALUES),
+            ("f", {}),
+        ]
+    if name == "o.otf2":
+        printed = run(require("otf2-print"), "--warnings-as-errors", tmp_path / name).stdout
+        assert re.search(r'"n" <\d+>; INT64; -3', printed) and re.search(
+            r'"text" <\d+>; STRING; "599"', printed
+        )

@@ -1,11 +1,17 @@
-"""Importing Chrome JSON of 1 GB, and of a tenth of that, beside Python's json module merely parsing it."""
+"""Importing Chrome JSON of 1 GB, and of a tenth of that, beside Python's json module merely parsing it.
 
+Then writing and reading Perfetto's protobuf, beside Perfetto's engine loading the same file.
+"""
+
+import os
+import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
-from bench.measure import Bench, Result, medians
+from bench.measure import ROOT, Bench, Missing, Result, medians
 
 _NAMES = [f"solver::stage_{number}" for number in range(200)]
 
@@ -72,6 +78,42 @@ def _shape(bench: Bench, shape: str, size: int) -> Iterator[Result]:
         yield Result(f"{shape}, {what} at ten times the size", large, unit, ("a tenth", small), at_most=10)
 
 
+def _perfetto(bench: Bench, size: int) -> Iterator[Result]:
+    """Of the calls that Chrome JSON of this size holds."""
+    if not shutil.which("node"):
+        raise Missing("node is not installed")
+    total = write_trace(bench.folder / "trace.json", "8 threads, begin and end", size)
+    bench.run("timeloom", "convert", "--force", "trace.json", "-o", "trace.h5")
+    commands = {
+        "export": ("timeloom", "convert", "--force", "trace.h5", "-o", "trace.pftrace"),
+        "import": ("timeloom", "convert", "--force", "trace.pftrace", "-o", "back.h5"),
+    }
+    query = "select sum(dur) as total from slice where depth = 0"
+    script = f"from perfetto_engine import ask; assert ask('trace.pftrace', {query!r}) == [[({total},)]]"
+    load = partial(
+        bench.run, sys.executable, "-c", script, env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    )
+    for command in commands.values():
+        bench.run(*command)  # Compiles the kernels if they are not cached yet.
+    what = f"Perfetto's protobuf, {(bench.folder / 'trace.pftrace').stat().st_size / 1e6:,.0f} MB"
+    wrong = abs(bench.json("profile", "back.h5")["total"] - total)
+    yield Result(f"{what}, error of the total", wrong, "ns", at_most=0)
+    times = medians(
+        3,
+        writing=lambda: bench.run(*commands["export"]).seconds,
+        reading=lambda: bench.run(*commands["import"]).seconds,
+        peer=lambda: load().seconds,
+    )
+    peer = "Perfetto's engine in node", times["peer"]
+    yield Result(f"{what}, export", times["writing"], "s", peer, at_most=0.5)
+    yield Result(f"{what}, import", times["reading"], "s", peer, at_most=1)
+    for name, command in commands.items():
+        yield Result(
+            f"{what}, peak memory of the {name}", bench.peak_memory(*command) / 1e6, "MB", at_most=600
+        )
+
+
 def measure(bench: Bench, size: int = 10**9) -> Iterator[Result]:
     for shape in SHAPES:
         yield from _shape(bench, shape, size)
+    yield from _perfetto(bench, size)

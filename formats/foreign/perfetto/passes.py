@@ -91,7 +91,8 @@ class Passes:
             )
         if note:
             self._rows.tracks.adopt(note.tasks, note.origin)
-            self.note, self.samples.described = note, note.metrics
+            self.samples.adopt(note.metrics)
+            self.note = note
         self._builder.note(notices.UNREADABLE, not note)
 
     def _describe_chrome(self, bundle: Any) -> None:

@@ -29,6 +29,7 @@ _EVENTS = {
 }  # fmt: skip
 _CLOCKS = 1, 3
 _OUT_OF_SCOPE = 4  # PerfSample.sample_skipped_reason
+_OF_CALLS = TIME, async_time().name
 _COUNTED = Metric("samples", "count", "sampled")
 
 
@@ -37,11 +38,19 @@ class SampleReader:
 
     def __init__(self, source: Source, rows: Rows, clocks: Clocks) -> None:
         self._source, self._rows, self._builder, self._clocks = source, rows, rows.builder, clocks
-        self.described: dict[str, Any] = {}  # An export's metrics.
+        self._described: dict[str, Metric] = {}  # An export's sampled metrics.
         self._symbols: dict[tuple[str, bytes, int], Any] = {}  # By module, build id and address.
         self._stacks: dict[tuple[int, int], int] = {}  # By the builder's stack and location.
         self._metrics: dict[Context, tuple[int, int]] = {}
         self._waiting: list[tuple[int, int, int, int, int]] = []
+
+    def adopt(self, metrics: dict[str, Any]) -> None:
+        """Those of an export. Calls find theirs by its name."""
+        for metric in filter(None, map(described_metric, metrics.values())):
+            if metric.form == "calls" and metric.name in _OF_CALLS:
+                self._builder.metric(metric)
+            elif metric.form in ("samples", "weights"):
+                self._described[metric.name] = metric
 
     def add_symbols(self, module: Any) -> None:
         for symbols in module.address_symbols:
@@ -97,11 +106,10 @@ class SampleReader:
     def _metric(self, timebase: Any) -> tuple[Metric, int]:
         """With the weight of a sample. At a frequency of anything but a clock, that is not known."""
         name = text_of(timebase.name) or _EVENTS.get(timebase.counter, "")
-        if name in ("", TIME, async_time().name):
+        if name in self._described:
+            return self._described[name], 1
+        if name in ("", *_OF_CALLS):
             return _COUNTED, 1
-        own = described_metric(self.described.get(name))
-        if own and own.name == name and own.form in ("samples", "weights"):
-            return own, 1
         if timebase.counter in _CLOCKS and timebase.frequency > 0:
             return Metric(name, "ns", "sampled"), 10**9 // timebase.frequency
         if timebase.period > 0:

@@ -86,7 +86,9 @@ class _Export:
         if any(trace.tracks[track].depth > _DEEPEST for track in self._chosen(TrackKind.REGIONS)):
             self.losses[_TOO_DEEP] = None
         complete = trace.complete and not self.losses.keys() & {_NO_COUNTS, _TOO_DEEP}
-        metrics, run = {metric.name: metric for metric in trace.metrics}, trace.run
+        tracks = self._chosen(TrackKind.REGIONS) | self._chosen(TrackKind.SAMPLES)
+        written = sorted({trace.tracks[track].metric for track in tracks})
+        metrics, run = {trace.metrics[index].name: trace.metrics[index] for index in written}, trace.run
         facts = run.command, run.host, run.system, run.exit_status
         return msgspec.json.encode(RunNote(self._window[0], complete, metrics, self._tracks.notes(), *facts))
 

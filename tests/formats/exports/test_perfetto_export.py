@@ -235,3 +235,14 @@ def test_an_export_that_is_cut_between_packets_says_so_and_two_in_a_row_are_refu
     path.write_bytes(2 * data)
     with pytest.raises(TimeloomError, match="several exports in a row"):
         open_any(path)
+
+
+@pytest.mark.parametrize("form", ["calls", "weights"])
+def test_time_that_was_sampled_does_not_come_back_as_exact(tmp_path, form):
+    with Builder(tmp_path / "t.h5") as builder:
+        thread, metric = builder.thread("", 1, 1), builder.metric(Metric("time", "ns", "sampled", form))
+        if form == "calls":
+            add_events(builder, thread, [(0, "f"), (7, None)])
+        else:
+            add_samples(builder, thread, metric, [(5, 7, "f")])
+    assert_comes_back(tmp_path / "t.h5")

@@ -8,6 +8,7 @@ import pytest
 import zstandard
 from perfetto_engine import FAULTS, ask
 from perfetto_traces import ANDROID, LEGACY, SAMPLED, SDK, THREAD, Trace, built, compressed, event
+from support import require, run
 from synthetic import random_events
 
 from timeloom.formats.base import compression
@@ -229,3 +230,36 @@ def test_packets_that_expand_too_far_are_refused_before_they_are_read(read, monk
 )
 def test_text_that_begins_with_an_empty_line_is_not_taken_for_packets(read, text):
     assert read(text.encode()).run.imported == "collapsed stacks"
+
+
+@pytest.mark.long
+def test_a_trace_that_chromium_writes_has_the_slices_and_flows_that_the_engine_finds(tmp_path):
+    path = tmp_path / "chromium.pftrace"
+    tracing = ["--trace-startup=*", "--trace-startup-format=proto", "--trace-startup-duration=0"]
+    apart = (
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        f"--user-data-dir={tmp_path}/own",
+    )
+    run(
+        require("chromium"),
+        "--headless",
+        "--no-sandbox",
+        *apart,
+        *tracing,
+        f"--trace-startup-file={path}",
+        "--dump-dom",
+        "about:blank",
+    )
+    slices, [(flows,)] = ask(
+        path, "select name, dur from slice where name is not null", "select count(*) as n from flow"
+    )
+    with open_any(path) as trace:
+        found = contents.slices(trace) + contents.slices(trace, TrackKind.MARKS)
+        ours = Tally(
+            (region.name, -1 if unfinished else end - start)
+            for _, start, end, _, region, _, unfinished in found
+        )
+        # The two differ in how they repair the few slices and flows that lack an end.
+        assert (Tally(slices) - ours).total() <= len(slices) // 1000 and len(slices) > 10_000
+        assert (len(found), trace.links) == pytest.approx((len(slices), flows), rel=0.001)

@@ -1,5 +1,7 @@
 """The repairs and losses of reading Perfetto's protobuf. Those of nesting are as for Chrome JSON."""
 
+from collections.abc import Mapping
+
 from timeloom.formats.model import Notice
 
 BROKEN = Notice("broken_file", "The file is damaged. All that came before the damage was read.", True)
@@ -42,12 +44,12 @@ _SILENT = {
 }  # fmt: skip
 
 
-def left_out(field: int) -> Notice | None:
-    """For packets that have this field."""
-    kind = _COSTS.get(field) or _OTHERS.get(field, "other kinds")
-    name = f"packets_{field if field in _COSTS | _OTHERS else 'other'}"
-    return (
-        None
-        if field in _SILENT
-        else Notice(name, f"Packets of {kind} were left out: {{count}}.", field in _COSTS)
-    )
+def left_out(counts: Mapping[int, int]) -> dict[Notice, int]:
+    """From how many packets have each field that is not read."""
+    found = {}
+    for name, kinds, missing in (("costly_packets", _COSTS, True), ("other_packets", _OTHERS, False)):
+        fields = [each for each in sorted(counts) if (each in _COSTS) == missing and each not in _SILENT]
+        titles = ", ".join(dict.fromkeys(kinds.get(each, "other kinds") for each in fields))
+        notice = Notice(name, f"Packets of {titles} were left out: {{count}}.", missing)
+        found[notice] = sum(counts[each] for each in fields)
+    return found

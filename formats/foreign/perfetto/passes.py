@@ -1,6 +1,7 @@
 """Two passes over a file, since descriptors, clocks and symbols may follow what needs them."""
 
 import shlex
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -51,6 +52,7 @@ class Passes:
         self.note: RunNote | None = None
         self._kernel = KernelReader(rows, self.clocks)
         self._ended = False
+        self._unread = Counter[int]()  # Packets, by their field.
         self._unrelated: dict[int, int] = {}  # For each clock that events have, how many if it is unrelated.
 
     def _describe(self, packet: Any) -> None:
@@ -96,8 +98,8 @@ class Passes:
         self._builder.note(notices.UNREADABLE, not note)
 
     def _describe_chrome(self, bundle: Any) -> None:
-        if (bundle.trace_events or bundle.ftrace_text or bundle.json) and (notice := notices.left_out(5)):
-            self._builder.note(notice)
+        if bundle.trace_events or bundle.ftrace_text or bundle.json:
+            self._unread[field_number("TracePacket", "chrome_events")] += 1
         for entry in bundle.metadata:
             if entry.name == b"command_line":
                 self._builder.run.command = (command := text_of(entry.string_value)).split()
@@ -211,9 +213,7 @@ class Passes:
                 self._builder.note(notices.UNREADABLE)
             else:
                 self._measure(context, packet, int(times[row]))
-        for field, count in zip(*np.unique(payloads[payloads != ABSENT], return_counts=True), strict=True):
-            if field not in _DESCRIBING + _MEASURING and (notice := notices.left_out(int(field))):
-                self._builder.note(notice, count)
+        self._unread.update(payloads[~np.isin(payloads, [ABSENT, *_DESCRIBING, *_MEASURING])].tolist())
 
     def collect(self) -> None:
         sequences = Sequences(sharing=not self._rows.tracks.has_incremental_counters)
@@ -225,6 +225,8 @@ class Passes:
             self._kernel.flush()
             self.samples.flush()
         self._kernel.finish()
+        for notice, count in notices.left_out(self._unread).items():
+            self._builder.note(notice, count)
         self._builder.note(notices.DROPPED, sequences.drops)
         if len(self._unrelated) > 1:
             self._builder.note(notices.NO_CLOCK, sum(self._unrelated.values()))

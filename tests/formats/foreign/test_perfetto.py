@@ -85,7 +85,7 @@ def test_androids_switches_are_states_and_its_prints_are_slices(read):
     assert [(p.pid, p.name, p.ppid, p.command) for p in trace.processes] == [
         (20, "app", 1, ["/system/bin/app", "-v"])
     ]
-    assert notices(trace) == {"kernel_events": 1, "packets_39": 1} and trace.complete
+    assert notices(trace) == {"kernel_events": 1, "other_packets": 1} and trace.complete
 
 
 def test_samples_get_their_weights_and_the_symbols_that_follow_them(read):

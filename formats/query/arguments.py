@@ -26,29 +26,15 @@ def block_arguments(trace: Trace, block: int) -> Ints:
     return strings
 
 
-def string_run(trace: Trace, first: int, count: int) -> list[str]:
-    """So many rows of the strings, which costs about as much as one."""
-    store = trace.store
-    ends = [0, *store.take(Strings, [(max(0, first - 1), count + bool(first))]).end.tolist()]
-    texts = store._texts(Strings.group, Strings.texts[0], (ends[-count - 1], ends[-1]))
-    store.check(len(texts) == count, "a string has the wrong length")
-    return texts
-
-
 def string_runs(trace: Trace) -> Iterator[tuple[int, list[str]]]:
-    """All of them, a run at a time, with the row of its first."""
+    """All the strings, a run at a time, with the row of its first."""
     size = trace.store.size(Strings)
-    return ((first, string_run(trace, first, min(_RUN, size - first))) for first in range(0, size, _RUN))
+    for first in range(0, size, _RUN):
+        yield first, trace.store.strings(np.arange(first, min(first + _RUN, size)))
 
 
 def string_texts(trace: Trace, strings: Ints) -> list[str]:
-    """Those of rows in rising order. Neighbours are read together."""
-    texts: list[str] = []
-    apart = (np.diff(strings) > 256) | (np.diff(strings // _RUN) > 0)
-    for near in np.split(strings, 1 + np.flatnonzero(apart)) if strings.size else ():
-        run = string_run(trace, int(near[0]), int(near[-1] - near[0]) + 1)
-        texts += map(run.__getitem__, (near - near[0]).tolist())
-    return texts
+    return trace.store.strings(strings)
 
 
 def parsed(trace: Trace, text: str) -> dict[str, Any]:

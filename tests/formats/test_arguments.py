@@ -16,7 +16,6 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, Region
 from timeloom.formats.query import argument_search
 from timeloom.formats.query.argument_search import calls_with_argument
-from timeloom.formats.query.arguments import string_texts
 from timeloom.formats.query.occurrences import DEPTH, END, START
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.blocks import BadBlock
@@ -211,5 +210,5 @@ def test_a_search_that_stops_early_says_so(haystack, monkeypatch):
 def test_strings_that_are_read_together_are_those_read_singly(haystack):
     trace, _ = haystack
     rows = np.unique(np.append(np.random.default_rng(1).integers(0, 4000, 20), [0, 1, 2]))
-    assert string_texts(trace, rows) == list(map(trace.store.string, rows.tolist()))
-    assert string_texts(trace, rows[rows == NONE]) == []
+    assert trace.store.strings(rows) == list(map(trace.store.string, rows.tolist()))
+    assert trace.store.strings(rows[rows == NONE]) == []

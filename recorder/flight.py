@@ -1,14 +1,37 @@
-"""What a flight recorder keeps, as the drain and the sampler take it."""
+"""What a flight recorder keeps, and which calls make it write a trace."""
 
 import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
+
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import parse_time
+from timeloom.formats.filters import Rule
 
 # Beyond what was asked, since a trace's files are taken a moment after its end.
 _MARGIN_NS = 1_000_000_000
 UNLIMITED = 2**62
+
+
+class Trigger(NamedTuple):
+    pattern: str
+    threshold: int  # In ns.
+
+    @classmethod
+    def parse(cls, text: str) -> "Trigger":
+        pattern, _, time = text.rpartition(">")  # A C++ name may have more of them.
+        if not pattern.strip():
+            raise TimeloomError(
+                f"the trigger {text!r} is not NAME>TIME. Write it as in 'handle>50ms', with the quotes."
+            )
+        return cls(pattern.strip(), max(1, parse_time(time)))
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.pattern, False, "quick", "--trigger")
 
 
 class Keeping:

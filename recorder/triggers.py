@@ -4,41 +4,18 @@ import os
 import select
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.base.units import parse_time
-from timeloom.formats.filters import Filter, Rule
+from timeloom.formats.filters import Filter
 from timeloom.formats.spool.definitions import Defined, DefinitionFile
 from timeloom.formats.symbols.debuginfod import no_downloads
 from timeloom.recorder.drain import Drain
-from timeloom.recorder.flight import UNLIMITED
-
-if TYPE_CHECKING:
-    from timeloom.formats.symbols.resolver import Symbols
+from timeloom.recorder.flight import UNLIMITED, Trigger
+from timeloom.recorder.judge import unheard_symbols
 
 _SLOW_CALL = struct.Struct("=qqq")  # As in native/drain/following.h.
 _CALLS_A_READ = 256
-
-
-class Trigger(NamedTuple):
-    pattern: str
-    threshold: int  # In ns.
-
-    @classmethod
-    def parse(cls, text: str) -> "Trigger":
-        pattern, _, time = text.rpartition(">")  # A C++ name may have more of them.
-        if not pattern.strip():
-            raise TimeloomError(
-                f"the trigger {text!r} is not NAME>TIME. Write it as in 'handle>50ms', with the quotes."
-            )
-        return cls(pattern.strip(), max(1, parse_time(time)))
-
-    @property
-    def rule(self) -> Rule:
-        return Rule(self.pattern, False, "quick", "--trigger")
 
 
 class SlowCall(NamedTuple):
@@ -56,12 +33,7 @@ class SlowCalls:
         self._triggers = [(trigger, Filter([trigger.rule])) for trigger in triggers]
         self._known: dict[int, tuple[str, int]] = {}  # The name and the threshold, by definition.
         self._matched: set[Trigger] = set()
-
-    @cached_property
-    def _symbols(self) -> "Symbols":
-        from timeloom.recorder.judge import unheard_symbols
-
-        return unheard_symbols()
+        self._symbols = unheard_symbols()
 
     @no_downloads()  # The call's data is ageing.
     def _judge(self, number: int) -> tuple[str, int]:

@@ -8,8 +8,8 @@ from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.outputs import refuse_existing
 from timeloom.formats.base.units import format_size
 from timeloom.formats.filters import Filter
+from timeloom.recorder.flight import Trigger
 from timeloom.recorder.patching.wishes import Progress, no_progress
-from timeloom.recorder.triggers import Trigger
 from timeloom.workflows.record.size_limit import SMALLEST
 
 MOST_TRIGGERS, TRIGGER_PAUSE = 100, 1_000_000_000

@@ -35,6 +35,8 @@ FORMATS = {
         "speedscope.writer",
         "*.speedscope.json *.speedscope speedscope.json",
     ),
+    "cpuprofile": Format("V8 .cpuprofile", "chrome.cpuprofile"),
+    "firefox": Format("Firefox profile", "firefox.reader"),
     "chrome": Format("Chrome Trace Event JSON", "chrome.reader", "chrome.writer", "*.json"),
     "hpctoolkit": Format("HPCToolkit experiment.xml", "hpctoolkit.reader"),
     "hpctoolkit-xml": Format(
@@ -46,6 +48,7 @@ FORMATS = {
         "Perfetto protobuf", "perfetto.reader", "perfetto.writer", "*.pftrace *.perfetto-trace"
     ),
     "pprof": Format("pprof", "pprof.reader", "pprof.writer", "*.pprof *.pb"),
+    "ninja": Format("ninja log", "ninja_log"),
     "austin": Format("Austin", "austin"),
     "callgrind": Format(
         "callgrind", "callgrind.reader", "callgrind.writer", "*.callgrind callgrind.out* *.callgrind.out"

@@ -16,7 +16,7 @@ from timeloom.formats.store.schema import RegionSums
 _WAITING = re.compile(
     r"P?MPI_[A-Z][a-z]|!\$omp (implicit barrier|barrier|taskwait|taskgroup wait)|omp_set_(nest_)?lock"
     r"|pthread_(join|cond_(timed)?wait|mutex_lock|barrier_wait)|GOMP_barrier|gomp_(team_)?barrier_wait"
-    r"|__kmpc?_(fork_|join_)?barrier"
+    r"|__kmpc?_(fork_|join_)?barrier|\(idle\)$"
 )
 # A thread runs tasks while it waits at a barrier.
 _WORKING = re.compile(r"!\$omp |.*( \[OpenMP |\._omp_fn\.|omp_outlined|omp_task_entry)")

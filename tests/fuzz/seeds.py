@@ -159,7 +159,22 @@ def _chrome(folder):
     ]
     frames = {"1": {"name": "main"}, "2": {"name": "leaf", "parent": "1"}}
     whole = {"traceEvents": events, "stackFrames": frames, "baseTimeNanoseconds": 5}
+    whole["samples"] = [
+        {"ts": "12", "tid": 1, "sf": 2, "weight": 3},
+        {"ts": 13, "tid": 1, "stack": ["a", "b"]},
+    ]
     return _saved(folder, json.dumps(whole), json.dumps(events[:4], indent=0)) + _exported(folder, "chrome")
+
+
+def _firefox(folder):
+    make = _examples("firefox")
+    changes = {"time": [10, 12], "count": [100, -30]}
+    counters = [{"name": "malloc", "category": "Memory", "samples": changes}]
+    profiles = (
+        make["written"](each, (make["SAMPLES"], make["MARKERS"]), counters=counters)
+        for each in make["LAYOUTS"]
+    )
+    return _saved(folder, *map(json.dumps, profiles))
 
 
 def _hpctoolkit(folder):
@@ -227,7 +242,10 @@ SEEDS = {
         _named(folder, "igprof", "MEMORY") + _saved(folder, _examples("igprof")["TICKS"].format(""))
     ),
     "speedscope": _speedscope,
+    "cpuprofile": lambda folder: _saved(folder, json.dumps(_examples("cpuprofile")["SMALL"])),
+    "firefox": _firefox,
     "chrome": _chrome,
+    "ninja": lambda folder: _named(folder, "ninja_log", "SMALL"),
     "hpctoolkit": _hpctoolkit,
     "hpctoolkit-xml": lambda folder: (
         _named(folder, "hpctoolkit", "FLAT") + _exported(folder, "hpctoolkit-xml")

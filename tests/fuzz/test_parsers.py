@@ -32,6 +32,7 @@ COMPRESSORS = {
 # A cut between two of their lines or records leaves a file that could be whole.
 ENDLESS = {
     "igprof",
+    "ninja",
     "callgrind",
     "gprof",
     "opreport",

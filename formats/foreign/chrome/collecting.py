@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints
@@ -43,6 +44,16 @@ _Kind = tuple[str, Label, Label, Label, Origin | None]
 _KEY = attrgetter("ph", "name", "pid", "tid", "origin")
 
 
+class _Sample(msgspec.Struct, gc=False):
+    ts: Label = None
+    pid: Label = None
+    tid: Label = None
+    name: str | None = None
+    sf: Label = None
+    stack: Any = None
+    weight: Annotated[int, msgspec.Meta(gt=-FOREVER, lt=FOREVER)] = 1
+
+
 class _Cache(dict[_Key, int]):
     """Unlike a call of a cached function, a hit runs no Python and builds no key."""
 
@@ -67,6 +78,10 @@ def _from_py_spy(event: Event) -> bool:
         return False
     event.origin = "", "", str(_arguments(event).get("filename") or ""), 0
     return True
+
+
+def _is_placeholder(event: Event) -> bool:
+    return bool(parsed(event.cat) == event.name)
 
 
 def _group(event: Event) -> int:
@@ -100,6 +115,8 @@ class Collection:
         self.counters: dict[tuple[int | str, str], int] = {}  # By process and name.
         self.metrics: dict[str | None, int] = {}
         self.frames: dict[str, int] = {}
+        self.inline_frames: dict[str, dict[str, Any]] = {}  # Like `stackFrames`, for stacks given in full.
+        self._inline_keys: dict[tuple[str, str], str] = {}  # By parent and name.
         self.sliced: set[int] = set()  # The threads that have whole slices, or edges that overlap.
         self.drawn: set[int] = set()  # Those whose slices a sampler drew.
         self.v8 = v8.Profiles()
@@ -158,6 +175,20 @@ class Collection:
         if b"avg ms" in words:
             rows = chosen(_WHOLE)
             phases[rows[[self._is_total(events[row]) for row in rows.tolist()]]] = _OTHER
+        if (
+            b"hermes" in words
+        ):  # It marks each thread with an empty slice, which would make `time` the default.
+            rows = chosen(_WHOLE)
+            phases[rows[[not lengths[row] and _is_placeholder(events[row]) for row in rows.tolist()]]] = (
+                _OTHER
+            )
+        if b"CpuProfile" in words:
+            rows = chosen(_MARK)
+            rows = rows[[events[row].name == v8.WHOLE for row in rows.tolist()]]
+            for event, thread, time, _ in each(rows):
+                self.v8.add_whole(thread, time, v8.member(_arguments(event), "data", "cpuProfile"))
+            self.threads.saw(threads[rows], times[rows], times[rows])
+            phases[rows] = _OTHER
         if (kept := spans[:, 0] > 0).any():
             kept &= (phases <= _MARK) | (phases == _ASYNC)
             kept[np.flatnonzero(drawn)] = False
@@ -178,6 +209,8 @@ class Collection:
         if b"detail" in words:
             self._add_details(each(np.concatenate([chosen(_WHOLE, _BEGIN), chosen(_ASYNC)])))
         rows = chosen(_SAMPLE)
+        for event in map(events.__getitem__, rows.tolist()):
+            event.sf = self._inline_frame(parsed(event.stack)) if event.sf is None else event.sf
         stackless = rows[[events[row].sf is None for row in rows.tolist()]]
         self._add_stackless(each(stackless))
         phases[stackless] = _OTHER
@@ -273,6 +306,44 @@ class Collection:
                 self.v8.add(v8.Part(event.name == v8.CHUNK, time, key, thread, data))
             else:
                 self._builder.note(notices.OTHER_FIGURES)
+
+    def _inline_frame(self, stack: Any) -> str | None:
+        """From the names of a stack, root first."""
+        key = ""
+        for name in map(str, v8.listed(stack)):
+            parent, key = key, self._inline_keys.setdefault((key, name), f"inline {len(self._inline_keys)}")
+            self.inline_frames.setdefault(key, {"name": name, "parent": parent or None})
+        return key or None
+
+    def add_listed_samples(self, samples: Any) -> None:
+        """Those beside `traceEvents`. One with no pid belongs to the process that has a thread of its tid."""
+        pids, rows = {tid: pid for pid, tid in reversed(self.threads.keys)}, list[tuple[int, ...]]()
+        for sample in v8.listed(samples):
+            try:
+                each = msgspec.convert(sample, _Sample, strict=False)
+            except msgspec.ValidationError:
+                each = _Sample()
+            frame = self._inline_frame(each.stack) if each.sf is None else str(each.sf)
+            if (time := v8.nanoseconds(each.ts)) is None or frame is None:
+                self._builder.note(notices.UNREADABLE)
+                continue
+            thread = self.threads.index(
+                pids.get(identity(each.tid)) if each.pid is None else each.pid, each.tid
+            )
+            metric = self.metrics.setdefault(each.name or None, len(self.metrics))
+            rows.append(
+                (
+                    thread,
+                    time,
+                    len(rows),
+                    metric,
+                    self.frames.setdefault(frame, len(self.frames)),
+                    each.weight,
+                )
+            )
+        if rows:
+            self.samples.add(table := np.array(rows))
+            self.threads.saw(table[:, 0], table[:, 1], table[:, 1])
 
     def finish(self) -> None:
         """What needs the whole file."""

@@ -55,6 +55,7 @@ class Event(msgspec.Struct, gc=False):
     flow_in: bool | int | None = None
     flow_out: bool | int | None = None
     sf: Label = None
+    stack: Raw = _NULL
     timeloom: Label = None  # What an export says of a call that the format has no word for.
     origin: Origin | None = msgspec.field(default=None, name=ORIGIN)
 
@@ -74,7 +75,7 @@ class Piece(NamedTuple):
 # The phases and keys that need more of an event than its kind and times.
 _RARE_WORDS = (
     *(bytes([phase]) for phase in b"CMPbeSFstf"),
-    *(b"bind_id", b"detail", b"avg ms", b"py-spy", b"timeloom", ORIGIN.encode()),
+    *(b"bind_id", b"detail", b"avg ms", b"py-spy", b"CpuProfile", b"hermes", b"timeloom", ORIGIN.encode()),
 )
 _BACKSLASH = ord("\\")
 
@@ -83,9 +84,9 @@ _CHECKER = msgspec.json.Decoder(_Unread)
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 _KEPT = {
     *("baseTimeNanoseconds", "beginningOfTime", "host_name", "metadata"),
-    *("stackFrames", "timeloom", "viztracer_metadata"),
+    *("samples", "stackFrames", "timeloom", "viztracer_metadata"),
 }
-_UNREAD = {"samples", "systemTraceEvents", "powerTraceAsString"}
+_UNREAD = {"systemTraceEvents", "powerTraceAsString"}
 
 _BLANKS = re.compile(rb"[\s,]*")
 _NEXT_OBJECT = re.compile(rb'[,\n}][ \t]*(?=\{\s*")')
@@ -260,7 +261,10 @@ class Document:
             if end >= 0 or not self._more():
                 break
         if key in _KEPT:
-            self.members[key] = parsed(_as_utf8(b"".join(kept)))
+            self.members[key] = value = parsed(_as_utf8(b"".join(kept)))
+            self._builder.note(
+                notices.UNREADABLE, key == "samples" and value is None and size > len("null\r\n")
+            )
         self._builder.note(notices.OTHER_DATA, key in _UNREAD and size > len("null\r\n"))
         return end >= 0
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
-from heapq import heappop, heappush
 from itertools import groupby
 from operator import itemgetter
 
@@ -16,6 +15,7 @@ from timeloom.formats.foreign.chrome.collecting import Collection
 from timeloom.formats.foreign.chrome.nesting import CODE_MASK, UNNAMED
 from timeloom.formats.foreign.chrome.sorting import Sorter, in_batches
 from timeloom.formats.foreign.chrome.threads import ThreadTable
+from timeloom.formats.foreign.reading.packing import FreeLanes
 from timeloom.formats.model import (
     KIND_BITS,
     KIND_MASK,
@@ -65,16 +65,14 @@ class Lanes:
     """Those of a process or a thread. Families come in the order of their starts, and take the first free."""
 
     def __init__(self, threads: ThreadTable, pid: int | str, lane: Lane) -> None:
-        self._threads, self._pid, self._lane = threads, pid, lane
-        self._busy: list[tuple[int, int]] = []
-        self._free: list[int] = []
-        self._latest = NONE
+        self._threads, self._free, self._latest = (
+            threads,
+            FreeLanes(lambda: threads.new_lane(pid, lane)),
+            NONE,
+        )
 
     def take(self, start: int, end: int) -> int:
-        while self._busy and self._busy[0][0] <= start:
-            heappush(self._free, heappop(self._busy)[1])
-        self._latest = heappop(self._free) if self._free else self._threads.new_lane(self._pid, self._lane)
-        heappush(self._busy, (end, self._latest))
+        self._latest = self._free.take(start, end)
         return self._latest
 
     def move(self, sorter: Sorter, slices: Ints, firsts: Flags) -> None:

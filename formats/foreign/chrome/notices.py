@@ -1,5 +1,6 @@
 """The repairs and losses of reading Chrome JSON."""
 
+from timeloom.formats.foreign.reading import stack_trees
 from timeloom.formats.model import Notice
 
 UNREADABLE = Notice(
@@ -12,7 +13,7 @@ OTHER_FIGURES = Notice(
     "other_figures", "Memory dumps and samples with no stack were left out: {count}.", True
 )
 OTHER_DATA = Notice(
-    "other_data", "Sections beside the events (system traces, samples, power) were left out: {count}.", True
+    "other_data", "Sections beside the events (system traces, power) were left out: {count}.", True
 )
 OVERFLOWED = Notice("buffer_overflow", "VizTracer's buffer overflowed, so the oldest calls are lost.", True)
 NEGATIVE = Notice("negative_slices", "Slices that end before they begin were given no length: {count}.", True)
@@ -33,6 +34,4 @@ TOO_SHORT = Notice(
 )
 LOOSE_FLOWS = Notice("unmatched_flows", "Flow events with no other end were left out: {count}.")
 NOT_NUMBERS = Notice("unreadable_readings", "Counter values that are not numbers were left out: {count}.")
-NO_STACK = Notice(
-    "unknown_stacks", "Samples whose stack is not in the file count as [unknown]: {count}.", True
-)
+NO_STACK = stack_trees.NO_STACK

@@ -31,5 +31,6 @@ def read(source: Source, builder: Builder) -> None:
         document = Document(source, stream, builder)
         for piece in document.pieces(bare):
             collection.add(piece)
+        collection.add_listed_samples(document.members.pop("samples", None))
         collection.finish()
         assemble(source, collection, document.members, builder)

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from typing import IO
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _BETWEEN = re.compile(rb"[\s,[\]{}]*")
 _MOST_OBJECTS = 1000
 _PIECE = 1 << 20
 _LOOKAHEAD = 1 << 13
+
+_known: WeakKeyDictionary[Source, list[set[str]]] = WeakKeyDictionary()  # Each reader of JSON asks.
 
 
 def _members(stream: IO[bytes]) -> Iterator[tuple[str, bool]]:
@@ -60,8 +63,7 @@ def _gather(stream: IO[bytes]) -> tuple[list[set[str]], bool]:
     return objects, False
 
 
-def outer_keys(source: Source) -> list[set[str]]:
-    """Those of the first objects that stand alone or in an outermost array, up to one of EVENT_KEYS."""
+def _outer_keys(source: Source) -> list[set[str]]:
     head = decoded(source.head).encode()
     if not OPENING.search(head):
         return []
@@ -70,3 +72,10 @@ def outer_keys(source: Source) -> list[set[str]]:
         with source.open_utf8() as stream:
             objects, _ = _gather(stream)
     return objects
+
+
+def outer_keys(source: Source) -> list[set[str]]:
+    """Those of the first objects that stand alone or in an outermost array, up to one of EVENT_KEYS."""
+    if source not in _known:
+        _known[source] = _outer_keys(source)
+    return _known[source]

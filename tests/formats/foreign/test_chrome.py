@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from importing import exclusive_by_line, exclusive_by_path, notices
 from support import PROGRAMS, require, run
 from synthetic import plain_calls, plain_paths, random_events
 
@@ -34,21 +35,6 @@ def whole(name, ts, dur, **more):
     return event("X", ts, name, dur=dur, **more)
 
 
-@pytest.fixture
-def load(tmp_path):
-    traces = []
-
-    def load(content):
-        content = content if isinstance(content, str | bytes) else json.dumps(content)
-        (path := tmp_path / "trace").write_bytes(content.encode() if isinstance(content, str) else content)
-        traces.append(open_any(path))
-        return traces[-1]
-
-    yield load
-    for trace in traces:
-        trace.close()
-
-
 def flat(trace, metric=None):
     """Calls, and exclusive and inclusive microseconds."""
     rows = profile(trace, Selection(metric)).rows
@@ -58,10 +44,6 @@ def flat(trace, metric=None):
 def paths(trace):
     rows = profile(trace, by="path").rows
     return {row.path: (row.calls, row.exclusive) for row in rows if row.calls or row.exclusive}
-
-
-def notices(trace):
-    return {notice.name: count for notice, count in trace.notices.items()}
 
 
 def marks(trace):
@@ -547,3 +529,42 @@ def test_a_negative_weight_is_kept_with_a_warning(load):
     trace = load({"traceEvents": [sample], "stackFrames": {"1": {"name": "f"}}})
     assert profile(trace).total == -3
     assert [notice.name for notice in trace.notices] == ["negative_values"]
+
+
+def test_a_chunk_gives_its_samples_their_lines(load):
+    chunk = v8_chunk(50, [(1, "(root)"), (2, "main")], [2, 2, 2], [5, 7, 1])
+    chunk["args"]["data"]["lines"] = [3, 4, 0]
+    chunk["args"]["data"]["cpuProfile"]["nodes"][1]["callFrame"] |= {"url": "a.js", "lineNumber": 0}
+    assert exclusive_by_line(load([V8[2], chunk])) == {("main", "a.js", 3): 5000, ("main", "a.js", 4): 7000}
+
+
+def test_a_whole_v8_profile_in_an_instant_is_read_as_samples(load):
+    nodes = [{"id": 1, "callFrame": {"functionName": "(root)"}, "children": [2]}]
+    nodes.append({"id": 2, "callFrame": {"functionName": "main"}})
+    data = {"cpuProfile": {"nodes": nodes, "startTime": 10, "samples": [2, 2], "timeDeltas": [3, 4]}}
+    trace = load([event("I", 50, "CpuProfile", args={"data": data})])
+    assert (exclusive_by_path(trace), marks(trace), notices(trace)) == ({("main",): 7000}, [], {})
+
+
+def test_samples_beside_the_events_are_read_with_their_weights_and_threads(load):
+    """As Hermes writes them, with numbers in quotes and an empty slice for each thread."""
+    events = [event("M", 0, "process_name", pid=7, args={"name": "hermes"})]
+    events.append(whole("js", "5", 0, cat="js", pid=7, tid="2"))
+    samples = [
+        {"ts": "10", "pid": 7, "tid": "2", "name": "", "weight": "3", "sf": 2},
+        {"ts": 11.5, "tid": 2, "sf": "1"},
+        {"ts": 12, "tid": 2, "name": "cycles", "weight": 900, "stack": ["0x10", "0x20"]},
+        {"tid": 2, "sf": 1},
+    ]
+    frames = {"1": {"name": "main"}, "2": {"name": "leaf", "parent": 1}}
+    trace = load({"traceEvents": events, "samples": samples, "stackFrames": frames})
+    assert exclusive_by_path(trace) == {("main", "leaf"): 3, ("main",): 1}
+    assert exclusive_by_path(trace, "cycles samples") == {("0x10", "0x20"): 900}
+    assert ([(t.pid, t.tid) for t in trace.threads], notices(trace)) == ([(7, 2)], {"unreadable_events": 1})
+
+
+def test_a_sample_may_bring_its_own_stack(load):
+    trace = load(
+        [event("P", ts, "cpu", stack=stack) for ts, stack in enumerate([["a", "b"], ["a"], ["a", "b"]])]
+    )
+    assert exclusive_by_path(trace) == {("a", "b"): 2, ("a",): 1}

@@ -109,8 +109,7 @@ def listed(trace: Trace, explained: Explained) -> Iterator[Call]:
     @cache
     def who(track: int) -> tuple[str, int, int | None]:
         thread = trace.threads[trace.tracks[track].thread]
-        runner = thread.owner if trace.task_tracks[track] else None
-        return thread.host, thread.pid, (thread if runner is None else trace.threads[runner]).tid
+        return thread.host, thread.pid, (thread if thread.owner is None else trace.threads[thread.owner]).tid
 
     for first in range(0, explained.durations.size, _BATCH):
         part = slice(first, first + _BATCH)

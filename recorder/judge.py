@@ -67,6 +67,8 @@ class Judge:
         if self._rules.excludes(region):
             self.excluded += 1
             return int(Treatment.EXCLUDE)
+        if self._rules.captures(region):
+            return int(Treatment.ARGUMENTS)
         return int(Treatment.KEEP if self._rules.insists_on(region) else Treatment.DEFAULT)
 
     @no_downloads()  # The program is waiting.

@@ -10,7 +10,15 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 
 from timeloom.formats.symbols.sections import DAMAGED, Sections
-from timeloom.formats.symbols.units import BLOCK_FORMS, Attribute, Entries, Form, Unit, Value, units
+from timeloom.formats.symbols.units import (
+    BLOCK_FORMS,
+    Attribute,
+    Entries,
+    Form,
+    Unit,
+    Value,
+    units,
+)
 
 _INDEXED_ADDRESSES = 0x1B, 0x29, 0x2A, 0x2B, 0x2C, 0x1F01
 _INDEXED_STRINGS = 0x1A, 0x25, 0x26, 0x27, 0x28, 0x1F02
@@ -235,6 +243,15 @@ class Entry:
         if value.form in (Form.LOCLISTX, Form.RNGLISTX):
             at = self.root.number(base) + self._indexed(section, base, at, 4)
         return self._items(Cursor(self._dwarf.section(section), at), located)
+
+    def view(self, item: int) -> int:
+        """How many steps that need no code gcc counts before an item of its location list begins."""
+        if (value := self.values.get(Attribute.GNU_LOCVIEWS)) is None:
+            return 0
+        is_split = Attribute.LOCLISTS_BASE in self.root.values
+        section = "debug_loclists" if is_split or self.unit.version == 5 else "debug_loc"
+        data = Cursor(self._dwarf.section(section), self.root.number(Attribute.LOCLISTS_BASE) + value.number)
+        return [data.leb128() for _ in range(2 * item + 1)][-1]
 
     def _pairs(self, data: Cursor, located: bool) -> Iterator[tuple[int, int, bytes]]:
         base = self.root._low

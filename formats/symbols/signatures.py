@@ -110,9 +110,11 @@ def _located(parameter: Entry, function: Entry, start: int) -> tuple[Location | 
     if (block := parameter.block(Attribute.LOCATION)) is not None:
         return _location(block, frame_base), False
     # If the first statement changes a parameter, gcc gives what was passed a range with no length.
-    items = parameter.listed(Attribute.LOCATION)
-    first = next((each for low, high, each in items if low == start or low < start < high), b"")
-    return _location(first, frame_base), True
+    for item, (low, high, expression) in enumerate(parameter.listed(Attribute.LOCATION)):
+        if low == start or low < start < high:
+            is_assigned = low == start and parameter.view(item)
+            return None if is_assigned else _location(expression, frame_base), True
+    return None, True
 
 
 def _origin(entry: Entry) -> Entry:

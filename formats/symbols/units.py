@@ -79,6 +79,7 @@ class Attribute(IntEnum):
     GNU_DWO_ID = 0x2131
     GNU_RANGES_BASE = 0x2132
     GNU_ADDR_BASE = 0x2133
+    GNU_LOCVIEWS = 0x2137
 
 
 _UNKNOWN, _NUMBER, _TEXT, _BLOCK, _BLOCK_1, _BLOCK_2, _BLOCK_4 = range(-1, -8, -1)

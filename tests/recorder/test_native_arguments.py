@@ -106,6 +106,19 @@ def test_methods_classes_and_exceptions(compiled, tmp_path, hooks):
     assert found["fail"] == [{"depth": 1}, {"depth": 0}] and calls.complete
 
 
+@pytest.mark.parametrize(
+    "command", ["gcc", "gcc -gsplit-dwarf", "clang", *long("gcc -gdwarf-4", "gcc -gdwarf-4 -gsplit-dwarf")]
+)
+def test_what_a_function_assigns_to_a_parameter_is_not_taken_for_its_argument(build, tmp_path, command):
+    compiler, *flags = command.split()
+    found, _, output = captured(tmp_path, build("reassigned.c", "-O3", *flags, compiler=compiler), args=["*"])
+    passed = {"at": output.strip(), "share": 1} | dict.fromkeys(["first", "count", "left"], 1)
+    passed |= dict.fromkeys(["second", "other", "right"], 2)
+    for name in ("advance", "peek", "clear", "replace", "reset", "swap"):
+        assert found[name][0].items() <= passed.items(), name
+    assert found["reset"][0]["other"] == 2
+
+
 def test_a_static_callback_has_its_result(compiled, tmp_path):
     found, _, _ = captured(tmp_path, compiled("captured.c"), "threads", args=["work"])
     assert [call["return"] for call in found["work"]] == ["0x0"] * 4
@@ -140,7 +153,7 @@ def test_bad_pointers_do_no_harm_even_where_seccomp_would_kill(program, tmp_path
     found, _, output = captured(tmp_path, program, mode, program, "pointers", args=["look"])
     end, kept_errno = output.split()
     texts = [call["text"] for call in found["look"]]
-    assert texts[:5] == ["0x0", "0x8", hex(2**64 - 1), end, hex(int(end, 16) - 3)]
+    assert texts[:5] == [None, "0x8", hex(2**64 - 1), end, hex(int(end, 16) - 3)]
     assert texts[5:] == ["x" * 256 + "…", "end", "across", ""]
     assert texts == [call["return"] for call in found["look"]] and kept_errno == "1"
 

@@ -88,6 +88,7 @@ static struct argument integer(struct bits bits, size_t size, bool is_signed, ch
 
 /* What leads to no string is shown as an address. */
 static struct argument string(uintptr_t address, char space[LONGEST_ARGUMENT_TEXT + 1]) {
+    if (!address) return number(ARGUMENT_NONE, 0);
     size_t length = foreign_read(space, address, LONGEST_ARGUMENT_TEXT + 1, true);
     if (length && !space[length - 1]) return text(space, length - 1);
     return length > LONGEST_ARGUMENT_TEXT ? text(space, length) : number(ARGUMENT_POINTER, address);

@@ -8,6 +8,7 @@ import msgspec
 
 from timeloom.formats.base.errors import DamagedError, TimeloomError
 from timeloom.formats.build.builder import Builder
+from timeloom.formats.foreign.reading.limits import check_count
 from timeloom.formats.foreign.reading.notices import HEADING_LINES, SKIPPED_LINES, UNENDED
 from timeloom.formats.foreign.reading.packing import Slice, add_packed
 from timeloom.formats.foreign.reading.source import Source
@@ -28,6 +29,7 @@ _OLDEST, _DATES_STARTS = 5, 6  # Versions. From the second on, a line's date is 
 _MS = 10**6
 _WINDOWS_EPOCH = 978_296_800 * 10**9  # There ninja counts 100 ns from about the year 2001.
 _CLOCK_TICK = 20 * _MS  # Files are dated by a coarse clock.
+_MOST_LINES = 2_000_000  # ninja keeps a log within three lines for each output.
 _HEADING = 20  # Lines.
 
 
@@ -57,7 +59,8 @@ def _date(figure: int) -> tuple[int, int]:
 
 def _parse(source: Source, builder: Builder) -> tuple[int, list[_Line]]:
     version, lines = 0, list[_Line]()
-    for text in source.lines():
+    for number, text in enumerate(source.lines(), 1):
+        check_count(source, number, _MOST_LINES, "lines")
         if (found := _LINE.fullmatch(text)) and int(found[1]) <= int(found[2]):
             start, end, date = map(int, found.groups()[:3])
             lines.append(_Line(start * _MS, end * _MS, *_date(date), found[4], found[5]))

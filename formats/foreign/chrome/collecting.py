@@ -323,7 +323,7 @@ class Collection:
                 each = msgspec.convert(sample, _Sample, strict=False)
             except msgspec.ValidationError:
                 each = _Sample()
-            frame = self._inline_frame(each.stack) if each.sf is None else str(each.sf)
+            frame = self._inline_frame(each.stack) if each.sf is None else v8.key_of(each.sf)
             if (time := v8.nanoseconds(each.ts)) is None or frame is None:
                 self._builder.note(notices.UNREADABLE)
                 continue
@@ -371,6 +371,13 @@ class Collection:
                 continue
             metric = self.metrics.setdefault(name, len(self.metrics))
             rows.append(
-                (thread, time, tag, metric, self.frames.setdefault(str(event.sf), len(self.frames)), weight)
+                (
+                    thread,
+                    time,
+                    tag,
+                    metric,
+                    self.frames.setdefault(v8.key_of(event.sf), len(self.frames)),
+                    weight,
+                )
             )
         self.samples.add(rows)

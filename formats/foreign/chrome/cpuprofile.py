@@ -8,6 +8,7 @@ from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.base.text import decoded
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.reading.json_keys import EVENT_KEYS, outer_keys
+from timeloom.formats.foreign.reading.limits import MOST_ITEMS, check_count
 from timeloom.formats.foreign.reading.source import Source
 
 _NODE = re.compile(r'"callFrame"\s*:\s*\{|"functionName"\s*:\s*"\(root\)"')
@@ -25,11 +26,13 @@ def recognises(source: Source) -> bool:
 def read(source: Source, builder: Builder) -> None:
     from timeloom.formats.foreign.chrome.assembly import assemble
     from timeloom.formats.foreign.chrome.collecting import Collection
-    from timeloom.formats.foreign.chrome.v8 import member
+    from timeloom.formats.foreign.chrome.v8 import listed, member
     from timeloom.formats.foreign.reading.documents import load_document
 
     profile: Any = load_document(source, builder, dict[str, Any], "a V8 profile")
     profile = member(profile, "profile") or profile  # As the inspector's Profiler.stop gives it.
+    for key in "nodes", "samples", "timestamps":
+        check_count(source, len(listed(member(profile, key))), MOST_ITEMS, key)
     with closing(Collection(builder)) as collection:
         thread = collection.threads.index(0, 0)
         collection.threads.describe(thread, "thread_name", {"name": "JavaScript"})

@@ -14,7 +14,7 @@ from timeloom.formats.foreign.reading.regions import ORIGIN, region_from, region
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.foreign.reading.stack_trees import StackTree
 from timeloom.formats.foreign.writing.metric_notes import described_metric
-from timeloom.formats.model import NONE, TIME, Location, Metric, async_time
+from timeloom.formats.model import NONE, TIME, UNKNOWN, Location, Metric, async_time
 
 
 def _metric(name: str | None, members: dict[str, Any]) -> Metric:
@@ -38,16 +38,20 @@ class Samples:
         self._entries = list(entries.values())
         self._nodes = np.array([places.get(key, NONE) for key in collection.frames], np.int64)
         self._metrics = [builder.metric(_metric(name, members)) for name in collection.metrics]
-        parents = np.array([places.get(str(entry.get("parent")), NONE) for entry in self._entries], np.int64)
+        parents = np.array(
+            [places.get(v8.key_of(entry.get("parent")), NONE) for entry in self._entries], np.int64
+        )
         self._tree = StackTree(source, builder, parents, np.arange(parents.size), self._describe)
 
     def _describe(self, frame: int, innermost: bool) -> tuple[list[int], int]:
         entry = self._entries[frame]
         if entry.get("hidden") is True and not innermost:
             return [], NONE
-        name, line = str(entry.get("name")), entry.get(v8.LINE)
-        region = region_from(name, entry.get(ORIGIN)) or region_named(name)
-        place = self._builder.location(Location(0, region.file, line)) if v8.is_count(line) else NONE
+        name, line = str(entry.get("name") or UNKNOWN.name), v8.count_of(entry.get(v8.LINE))
+        region = region_from(name, entry.get(ORIGIN)) or (
+            UNKNOWN if name == UNKNOWN.name else region_named(name)
+        )
+        place = self._builder.location(Location(0, region.file, line)) if line else NONE
         return [self._builder.region(region)], place
 
     def add(self, thread: int, rows: Ints, origin: int) -> None:

@@ -11,6 +11,7 @@ from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.chrome import notices
 from timeloom.formats.foreign.chrome.document import Label
+from timeloom.formats.foreign.chrome.v8 import key_of
 from timeloom.formats.foreign.reading.json_scanning import LATEST
 from timeloom.formats.model import Lane, LaneKind, Process
 
@@ -59,8 +60,7 @@ class _Notes(msgspec.Struct):
 
 
 def identity(label: Label) -> _Id:
-    """7, 7.0 and "7" are one id."""
-    text = str(int(label) if isinstance(label, float) and label.is_integer() else label or 0)
+    text = key_of(label or 0)
     return int(text) if _NUMBER.fullmatch(text) else text
 
 

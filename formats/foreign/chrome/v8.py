@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -29,8 +29,15 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def is_count(value: Any) -> TypeGuard[int]:
-    return isinstance(value, int) and 0 < value < 2**31
+def key_of(label: Any) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def count_of(value: Any, least: int = 1) -> int | None:
+    """A whole number that fits a line's, however it is spelled."""
+    text = key_of(value)
+    return int(text) if text.isdecimal() and len(text) < 10 and int(text) >= least else None
 
 
 def nanoseconds(microseconds: Any) -> int | None:
@@ -50,7 +57,7 @@ def _nodes_of(profile: Any) -> list[Any]:
     while pending:
         node, parent = pending.pop()
         if isinstance(node, dict):
-            frame = node | {"lineNumber": node["lineNumber"] - 1 if is_count(node.get("lineNumber")) else -1}
+            frame = node | {"lineNumber": (count_of(node.get("lineNumber")) or 0) - 1}
             nodes.append(node | {"callFrame": frame, "parent": parent, "children": None})
             pending += [(child, node.get("id")) for child in listed(node.get("children"))]
     return nodes
@@ -58,13 +65,12 @@ def _nodes_of(profile: Any) -> list[Any]:
 
 def _lines_from_ticks(nodes: list[Any], samples: list[Any]) -> list[int]:
     """A whole profile says how often each line of a node ran, but not when. So its samples take turns."""
-    counts, turns = Counter(map(str, samples)), {}
+    counts, turns = Counter(map(key_of, samples)), {}
     for node in nodes:
-        ticks = [
-            (member(each, "line"), member(each, "ticks")) for each in listed(member(node, "positionTicks"))
-        ]
-        ticks = [each for each in ticks if all(map(is_count, each))]
-        if ticks and (count := counts.pop(key := str(member(node, "id")), 0)):
+        positions = listed(member(node, "positionTicks"))
+        ticks = [(count_of(member(each, "line")), count_of(member(each, "ticks"))) for each in positions]
+        ticks = list(filter(all, ticks))
+        if ticks and (count := counts.pop(key := key_of(member(node, "id")), 0)):
             lines, hits = np.array(ticks).T
             spread = np.argsort(
                 np.argsort(np.arange(count) * 0.6180339887 % 1)
@@ -72,7 +78,7 @@ def _lines_from_ticks(nodes: list[Any], samples: list[Any]) -> list[int]:
             turns[key] = iter(
                 lines[np.searchsorted(np.cumsum(hits) / hits.sum(), (spread + 0.5) / count)].tolist()
             )
-    return [next(turns[key]) if key in turns else 0 for key in map(str, samples)]
+    return [next(turns[key]) if key in turns else 0 for key in map(key_of, samples)]
 
 
 class Part(NamedTuple):
@@ -122,7 +128,7 @@ class Profiles:
 
     def _define(self, number: int, nodes: list[Any]) -> None:
         """Each becomes the frame `v8 NUMBER ID`. It names its parent, or else its children."""
-        named = {str(member(node, "id")): node for node in nodes}
+        named = {key_of(member(node, "id")): node for node in nodes}
         parents = {
             str(child): key for key, node in named.items() for child in listed(member(node, "children"))
         }
@@ -134,9 +140,9 @@ class Profiles:
             file = unquote(url.removeprefix("file://")) if url.startswith("file:///") else url
             self.frames[f"v8 {number} {key}"] = {
                 "name": name or "(anonymous)",
-                "parent": f"v8 {number} {parents.get(key, member(node, 'parent'))}",
+                "parent": f"v8 {number} {parents.get(key, key_of(member(node, 'parent')))}",
                 "hidden": name == _ROOT,
-                ORIGIN: ["", "", file, line + 1 if isinstance(line, int) and file else 0],
+                ORIGIN: ["", "", file, first + 1 if (first := count_of(line, 0)) is not None and file else 0],
             }
 
     def samples(self) -> Iterator[tuple[int, list[tuple[int, str, int]]]]:
@@ -153,8 +159,8 @@ class Profiles:
                 yield profiles[key].thread, samples
 
     def _frame(self, number: int, node: Any, line: Any) -> str:
-        key = f"v8 {number} {node}"
-        if not is_count(line) or key not in self.frames:
+        key = f"v8 {number} {key_of(node)}"
+        if not line or key not in self.frames:
             return key
         if (at_line := f"{key}:{line}") not in self.frames:
             self.frames[at_line] = self.frames[key] | {LINE: line}

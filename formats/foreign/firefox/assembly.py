@@ -17,6 +17,7 @@ from timeloom.formats.foreign.firefox import layout
 from timeloom.formats.foreign.firefox.frames import Frames
 from timeloom.formats.foreign.firefox.layout import BadTable, Library, Meta, Profile, Table, Tables, Thread
 from timeloom.formats.foreign.firefox.markers import NETWORK, Marker, interned_keys, markers
+from timeloom.formats.foreign.reading.limits import MOST_ITEMS, MOST_THREADS, check_count
 from timeloom.formats.foreign.reading.notices import NEGATIVE
 from timeloom.formats.foreign.reading.packing import Slice, add_packed
 from timeloom.formats.foreign.reading.source import Source
@@ -118,6 +119,12 @@ class _Assembly:
     def __init__(self, source: Source, root: Profile, meta: Meta, builder: Builder) -> None:
         self._source, self._meta, self._builder = source, meta, builder
         self._profiles, self._symbols = list(_processes(root)), Symbols(builder, local=False)
+        series = sum(1 + len(each.threads) + len(each.counters or ()) for each in self._profiles)
+        check_count(source, series, MOST_THREADS, "processes, threads and counters")
+        threads = (thread for each in self._profiles for thread in each.threads if isinstance(thread, Thread))
+        check_count(
+            source, sum(len(Table(each.markers).values("name")) for each in threads), MOST_ITEMS, "markers"
+        )
         self._cpu = _CPU_UNITS.get((meta.sample_units or {}).get("threadCPUDelta", ""))
         self._known: dict[tuple[int, str], Process] = {}  # By profile and pid.
         self._shared_tree: StackTree | None = None

@@ -8,13 +8,14 @@ import msgspec
 from timeloom.formats.base.errors import DamagedError, TimeloomError
 from timeloom.formats.base.text import encoding_of
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.foreign.reading.limits import LARGEST_DOCUMENT
+from timeloom.formats.foreign.reading.limits import LARGEST_DOCUMENT, check_count
 from timeloom.formats.foreign.reading.notices import HEADING_LINES, SKIPPED_LINES
 from timeloom.formats.foreign.reading.source import Source
 
 _Document = TypeVar("_Document")
 
 _PIECE = 1 << 24
+_ALWAYS_ALLOWED = 1_000_000
 _OPENING = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 # JavaScript's strings may hold half of a surrogate pair. Whole pairs and escaped backslashes are passed over.
@@ -36,6 +37,11 @@ def _text(source: Source, builder: Builder) -> bytes:
                     f"{source.path} holds over {LARGEST_DOCUMENT:,} bytes of JSON, which is the limit for "
                     "its format. Profile for less time, or fewer threads."
                 )
+    # An empty object takes a hundred times its size in memory. No real profile has them so densely.
+    for sign, least, what in (b"{", 16, "objects"), (b"[", 8, "arrays"):
+        check_count(
+            source, data.count(sign), _ALWAYS_ALLOWED + len(data) // least, f"JSON {what} for its size"
+        )
     text = data.decode(*encoding_of(source.head))
     del data
     start = opening.start() if (opening := _OPENING.search(text)) else 0

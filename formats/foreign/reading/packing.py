@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.build.builder import Builder
-from timeloom.formats.foreign.reading.limits import MOST_LANES, check_depth
+from timeloom.formats.foreign.reading.limits import MOST_LANES, check_count, check_depth
 from timeloom.formats.foreign.reading.source import Source
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, UNFINISHED
 
@@ -58,8 +57,7 @@ def add_packed(
             check_depth(source, len(opened))
         else:
             leave(lane, each)
-        if len(events) > MOST_LANES:
-            raise TimeloomError(f"{source.path} has over {MOST_LANES:,} slices at once, which is the limit.")
+        check_count(source, len(events), MOST_LANES, "slices at once")
     while opened:
         leave(0, opened.pop())
     for number, (_, rows) in enumerate(sorted(events.items()), 1):

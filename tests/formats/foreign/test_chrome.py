@@ -551,7 +551,7 @@ def test_samples_beside_the_events_are_read_with_their_weights_and_threads(load)
     events = [event("M", 0, "process_name", pid=7, args={"name": "hermes"})]
     events.append(whole("js", "5", 0, cat="js", pid=7, tid="2"))
     samples = [
-        {"ts": "10", "pid": 7, "tid": "2", "name": "", "weight": "3", "sf": 2},
+        {"ts": "10", "pid": 7, "tid": "2", "name": "", "weight": "3", "sf": 2.0},
         {"ts": 11.5, "tid": 2, "sf": "1"},
         {"ts": 12, "tid": 2, "name": "cycles", "weight": 900, "stack": ["0x10", "0x20"]},
         {"tid": 2, "sf": 1},

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -47,6 +48,12 @@ def test_a_sample_stands_for_the_time_before_it_and_idle_time_is_waiting(load):
     rows = profile(trace).rows
     assert (rows[0].name, rows[0].file, rows[0].line) == ("work", "/my app/a.js", 10)
     assert {row.name: row.waiting for row in rows if row.waiting} == {"(idle)": 500_000}
+
+
+@pytest.mark.parametrize("spelling", [r"\g<0>.0", r'"\g<0>"'])
+def test_numbers_may_have_a_point_or_quotes(load, spelling):
+    trace = load(re.sub(r"(?<=[ \[])\d+", spelling, json.dumps(SMALL)))
+    assert (exclusive_by_path(trace), exclusive_by_line(trace)) == (PATHS, exclusive_by_line(load(SMALL)))
 
 
 def test_ticks_share_a_functions_samples_among_its_lines(load):

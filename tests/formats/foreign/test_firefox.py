@@ -258,8 +258,10 @@ def spoilt(**columns):
         (spoilt(frame=[{}, {}]), "column `frame`"),
         (written(60, ([], [])), "no samples and no markers"),
         (spoilt() | {"meta": {"version": 2}}, "too old"),
+        (spoilt() | {"threads": [{}] * 100_001}, "100,000 processes, threads and counters"),
+        ('{"meta":{"stackwalk":1},"threads":[' + "{}," * 2_000_000 + "{}]}", "JSON objects for its size"),
     ],
-    ids=["cut", "circle", "type", "empty", "old"],
+    ids=["cut", "circle", "type", "empty", "old", "threads", "dense"],
 )
 def test_a_profile_that_is_of_no_use_is_refused(load, content, cause):
     with pytest.raises(TimeloomError, match=cause):

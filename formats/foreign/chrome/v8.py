@@ -130,7 +130,7 @@ class Profiles:
         """Each becomes the frame `v8 NUMBER ID`. It names its parent, or else its children."""
         named = {key_of(member(node, "id")): node for node in nodes}
         parents = {
-            str(child): key for key, node in named.items() for child in listed(member(node, "children"))
+            key_of(child): key for key, node in named.items() for child in listed(member(node, "children"))
         }
         for key, node in named.items():
             name, url, line = (

@@ -6,20 +6,16 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from timeloom.analysis.calls.explaining import Explained
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE
-from timeloom.formats.query.arguments import decoded
+from timeloom.formats.query.arguments import parsed, string_texts
 from timeloom.formats.query.occurrences import CALLED, CUT_SHORT, START, TRACK
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import Strings
 
 _BATCH = 1 << 14
-_STRINGS_A_LOOKUP = 200  # Reading so many strings in a row costs about as much as finding one.
-_OBJECT = msgspec.json.Decoder(dict)
 
 
 @dataclass(slots=True)
@@ -71,25 +67,14 @@ def wall_clocks(trace: Trace, times: Ints) -> list[str | None]:
     return [f"{day}.{micro:06}{zone}" for (day, zone), micro in zip(parts, micros.tolist(), strict=True)]
 
 
-class Arguments:
-    """Decodes about `count` strings of arguments."""
-
-    def __init__(self, trace: Trace, count: int) -> None:
-        self._trace = trace
-        many = count and count * _STRINGS_A_LOOKUP >= trace.store.size(Strings)
-        self._texts: list[str] | None = trace.store.columns(Strings)["text"] if many else None
-
-    def _decoded(self, string: int) -> dict[str, Any]:
-        if self._texts is not None:
-            try:
-                return _OBJECT.decode(self._texts[string])
-            except (msgspec.MsgspecError, RecursionError):
-                pass  # The slow way names the damage.
-        return decoded(self._trace, string)
-
-    def of(self, enter: int, leave: int) -> dict[str, Any]:
-        found = {} if enter == NONE else self._decoded(enter)
-        return found if leave == NONE else found | self._decoded(leave)
+def arguments(trace: Trace, strings: Ints) -> list[dict[str, Any]]:
+    """For each call, from the strings of its enter and of its leave."""
+    rows = np.unique(strings[strings != NONE])
+    objects = {
+        row: parsed(trace, text) for row, text in zip(rows.tolist(), string_texts(trace, rows), strict=True)
+    }
+    objects[NONE] = {}
+    return [objects[enter] | objects[leave] for enter, leave in zip(*strings.tolist(), strict=True)]
 
 
 def _or_none(figures: Ints) -> list[int | None]:
@@ -100,7 +85,6 @@ def _or_none(figures: Ints) -> list[int | None]:
 def listed(trace: Trace, explained: Explained) -> Iterator[Call]:
     """They are made as they are asked for, so that a million can be printed without being held."""
     names = [region.name for region in trace.regions]
-    arguments = Arguments(trace, int(np.count_nonzero(explained.strings != NONE)))
 
     @cache
     def path(number: int) -> tuple[str, ...]:
@@ -137,5 +121,5 @@ def listed(trace: Trace, explained: Explained) -> Iterator[Call]:
             map(names.__getitem__, calls[CALLED].tolist()),
             map(path, explained.paths[part].tolist()),
             wall_clocks(trace, calls[START]),
-            map(arguments.of, *explained.strings[:, part].tolist()),
+            arguments(trace, explained.strings[:, part]),
         )

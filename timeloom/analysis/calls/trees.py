@@ -8,7 +8,7 @@ import numpy as np
 
 from timeloom.analysis.calls.counted import CountedCalls, OwnClock
 from timeloom.analysis.calls.explaining import argument_strings
-from timeloom.analysis.calls.listing import Arguments
+from timeloom.analysis.calls.listing import arguments
 from timeloom.analysis.calls.tasks import calls_in_stretches, running_stretches
 from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.model import NONE, Basis
@@ -178,7 +178,7 @@ def _fitted(node: _Node, room: float) -> dict[int, float]:
 
 
 def _branches(trace: Trace, root: _Node, region: int) -> Iterator[Branch]:
-    arguments, pending = Arguments(trace, 0), [(region, root, 0, 0.0)]
+    pending = [(region, root, 0, 0.0)]
     while pending:
         region, node, depth, counted = pending.pop()
         logged = sum(child.time for child in node.children.values())
@@ -188,8 +188,9 @@ def _branches(trace: Trace, root: _Node, region: int) -> Iterator[Branch]:
         name, start = trace.regions[region].name, node.start if node.calls else None
         if node.calls or node.counted:
             basis: Basis = "estimated" if node.counted else "exact"
-            longest = [Single(began, time, arguments.of(*texts)) for time, began, *texts in node.longest]
-            longest = [each for each in longest if each.args]
+            rows = np.array(node.longest, np.int64).reshape(-1, 4).T
+            singles = map(Single, rows[1].tolist(), rows[0].tolist(), arguments(trace, rows[2:]))
+            longest = [each for each in singles if each.args]
             yield Branch(name, depth, start, calls, inclusive, exclusive, basis, None, longest)
         elif not node.samples:
             continue

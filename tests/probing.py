@@ -137,5 +137,7 @@ def captured(folder, *command, args, probes=(), policy=THROTTLED, **options):
         output = run(*command, env=environment, **options).stdout
     calls = built(spool)
     calls.warnings += " ".join(notice.sentence(count) for notice, count in planner.notices())
-    by_name = {plain_name(name): each for name, each in arguments_by_name(spool.trace).items()}
+    by_name = {
+        plain_name(name).partition("[abi:")[0]: each for name, each in arguments_by_name(spool.trace).items()
+    }
     return by_name, calls, output

@@ -34,7 +34,7 @@ class How(Enum):
 
 class Location(NamedTuple):
     how: How
-    register: int = CFA  # By DWARF's numbers.
+    register: int | None = None  # By DWARF's numbers.
     number: int = 0
 
 

@@ -23,6 +23,7 @@ _X86_64 = re.compile(rb"\x7fELF\x02\x01.{12}\x3e\x00", re.DOTALL)
 _EXECUTABLE_TYPE = 2
 _TEXT_RELOCATIONS, _FLAGS, _FLAG_TEXT_RELOCATIONS = 22, 30, 4
 _SPLIT_OFF = re.compile(r"\.(cold|part)\b")
+_ABI_TAG = re.compile(r"\[abi:\w+\]")  # As on a function that returns a std::string.
 _CLONE = re.compile(r"\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized)\b.*")
 
 
@@ -70,7 +71,7 @@ class Binary:
         found, has_fortran = defaultdict(list), fortran.is_in(s.name for s in self.symbols + self.elf.stubs)
         for name in self._families:
             full = demangle(fortran.procedure_name(name) if has_fortran else name)
-            for spelling in {name, full, plain_name(full)}:
+            for spelling in {name, full, plain_name(full), _ABI_TAG.sub("", plain_name(full))}:
                 found[spelling].append(name)
         return found
 

@@ -59,10 +59,11 @@ def _stated_place(parameter: Parameter, signature: Signature, prologue: Prologue
     """As DWARF has it."""
     if (where := parameter.location) is None:
         return None
-    if _is_in_frame(parameter):
-        if signature.by_gcc and parameter.is_listed and where.register == RSP:
-            where = where._replace(register=CFA, number=where.number - 8)
-        place = prologue.source_of(where.register, where.number)
+    if where.register is not None and _is_in_frame(parameter):
+        base, offset = where.register, where.number
+        if signature.by_gcc and parameter.is_listed and base == RSP:
+            base, offset = CFA, offset - 8
+        place = prologue.source_of(base, offset)
         return place and place._replace(indirect=where.how == How.BEHIND_MEMORY)
     # LLVM does not tell a constant that was passed from one that the first statement assigns.
     if where.how in (How.CONSTANT, How.ADDRESS) and signature.by_gcc and parameter.type.size <= 8:
@@ -93,10 +94,12 @@ def _in_order(places: list[Place | None]) -> list[Place | None]:
     ]
 
 
-def _is_used(parameter: Parameter, place: Place) -> bool:
-    """LLVM lets callers pass anything for a parameter that is not used, and then gives it no location."""
-    where = parameter.location
-    return where is not None and (where.register == place.register or _is_in_frame(parameter))
+def _is_used(parameter: Parameter, place: Place, signature: Signature) -> bool:
+    """LLVM lets callers pass anything for a parameter that is not used. Its location is then not its own."""
+    if (where := parameter.location) is None:
+        return False
+    is_shared = sum(each.location == where for each in signature.parameters) > 1
+    return where.register == place.register or (_is_in_frame(parameter) and not is_shared)
 
 
 def _places(signature: Signature, prologue: Prologue, unchanged: bool) -> tuple[list[Place | None], bool]:
@@ -118,7 +121,9 @@ def _places(signature: Signature, prologue: Prologue, unchanged: bool) -> tuple[
         return _in_order(stated), False
     passes_all = signature.by_gcc or not signature.is_optimised
     return [
-        (place if passes_all or place in prologue.read or _is_used(each, place) else None) if place else other
+        (place if passes_all or place in prologue.read or _is_used(each, place, signature) else None)
+        if place
+        else other
         for (each, place, _), other in zip(rows, _in_order(stated), strict=True)
     ], True
 

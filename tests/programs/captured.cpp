@@ -29,10 +29,12 @@ __attribute__((noinline)) int fail(int depth) {
     return sink = fail(depth - 1);
 }
 
+__attribute__((noinline)) std::string label(int number) { return std::to_string(number); }
+
 int main(int count, char **) {
     Store store(count + 6);
     sink = store.name("a", count).size() + (int)Store::judge(store.size, Level(count - 1));
-    sink = sum(count, count + 1, count + 2L);
+    sink = sum(count, count + 1, count + 2L) + label(count).size();
     try {
         fail(count);
     } catch (const std::exception &) {

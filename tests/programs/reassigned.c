@@ -33,6 +33,13 @@ static __attribute__((noinline)) void swap(long left, long right) {
     sink = left, sink = right;
 }
 
+/* The last two are on the stack, where clang's caller leaves whatever was there for `count`. */
+__attribute__((noinline)) void spill(struct node *at, long first, long second, long left, long right,
+                                     long other, long count, long share) {
+    count = 5;
+    escaped = at, sink = first + second + left + right + other, sink = count, sink = share;
+}
+
 int main(int count, char **words) {
     static struct node last, first = {&last, 1}, *volatile head = &first;
     for (long n = count; n < 100 * count; n += 50) {
@@ -40,6 +47,7 @@ int main(int count, char **words) {
         reset(n, n + 1), swap(n, n + 1);
         advance(head), peek(head), clear(head, n), replace(n, n + 1);
         reset(n, n + 1), swap(n, n + 1);
+        spill(head, n, n + 1, n, n + 1, n + 1, n, n);
     }
     printf("%p\n", (void *)head);
     return !words;

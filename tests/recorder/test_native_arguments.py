@@ -93,7 +93,7 @@ def test_each_call_has_its_own_values_under_recursion_and_longjmp(compiled, tmp_
 
 @HOOKS
 def test_methods_classes_and_exceptions(compiled, tmp_path, hooks):
-    args = ["Store::Store", "Store::name", "Store::judge", "*sum<*", "fail"]
+    args = ["Store::Store", "Store::name", "Store::judge", "*sum<*", "fail", "label"]
     # clang's hooks take the addresses of some functions of std::string, which this macro makes it emit.
     program = compiled("captured.cpp", *hooks, "-D_GLIBCXX_ASSERTIONS")
     found, calls, output = captured(tmp_path, program, args=args)
@@ -102,7 +102,7 @@ def test_methods_classes_and_exceptions(compiled, tmp_path, hooks):
     assert found["Store::name"] == [{"this": store, "number": 1}]
     assert found["Store::judge"] == [{"amount": size, "least": "low", "return": "high"}]
     sums = [list(call.values()) for name, each in found.items() if "sum" in name for call in each]
-    assert sums[0] == [1, 2, 3, 6]
+    assert sums[0] == [1, 2, 3, 6] and found["label"] == [{"number": 1}]
     assert found["fail"] == [{"depth": 1}, {"depth": 0}] and calls.complete
 
 
@@ -114,7 +114,7 @@ def test_what_a_function_assigns_to_a_parameter_is_not_taken_for_its_argument(bu
     found, _, output = captured(tmp_path, build("reassigned.c", "-O3", *flags, compiler=compiler), args=["*"])
     passed = {"at": output.strip(), "share": 1} | dict.fromkeys(["first", "count", "left"], 1)
     passed |= dict.fromkeys(["second", "other", "right"], 2)
-    for name in ("advance", "peek", "clear", "replace", "reset", "swap"):
+    for name in ("advance", "peek", "clear", "replace", "reset", "swap", "spill"):
         assert found[name][0].items() <= passed.items(), name
     assert found["reset"][0]["other"] == 2
 

@@ -362,6 +362,7 @@ _ROUTINE = {
     "no-hardware-counters", "kernel-unseen", "kernel-unnamed", "events-apart", "rate-limited",
     "blocking-only", "stalled-us", "closed-late", "unfinished_calls", "capped_paths", "idle-rules",
     "patched", "not-patched", "python-stacks-few-unread", "precompiled-dll",
+    "kernel_events", "other_packets", "extra_counters", "other_fields",
 }  # fmt: skip
 
 

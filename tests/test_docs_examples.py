@@ -38,6 +38,7 @@ int main(void) { for (int i = 0; i < 5; i++) handle_request(); }
 READING = {
     "profile",
     "calls",
+    "query",
     "info",
     "breakdown",
     "imbalance",

@@ -33,10 +33,6 @@ def string_runs(trace: Trace) -> Iterator[tuple[int, list[str]]]:
         yield first, trace.store.strings(np.arange(first, min(first + _RUN, size)))
 
 
-def string_texts(trace: Trace, strings: Ints) -> list[str]:
-    return trace.store.strings(strings)
-
-
 def parsed(trace: Trace, text: str) -> dict[str, Any]:
     try:
         return _OBJECT.decode(text)

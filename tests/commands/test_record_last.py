@@ -290,3 +290,24 @@ def test_a_negative_time_counts_from_the_end(serving):
 def test_what_cannot_work_is_refused_before_the_program_runs(tmp_path, options, cause):
     done = timeloom("record", *options.split(), "--", "touch", "ran", cwd=tmp_path, status=2)
     assert cause in done.stderr and not os.listdir(tmp_path)
+
+
+def test_a_trigger_needs_no_rebuild(build, tmp_path):
+    plain = build(
+        "requests.c",
+        "-O2",
+        "-pthread",
+        f"-I{api.get_include()}",
+        "-DTIMELOOM_DISABLE",
+        "-fno-optimize-sibling-calls",
+    )
+    for options in (), ("--args", "handle"):
+        with recording(
+            tmp_path, [plain], "--force", "--last", "1s", "--trigger", "handle>200ms", *options
+        ) as service:
+            id, _ = service.stall(250)
+            service.end()
+        slowest = timeloom_json("calls", tmp_path / f"run-{1 + bool(options)}.h5", "handle")["slowest"][0]
+        assert slowest["duration"] > 0.24 * SECOND and slowest["args"] == (
+            {"id": id, "stall": 250} if options else {}
+        )

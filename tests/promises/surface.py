@@ -24,7 +24,8 @@ CATALOGUE = "runs.sqlite"
 EXAMPLES = {
     "profile": [[TOUR, "--by", by] for by in ("function", "path", "address", "thread")]
     + [[RANKS, "--by", "process"]],
-    "calls": [[TOUR, "worker"]],
+    "calls": [[TOUR, "worker"], [TOUR, "worker", "--tree"]],
+    "query": [[TOUR, "select name from slice"]],
     "breakdown": [[TOUR], [RANKS]],
     "imbalance": [[TOUR], [TOUR, "--region", "main"]],
     "waits": [[TOUR, "--kind", "lock", "--kind", "io", "--kind", "condition"], [RANKS]],
@@ -46,11 +47,14 @@ _MAPS = {"settings", "notices", "events", "labels"}  # Their keys are data.
 
 def _function(name, function):
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
-    yield f"{name}({', '.join(each.name for each in parameters if each.default is each.empty)})"
+    needed = [each for each in parameters if each.default is each.empty and each.kind != each.VAR_KEYWORD]
+    yield f"{name}({', '.join(each.name for each in needed)})"
     for place, each in enumerate(parameters, 1):
         if each.default is not each.empty:
             yield f"{name} takes {each.name}={each.default!r}"
-        if each.kind == each.POSITIONAL_OR_KEYWORD:
+        if each.kind == each.VAR_KEYWORD:
+            yield f"{name} takes any keyword"
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
             yield f"{name} takes {each.name} as argument {place}"
 
 

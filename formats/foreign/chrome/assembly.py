@@ -70,7 +70,7 @@ def _describe_run(members: dict[str, Any], origin: int, builder: Builder) -> Non
     builder.note(INCOMPLETE, member(members, "timeloom", "complete") is False)
 
 
-class _Assembly:
+class Assembly:
     def __init__(self, source: Source, collection: Collection, origin: int, builder: Builder) -> None:
         self._source, self._collection, self._origin, self._builder = source, collection, origin, builder
         self._table, self._threads = collection.threads, collection.threads.defined
@@ -214,7 +214,7 @@ def assemble(source: Source, collection: Collection, members: dict[str, Any], bu
         collection.threads.adopt(members["timeloom"], origin)
     _describe_run(members, origin, builder)
     lanes.lay_out(collection, builder)
-    assembly = _Assembly(source, collection, origin, builder)
+    assembly = Assembly(source, collection, origin, builder)
     assembly.add_series()
     with closing(Sorter(5)) as unbound:
         assembly.add_flows(unbound)

@@ -7,7 +7,7 @@ import numpy as np
 from timeloom.formats.base.arrays import FOREVER, Ints
 from timeloom.formats.base.errors import DamagedError
 from timeloom.formats.foreign.chrome import lanes
-from timeloom.formats.foreign.chrome.assembly import _Assembly as Assembly
+from timeloom.formats.foreign.chrome.assembly import Assembly
 from timeloom.formats.foreign.chrome.sorting import Cursor, Sorter
 from timeloom.formats.foreign.perfetto.passes import Passes
 from timeloom.formats.foreign.perfetto.rows import Rows

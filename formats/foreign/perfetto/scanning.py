@@ -174,7 +174,7 @@ class Packets:
         deque(Packets(self._source, dry=True), 0)
 
     def _inflate(self, data: bytes) -> Iterator[bytes]:
-        size, limit = 0, expansion_limit(self._source._size)
+        size, limit = 0, expansion_limit(self._source.stored_size)
         try:
             for piece in _decompressed(data):
                 size, self._inflated = size + len(piece), self._inflated + len(piece)
@@ -183,7 +183,9 @@ class Packets:
                         f"{self._source.path} has packets that expand to over {limit:,} bytes, which is the "
                         "limit for a file of its size. If it is genuine, run `traceconv decompress_packets`."
                     )
-                if not self._checked and self._inflated > max(_PIECE, _SUSPECT_RATIO * self._source._size):
+                if not self._checked and self._inflated > max(
+                    _PIECE, _SUSPECT_RATIO * self._source.stored_size
+                ):
                     self._check_size()
                 yield piece
         except (zlib.error, zstandard.ZstdError):

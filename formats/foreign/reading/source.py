@@ -64,7 +64,7 @@ class Source:
         try:
             if path == STDIN or not stat.S_ISREG(path.stat().st_mode):
                 self._begin_pipe(path)
-            self._size = self._stored.stat().st_size
+            self.stored_size = self._stored.stat().st_size
             self._codecs, self.head = self._unwrap()
         except OSError as error:
             raise TimeloomError(f"cannot read {self.path}: {error.strerror}. Check the name.") from error
@@ -92,7 +92,7 @@ class Source:
         if self._pipe:
             with self._stored.open("ab") as file:
                 shutil.copyfileobj(self._pipe, file, _PIECE)
-            self._pipe, self._size = None, self._stored.stat().st_size
+            self._pipe, self.stored_size = None, self._stored.stat().st_size
 
     def _unwrap(self) -> tuple[list[Codec], bytes]:
         """The layers of compression, outermost first, and the head below them."""
@@ -115,7 +115,7 @@ class Source:
         return stream
 
     def _limited(self, pieces: Iterator[bytes], file: IO[bytes], wary: bool) -> Iterator[bytes]:
-        size, limit = 0, expansion_limit(self._size)
+        size, limit = 0, expansion_limit(self.stored_size)
         for piece in pieces:
             size += len(piece)
             if size > limit:

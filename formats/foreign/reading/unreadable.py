@@ -14,7 +14,6 @@ _CUBE = (
     "a Score-P profile in the Cube format. Run the program with SCOREP_ENABLE_TRACING=true, "
     "and name its traces.otf2"
 )
-_PERFETTO = "a Perfetto protobuf trace. Run `traceconv json {} trace.json`, and name that file"
 _HPCRUN = "raw HPCToolkit measurements. Run `hpcprof` of a version that writes experiment.xml, and name that"
 
 _BY_START = (
@@ -76,19 +75,8 @@ def refuse_by_signature(source: Source) -> None:
             raise _refusal(source.path, what)
 
 
-def _is_perfetto(head: bytes) -> bool:
-    """It has no signature. It is protobuf's field 1 over and over, and nothing else."""
-    place = packets = 0
-    while header := re.compile(rb"\n([\x80-\xff]{0,4}[\0-\x7f])").match(head, place):
-        place = header.end() + sum((byte & 0x7F) << 7 * digit for digit, byte in enumerate(header[1]))
-        packets += 1
-    return packets > 1 and place >= len(head) - 5 and bool(re.search(rb"[\0-\x08]", head))
-
-
 def unknown(source: Source) -> UnknownFormatError:
     """For a file that no reader knows."""
-    if _is_perfetto(source.head):
-        return _refusal(source.path, _PERFETTO)
     if not source.head:
         return _refusal(source.path, "empty. Name a trace or a profile")
     return _refusal(

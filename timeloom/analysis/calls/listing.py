@@ -11,7 +11,7 @@ import numpy as np
 from timeloom.analysis.calls.explaining import Explained
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE
-from timeloom.formats.query.arguments import parsed, string_texts
+from timeloom.formats.query.arguments import parsed
 from timeloom.formats.query.occurrences import CALLED, CUT_SHORT, START, TRACK
 from timeloom.formats.query.trace import Trace
 
@@ -71,7 +71,7 @@ def arguments(trace: Trace, strings: Ints) -> list[dict[str, Any]]:
     """For each call, from the strings of its enter and of its leave."""
     rows = np.unique(strings[strings != NONE])
     objects = {
-        row: parsed(trace, text) for row, text in zip(rows.tolist(), string_texts(trace, rows), strict=True)
+        row: parsed(trace, text) for row, text in zip(rows.tolist(), trace.store.strings(rows), strict=True)
     }
     objects[NONE] = {}
     return [objects[enter] | objects[leave] for enter, leave in zip(*strings.tolist(), strict=True)]

@@ -12,7 +12,7 @@ from timeloom.analysis.sql.slices import strings_of_set
 from timeloom.analysis.sql.tables import Column, Fields, Number, Objects, Scope, Table, Type, Wanted
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.model import NONE
-from timeloom.formats.query.arguments import as_text, parsed, string_runs, string_texts
+from timeloom.formats.query.arguments import as_text, parsed, string_runs
 from timeloom.formats.store.schema import Strings
 
 _PREFIX = "debug."  # As Perfetto calls the arguments of our export.
@@ -86,7 +86,7 @@ class Arguments:
         strings, size = strings_of_set(self._trace, sets), self._store.size(Strings)
         strings[:, (sets < 0) | (strings[1] >= size)] = NONE
         rows = np.unique(strings[strings != NONE])
-        texts = zip(rows.tolist(), string_texts(self._trace, rows), strict=True)
+        texts = zip(rows.tolist(), self._store.strings(rows), strict=True)
         found = {NONE: dict[str, Any]()} | {row: parsed(self._trace, text) for row, text in texts}
         return [
             found[enter] if leave == NONE else found[enter] | found[leave]

@@ -9,7 +9,8 @@ from timeloom.formats.spool.folder import Spool
 from timeloom.recorder.machine import tsc_is_usable
 from timeloom.recorder.sampling.targets import Process
 from timeloom.workflows.record.options import RecordOptions
-from timeloom.workflows.record.recorder import Recorder, Recording, run_recorder
+from timeloom.workflows.record.recorder import Recorder
+from timeloom.workflows.record.running import Recording, run_recorder
 
 _POLL_SECONDS = 0.02
 

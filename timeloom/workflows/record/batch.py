@@ -21,7 +21,7 @@ from timeloom.recorder.machine import clock_offset
 from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions
 from timeloom.workflows.record.place import Place, digest, place_in
-from timeloom.workflows.record.recorder import run_recorder
+from timeloom.workflows.record.running import run_recorder
 from timeloom.workflows.record.size_limit import left_over
 
 _CANNOT_EXEC = (126, 127)

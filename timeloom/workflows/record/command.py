@@ -15,7 +15,8 @@ from timeloom.recorder.runtimes.switches import map_switches
 from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.attach import attach
 from timeloom.workflows.record.options import RecordOptions
-from timeloom.workflows.record.recorder import Recorder, Recording, run_recorder
+from timeloom.workflows.record.recorder import Recorder
+from timeloom.workflows.record.running import Recording, run_recorder
 
 __all__ = ["RecordOptions", "Recording", "record"]
 

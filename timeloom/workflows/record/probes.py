@@ -51,13 +51,20 @@ def _refuse_native(captured: list[tuple[str, Word]], program: Program, cause: st
             )
 
 
+def _words_of_triggers(options: RecordOptions, program: Program) -> list[str]:
+    """For --probe, the native functions that they name. A name with a colon is a region's."""
+    names = [each.pattern for each in options.parsed_triggers if not Word.of(each.pattern).library]
+    return [f"{word.library}:{word.pattern}" for _, word in captured_words(names, program)]
+
+
 def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probes:
     captured = captured_words(options.args, program)
     cause = _why_unpatched(options, program, logs_calls)
     if captured and (cause or platform.machine() != "x86_64"):
         _refuse_native(captured, program, cause or "code for this CPU")
         captured = []
-    if not (options.probes or captured):
+    timed = [] if cause or platform.machine() != "x86_64" else _words_of_triggers(options, program)
+    if not (options.probes or captured or timed):
         return Probes(None, None)
     if cause:
         if options.summarize:
@@ -67,10 +74,10 @@ def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probe
         except RecordError as error:
             raise RecordError(f"--probe cannot patch {cause}, and {error}") from None
         return Probes(None, choose(options.probes, program, options.rules, logs_calls))
-    planner = Planner(options.probes, program, options.rules, options.progress, captured)
+    planner = Planner([*options.probes, *timed], program, options.rules, options.progress, captured)
     if not planner.leftovers:
         return Probes(planner, None)
-    if not (options.summarize or captured):
+    if not (options.summarize or captured or options.last):
         with suppress(TimeloomError):
             tracefs()
             return Probes(None, choose(options.probes, program, options.rules, logs_calls))

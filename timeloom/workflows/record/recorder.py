@@ -1,4 +1,4 @@
-"""What all recordings share, from claiming a spool to the trace. No array library loads before the end."""
+"""What all recordings share: filling a spool, and building its trace. No array library loads before that."""
 
 import errno
 import importlib
@@ -8,19 +8,17 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from timeloom.formats.base.errors import RecordError, TimeloomError
+from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.masking import masked_command
 from timeloom.formats.base.outputs import whole_file
 from timeloom.formats.base.units import counted, format_size, format_time
 from timeloom.formats.model import Notice
 from timeloom.formats.run import Run
 from timeloom.formats.spool.folder import Header, Spool
-from timeloom.formats.spool.places import brought_out
 from timeloom.recorder.calibration import call_costs, python_of
 from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
@@ -34,7 +32,6 @@ from timeloom.recorder.sampling.plan import Plan, SamplingUnavailable, plan_samp
 from timeloom.recorder.sampling.sampler import Sampler
 from timeloom.recorder.sampling.targets import AllCpus, Cgroup, Process, Target
 from timeloom.recorder.signals import Relay
-from timeloom.workflows.record.claiming import claim_spool
 from timeloom.workflows.record.follower import Follower
 from timeloom.workflows.record.keeping import Kept, return_to
 from timeloom.workflows.record.options import RecordOptions
@@ -48,17 +45,6 @@ if TYPE_CHECKING:
 
 _CODE_SHARE = 0.05  # Of the samples' space under --max-size, for the names of generated code.
 _MOST_CODE_BYTES = 256 << 20  # Of those under --last, which never drops them.
-
-
-@dataclass(frozen=True, slots=True)
-class Recording:
-    """A finished recording."""
-
-    path: Path
-    exit_status: int  # The program's, or 0 where timeloom started none.
-    summary: str
-    advice: str = ""  # How to get calls logged, where the program loaded the probe and never called it.
-    spooled: int = 0  # The bytes that the probe's events and notes took in the spool.
 
 
 def _target(options: RecordOptions) -> Target | None:
@@ -121,7 +107,7 @@ class Recorder(ABC):
         self.helpers: set[int] = set()  # Our own children, which are not the program's.
         self.planner: Planner | None = None
         self._probes: Choice | None = None
-        if options.probes:
+        if options.probes or options.args or options.triggers:
             from timeloom.workflows.record.probes import choose_probes
 
             self.planner, self._probes = choose_probes(options, logs_calls)
@@ -191,6 +177,7 @@ class Recorder(ABC):
             judge.excluded += self.planner.excluded
         if rules:
             self.facts.filtered_live = True
+        if any(rule.excludes for rule in rules.rules):
             self.facts.settings["filter"] = f"{counted(judge.excluded, 'function')} left out"
 
     def _listen(self, spool: Spool, pid: int, parts: ExitStack) -> "Listener | None":
@@ -397,44 +384,3 @@ def _build(spool: Spool, recorder: Recorder, output: Path, say: Callable[[str], 
 
             recorder.advice = how_to_log_calls(trace)
         return closing_summary(trace)
-
-
-@contextmanager
-def _keeping(spool: Spool) -> Iterator[None]:
-    """Once the program has run, a failure must not cost its recording."""
-    try:
-        yield
-    except (TimeloomError, OSError, KeyboardInterrupt) as error:
-        with suppress(OSError):
-            spool.remove_builds()
-        remedy = "The recording is lost, as its spool was removed. Record again."
-        if os.path.isfile(spool.header):
-            remedy = f"The recording is kept: run `{brought_out(spool).recover_command('-o', 'FILE')}`."
-        if isinstance(error, KeyboardInterrupt):
-            raise RecordError(f"interrupted before the trace was built. {remedy}", 130) from None
-        cause = f"cannot write the trace: {error.strerror or error}." if isinstance(error, OSError) else error
-        raise RecordError(f"{cause} {remedy}") from None
-
-
-def run_recorder(recorder: Recorder, say: Callable[[str], None]) -> Recording:
-    """Fill a spool and write its trace."""
-    options, recorder.say = recorder.options, say
-    name = recorder.command[0] if recorder.command else str(options.cgroup or "all-cpus")
-    with recorder.relay, closing(recorder), (spool := claim_spool(options, name, say)).held():
-        try:
-            status = recorder.run(spool)
-        except BaseException as error:
-            if recorder.released:
-                with _keeping(spool):
-                    raise
-            recorder.close()
-            spool.remove()
-            if isinstance(error, OSError):
-                raise RecordError(f"cannot start recording: {error}. Run `timeloom doctor`.") from None
-            raise
-        with _keeping(spool):
-            summary = recorder.build(spool, spool.output, say)
-        spooled = spool.events.stat().st_size if spool.events.exists() else 0
-        recorder.close()  # NFS cannot remove a folder whose files are open.
-        spool.remove()
-    return Recording(spool.output, status, summary, recorder.advice, spooled)

@@ -16,7 +16,7 @@ from timeloom.recorder.signals import Relay
 from timeloom.workflows.record.claiming import stem_for
 from timeloom.workflows.record.command import Launch, Recording, RecordOptions
 from timeloom.workflows.record.keeping import Kept
-from timeloom.workflows.record.recorder import run_recorder
+from timeloom.workflows.record.running import run_recorder
 
 _RUN = re.compile(r"run-\d+\.h5(\.failed)?")
 

@@ -19,6 +19,7 @@ SUITES = [
     "sampling",
     "real_programs",
     "patching",
+    "native_arguments",
     "python",
     "accuracy",
     "estimate",

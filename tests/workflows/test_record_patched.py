@@ -5,7 +5,7 @@ import platform
 import shutil
 
 import pytest
-from support import printed, require, rows_by_name, run, timeloom, timeloom_json
+from support import missing, printed, require, rows_by_name, run, timeloom, timeloom_json
 
 from timeloom.formats.profiles.profile import ESTIMATED_PATHS
 
@@ -139,3 +139,32 @@ def test_a_program_of_debian_gives_the_same_output(tmp_path):
     done = timeloom("record", "--probe=*", "--probe=liblzma:*", "--", *command, cwd=tmp_path, text=False)
     assert done.stdout == run(*command, text=False).stdout
     assert rows_of(next(tmp_path.glob("*.h5")))["lzma_code"]["calls"] > 1
+
+
+def test_an_ordinary_user_gets_arguments_with_no_other_option(ordinary_user, build):
+    program = build("captured.c", "-O2", "-pthread")
+    ordinary_user.timeloom("record", "--args", "tail", "-o", "run.h5", "--", program, "kinds")
+    calls = timeloom_json("calls", ordinary_user.folder / "run.h5", "tail")
+    assert [call["args"] for call in calls["slowest"]] == [{"n": 4}] and calls["warnings"] == []
+
+
+def test_arguments_that_need_debug_information_are_missed_aloud(build, tmp_path):
+    done = timeloom("record", "--args", "fib", build("fib.c", *PLAIN, "-g0"), 5, cwd=tmp_path)
+    assert "no debug information: fib. Build it with -g" in done.stderr
+
+
+def test_a_pattern_that_names_a_library_is_not_taken_for_idle(recorded, build):
+    trace = recorded(
+        "--args", "captured:lea?", "--exclude", "*", build("captured.c", "-O2", "-pthread"), "hot", 3
+    )
+    calls = timeloom_json("calls", trace, "leaf")
+    assert sorted(call["args"]["n"] for call in calls["slowest"]) == [0, 1, 2]
+    assert "--args" not in " ".join(calls["warnings"])
+
+
+@pytest.mark.long
+def test_the_arguments_of_debians_libc_come_from_its_debug_package(recorded, build):
+    trace = recorded("--args", "libc:atol", build("captured.c", "-O0", "-pthread"), "hot", 0)
+    if "no debug information" in printed("info", trace):
+        missing("libc6-dbg")
+    assert timeloom_json("calls", trace, "atol")["slowest"][0]["args"] == {"nptr": "0"}

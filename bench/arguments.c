@@ -5,7 +5,9 @@
 
 static volatile long sink;
 
-__attribute__((noipa)) long numbers(long id, int size, double share) { return sink = id + size + (long)share; }
+__attribute__((noipa)) long numbers(long id, int size, double share) {
+    return sink = id + size + (long)share;
+}
 __attribute__((noipa)) long text(const char *url, long id) { return sink = id + *url; }
 
 int main(int count, char **words) {
@@ -15,5 +17,5 @@ int main(int count, char **words) {
     clock_gettime(CLOCK_MONOTONIC, &start);
     for (long id = 0; id < calls; id++) *words[1] == 't' ? text(url, id) : numbers(id, 4096, 0.25);
     clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("loop %.6f s\n", (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) / 1e9);
+    printf("loop %.6f s\n", end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) / 1e9);
 }

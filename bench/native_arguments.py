@@ -41,7 +41,7 @@ def _lua_values(bench: Bench, compiler: str, level: str) -> Counter[tuple[str, s
 
 def measure(bench: Bench) -> Iterator[Result]:
     bench.build("arguments", "gcc", ROOT / "bench" / "arguments.c", "-fpatchable-function-entry=5")
-    yield _cost(bench, "numbers", "three numbers and a result", 1.5)
+    yield _cost(bench, "numbers", "three numbers and a result", 1)
     yield _cost(bench, "text", "a string, a number and a result", 10)
     for compiler in ("gcc", "clang"):
         plain, optimised = (_lua_values(bench, compiler, level) for level in ("-O0", "-O2"))

@@ -69,7 +69,8 @@ if(TIMELOOM_PATCHES)
   file(GLOB patching CONFIGURE_DEPENDS patch/*.c)
   target_sources(timeloom-probe PRIVATE ${patching} unwind/cfi.c unwind/steps.c)
   # See patch/patch.h. Nor may the compiler turn a loop into a call of libc.
-  set_source_files_properties(${patching} probe/arguments.c probe/timer.c probe/transfers.c probe/tree.c
+  set_source_files_properties(${patching} probe/arguments.c probe/notes.c
+                              probe/timer.c probe/transfers.c probe/tree.c
                               PROPERTIES COMPILE_OPTIONS "-mgeneral-regs-only;-fno-builtin")
   library(patch patch/preload)
   target_link_libraries(timeloom-patch PRIVATE timeloom-probe)

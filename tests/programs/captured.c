@@ -31,12 +31,16 @@ KEPT int handle(const char *url, enum method method, bool retry, char grade, sho
     sink = (long)url + method + retry + grade + small + (long)share;
     return (int)sink * 0 - small;
 }
-KEPT long double wide(long double x, __int128 big, unsigned __int128 huge) { return sink = big + huge, x * 2; }
+KEPT long double wide(long double x, __int128 big, unsigned __int128 huge) {
+    return sink = big + huge, x * 2;
+}
 KEPT int placed(struct point at, int after) { return sink = (long)at.x + after, after; }
 KEPT const char *look(const char *text) { return sink = (long)text, text; }
 KEPT long leaf(long n) { return sink = n, n + 1; }
 KEPT long tail(long n) { return leaf(2 * n); }
-KEPT __attribute__((ms_abi)) int foreign(int a, double b, int c, int d, int e) { return sink = a + b + c + d + e, a; }
+KEPT __attribute__((ms_abi)) int foreign(int a, double b, int c, int d, int e) {
+    return sink = a + b + c + d + e, a;
+}
 
 static inline __attribute__((always_inline)) long inlined(long n) { return sink = n; }
 KEPT long descend(long depth) {
@@ -95,8 +99,8 @@ static __attribute__((noinline)) double scale(const char *why, double x) { retur
 static void registers(const char *why) {
     double a = sink, b = a + 1, c = a + 2, d = a + 3, e = a + 4, f = a + 5, g = a + 6, h = a + 7, i = a + 8;
     for (int round = 0; round < 200000; round++)
-        a += scale(why, i), b += a / 9, c -= b / 8, d += c / 7, e -= d / 6, f += e / 5, g -= f / 4, h += g / 3,
-        i = (long)h % 7, a /= 2, b /= 2, c /= 2, d /= 2, e /= 2, f /= 2, g /= 2, h /= 2;
+        a += scale(why, i), b += a / 9, c -= b / 8, d += c / 7, e -= d / 6, f += e / 5, g -= f / 4,
+        h += g / 3, i = (long)h % 7, a /= 2, b /= 2, c /= 2, d /= 2, e /= 2, f /= 2, g /= 2, h /= 2;
     printf("%a %a %a %a %a %a %a %a\n", a, b, c, d, e, f, g, h);
 }
 
@@ -104,7 +108,8 @@ int main(int count, char **words) {
     const char *mode = count > 1 ? words[1] : "";
     pthread_t threads[4];
     if (!strcmp(mode, "kinds")) {
-        handle("/index", PUT, true, 'A', -7, 0.1f), handle("/é\n", 3, false, '\n', 7, -2), handle("", BROKEN, 0, -3, 0, 0);
+        handle("/index", PUT, true, 'A', -7, 0.1f), handle("/é\n", 3, false, '\n', 7, -2);
+        handle("", BROKEN, 0, -3, 0, 0);
         wide(1.25L, -((__int128)1 << 100), -1), wide(0, -5, 5);
         placed((struct point){1, 2}, 3), tail(4), foreign(1, 2.5, 3, 4, 5);
     } else if (!strcmp(mode, "nesting")) {
@@ -123,7 +128,8 @@ int main(int count, char **words) {
     } else if (!strcmp(mode, "inherit")) {
         forbid_reading(true), execvp(words[2], words + 2);
     } else if (!strcmp(mode, "flicker")) {
-        fleeting = strcpy(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), "here");
+        fleeting = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        strcpy(fleeting, "here");
         pthread_create(threads, NULL, flicker, NULL);
         for (int index = 0; index < 50000; index++) look(fleeting);
         printf("%p\n", (void *)fleeting);

@@ -21,7 +21,8 @@ __attribute__((noinline)) Level Store::judge(const long &amount, Level least) {
     return amount > 5 ? Level::high : least;
 }
 
-template <class... Rest> __attribute__((noinline)) int sum(int first, Rest... rest) { return (first + ... + rest); }
+template <class... Rest>
+__attribute__((noinline)) int sum(int first, Rest... rest) { return (first + ... + rest); }
 
 __attribute__((noinline)) int fail(int depth) {
     std::string guard(40, 'x');

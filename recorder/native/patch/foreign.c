@@ -1,7 +1,7 @@
 /* Reads memory that the program points to, which may be unmapped at any moment.
  *
  * Only the kernel can do that safely, but a seccomp filter may kill a process that asks it to. Under a filter
- * that is not known to allow it, each page is tested with a call that the probe needs anyway, and then read. */
+ * that may not allow it, each page is tested with a call that the probe needs anyway, and then read. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,7 +61,8 @@ __attribute__((no_sanitize("address"))) static bool copy_part(char *copy, uintpt
 size_t foreign_read(char *copy, uintptr_t address, size_t size, bool is_text) {
     size_t done = 0;
     while (done < size && address + done >= PAGE_BYTES) {
-        size_t left = PAGE_BYTES - (address + done) % PAGE_BYTES, part = left < size - done ? left : size - done;
+        size_t left = PAGE_BYTES - (address + done) % PAGE_BYTES;
+        size_t part = left < size - done ? left : size - done;
         if (!copy_part(copy + done, address + done, part)) break;
         for (size_t end = done + part; done < end; done++)
             if (is_text && !copy[done]) return done + 1;

@@ -228,7 +228,7 @@ EXPORT void timeloom_probe_patch(void) {
         !(known = allocate(MOST_MODULES * sizeof *known)))
         return;
     steps_prepare();
-    patching = (struct patching){frames_reveal, stubs_replay, cells_free, false};
+    patching = (struct patching){frames_reveal, stubs_replay, cells_free, vectors_keep, false};
     /* Before glibc 2.34, libpthread comes first, and other constructors may have started threads. */
     modules_update(STACK_POINTER(), !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3);
     NO_TAIL_CALL();

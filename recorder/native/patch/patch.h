@@ -40,14 +40,8 @@ void stubs_replay(struct deferred *event);
 /* values.c */
 void values_hook(struct patch_site *site, uintptr_t program_sp, uintptr_t bp);
 
-/* vectors.c. The x87, SSE, AVX and AVX-512 registers. The probe and libc use no others. */
-struct vectors {
-    _Alignas(64) uint64_t header[4];
-    uint64_t x87[8][2], xmm[16][2], unused[12];
-    uint64_t extended[272];
-};
-void vectors_save(struct vectors *saved);
-void vectors_restore(const struct vectors *saved);
+/* vectors.c. The work may use the x87, SSE, AVX and AVX-512 registers. The probe and libc use no others. */
+void vectors_keep(void (*work)(const void *), const void *argument);
 
 #pragma GCC visibility pop
 

@@ -90,18 +90,24 @@ static void visit_slowly(struct visit visit, uintptr_t sp) {
     section_close(&section);
 }
 
+struct errand {
+    struct visit visit;
+    uintptr_t sp;
+    bool done; /* Whether the fast path has logged the event. */
+};
+
+static void run_errand(const void *argument) {
+    const struct errand *errand = argument;
+    struct visit visit = errand->visit;
+    if (!errand->done) return visit_slowly(visit, errand->sp);
+    struct frame origin = visit.site->kind == SITE_LANDING ? (struct frame){0} : caller_of(visit);
+    struct section section;
+    section_open_at(&section, errand->sp, &origin, 0);
+    section_close(&section);
+}
+
 SLOW void hook_slowly(struct visit visit, uintptr_t sp, bool done) {
-    struct vectors saved;
-    vectors_save(&saved);
-    if (done) {
-        struct frame origin = visit.site->kind == SITE_LANDING ? (struct frame){0} : caller_of(visit);
-        struct section section;
-        section_open_at(&section, sp, &origin, 0);
-        section_close(&section);
-    } else {
-        visit_slowly(visit, sp);
-    }
-    vectors_restore(&saved);
+    vectors_keep(run_errand, &(struct errand){visit, sp, done});
 }
 
 INLINE bool enter_quickly(struct visit visit) {

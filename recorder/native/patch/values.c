@@ -7,13 +7,24 @@ enum { RAX, RDX, RCX, RSI = 4, RDI, R8 = 8, R9, XMM0 = 17, ST0 = 33 }; /* As DWA
 struct state {
     const struct plan *plan;
     const struct registers *registers;
-    const struct vectors *vectors;
     const char *stack; /* Just above the return address. */
 };
 
 struct bits {
     uint64_t low, high;
 };
+
+/* Nothing on the way here has changed the vector registers. */
+static struct bits in_vector_register(int number) {
+    struct bits bits = {0, 0};
+#define CASE(index) \
+    case XMM0 + index: __asm__ volatile("movq %%xmm" #index ", %0" : "=m"(bits.low)); break;
+    switch (number) {
+        CASE(0) CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7)
+    case ST0: __asm__ volatile("fstpt %0; fldt %0" : "+m"(bits));
+    }
+    return bits;
+}
 
 /* A value of 128 bits goes on in the register that the convention takes next. */
 static struct bits in_registers(const struct state *state, int number) {
@@ -26,8 +37,7 @@ static struct bits in_registers(const struct state *state, int number) {
     case RCX: return (struct bits){all->rcx, all->r8};
     case R8: return (struct bits){all->r8, all->r9};
     case R9: return (struct bits){all->r9, 0};
-    case ST0: return (struct bits){state->vectors->x87[0][0], state->vectors->x87[0][1]};
-    default: return (struct bits){state->vectors->xmm[number - XMM0][0], 0};
+    default: return in_vector_register(number);
     }
 }
 
@@ -38,19 +48,21 @@ static bool fetch(const struct state *state, const struct patch_value *value, st
         const uint64_t *words = (const uint64_t *)(state->stack + value->number);
         *bits = (struct bits){words[0], value->size > sizeof *words && !value->indirect ? words[1] : 0};
     }
-    if (value->indirect && foreign_read((char *)bits, bits->low, value->size, false) < value->size) return false;
+    if (value->indirect && foreign_read((char *)bits, bits->low, value->size, false) < value->size)
+        return false;
     if (value->size < sizeof bits->low) bits->low &= (UINT64_C(1) << 8 * value->size) - 1;
     return true;
 }
 
-/* The nearest double. The program's state of the x87 has been saved. */
+/* The nearest double. The program's flags and modes of the x87 are put back. */
 static uint64_t narrowed(struct bits extended) {
-    uint64_t result;
-    __asm__ volatile("fninit; fldt %1; fstpl %0" : "=m"(result) : "m"(extended));
+    uint64_t result, x87[14];
+    __asm__ volatile("fnsave %1; fldt %2; fstpl %0; frstor %1" : "=m"(result), "=m"(x87) : "m"(extended));
     return result;
 }
 
-static const struct enumerator *enumerator_of(const char *table, const struct patch_value *value, uint64_t bits) {
+static const struct enumerator *enumerator_of(const char *table, const struct patch_value *value,
+                                              uint64_t bits) {
     const struct enumerator *rows = (const struct enumerator *)(table + value->enumerators);
     for (size_t low = 0, high = value->enumerator_count; low < high;) {
         size_t middle = low + (high - low) / 2;
@@ -94,14 +106,16 @@ static struct argument string(uintptr_t address, char space[LONGEST_ARGUMENT_TEX
     return length > LONGEST_ARGUMENT_TEXT ? text(space, length) : number(ARGUMENT_POINTER, address);
 }
 
-static struct argument shown(const char *table, const struct patch_value *value, struct bits bits, char *space) {
+static struct argument shown(const char *table, const struct patch_value *value, struct bits bits,
+                             char *space) {
     const struct enumerator *named = enumerator_of(table, value, bits.low);
     if (named) return text(table + named->name, named->length);
     switch ((enum value_kind)value->kind) {
     case VALUE_BOOL: return number(ARGUMENT_BOOL, bits.low & 1);
     case VALUE_POINTER: return number(ARGUMENT_POINTER, bits.low);
     case VALUE_STRING: return string(bits.low, space);
-    case VALUE_FLOAT: return number(value->size == sizeof(float) ? ARGUMENT_FLOAT : ARGUMENT_DOUBLE, bits.low);
+    case VALUE_FLOAT:
+        return number(value->size == sizeof(float) ? ARGUMENT_FLOAT : ARGUMENT_DOUBLE, bits.low);
     case VALUE_LONG_DOUBLE: return number(ARGUMENT_DOUBLE, narrowed(bits));
     case VALUE_CHAR:
         *space = (char)bits.low;
@@ -111,9 +125,7 @@ static struct argument shown(const char *table, const struct patch_value *value,
 }
 
 static __attribute__((noinline)) void log_values(const struct patch_site *site, uintptr_t program_sp) {
-    struct vectors vectors;
-    vectors_save(&vectors);
-    struct state state = {plan_of(site), (const struct registers *)program_sp - 1, &vectors,
+    struct state state = {plan_of(site), (const struct registers *)program_sp - 1,
                           (const char *)program_sp + sizeof program_sp};
     const char *table = plan_table(state.plan, TABLE_VALUES);
     bool enters = site->kind == SITE_ENTRY;
@@ -125,7 +137,6 @@ static __attribute__((noinline)) void log_values(const struct patch_site *site, 
         argument.name = enters ? table + value->name : RESULT_NAME;
         arguments_log(enters ? NOTE_ARGUMENT : NOTE_RESULT, 0, &argument);
     }
-    vectors_restore(&vectors);
 }
 
 /* Not so if its enter was deferred or lost. Its values would then go to another call. */

@@ -3,25 +3,22 @@
 
 #include "patch.h"
 
-enum { VECTOR_PARTS = 0xe7, XSAVE_HEADER_WORDS = 8 };
-_Static_assert(offsetof(struct vectors, extended) == 512 && sizeof(struct vectors) == 2688, "");
+enum { VECTOR_PARTS = 0xe7, LEGACY_BYTES = 512, VECTOR_BYTES = 2688 };
 
-static _Atomic int has_xsave = -1;
-
-void vectors_save(struct vectors *saved) {
+void vectors_keep(void (*work)(const void *), const void *argument) {
+    static _Atomic int has_xsave = -1;
     unsigned features = 0, unused;
     if (has_xsave < 0)
         has_xsave = __get_cpuid(1, &unused, &unused, &features, &unused) && features & bit_OSXSAVE;
-    for (size_t word = 0; word < XSAVE_HEADER_WORDS; word++) ((volatile uint64_t *)saved->extended)[word] = 0;
+    _Alignas(64) uint64_t saved[VECTOR_BYTES / 8];
+    for (size_t word = 0; word < 8; word++) ((volatile uint64_t *)saved)[LEGACY_BYTES / 8 + word] = 0;
     if (has_xsave)
-        __asm__ volatile("xsave64 %0" : "+m"(*saved) : "a"(VECTOR_PARTS), "d"(0) : "memory");
+        __asm__ volatile("xsave64 %0" : "+m"(saved) : "a"(VECTOR_PARTS), "d"(0) : "memory");
     else
-        __asm__ volatile("fxsave64 %0" : "+m"(*saved) : : "memory");
-}
-
-void vectors_restore(const struct vectors *saved) {
+        __asm__ volatile("fxsave64 %0" : "+m"(saved) : : "memory");
+    work(argument);
     if (has_xsave)
-        __asm__ volatile("xrstor64 %0" : : "m"(*saved), "a"(VECTOR_PARTS), "d"(0) : "memory");
+        __asm__ volatile("xrstor64 %0" : : "m"(saved), "a"(VECTOR_PARTS), "d"(0) : "memory");
     else
-        __asm__ volatile("fxrstor64 %0" : : "m"(*saved) : "memory");
+        __asm__ volatile("fxrstor64 %0" : : "m"(saved) : "memory");
 }

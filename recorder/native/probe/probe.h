@@ -146,6 +146,7 @@ struct patching {
     bool (*reveal)(struct frame frame, bool quickly);
     void (*replay)(struct deferred *event);
     void (*free)(void);
+    void (*keeping_vectors)(void (*work)(const void *), const void *argument);
     bool interpreter; /* Whether Python's interpreter is patched, so that its calls are not Python's. */
 };
 

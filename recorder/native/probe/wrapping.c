@@ -5,7 +5,7 @@
 #include "wrapping.h"
 #include "named.h"
 
-enum { MOST_NOTE_WORDS = 2 + NOTE_PIECES * MOST_NOTE_VALUES, MOST_LIBRARIES = 4096 };
+enum { MOST_LIBRARIES = 4096 };
 
 uint32_t timeloom_probe_recording(void) { return recording_number(); }
 
@@ -74,57 +74,6 @@ void timeloom_probe_leave_remotely(uint64_t handle, uint64_t ticks) {
     uint64_t open = awaited_leave(handle / MAX_SLOTS);
     if (handle && whole_arena == arena)
         atomic_compare_exchange_strong(&arena->slots[handle % MAX_SLOTS].remote_leave, &open, ticks << 1);
-}
-
-/* Writes a note's words from place `at` of a ring, and gives their number. */
-INLINE size_t put_note(uint64_t *ring, size_t mask, uint64_t at, uint32_t time, uint32_t kind,
-                       const uint64_t *values, size_t count) {
-    const uint64_t blank = (uint64_t)INSTANT << 32 | time;
-    size_t length = 1;
-    uint32_t sizes = 0;
-    for (size_t index = 0; index < count; index++)
-        for (uint64_t rest = values[index]; rest; rest >>= NOTE_PIECE_BITS) {
-            ring[(at + length++) & mask] = (rest & (NOTE_FLAG - 1)) << (32 + KIND_BITS) | blank;
-            sizes += 1u << 2 * index;
-        }
-    ring[at & mask] = (uint64_t)(NOTE_FLAG | sizes << NOTE_KIND_BITS | kind) << (32 + KIND_BITS) | blank;
-    if (length & 1) ring[(at + length++) & mask] = blank;
-    return length;
-}
-
-INLINE bool note_quickly(uint32_t kind, const uint64_t *values, size_t count) {
-    if (!fast_path_open()) return false;
-    if (self.stopped) return true;
-    struct slot *slot = self.slot;
-    uint64_t head = atomic_load_explicit(&slot->head, memory_order_relaxed), time = read_ticks(self.use_tsc);
-    uint64_t limit = atomic_load_explicit(&slot->limit, memory_order_relaxed);
-    if (head + MOST_NOTE_WORDS > limit || time >> 32 != self.epoch) return false;
-    head += put_note(self.ring, self.ring_mask, head, (uint32_t)time, kind, values, count);
-    atomic_store_explicit(&slot->head, head, memory_order_release);
-    return true;
-}
-
-SLOW void note_slowly(uint32_t kind, const uint64_t *values, size_t count, uintptr_t sp) {
-    uint64_t words[MOST_NOTE_WORDS];
-    uint32_t codes[MOST_NOTE_WORDS];
-    size_t length = put_note(words, SIZE_MAX, 0, 0, kind, values, count);
-    for (size_t index = 0; index < length; index++) codes[index] = (uint32_t)(words[index] >> 32);
-    named_log_slowly(codes, length, sp);
-}
-
-void timeloom_probe_note(uint32_t kind, const uint64_t *values, size_t count) {
-    uintptr_t sp = STACK_POINTER();
-    bool done = false;
-    if (LIKELY(!self.busy)) {
-        set_busy(busy_mark(sp));
-        done = note_quickly(kind, values, count);
-        set_busy(0);
-    }
-    if (UNLIKELY(!done))
-        note_slowly(kind, values, count, sp);
-    else if (UNLIKELY(self.generation == STALE))
-        section_catch_up(sp);
-    NO_TAIL_CALL();
 }
 
 /* The library stays open if it has the function, so that the address stays good. */

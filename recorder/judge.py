@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from timeloom.formats.base.names import plain_name, some
 from timeloom.formats.filters import Filter
-from timeloom.formats.model import Notice, Region
+from timeloom.formats.model import Notice, Region, RegionKind
 from timeloom.formats.run import Run
 from timeloom.formats.spool.definitions import Defined, Definition
 from timeloom.formats.symbols.debuginfod import no_downloads
@@ -47,6 +49,7 @@ class Judge:
         self._quickly = not any(_MAY_NAME_A_LINE.search(rule.pattern) for rule in rules.rules)
         self._stopping = False
         self._failures = 0
+        self._unread: dict[str, str] = {}  # The modules of functions that --args names, and has not patched.
         self._thread = threading.Thread(target=self._run, name="timeloom-judge", daemon=True)
         self.excluded = 0
         # Reading a large program's symbols takes long, and the program would wait for it.
@@ -68,6 +71,10 @@ class Judge:
             self.excluded += 1
             return int(Treatment.EXCLUDE)
         if self._rules.captures(region):
+            if region.kind == RegionKind.NATIVE and not (
+                self._planner and self._planner.captures_in(region.module)
+            ):
+                self._unread[region.name] = region.module
             return int(Treatment.ARGUMENTS)
         return int(Treatment.KEEP if self._rules.insists_on(region) else Treatment.DEFAULT)
 
@@ -88,10 +95,21 @@ class Judge:
                     treatment = Treatment.DEFAULT
                 self._drain.judge(asked.id, treatment)
 
+    def _unread_notices(self) -> Iterator[tuple[Notice, int]]:
+        if self._unread:
+            name, module = next(iter(self._unread.items()))
+            text = (
+                f"--args did not find these functions before the run, so they have no arguments:"
+                f" {some(list(self._unread), 3)}. Unless they are always inlined, name their file, as in"
+                f" --args '{module}:{plain_name(name)}'."
+            )
+            yield Notice("arguments-left-out", text), 1
+
     def notices(self) -> list[tuple[Notice, int]]:
         unjudged = Notice("unjudged", "Functions that could not be named were not filtered: {count}.")
         return [
             (unjudged, self._failures),
+            *self._unread_notices(),
             *((Notice("idle-patterns", text), 1) for text in self._rules.warnings(typed=True)),
             # A rebuild with the same file leaves none of its functions to match.
             *((Notice("idle-rules", text), 1) for text in self._rules.warnings(typed=False)),

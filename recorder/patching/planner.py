@@ -131,7 +131,7 @@ class Planner:
     def _words_for(self, path: str) -> dict[str, Word]:
         return {t: word for t, word in self._words.items() if self._known[t] == path or word.names_file(path)}
 
-    def _captured_in(self, path: str) -> list[tuple[str, Word]]:
+    def captures_in(self, path: str) -> list[tuple[str, Word]]:
         return [
             (text, word) for text, word, known in self._captured if known == path or word.names_file(path)
         ]
@@ -140,7 +140,7 @@ class Planner:
         """Also the functions that are named outright, and those that a pattern other than `*` names."""
         words = self._words_for(binary.path)
         named, matched, captured = set[int](), set[int](), set[int]()
-        for text, word in self._captured_in(binary.path):
+        for text, word in self.captures_in(binary.path):
             symbols, is_pattern = binary.find(word.pattern)
             captured.update(start for symbol in symbols for start in binary.with_parts(symbol))
             named |= {symbol.start for symbol in symbols if not is_pattern}
@@ -212,7 +212,7 @@ class Planner:
     def descriptor_for(self, path: str) -> int | None:
         """That of a module's plan, which stays open until `close`."""
         self._unmet -= set(words := self._words_for(path))
-        met = bool(words or self._captured_in(path))
+        met = bool(words or self.captures_in(path))
         if not met and not _RUNTIME.match(os.path.basename(path)):
             return None
         try:

@@ -153,6 +153,15 @@ def test_arguments_that_need_debug_information_are_missed_aloud(build, tmp_path)
     assert "no debug information: fib. Build it with -g" in done.stderr
 
 
+def test_a_function_of_a_program_that_a_script_starts_needs_its_file_and_a_warning_says_so(build, tmp_path):
+    program = build("fib.c", *PLAIN, "-finstrument-functions")
+    command = "--", "sh", "-c", f"{program} 1"
+    assert f"--args '{program}:fib'." in timeloom("record", "--args", "fib", *command, cwd=tmp_path).stderr
+    done = timeloom("record", "-o", "run.h5", "--args", f"{program}:fib", *command, cwd=tmp_path)
+    assert "--args" not in done.stderr
+    assert timeloom_json("calls", tmp_path / "run.h5", "fib")["slowest"][0]["args"] == {"n": 1, "return": 1}
+
+
 def test_a_pattern_that_names_a_library_is_not_taken_for_idle(recorded, build):
     trace = recorded(
         "--args", "captured:lea?", "--exclude", "*", build("captured.c", "-O2", "-pthread"), "hot", 3

@@ -19,7 +19,7 @@ _LUA_WORK += (
 )
 
 
-def _cost(bench: Bench, function: str, what: str, at_most: float) -> Result:
+def _cost(bench: Bench, function: str, what: str) -> Result:
     command = bench.folder / "arguments", function, _CALLS
     loops = medians(
         5,
@@ -28,7 +28,7 @@ def _cost(bench: Bench, function: str, what: str, at_most: float) -> Result:
         peer=lambda: uftrace(bench, "--auto-args", f"--patch={function}", *command).loop,
     )
     ours, peer = ((loops[side] - loops["plain"]) / _CALLS * 1e9 for side in ("ours", "peer"))
-    return Result(f"added to a call with {what}", ours, "ns", ("uftrace -a", peer), at_most)
+    return Result(f"added to a call with {what}", ours, "ns", ("uftrace -a", peer), 1)
 
 
 def _lua_values(bench: Bench, compiler: str, level: str) -> Counter[tuple[str, str, object]]:
@@ -41,8 +41,8 @@ def _lua_values(bench: Bench, compiler: str, level: str) -> Counter[tuple[str, s
 
 def measure(bench: Bench) -> Iterator[Result]:
     bench.build("arguments", "gcc", ROOT / "bench" / "arguments.c", "-fpatchable-function-entry=5")
-    yield _cost(bench, "numbers", "three numbers and a result", 1)
-    yield _cost(bench, "text", "a string, a number and a result", 10)
+    yield _cost(bench, "numbers", "three numbers and a result")
+    yield _cost(bench, "text", "a string, a number and a result")
     for compiler in ("gcc", "clang"):
         plain, optimised = (_lua_values(bench, compiler, level) for level in ("-O0", "-O2"))
         # Inlining takes calls away, and adds none.

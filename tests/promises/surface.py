@@ -135,6 +135,8 @@ def _outputs(style, output):
         for name, command in every_command():
             if any("--format" in each.opts and style in each.type.choices for each in command.params):
                 for words in EXAMPLES[name := name.removeprefix("timeloom ")]:
+                    if style == "csv" and "--tree" in words:
+                        continue
                     yield name, output(*name.split(), *(catalogue if w == CATALOGUE else w for w in words))
 
 

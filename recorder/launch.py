@@ -202,7 +202,8 @@ class Program:
             self._relay.program_ended()
             self._stops = len(self._relay.stops())
             self._status = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
-        os.waitpid(ended.si_pid, 0)
+        with suppress(ChildProcessError):  # The thread that started a helper waits for it too.
+            os.waitpid(ended.si_pid, 0)
         return True
 
     def wait(self) -> int:

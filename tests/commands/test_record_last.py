@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 from logged_arguments import arguments_by_name
-from support import PROGRAMS, TIMELOOM, rows_by_name, timeloom, timeloom_json
+from support import PROGRAMS, TIMELOOM, rows_by_name, run, timeloom, timeloom_json
 
 import timeloom as api
 from timeloom.formats.query.trace import Trace
@@ -311,3 +311,25 @@ def test_a_trigger_needs_no_rebuild(build, tmp_path):
         assert slowest["duration"] > 0.24 * SECOND and slowest["args"] == (
             {"id": id, "stall": 250} if options else {}
         )
+
+
+def test_a_builder_that_its_own_thread_has_reaped_first_does_not_end_the_recording():
+    script = """if True:
+        import os, subprocess
+        from timeloom.recorder.launch import Program
+        from timeloom.recorder.signals import Relay
+
+        def waitid(*arguments, real=os.waitid):
+            if (ended := real(*arguments)) and ended.si_pid == builder.pid:
+                print(builder.wait())
+            return ended
+
+        with Relay() as relay, Program(["sh", "-c", "exit 3"], dict(os.environ), relay) as program:
+            builder = subprocess.Popen(["true"])
+            os.waitid(os.P_PID, builder.pid, os.WEXITED | os.WNOWAIT)
+            os.waitid = waitid
+            program.outlasts(0.05, or_children=False)
+            program.release()
+            print(program.wait())
+    """
+    assert run(sys.executable, "-c", script).stdout.split() == ["0", "3"]

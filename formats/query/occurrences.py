@@ -28,6 +28,7 @@ START, END, DEPTH, CALLED, CUT_SHORT, TRACK, STEP, COLUMNS = range(8)
 # A list of matches has these too: the block in which a call begins, the places there of its enter and of its
 # leave (NONE if it outlasts the block), and whether it was entered with INHERIT.
 BLOCK, ENTERED, LEFT, INHERITED, MATCH_COLUMNS = range(COLUMNS, COLUMNS + 5)
+_STAGGER = 40
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,10 @@ def entered_calls(trace: Trace, block: int, regions: Flags) -> Ints:
     index = trace.index
     events = index.events(block)
     depth = index.open_frames(block).size
-    calls = np.empty((MATCH_COLUMNS, len(events)), np.int64)
-    rows = np.full(depth + len(events), NONE)
+    # Columns that lie a power of two apart would all compete for one set of the cache.
+    calls = np.empty((MATCH_COLUMNS, len(events) + _STAGGER), np.int64)
+    rows = np.empty(depth + len(events), np.int64)
+    rows[:depth] = NONE
     calls = calls[:, : _list_calls(events.time, events.code, depth, regions, rows, calls)]
     calls[TRACK], calls[BLOCK] = index.track[block], block
     outlasting = np.flatnonzero(calls[LEFT] == NONE)
@@ -102,7 +105,8 @@ def entered_calls(trace: Trace, block: int, regions: Flags) -> Ints:
         returns = index.frames[1].where(frames[calls[DEPTH, outlasting]])
         calls[END, outlasting], calls[CUT_SHORT, outlasting] = returns.end, returns.unfinished
         calls[STEP, outlasting] = returns.step
-    calls[STEP] *= trace.knows_steps
+    if not trace.knows_steps:
+        calls[STEP] = Step.WHOLE_CALL
     return calls
 
 

@@ -1,5 +1,5 @@
 /* A service. One thread handles numbered requests until the input ends, each with about ARGV[1] turns of a
- * loop. A line of input is the ms for which to stall the next request, and gets that one's id and ns in reply.
+ * loop. A line of input is the ms to stall the next request, and gets that one's id and ns in reply.
  * At the end it prints the last id and the ns that it ran. */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -30,7 +30,8 @@ REGION void handle(long id, long stall) {
 
 REGION void *serve(void *unused) {
     pthread_setname_np(pthread_self(), "server");
-    TIMELOOM_REGION_WITH("connection", timeloom_string("peer", "a name that is longer than one note can hold"));
+    TIMELOOM_REGION_WITH("connection",
+                         timeloom_string("peer", "a name that is longer than one note can hold"));
     while (!ending) {
         long stall = stall_ms ? atomic_exchange(&stall_ms, 0) : 0;
         uint64_t start = stall ? now_ns() : 0;

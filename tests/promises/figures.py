@@ -116,7 +116,9 @@ def trace_figures(trace):
     if info["timeline"]:
         busiest = max(_as_stored(trace, "time").rows, key=lambda row: row.exclusive)
         calls = trace.calls(busiest.name, slowest=1)
-        figures["calls"] = {"name": calls.name, "p50": calls.p50, "slowest": asdict(calls.slowest[0])}
+        slowest = asdict(calls.slowest[0])
+        del slowest["wall_clock"]  # It is in the reader's time zone.
+        figures["calls"] = {"name": calls.name, "p50": calls.p50, "slowest": slowest}
         figures["waits"] = {loss.kind: [loss.lost, loss.waits] for loss in trace.waits().kinds}
     return {"info": info} | figures
 

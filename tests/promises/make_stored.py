@@ -43,6 +43,7 @@ EVERYTHING = ("-e", "cpu-clock:u", "-F", "10000", "--locks", "--io", "--heap")
 PATCHES = ("--no-sample", "--probe", "step")
 UPROBES = (*PATCHES, "--no-instrument")
 PYTHON = ("/usr/bin/python3", "-I", "-S", "squares.py")
+FLIGHT = ("-e", "cpu-clock:u", "--last", "1s", "--args", "serve", "--args", "answer")
 RANKS = ("mpirun.mpich", "-disable-auto-cleanup", "-np", "2")
 
 # The recorder notes the kernel's release, which no namespace changes.
@@ -121,7 +122,7 @@ def pack(name, archive):
             spool.remove_hidden_folder()
     with tarfile.open(archive, "w:xz") as members:
         for path in sorted(Path(name).rglob("*")):
-            if path.name in ("run.json", "events", "samples", "uprobes"):
+            if path.name.partition(".")[0] in ("run", "events", "samples", "uprobes"):
                 member = tarfile.TarInfo(str(path))
                 member.size = path.stat().st_size
                 members.addfile(member, io.BytesIO(path.read_bytes()))
@@ -136,6 +137,7 @@ def make_spools(folder):
             record("--summarize", "--no-sample", "-o", "summed.h5", "--", "./tour", "kill", **killed), "calls"
         ),
         "script.h5.spool": record("--no-sample", "-o", "script.h5", "--", *PYTHON, "kill", **killed),
+        "last.h5.spool": record(*FLIGHT, "-o", "last.h5", "--", *PYTHON[:-1], "vigil.py", **killed),
         "probed.h5.spool": record(*UPROBES, "-o", "probed.h5", "./team", **killed),
         "patches.h5.spool": record(*PATCHES, "-o", "patches.h5", "./team", **killed),
         "ranks": record("--no-sample", "--session-dir", "ranks", "./exchange", "kill", under=RANKS, **killed),

@@ -17,7 +17,8 @@ static uint64_t checksum(const uint64_t *words, size_t length) {
 }
 
 void writer_flush(struct writer *writer) {
-    if (writer->segments && !writer->error && !segments_reserve(writer->segments, writer->pending, writer->fixed))
+    struct segments *segments = writer->segments;
+    if (segments && !writer->error && !segments_reserve(segments, writer->pending, writer->fixed))
         writer->error = EFBIG;
     for (size_t done = 0; done < writer->pending && !writer->error;) {
         ssize_t written = write(writer->file, (char *)writer->buffer + done, writer->pending - done);

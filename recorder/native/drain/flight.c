@@ -92,7 +92,8 @@ static void replay_calls(struct reader *reader, struct replay *replay) {
     for (size_t depth = 1, note = 0; depth < calls->depth; depth++) {
         replay_codes(replay, stream, ticks, &(uint32_t){calls->frames[depth].code | INHERIT}, 1);
         for (; note < calls->note_count && calls->notes[note].depth == depth; note++)
-            replay_codes(replay, stream, ticks, calls->notes[note].note.codes, calls->notes[note].note.length);
+            replay_codes(replay, stream, ticks, calls->notes[note].note.codes,
+                         calls->notes[note].note.length);
     }
     replay_codes(replay, stream, ticks, calls->begun.codes, calls->begun.length);
 }
@@ -114,7 +115,8 @@ static void write_past(struct drain *drain) {
     if (drain->capped) write_stopped(drain);
     write_processes(drain);
     size_t count = 0;
-    for (struct reader *reader = drain->readers; reader < drain->readers + MAX_SLOTS && reader->slot; reader++)
+    for (struct reader *reader = drain->readers; reader < drain->readers + MAX_SLOTS && reader->slot;
+         reader++)
         if (reader->listed) drain->live[count++] = reader;
     qsort(drain->live, count, sizeof *drain->live, by_stream);
     for (struct reader **reader = drain->live; reader < drain->live + count; reader++) {

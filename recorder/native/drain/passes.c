@@ -103,7 +103,8 @@ static void write_definitions(struct drain *drain) {
         drain->lacks_definitions = !writer_fits(&drain->writer, piece, ceiling(drain, DEFINITIONS));
         if (drain->lacks_definitions) return;
         if (apart) apart->error = 0; /* A full disk may have space again. */
-        write_block(apart ? apart : &drain->writer, BLOCK_DEFINITIONS, drain->arena->log + drain->log_size, piece);
+        write_block(apart ? apart : &drain->writer, BLOCK_DEFINITIONS, drain->arena->log + drain->log_size,
+                    piece);
         if (apart) writer_flush(apart);
         if (apart && apart->error) {
             drain->writer.error = apart->error;
@@ -270,7 +271,8 @@ static void write_tree(struct drain *drain, struct reader *reader, struct clock_
         snapshot_write_transfers(snapshot, writer, end, ceiling(drain, EVENTS));
     if (!ending && clock.ns < reader->next_calls) return;
     uint64_t pause = later(SNAPSHOT_NS + (uint64_t)snapshot->node_count * SNAPSHOT_NODE_NS, quiet);
-    reader->next_calls = clock.ns + (drain->flight && pause > FLIGHT_SNAPSHOT_NS ? FLIGHT_SNAPSHOT_NS : pause);
+    if (drain->flight && pause > FLIGHT_SNAPSHOT_NS) pause = FLIGHT_SNAPSHOT_NS;
+    reader->next_calls = clock.ns + pause;
     bool open = slot->current > ROOT_NODE && (ending || drain->arena->policy & POLICY_SUMMARIZE);
     bool written = reader->listed && snapshot_write(snapshot, PART_CALLS, open, writer, slot, end, space);
     if (!written && ending) snapshot_spill(snapshot, drain->arena);

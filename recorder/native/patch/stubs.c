@@ -3,7 +3,8 @@
 
 /* A stub comes here with its site in r11, and with the program's r11 pushed, which it takes back itself. */
 #define SAVED(step) \
-    step(rax, 24) step(rcx, 32) step(rdx, 40) step(rsi, 48) step(rdi, 56) step(r8, 64) step(r9, 72) step(r10, 80)
+    step(rax, 24) step(rcx, 32) step(rdx, 40) step(rsi, 48) step(rdi, 56) step(r8, 64) step(r9, 72) \
+    step(r10, 80)
 #define PUSH(name, offset) "push %" #name "; .cfi_offset %" #name ", -" #offset "\n"
 #define LOAD(name, offset) "mov 16-" #offset "(%rbp), %" #name "\n"
 #define TRAMPOLINE(name, hook)                                                                               \

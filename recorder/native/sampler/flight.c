@@ -22,8 +22,8 @@ int flight_start(struct stream *stream, struct keeping keeping) {
 }
 
 static struct fact *keep(struct flight *flight, struct task task, uint64_t key, const void *record) {
-    return lasting_put(&flight->lasting, lasting_owner(&flight->lasting, task.pid, task.tid, true), key, record,
-                       ((const struct perf_event_header *)record)->size);
+    struct owner *owner = lasting_owner(&flight->lasting, task.pid, task.tid, true);
+    return lasting_put(&flight->lasting, owner, key, record, ((const struct perf_event_header *)record)->size);
 }
 
 static void forget(struct flight *flight, struct task task) {
@@ -87,11 +87,13 @@ static void follow_totals(struct stream *stream, const struct perf_event_header 
     struct lasting *lasting = &stream->flight->lasting;
     const uint64_t *words = (const uint64_t *)sample;
     struct task task = record_task(sample);
-    struct owner *owners[] = {lasting_owner(lasting, task.pid, task.tid, false), lasting_owner(lasting, 0, 0, true)};
+    struct owner *owners[] = {lasting_owner(lasting, task.pid, task.tid, false),
+                              lasting_owner(lasting, 0, 0, true)};
     uint64_t ids[] = {words[SAMPLE_FIXED - 1], record_id(sample)};
     size_t count = fixed_words(stream, sample);
     for (size_t index = 0; index < 2; index++) {
-        struct fact *fact = lasting_put(lasting, owners[index], ids[index] * KEYS + KEY_SAMPLE, words, 8 * (count + 1));
+        struct fact *fact =
+            lasting_put(lasting, owners[index], ids[index] * KEYS + KEY_SAMPLE, words, 8 * (count + 1));
         if (!fact) continue;
         struct perf_event_header header = {sample->type, sample->misc, (uint16_t)fact->size};
         memcpy(fact->value, &header, sizeof header);
@@ -126,7 +128,9 @@ void flight_follow(struct stream *stream, const uint8_t *records, size_t size) {
         case PERF_RECORD_FORK: follow_fork(flight, task); break;
         case PERF_RECORD_COMM: follow_name(flight, record); break;
         case PERF_RECORD_EXIT: forget(flight, (struct task){task->pid, task->tid}); break;
-        case PERF_RECORD_MMAP2: keep(flight, (struct task){task->pid, 0}, key_of_mapping(words), record); break;
+        case PERF_RECORD_MMAP2:
+            keep(flight, (struct task){task->pid, 0}, key_of_mapping(words), record);
+            break;
         case PERF_RECORD_SAMPLE:
             if (stream->sample_type & PERF_SAMPLE_READ) follow_totals(stream, record);
             break;
@@ -149,7 +153,8 @@ static bool write_past(struct stream *stream) {
     struct fact **all = lasting_all(&flight->lasting);
     if (!all) return false;
     flight->retelling = true;
-    stream_append(stream, RECORD_GAP, 2)[1] = flight->latest > flight->gap_end ? flight->latest : flight->gap_end;
+    stream_append(stream, RECORD_GAP, 2)[1] =
+        flight->latest > flight->gap_end ? flight->latest : flight->gap_end;
     for (struct fact **fact = all; *fact; fact++)
         if ((*fact)->key != KEY_SWITCH && (*fact)->key != KEY_ROUND) retell(stream, *fact);
     for (struct fact **fact = all; *fact; fact++) {

@@ -1,5 +1,5 @@
 /* The sampler as a flight recorder. The file `samples` then has only its header and Python's code objects.
- * All records go to segments, and each begins with the threads, mappings and states that hold at its start. */
+ * All records go to segments, and each begins with the threads, mappings and states of that time. */
 #pragma once
 
 #include "stream.h"

@@ -116,7 +116,7 @@ def trace_figures(trace):
     if info["timeline"]:
         busiest = max(_as_stored(trace, "time").rows, key=lambda row: row.exclusive)
         calls = trace.calls(busiest.name, slowest=1)
-        slowest = asdict(calls.slowest[0])
+        slowest = asdict(calls.slowest[0]) | {"path": list(calls.slowest[0].path)}
         del slowest["wall_clock"]  # It is in the reader's time zone.
         figures["calls"] = {"name": calls.name, "p50": calls.p50, "slowest": slowest}
         figures["waits"] = {loss.kind: [loss.lost, loss.waits] for loss in trace.waits().kinds}

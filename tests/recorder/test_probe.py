@@ -183,9 +183,9 @@ def test_a_program_under_address_sanitizer_is_logged(build, tmp_path):
     assert calls.tree == WORKERS
 
 
-@pytest.mark.parametrize("part", ["probe", "drain"])
+@pytest.mark.parametrize("part", ["probe", "drain flight"])
 def test_the_native_parts_compile_for_aarch64(tmp_path, part):
-    sources = sorted((ROOT / "recorder" / "native" / part).glob("*.c"))
+    sources = [file for folder in part.split() for file in (ROOT / "recorder/native" / folder).glob("*.c")]
     flags = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-Wl,-z,defs"]
     run(require("aarch64-linux-gnu-gcc"), *flags, "-shared", "-fPIC", *sources, "-o", tmp_path / "part.so")
     assert (tmp_path / "part.so").read_bytes()[18:20] == b"\xb7\0"  # EM_AARCH64

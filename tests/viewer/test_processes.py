@@ -95,7 +95,7 @@ def test_scripts_get_each_process_and_each_threads_place_among_them(built):
     with open_trace(built) as trace:
         assert trace.info() == info
         assert trace.messages().ids == [11, 11]
-        assert {call.tid for call in trace.calls("request").slowest} == {None}
+        assert {call.tid for call in trace.calls("request").slowest} == {12, None}  # A lane has its owner's.
 
 
 def test_the_tree_of_thousands_keeps_the_longest_and_a_failure_with_their_ancestors(tmp_path):

@@ -13,9 +13,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from timeloom.formats.base.errors import RecordError
-from timeloom.recorder.uprobes.points import Point
+
+if TYPE_CHECKING:  # Asking for tracefs must not load the disassembler.
+    from timeloom.recorder.uprobes.points import Point
 
 _MOUNTS = (Path("/sys/kernel/tracing"), Path("/sys/kernel/debug/tracing"))
 _DESCRIPTORS = Path("/proc/self/fd")
@@ -59,7 +62,7 @@ def tracefs() -> Path:
 
 
 @contextmanager
-def defined(points: Mapping[tuple[str, int], Point]) -> Iterator[tuple[int, int]]:
+def defined(points: Mapping[tuple[str, int], "Point"]) -> Iterator[tuple[int, int]]:
     """Gives the tracepoint's id, and the process that removes it. Close its perf events before leaving."""
     folder, name = tracefs(), f"timeloom_{secrets.token_hex(8)}/hit"
     with (

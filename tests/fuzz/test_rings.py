@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 
 import probing
@@ -16,7 +17,9 @@ from support import run
 from timeloom.formats.profiles.profile import Selection, profile
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.spool.reader import build_trace
+from timeloom.formats.spool.segments import segments_of
 from timeloom.recorder.drain import Drain
+from timeloom.recorder.flight import Keeping
 
 FUNCTIONS = "leaf", "descend", "handler", "tick"
 
@@ -85,3 +88,35 @@ def test_threads_whose_rings_fill_and_wrap_have_the_counts_that_they_made(crowd,
         assert program.returncode == 0, case
         spool.events.write_bytes(events.result())
         assert check(spool, output, 96, case) == {"stalled-us"}, case
+
+
+def _paths_from(spool, segment, moment):
+    """The calls and the time of each thread's paths after a moment, as the segments from one on give them."""
+    origin = spool.read_header().origin
+    for older in segments_of(spool.events):
+        if older.number < segment.number:
+            older.path.unlink()
+    build_trace(spool, spool.trace, force=True)
+    with Trace(spool.trace) as trace:
+        assert trace.complete
+        selection = Selection("time", moment - max(origin, segment.start), as_logged=True)
+        return {
+            (thread.tid, tuple(row.path)): (row.calls, row.inclusive)
+            for index, thread in enumerate(trace.threads)
+            for row in profile(trace, replace(selection, threads=(index,)), "path").rows
+        }
+
+
+def test_a_segments_past_stands_for_all_the_segments_before_it(crowd, tmp_path):
+    for case, chance in cases("segments", 1):
+        keeping = Keeping(hour := 3600 * 10**9)
+        with spooling(tmp_path, replace(LOGGED, keeping=keeping, spool_limit=1 << 20)) as (
+            spool,
+            environment,
+        ):
+            run(crowd, chance.randrange(2**30), 6, 5, 3, env=environment)
+        spool.write_header(replace(spool.read_header(), last=hour))
+        first, *_, recent, following, _ = segments_of(spool.events)
+        expected = _paths_from(spool, first, following.start)
+        assert expected and _paths_from(spool, recent, following.start) == expected, case
+        shutil.rmtree(spool.folder)

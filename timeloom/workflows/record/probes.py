@@ -6,7 +6,7 @@ import platform
 import shutil
 import stat
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from timeloom.formats.base.errors import RecordError, TimeloomError
 from timeloom.recorder.launch import cannot_run
@@ -14,14 +14,16 @@ from timeloom.recorder.loaded_image import is_static
 from timeloom.recorder.patching.binaries import Binary, Program
 from timeloom.recorder.patching.planner import Planner
 from timeloom.recorder.patching.words import Word, captured_words
-from timeloom.recorder.uprobes.choice import Choice, choose
 from timeloom.recorder.uprobes.definition import tracefs
 from timeloom.workflows.record.options import RecordOptions
+
+if TYPE_CHECKING:
+    from timeloom.recorder.uprobes.choice import Choice
 
 
 class Probes(NamedTuple):
     planner: Planner | None
-    uprobes: Choice | None
+    uprobes: "Choice | None"
 
 
 def _why_unpatched(options: RecordOptions, program: Program, logs_calls: bool) -> str:
@@ -57,6 +59,12 @@ def _words_of_triggers(options: RecordOptions, program: Program) -> list[str]:
     return [f"{word.library}:{word.pattern}" for _, word in captured_words(names, program)]
 
 
+def _uprobes(options: RecordOptions, program: Program, logs_calls: bool) -> Probes:
+    from timeloom.recorder.uprobes.choice import choose  # Only this needs the disassembler at once.
+
+    return Probes(None, choose(options.probes, program, options.rules, logs_calls))
+
+
 def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probes:
     captured = captured_words(options.args, program)
     cause = _why_unpatched(options, program, logs_calls)
@@ -73,14 +81,14 @@ def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probe
             tracefs()
         except RecordError as error:
             raise RecordError(f"--probe cannot patch {cause}, and {error}") from None
-        return Probes(None, choose(options.probes, program, options.rules, logs_calls))
+        return _uprobes(options, program, logs_calls)
     planner = Planner([*options.probes, *timed], program, options.rules, options.progress, captured)
     if not planner.leftovers:
         return Probes(planner, None)
     if not (options.summarize or captured or options.last):
         with suppress(TimeloomError):
             tracefs()
-            return Probes(None, choose(options.probes, program, options.rules, logs_calls))
+            return _uprobes(options, program, logs_calls)
     raise planner.leftovers[0]
 
 

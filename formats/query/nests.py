@@ -1,6 +1,7 @@
 """All the calls that a block touches, and which of them made which."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
@@ -27,6 +28,14 @@ def _find_parents(depths: Ints, latest: Ints, parents: Ints) -> None:
     for call in range(depths.size):
         parents[call] = latest[depths[call] - 1] if depths[call] else NONE
         latest[depths[call]] = call
+
+
+@kernel
+def _climb(times: Ints, rows: Ints, ends: Ints, parents: Ints) -> None:
+    """From the last call to begin by each time, up to the first that has not ended by then."""
+    for at in range(times.size):
+        while rows[at] != NONE and ends[rows[at]] <= times[at]:
+            rows[at] = parents[rows[at]]
 
 
 class PathIndex:
@@ -84,13 +93,13 @@ class Nest:
         places: Ints = np.searchsorted(self.calls[ENTERED], matches[ENTERED])
         return places
 
-    def around(self, times: Ints) -> Ints:
-        """For each time, the place of the innermost call that began before it and ends after it, or NONE."""
-        places: Ints = np.searchsorted(self.calls[START], times) - 1
-        climbing = np.flatnonzero(places != NONE)
-        while (climbing := climbing[self.calls[END, places[climbing]] <= times[climbing]]).size:
-            places[climbing] = self.parents[places[climbing]]
-            climbing = climbing[places[climbing] != NONE]
+    def around(self, times: Ints, side: Literal["left", "right"] = "left") -> Ints:
+        """For each time, the place of the innermost call that began before it and ends after it, or NONE.
+
+        With the `side` right, it may also begin at that time.
+        """
+        places: Ints = np.searchsorted(self.calls[START], times, side) - 1
+        _climb(np.ascontiguousarray(times), places, self.calls[END], self.parents)
         return places
 
     def paths(self, places: Ints, known: PathIndex) -> Ints:

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from timeloom.analysis.sql.definitions import thread_columns
-from timeloom.analysis.sql.slices import CATEGORIES, blocks_at, described, family, whereabouts
+from timeloom.analysis.sql.slices import CATEGORIES, blocks_at, described, whereabouts
 from timeloom.analysis.sql.tables import Column, Fields, Lookup, Number, Scope, Table, Wanted, filled
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE, SUSPENDED, Step, TrackKind
 from timeloom.formats.profiles.totals import totals
 from timeloom.formats.query import occurrences
+from timeloom.formats.query.nests import Nest
 from timeloom.formats.query.occurrences import (
     CALLED,
     ENTERED,
@@ -125,8 +126,8 @@ class _Scan:
 
     def _calls(self, thread: int, block: int) -> _Piece:
         trace, (start, end) = self._trace, self._asked.window
-        kin = family(trace, block) if self._kin else None
-        calls = kin.calls[:, kin.first :] if kin else entered_calls(trace, block, self._asked.regions)
+        kin = Nest(trace, block) if self._kin else None
+        calls = kin.calls[:, kin.opened :] if kin else entered_calls(trace, block, self._asked.regions)
         own = self._whole(thread, block, calls) != self._partial
         if start > trace.index.start[block] or end <= trace.index.end[block]:
             own &= (start <= calls[START]) & (calls[START] < end)
@@ -134,7 +135,7 @@ class _Scan:
             own &= enters_under(trace, block, self._asked.under)[calls[ENTERED]]
         fields = described(trace, block, kin.calls if kin else calls, self._fields)
         if kin:
-            return _with_parents(thread, fields, kin.first + np.flatnonzero(own), kin.parents)
+            return _with_parents(thread, fields, kin.opened + np.flatnonzero(own), kin.parents)
         return _Piece(thread, fields, slice(None) if own.all() else np.flatnonzero(own))
 
     def _marks(self, thread: int, block: int) -> Iterator[_Piece]:
@@ -150,13 +151,13 @@ class _Scan:
                 kept = np.arange(places.size if under is None else 0)
                 yield _with_parents(thread, own, kept, np.full(places.size, NONE))
                 continue
-            kin = family(trace, home)
-            above, parents = described(trace, home, kin.calls, names), kin.around(own["ts"])
+            kin = Nest(trace, home)
+            above, parents = described(trace, home, kin.calls, names), kin.around(own["ts"], "right")
             own["depth"], kept = np.append(above["depth"] + 1, 0)[parents], np.arange(places.size)
             if under is not None:
                 within = under[kin.calls[CALLED]]
-                within[: kin.first] = np.logical_or.accumulate(within[: kin.first])
-                within[kin.first :] |= enters_under(trace, home, under)[kin.calls[ENTERED, kin.first :]]
+                within[: kin.opened] = np.logical_or.accumulate(within[: kin.opened])
+                within[kin.opened :] |= enters_under(trace, home, under)[kin.calls[ENTERED, kin.opened :]]
                 kept = kept[np.append(within, False)[parents]]
             fields = {name: np.append(above[name], own[name]) for name in own}
             yield _with_parents(thread, fields, kin.parents.size + kept, np.append(kin.parents, parents))

@@ -5,14 +5,13 @@ has its enter's row, counted on from the last frame. No id depends on what else 
 """
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
-from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import LEAVE, NONE, RegionKind, TrackKind
 from timeloom.formats.query.arguments import block_arguments
+from timeloom.formats.query.nests import Nest, grouped
 from timeloom.formats.query.occurrences import (
     CALLED,
     CUT_SHORT,
@@ -20,9 +19,7 @@ from timeloom.formats.query.occurrences import (
     END,
     ENTERED,
     LEFT,
-    MATCH_COLUMNS,
     START,
-    STEP,
     entered_calls,
 )
 from timeloom.formats.query.trace import Trace
@@ -30,22 +27,6 @@ from timeloom.formats.store.schema import Strings
 
 CATEGORIES = [*(kind.name.lower() for kind in RegionKind), "mark"]
 _MARK = len(RegionKind)
-
-
-@kernel
-def _link(depths: Ints, latest: Ints, parents: Ints) -> None:
-    """`latest[d + 1]` is the last row of depth d."""
-    for row in range(depths.size):
-        parents[row] = latest[depths[row]]
-        latest[depths[row] + 1] = row
-
-
-@kernel
-def _climb(times: Ints, rows: Ints, ends: Ints, parents: Ints) -> None:
-    """From the last call to begin by each time, up to the first that has not ended by then."""
-    for at in range(times.size):
-        while rows[at] != NONE and ends[rows[at]] <= times[at]:
-            rows[at] = parents[rows[at]]
 
 
 def _frames_after(trace: Trace, block: int) -> Ints:
@@ -151,54 +132,22 @@ def described(trace: Trace, block: int, calls: Ints, fields: Collection[str]) ->
     return {name: make() for name, make in makers.items() if name in fields}
 
 
-@dataclass(frozen=True)
-class Family:
-    """All calls that are open at some time in a block, in the order in which they began."""
-
-    calls: Ints
-    parents: Ints  # Places among them.
-    first: int  # The place of the first that begins in the block.
-
-    def around(self, times: Ints) -> Ints:
-        """The innermost call once all events of each time have passed, or NONE."""
-        rows = np.searchsorted(self.calls[START], times, "right") - 1
-        _climb(np.ascontiguousarray(times), rows, self.calls[END], self.parents)
-        return rows
-
-
-def family(trace: Trace, block: int) -> Family:
-    own = entered_calls(trace, block, np.ones(len(trace.regions), np.bool_))
-    opened = trace.index.open_frames(block)
-    frames, returns = trace.index.frames[0].where(opened), trace.index.frames[1].where(opened)
-    calls = np.empty((MATCH_COLUMNS, opened.size + own.shape[1]), np.int64)
-    calls[:, : opened.size], calls[:, opened.size :] = NONE, own
-    calls[[START, END, DEPTH, CALLED, CUT_SHORT, STEP], : opened.size] = (
-        frames.start, returns.end, np.arange(opened.size), frames.region, returns.unfinished, returns.step,
-    )  # fmt: skip
-    parents = np.empty(calls.shape[1], np.int64)
-    _link(calls[DEPTH], np.full(parents.size + 1, NONE), parents)
-    return Family(calls, parents, opened.size)
-
-
 def blocks_at(trace: Trace, thread: int, times: Ints) -> Iterator[tuple[int, Ints]]:
     """The blocks of a thread's calls, or NONE before the first, each with the places of the times in it."""
     rows = trace.track_rows
     tracks = np.flatnonzero((rows.thread == thread) & (rows.kind == TrackKind.REGIONS))
     blocks = np.concatenate([[NONE], *(trace.index.tiers(int(tracks[0]))[:1] if tracks.size else ())])
-    homes = np.searchsorted(trace.index.start[blocks[1:]], times, "right")
-    order = np.argsort(homes, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1) if times.size else ():
-        yield int(blocks[homes[places[0]]]), places
+    for home, places in grouped(np.searchsorted(trace.index.start[blocks[1:]], times, "right")):
+        yield int(blocks[home]), places
 
 
 def ids_around(trace: Trace, threads: Ints, times: Ints) -> Ints:
     """The id of the innermost call of each thread at each time, or NONE."""
     found = np.full(times.size, NONE)
-    for thread in np.unique(threads).tolist():
-        own = np.flatnonzero(threads == thread)
+    for thread, own in grouped(threads):
         for block, places in blocks_at(trace, thread, times[own]):
             if block != NONE:
-                calls = family(trace, block)
-                ids = np.append(_ids(trace, block, calls.calls), NONE)
-                found[own[places]] = ids[calls.around(times[own[places]])]
+                nest = Nest(trace, block)
+                ids = np.append(_ids(trace, block, nest.calls), NONE)
+                found[own[places]] = ids[nest.around(times[own[places]], "right")]
     return found

@@ -6,11 +6,9 @@
 #include "../flight/lasting.h"
 #include "../probe/wrapping.h"
 
-enum { MOST_INSTANT_WORDS = 2 + NOTE_PIECES * MOST_NOTE_VALUES };
-
 /* A mark, a counter's value or a note, as the codes of its words. */
 struct instant {
-    uint32_t length, codes[MOST_INSTANT_WORDS];
+    uint32_t length, codes[MOST_NOTE_WORDS];
 };
 
 struct frame {

@@ -1,8 +1,6 @@
 /* Puts notes among a thread's events. Patched calls come here too, so it keeps the vector registers. */
 #include "named.h"
 
-enum { MOST_NOTE_WORDS = 2 + NOTE_PIECES * MOST_NOTE_VALUES };
-
 /* Writes a note's words from place `at` of a ring, and gives their number. */
 INLINE size_t put_note(uint64_t *ring, size_t mask, uint64_t at, uint32_t time, uint32_t kind,
                        const uint64_t *values, size_t count) {

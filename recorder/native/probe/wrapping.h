@@ -23,6 +23,7 @@ enum first_note {
     NOTES_OF_ARGUMENTS = 160,
 };
 enum { NOTES_EACH = 32, MOST_NOTE_VALUES = 8 };
+#define MOST_NOTE_WORDS (2 + NOTE_PIECES * MOST_NOTE_VALUES) /* In a ring, as arena.h lays them out. */
 
 /* 0 when nothing records. When it changes, earlier codes are stale. */
 EXPORT uint32_t timeloom_probe_recording(void);

@@ -8,9 +8,8 @@ from pathlib import Path
 from timeloom.formats.spool.folder import Header, Spool
 from timeloom.formats.spool.segments import Contents, Segment, segments_of
 
-_WRITTEN_SECONDS = (
-    0.13  # After which the drain has counted the calls of a moment, and the kernel has sent its samples.
-)
+# After which the drain has counted the calls of a moment, and the kernel has sent its samples.
+_WRITTEN_SECONDS = 0.13
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.02, 0.6
 
 

@@ -68,10 +68,10 @@ def _uprobes(options: RecordOptions, program: Program, logs_calls: bool) -> Prob
 def _choose(options: RecordOptions, program: Program, logs_calls: bool) -> Probes:
     captured = captured_words(options.args, program)
     cause = _why_unpatched(options, program, logs_calls)
-    if captured and (cause or platform.machine() != "x86_64"):
-        _refuse_native(captured, program, cause or "code for this CPU")
+    if obstacle := cause or "code for this CPU" * (platform.machine() != "x86_64"):
+        _refuse_native(captured, program, obstacle)
         captured = []
-    timed = [] if cause or platform.machine() != "x86_64" else _words_of_triggers(options, program)
+    timed = [] if obstacle else _words_of_triggers(options, program)
     if not (options.probes or captured or timed):
         return Probes(None, None)
     if cause:

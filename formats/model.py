@@ -110,6 +110,15 @@ class LinkKind(IntEnum):
     READY = 6  # From the receiver of a message, as it becomes ready for it, to the sender that was waiting.
 
 
+class Need(IntEnum):
+    """What one thread needed of another before it could go on."""
+
+    START = 0  # To be created, or to be handed its share of a parallel region or a task.
+    END = 1  # That a thread, a process or a task had ended.
+    DATA = 2  # Bytes in a pipe, its closing, or room in it.
+    SIGNAL = 3  # A condition, a semaphore or the GIL.
+
+
 class LaneKind(IntEnum):
     """What a lane holds."""
 

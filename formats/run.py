@@ -38,6 +38,9 @@ class Run:
     clock_apart: bool = False  # Whether only a clock has.
     clock_derived: bool = False  # Whether the clock's samples are those of cycles over again.
     python_stacks: bool = False  # Whether samples of Python have its frames, apart from any logged calls.
+    logs_locks: bool = False  # Whether it was recorded with --locks,
+    logs_io: bool = False  # or with --io.
+    cpus: int | None = None  # How many the program was free to run on, on each host.
     summed_timelines: int = 0  # Of a sum, how many of its terms had a timeline.
 
     in_session: bool = False  # Whether it is one of the traces in a --session-dir.

@@ -32,9 +32,11 @@ from timeloom.formats.store.schema import (
     ArcSums,
     Collectives,
     Counts,
+    Dependencies,
     FunctionSums,
     Links,
     Loose,
+    Ordering,
     PathSums,
     PlaceSums,
     Readings,
@@ -338,11 +340,21 @@ class Builder(TraceWriter):
         """Messages, flows and the like, in any order."""
         if self._checked(links) and self.timeline:
             self._links.add(links)
-            threads, times = np.append(links.source, links.target), np.append(links.start, links.end)
-            spans = sum_by_key(np.array([threads, times, FOREVER - times]), maxima=2)
-            for thread, last, before_forever in spans.T.tolist():
-                self.saw(thread, last)
-                self.saw(thread, FOREVER - before_forever)
+            self._saw_ends(links.source, links.start, links.target, links.end)
+
+    def _saw_ends(self, sources: Ints, starts: Ints, targets: Ints, ends: Ints) -> None:
+        threads, times = np.append(sources, targets), np.append(starts, ends)
+        spans = sum_by_key(np.array([threads, times, FOREVER - times]), maxima=2)
+        for thread, last, before_forever in spans.T.tolist():
+            self.saw(thread, last)
+            self.saw(thread, FOREVER - before_forever)
+
+    def add_orderings(self, rows: Ordering) -> None:
+        """In any order. No time of a row is later than both its `start` and its `end`."""
+        if self._checked(rows) and self.timeline:
+            self.store.append(rows)
+            ends = (rows.source, rows.target) if isinstance(rows, Dependencies) else (rows.thread,) * 2
+            self._saw_ends(ends[0], rows.start, ends[1], rows.end)
 
     def add_operations(self, rows: Loose | Collectives) -> None:
         """MPI's collectives; or the Sends, Receives or Members whose other ranks are in another trace."""

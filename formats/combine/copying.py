@@ -33,25 +33,28 @@ from timeloom.formats.profiles.arcs import arcs
 from timeloom.formats.profiles.costs import kept_regions, path_costs
 from timeloom.formats.profiles.functions import function_rows
 from timeloom.formats.profiles.totals import spans_within, totals
-from timeloom.formats.query.links import collectives_within, link_batches
+from timeloom.formats.query.links import collectives_within, link_batches, orderings_within
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.streams import batches, event_batches
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import graft
 from timeloom.formats.store.schema import (
     LOOSE,
+    ORDERINGS,
     Amounts,
     Collectives,
     Counts,
     Links,
     Loose,
     Members,
+    Ordering,
     PlaceSums,
     Readings,
     Resumptions,
     Samples,
     StackSums,
 )
+from timeloom.formats.store.table import INSTANTS
 
 HEAP_LEFT_OUT = Notice(
     "heap-left-out", "The heap's metrics hold for the whole run, so this window lacks them."
@@ -280,6 +283,19 @@ class Copy:
         known = {"thread": self.threads[rows.thread], "region": self.regions[rows.region]}
         return rows.changed(communicator=rows.communicator ^ job << 32, **known, **times)
 
+    def orderings(self) -> Iterator[Ordering]:
+        """A row that names a thread which is left out goes with it."""
+        for table in ORDERINGS:
+            rows = orderings_within(self._trace, table, self._window)
+            kept = np.ones(len(rows), np.bool_)
+            for column, values in zip(table.numbers, rows.matrix, strict=True):
+                if column.of == "threads":
+                    kept &= (values == NONE) | (self.threads[values] != NONE)
+                    values[:] = self.threads[values]
+                elif column.of == INSTANTS:
+                    values[:] = self._if_known(values)
+            yield rows.where(kept)
+
     def loose(self, table: type[Loose]) -> Loose:
         """Messages are paired by their turn, so an earlier end that is left out stays, with no time."""
         rows, (start, end) = self._trace.store.read(table), self._window
@@ -392,5 +408,7 @@ def copy_trace(trace: Trace, selection: Selection, builder: Builder) -> None:
     for links in copy.links():
         builder.add_links(links)
     builder.add_operations(copy.collectives())
+    for rows in copy.orderings():
+        builder.add_orderings(rows)
     for table in LOOSE:
         builder.add_operations(copy.loose(table))

@@ -206,6 +206,7 @@ def merged_run(parts: Sequence[Part]) -> Run:
     for fact in ("logged", "filtered_live", "filtered_later", "sampled_apart", "clock_apart"):
         setattr(merged, fact, any(getattr(run, fact) for run in runs))
     merged.python_stacks = any(run.python_stacks for run in runs)
+    merged.logs_locks, merged.logs_io = all(r.logs_locks for r in runs), all(r.logs_io for r in runs)
     merged.clock_derived = all(run.clock_derived for run in runs)
     merged.sampled_apart &= not merged.clock_apart
     values: dict[str, list[str]] = {}

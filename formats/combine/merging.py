@@ -203,6 +203,8 @@ class Merger:
                 for links in copy.links():
                     linker.add(links, index)
                 builder.add_operations(copy.collectives(part.job))
+                for rows in copy.orderings():
+                    builder.add_orderings(rows)
                 for table in LOOSE:
                     pairing.add(copy.loose(table), part.job)
         if any(part.name in self._damaged for part in parts):

@@ -1,11 +1,16 @@
 """What passes from one thread to another: messages, flows, and the ends of waits."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from timeloom.formats.model import NONE
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import LINK_BLOCK, Collectives, Links
+from timeloom.formats.store.schema import LINK_BLOCK, Collectives, Links, Ordering
+from timeloom.formats.store.table import INSTANTS
+
+_Ordering = TypeVar("_Ordering", bound=Ordering)
 
 
 def link_blocks(trace: Trace, window: tuple[int, int]) -> list[int]:
@@ -40,3 +45,13 @@ def collectives_within(trace: Trace, window: tuple[int, int], threads: Sequence[
     rows = trace.store.read(Collectives)
     inside = (rows.start >= window[0]) & (rows.end < window[1])
     return rows.where(inside if threads is None else inside & np.isin(rows.thread, threads))
+
+
+def orderings_within(trace: Trace, table: type[_Ordering], window: tuple[int, int]) -> _Ordering:
+    """The rows that touch the window, with their times cut to it."""
+    rows = trace.store.read(table)
+    inside = rows.where((rows.end >= window[0]) & (rows.start < window[1]))
+    for column, values in zip(table.numbers, inside.matrix, strict=True):
+        if column.of == INSTANTS:
+            np.clip(values, window[0], window[1], out=values, where=values != NONE)
+    return table(inside.matrix)

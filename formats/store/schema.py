@@ -9,7 +9,16 @@ from enum import IntEnum
 import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints
-from timeloom.formats.model import KIND_BITS, NONE, LaneKind, LinkKind, RegionKind, TrackKind, TransferKind
+from timeloom.formats.model import (
+    KIND_BITS,
+    NONE,
+    LaneKind,
+    LinkKind,
+    Need,
+    RegionKind,
+    TrackKind,
+    TransferKind,
+)
 from timeloom.formats.run import Run
 from timeloom.formats.store.table import Column, Real, Table, Text, flag, instant, one_of, row_of
 
@@ -351,6 +360,46 @@ class Collectives(Table, group="collectives"):
 
 Loose = Ends | Members
 LOOSE: tuple[type[Loose], ...] = Sends, Receives, Members
+
+
+# What orders threads' work, beyond the waits that links show.
+
+
+class Dependencies(Table, group="dependencies"):
+    """`target` could not pass `end` before `source` had reached `start`, whether or not it had to wait."""
+
+    kind = Column(0, len(Need), before=0)
+    source = row_of("threads", before=0)
+    start = instant(before=0)
+    target = row_of("threads", before=0)
+    end = instant(before=0)
+    waiting = instant(before=0)  # Since when it had nothing else to do. That is `end` if it never waited.
+
+
+class Holds(Table, group="holds"):
+    """A thread had a lock from `start` to `end`."""
+
+    thread = row_of("threads", before=0)
+    start = instant(before=0)
+    end = instant(before=0)
+    lock = Column(0, before=0)  # The `tag` that links of its process have for it.
+    shared = Column(0, 2, before=0)  # Whether other readers could have it too.
+
+
+class TaskSteps(Table, group="task_steps"):
+    """An event loop's `thread` ran a task from `start` to `end`. It could have begun at `ready`."""
+
+    thread = row_of("threads", before=0)
+    start = instant(before=0)
+    end = instant(before=0)
+    lane = row_of("threads", none=True, before=NONE)  # The task's, if it has one.
+    suspended = instant(none=True, before=NONE)  # The end of the task's step before.
+    ready = instant(before=0)
+    waker = row_of("threads", none=True, before=NONE)  # Whose code made it ready then. NONE: a timer or I/O.
+
+
+Ordering = Dependencies | Holds | TaskSteps
+ORDERINGS: tuple[type[Ordering], ...] = Dependencies, Holds, TaskSteps
 
 
 # What a node says about its stretch of a track. Each is in `tiers/N/GROUP`, and if it has keys also in

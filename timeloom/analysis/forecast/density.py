@@ -39,7 +39,7 @@ _PARTS: dict[str, tuple[type[Table], ...]] = {
     "samples": (schema.Samples, schema.Picks, schema.StackSums, schema.PlaceSums),
     "readings": (schema.Readings, schema.Levels),
     "counts": (schema.Counts, schema.CountSums, schema.Amounts, schema.AmountSums),
-    "links": (schema.Links, schema.Collectives, *schema.LOOSE),
+    "links": (schema.Links, schema.Collectives, *schema.LOOSE, *schema.ORDERINGS),
 }
 # Typical figures, for a file that has no events to measure.
 _TIMELINE_BYTES, _EVENT_BYTES, _SAMPLE_BYTES, _SPOOLED_EVENT_BYTES = 50_000, 1.3, 10, 2.5

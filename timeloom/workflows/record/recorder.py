@@ -24,6 +24,7 @@ from timeloom.recorder.commands import UNWRITTEN, CommandLog
 from timeloom.recorder.drain import Drain, Drained, Policy
 from timeloom.recorder.flight import Keeping
 from timeloom.recorder.keeper import Keeper
+from timeloom.recorder.launch import cpus_to_pin
 from timeloom.recorder.machine import clock_offset, describe_system, proc_is_ours, ranks_on_host
 from timeloom.recorder.runtimes.watcher import Watcher
 from timeloom.recorder.sampling.attached import AttachedSampler
@@ -213,6 +214,8 @@ class Recorder(ABC):
     def _header(self, use_tsc: bool, origin: int) -> Header:
         run = self.facts
         run.command, run.system, run.logged = masked_command(self.command), describe_system(), self.logs_calls
+        run.logs_locks, run.logs_io = self.options.locks, self.options.io
+        run.cpus = len(cpus_to_pin(self.options.pin) if self.options.pin else os.sched_getaffinity(0))
         if self._plan:
             run.settings.update(self._plan.settings)
             run.sampled_apart = len(self._plan.events) > 1 and not self._plan.grouped

@@ -74,7 +74,7 @@ class Activity:
     basis: str
 
 
-def _is_own(region: Region) -> bool:
+def is_own(region: Region) -> bool:
     foreign = region.kind in (RegionKind.LIBRARY, RegionKind.ARTIFICIAL) or region.module.startswith(_SYSTEM)
     return not foreign and not region.name.startswith(("MPI_", "!$omp"))
 
@@ -122,14 +122,14 @@ def described(trace: Trace, path: Sequence[int], basis: str) -> Activity | None:
     regions = [trace.regions[index] for index in path if trace.regions[index] not in FIXED_REGIONS]
     if not regions:
         return None
-    own = [region for region in regions if _is_own(region)]
+    own = [region for region in regions if is_own(region)]
     return Activity((own or regions)[-1].name, [region.name for region in regions], basis)
 
 
 def activity(trace: Trace, thread: int, start: int, end: int, preempted: int = 0) -> Activity | None:
     """Logged calls say it best, unless they are only a library's. No sample falls in `preempted` ns of it."""
     logged = logged_path(trace, thread, start, end)
-    if not any(_is_own(trace.regions[index]) for index in logged):
+    if not any(is_own(trace.regions[index]) for index in logged):
         for metric in _metrics(trace, thread, TrackKind.SAMPLES):
             path, total = _main_path(trace, thread, metric, start, end)
             # A stray sample says nothing of a thread that was mostly asleep.

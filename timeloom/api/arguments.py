@@ -4,7 +4,7 @@ import math
 import operator
 import os
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -65,6 +65,12 @@ def share(name: str, value: Any) -> float:
         if not isinstance(value, str | bytes) and 0 <= float(value) < math.inf:
             return float(value)
     raise _refusal(name, value, "a share of the total: 0.1 for 10%")
+
+
+def shares_by_name(name: str, value: object) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise _refusal(name, value, 'shares by name, such as {"decode": 0.5}')
+    return {text(f"a key of {name}", key): share(f"{name}[{key!r}]", each) for key, each in value.items()}
 
 
 def optional(check: Callable[[str, Any], _Value], name: str, value: object) -> _Value | None:

@@ -16,6 +16,7 @@ from timeloom.formats.registry import reading_as
 
 if TYPE_CHECKING:
     from timeloom.analysis.calls.calls import Calls
+    from timeloom.analysis.critical.results import CriticalPath
     from timeloom.analysis.diff.changes import Diff
     from timeloom.analysis.parallel.breakdown import Breakdown
     from timeloom.analysis.parallel.imbalance import Imbalance
@@ -210,6 +211,25 @@ class Trace:
         selection = self._select(None, start, end, threads, ranks)
         names = optional(text, "name", name), optional(text, "under", under)
         return slice_rows(self._trace, selection, *names, _least(longer_than))
+
+    def critical_path(
+        self,
+        what_if: Mapping[str, float] | None = None,
+        *,
+        call: str | None = None,
+        by: str | None = None,
+        start: Time = None,
+        end: Time = None,
+        threads: Threads = (),
+        ranks: Threads = (),
+    ) -> "CriticalPath":
+        """As `timeloom critical-path`. `what_if` has the share of its time that each name would lose."""
+        from timeloom.analysis.critical.critical import critical_path
+
+        changes = optional(arguments.shares_by_name, "what_if", what_if)
+        selection = self._select(None, start, end, threads, ranks)
+        names = optional(text, "call", call), optional(text, "by", by)
+        return critical_path(self._trace, selection, changes, *names)
 
     def breakdown(
         self,

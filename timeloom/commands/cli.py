@@ -27,6 +27,7 @@ VERBS = {
     "profile": "Print a flat or call-path profile.",
     "calls": "Print one function's duration percentiles and slowest calls.",
     "query": "Run SQL over slices, samples, threads and counters.",
+    "critical-path": "Print what the run waited for, and what a faster function would gain.",
     "breakdown": "Print each rank's time by kind, and the job's efficiency.",
     "imbalance": "Print how unevenly threads or ranks share each region's work.",
     "waits": "Print the time lost in waiting, where, and for whom.",
@@ -59,7 +60,8 @@ class _Verbs(click.Group):
             if not ctx.resilient_parsing and (near := difflib.get_close_matches(cmd_name, VERBS, 1)):
                 ctx.fail(f"No such command {cmd_name!r}. Did you mean {near[0]}?")
             return None
-        command: click.Command = importlib.import_module(f"timeloom.commands.{cmd_name}").command
+        module = importlib.import_module(f"timeloom.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:

@@ -1,0 +1,231 @@
+"""The questions that can be asked of one run's path."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+
+from timeloom.analysis.activity import who
+from timeloom.analysis.critical import tally
+from timeloom.analysis.critical.cores import own_costs
+from timeloom.analysis.critical.graph import Graph, Kind
+from timeloom.analysis.critical.names import FIXED, OUTSIDE, Names
+from timeloom.analysis.critical.needs import Why
+from timeloom.analysis.critical.replay import WHOLE, Replay, Shares
+from timeloom.analysis.critical.results import CriticalPath, Gain, Row, Steps
+from timeloom.analysis.critical.sampled import sampled
+from timeloom.analysis.critical.savings import Change, savings
+from timeloom.analysis.critical.scope import Scope, scope_of
+from timeloom.analysis.critical.throttled import Throttled
+from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.units import format_time
+from timeloom.formats.model import BASES, NONE
+from timeloom.formats.query.selection import Selection
+from timeloom.formats.query.trace import Trace
+
+HALVED = 0.5
+ASSUMPTIONS = (
+    "This assumes that each thread keeps its work and its order, that all else takes as long as it did, that"
+    " threads share the cores evenly, and that locks serve in turn."
+)
+
+_RANKED, _RANKED_OFF_PATH = 8, 3
+_WORTH_RANKING = 0.01  # Of the duration.
+_WRAPS = 10  # A function whose callees have so many times its own time is not ranked: they are.
+_WORTH_SAYING = 0.02  # Of the duration.
+_MOST_REPLAYS = 4  # At once. Each has its own copy of the graph's state.
+
+
+class Analysis:
+    """The path of a scope. What-if is worked out only when it is asked for."""
+
+    def __init__(self, trace: Trace, scope: Scope, by: str | None = None) -> None:
+        self._trace, self.scope, self._names = trace, scope, Names(trace, by)
+        self.duration = scope.window[1] - scope.start
+        self._graph = graph = Graph(trace, scope.window, scope.threads, scope.ends)
+        self._on_path, self._hops = graph.path()
+        self._sampled = sampled(trace, graph, self._on_path)
+        self._tally = tally.tally(trace, graph, self._on_path, self._sampled, self._names)
+        self._throttled = Throttled(trace, scope.window, self._names)
+
+    @cached_property
+    def steps(self) -> Steps:
+        graph, (firsts, lasts, names) = self._graph, self._tally.steps
+        threads = graph.axis.threads(firsts)
+        starts, hops = firsts - graph.axis.shifts[threads], np.sort(self._hops)
+        places = np.searchsorted(graph.keys[hops], firsts)
+        arrived = np.append(graph.keys[hops], NONE)[places] == firsts
+        causes = np.where(arrived, np.append(graph.whys[hops], NONE)[places], NONE)
+        rows = np.array([starts, lasts - firsts, threads, names, causes])[:, np.argsort(starts)]
+        people = {thread: who(self._trace, thread) for thread in np.unique(threads).tolist()}
+        return Steps(rows, self._names.texts, people, [*(why.name.lower() for why in Why), None])
+
+    @cached_property
+    def _table(self) -> Ints:
+        """As the tally's, with throttled calls and the probe given their time."""
+        names, table, graph = self._names, self._tally.table.copy(), self._graph
+        moved = table[tally.RAN] - table[tally.BY_SAMPLES].clip(None, table[tally.RAN])
+        ran, below = self._throttled.shared_out(moved)
+        table[tally.RAN] += ran - moved
+        table[tally.TOTAL] = self._throttled.shared_out(table[tally.TOTAL])[0]
+        table[tally.INCLUSIVE] += below
+        firsts, lasts, _ = self._tally.steps
+        np.add.at(table[tally.INCLUSIVE], names.processes[graph.axis.threads(firsts)], lasts - firsts)
+        on_path = table[: tally.INCLUSIVE].sum(axis=0)
+        np.maximum(
+            table[tally.INCLUSIVE : tally.BY_SAMPLES], on_path, out=table[tally.INCLUSIVE : tally.BY_SAMPLES]
+        )
+        return table
+
+    @cached_property
+    def _ranked(self) -> list[int]:
+        """Names with time on the path, by that time, and then the others by their total."""
+        on_path, total = self._table[: tally.INCLUSIVE].sum(axis=0), self._table[tally.TOTAL]
+        order = np.lexsort((-total, -on_path))
+        shown = (on_path > 0) | (total >= _WORTH_RANKING * self.duration) & (
+            np.arange(total.size) >= len(FIXED)
+        )
+        ranked: list[int] = order[shown[order]].tolist()
+        return ranked
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows = []
+        for name in self._ranked:
+            ran, preempted, slept, inclusive, total, by_samples = self._table[:, name].tolist()
+            sampled = by_samples or not (
+                self._names.logged[name] or self._names.is_process(name) or name < len(FIXED)
+            )
+            basis = "estimated" if self._throttled.estimated[name] else "sampled" if sampled else "exact"
+            rows.append(
+                Row(
+                    self._names.texts[name],
+                    ran + preempted + slept,
+                    inclusive,
+                    slept,
+                    preempted,
+                    total,
+                    basis,
+                )
+            )
+        return rows
+
+    @cached_property
+    def unexplained(self) -> int:
+        """The path's time in waits whose cause is unknown."""
+        graph = self._graph
+        unknown = self._on_path & np.isin(graph.kinds, (Kind.BLOCKED, Kind.UNBORN, Kind.WAITING))
+        idle = int(self._table[tally.RAN, OUTSIDE]) * (
+            not self._trace.is_recording and not graph.scheduled.any()
+        )
+        return int(np.diff(graph.keys)[unknown[:-1]].sum()) + idle
+
+    @cached_property
+    def _replay(self) -> tuple[int | None, Replay]:
+        cores, costs = own_costs(self._graph, self._trace.run.cpus)
+        return cores, Replay(self._graph, cores, costs)
+
+    def _predictions(self, saved: Sequence[Shares], unchanged: Shares | None = None) -> list[int]:
+        """A replay is a little off the run, so each is scaled as one with no change would have to be."""
+        unchanged = np.zeros(self._graph.keys.size, np.uint16) if unchanged is None else unchanged
+        with ThreadPoolExecutor(min(_MOST_REPLAYS, len(os.sched_getaffinity(0)))) as workers:
+            base, *lengths = workers.map(self._replay[1].length, [unchanged, *saved])
+        return [min(self.duration, round(self.duration * length / (base or 1))) for length in lengths]
+
+    def _savings(self, changes: Sequence[Change]) -> Shares:
+        return savings(self._trace, self._graph, self._names, self._sampled, self._throttled, changes)
+
+    def _candidates(self) -> list[int]:
+        on_path, total = self._table[: tally.INCLUSIVE].sum(axis=0), self._table[tally.TOTAL]
+        least, wraps = _WORTH_RANKING * self.duration, self._table[tally.INCLUSIVE] > _WRAPS * on_path
+        names = [
+            name
+            for name in self._ranked
+            if name >= len(FIXED) and not self._names.texts[name].startswith("[")
+        ]
+        leading = [name for name in names if on_path[name] >= least and not wraps[name]][:_RANKED]
+        others = [
+            n for n in names if on_path[n] < least <= total[n] and self._table[tally.INCLUSIVE, n] < total[n]
+        ]
+        return leading + sorted(others, key=lambda name: -total[name])[:_RANKED_OFF_PATH]
+
+    def gains(self, faster: float = HALVED) -> list[Gain]:
+        """For the functions that lead the path, and the largest that are off it. The largest gain first."""
+        names = self._candidates()
+        lengths = self._predictions(list(self._savings([{name: faster} for name in names]))) if names else []
+        gains = [
+            Gain(self._names.texts[name], faster, self.duration - length, length)
+            for name, length in zip(names, lengths, strict=True)
+        ]
+        return sorted(gains, key=lambda gain: -gain.gain)
+
+    def _missing_options(self) -> str:
+        run = self._trace.run
+        options = [] if run.imported else [*["--locks"] * (not run.logs_locks), *["--io"] * (not run.logs_io)]
+        return " ".join(options)
+
+    def predicted(self, what_if: Mapping[str, float]) -> tuple[int, list[str]]:
+        """The duration if all these took their shares less time, and a warning if it could be much less."""
+        change = {name: share for word, share in what_if.items() for name in self._names.meant_by(word)}
+        (saved,) = self._savings([change])
+        (length,) = self._predictions([saved])
+        unknown = (self._graph.kinds == Kind.BLOCKED) & ~self._on_path
+        if self._trace.run.logs_locks or not (options := self._missing_options()) or not unknown.any():
+            return length, []
+        elastic = np.where(unknown, WHOLE, 0).astype(np.uint16)
+        (least,) = self._predictions([np.maximum(saved, elastic)], elastic)
+        text = (
+            "Threads off the path were blocked for no known reason, and are taken to sleep just as long. If"
+            f" they were waiting for other threads, it could take as little as {format_time(least)}."
+            f" Record with {options} to tell."
+        )
+        return length, [text] * (length - least > _WORTH_SAYING * self.duration)
+
+    def warnings(self) -> list[str]:
+        found, run = self._trace.warnings, self._trace.run
+        if not run.imported and not self._graph.scheduled.any():
+            found.append(
+                "The trace has no thread states, so a wait that was not logged looks like work. Record"
+                " without --no-sample."
+            )
+        if self.unexplained > _WORTH_SAYING * self.duration:
+            options = self._missing_options()
+            remedy = "The file does not say." if run.imported else "It is no call that timeloom can log."
+            found.append(
+                f"For {self.unexplained / self.duration:.0%} of the path ({format_time(self.unexplained)}),"
+                " what its thread waited for is unknown, so the path stays on that thread. "
+                + (f"Record with {options} to follow it." if options else remedy)
+            )
+        return found
+
+    def result(
+        self, what_if: Mapping[str, float] | None = None, faster: float | None = HALVED
+    ) -> CriticalPath:
+        """Without `what_if`, the gains are ranked for `faster`, unless that is None."""
+        for share in (*(what_if or {}).values(), faster or 0):
+            if not 0 <= share <= 1:
+                raise TimeloomError(f"a function cannot take {share:.0%} less time. Give from 0% to 100%.")
+        predicted, doubts = self.predicted(what_if) if what_if else (None, [])
+        gains = [] if what_if or faster is None else self.gains(faster)
+        notable = (row.basis for row in self.rows if row.on_path >= _WORTH_RANKING * self.duration)
+        basis = "estimated" if what_if else max(notable, key=BASES.index, default="exact")
+        return CriticalPath(
+            self.scope.start, self.duration, predicted, basis, self.scope.call, dict(what_if or {}),
+            self._replay[0] if what_if or gains else None, self.unexplained, self.warnings() + doubts,
+            self.rows, gains, self.steps,
+        )  # fmt: skip
+
+
+def critical_path(
+    trace: Trace,
+    selection: Selection | None = None,
+    what_if: Mapping[str, float] | None = None,
+    call: str | None = None,
+    by: str | None = None,
+    faster: float | None = HALVED,
+) -> CriticalPath:
+    """Of the selection, or of the slowest `call` in it."""
+    return Analysis(trace, scope_of(trace, selection or Selection(), call), by).result(what_if, faster)

@@ -27,10 +27,12 @@ from timeloom.formats.model import (
 from timeloom.formats.spool.argument_texts import json_objects
 from timeloom.formats.spool.arguments import TASK_ARGUMENT
 from timeloom.formats.spool.blocks import BadBlock
+from timeloom.formats.spool.libraries.event_loops import EventLoops, Note
 from timeloom.formats.spool.notes import Context
 
 _NOTES = enums("python/task_notes.h", NOTES_OF_TASKS=0).enum("task_note")
 _BEGAN, _MOVED, _ADOPTED, _SUSPENDED, _RESUMED, _ENDED, _DROPPED = map(int, _NOTES)
+_RAN = int(Note.RAN)
 _COLUMNS = 7  # Time, kind, thread and four values.
 _PATIENCE_NS = 1_000_000_000  # For the callers of a suspended call, whose notes mostly follow within a µs.
 _FEW_LANES, _EVENTS_A_LANE = 64, 32  # With more lanes, events are passed on only in such batches.
@@ -74,6 +76,7 @@ class _Process:
         self._touched: dict[_Lane, None] = {}
         self._unwritten = self._alive = self._latest = 0
         self._readings: list[tuple[int, int]] = []
+        self._loops = EventLoops(self._builder)
 
     def _log(self, lane: _Lane, time: int, code: int, call: int = NONE) -> None:
         if time > lane.latest:
@@ -118,7 +121,7 @@ class _Process:
     def _depth(lane: _Lane, call: int) -> int:
         return len(lane.opened) - 1 if lane.opened[-1] == call else lane.opened.index(call)
 
-    def _place(self, owner: int, caller: int = 0, suspended: bool = True) -> None:
+    def _place(self, owner: int, caller: int = 0, suspended: bool = True) -> _Lane:
         """Puts the calls that have begun under `caller`, or else makes them a task."""
         thread = self._threads[owner]
         begun, thread.begun = thread.begun[::-1], []
@@ -133,6 +136,7 @@ class _Process:
             lane.opened.append(call)
             self._log(lane, start, code, call)
         self._set_suspended(lane, thread.begun_at, suspended and lane.opened[0] == begun[0][0])
+        return lane
 
     def _add_arguments(self, call: int, kind: int, text: str) -> None:
         lane = self._lanes.get(call)
@@ -144,10 +148,15 @@ class _Process:
 
     def follow(self, notes: Ints, texts: dict[int, str]) -> None:
         """A note of arguments has their key among `texts` as its second value."""
-        lanes, pending = self._lanes, self._pending
+        lanes, pending, loops = self._lanes, self._pending, self._loops
         for time, kind, owner, call, second, start, callee in notes.T.tolist():
             if kind >= TASK_ARGUMENT:
                 self._add_arguments(call, kind, texts.pop(second))
+                continue
+            if kind > _DROPPED:
+                if kind == _RAN and call and not second and (ran := self._threads.get(owner)) and ran.begun:
+                    loops.on_lane(owner, self._place(owner).index, begins=True)
+                loops.follow[kind](owner, time, call, second, start)
                 continue
             thread = self._threads.get(owner) or self._threads.setdefault(owner, _Thread())
             callee = second if kind == _ADOPTED else callee
@@ -168,6 +177,8 @@ class _Process:
                     self._place(owner, call)
             elif lane and kind <= _RESUMED:
                 self._set_suspended(lane, time, kind == _SUSPENDED)
+                if kind == _RESUMED:
+                    loops.on_lane(owner, lane.index, begins=False)
             elif lane:
                 depth = self._depth(lane, call)
                 self._close_above(lane, depth + 1, time)
@@ -176,6 +187,7 @@ class _Process:
                 )
 
     def write(self, settled: int) -> None:
+        self._loops.write()
         for owner in set(self._pending.values()):
             if self._threads[owner].begun_at < settled - _PATIENCE_NS:
                 self._place(owner)
@@ -207,6 +219,8 @@ class _Process:
                 self._latest = max(self._latest, end)
                 self._close_above(lane, 0, end)
         self.write(FOREVER)
+        stopped, threads = self._context.stopped(), self._builder.threads
+        self._loops.finish(lambda thread: self._latest if stopped else threads[thread].end)
 
 
 class Reader:
@@ -230,7 +244,7 @@ class Reader:
         return kinds[kept | starts], times[kept | starts], values[:, kept | starts]
 
     def add(self, thread: int, kinds: Ints, times: Ints, values: Ints) -> None:
-        if ((kinds > _DROPPED) & (kinds < TASK_ARGUMENT)).any():
+        if ((kinds > max(Note)) & (kinds < TASK_ARGUMENT)).any():
             raise BadBlock
         kinds, times, values = self._join_arguments(kinds, times, values)
         context, begins = self._context, kinds <= _MOVED

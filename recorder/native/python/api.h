@@ -38,8 +38,20 @@ struct descriptor { /* PyMethodDescrObject */
 struct type { /* PyTypeObject */
     intptr_t size;
     const char *name;
-    void *earlier_slots[35];
+    void *first_slots[6];
+    struct {
+        object *(*await)(object *);
+    } *awaitable; /* tp_as_async */
+    void *middle_slots[26];
+    int (*init)(object *made, object *arguments, object *keywords);
+    void *allocate;
     object *(*make)(object *type, object *arguments, object *keywords); /* tp_new */
+    void *later_slots[9];
+    void (*finalize)(object *);
+};
+
+struct closure_cell { /* PyCellObject */
+    object *content;
 };
 
 struct extras { /* What a code object's co_extra points to. */
@@ -95,9 +107,11 @@ struct thread_state;
     X(void *, PyInterpreterState_Get, (void))                                                              \
     X(void *, PyInterpreterState_Main, (void))                                                             \
     X(struct thread_state *, PyInterpreterState_ThreadHead, (void *))                                      \
+    X(object *, PyIter_Next, (object *))                                                                   \
     X(int, PyList_Append, (object *, object *))                                                            \
     X(object *, PyList_GetItem, (object *, intptr_t))                                                      \
     X(object *, PyList_New, (intptr_t))                                                                    \
+    X(intptr_t, PyList_Size, (object *))                                                                   \
     X(long, PyLong_AsLong, (object *))                                                                     \
     X(long long, PyLong_AsLongLongAndOverflow, (object *, int *))                                          \
     X(unsigned long long, PyLong_AsUnsignedLongLong, (object *))                                           \
@@ -110,10 +124,14 @@ struct thread_state;
     X(object *, PyModule_New, (const char *))                                                              \
     X(object *, PyObject_CallFunction, (object *, const char *, ...))                                      \
     X(object *, PyObject_CallMethod, (object *, const char *, const char *, ...))                          \
+    X(object *, PyObject_GenericGetAttr, (object *, object *))                                             \
     X(void, PyObject_GetArenaAllocator, (struct arena_allocator *))                                        \
+    X(object *, PyObject_GetAttr, (object *, object *))                                                    \
     X(object *, PyObject_GetAttrString, (object *, const char *))                                          \
+    X(object *, PyObject_GetIter, (object *))                                                              \
     X(void, PyObject_SetArenaAllocator, (struct arena_allocator *))                                        \
     X(object *, PyObject_Vectorcall, (object *, object *const *, size_t, object *))                        \
+    X(intptr_t, PySet_Size, (object *))                                                                    \
     X(int, PySys_AddAuditHook, (audit_hook *, void *))                                                     \
     X(object *, PySys_GetObject, (const char *))                                                           \
     X(int, PySys_SetObject, (const char *, object *))                                                      \
@@ -129,13 +147,15 @@ struct thread_state;
     X(object *, PyUnicode_AsEncodedString, (object *, const char *, const char *))                         \
     X(int, PyUnicode_CompareWithASCIIString, (object *, const char *))                                     \
     X(object *, PyUnicode_FromString, (const char *))                                                      \
+    X(object *, PyUnicode_InternFromString, (const char *))                                                \
     X(object *, PyUnicode_Substring, (object *, intptr_t, intptr_t))                                       \
     X(vectorcall *, PyVectorcall_Function, (object *))                                                     \
     X(object *, _PyType_Lookup, (object *, object *))
 
 #define PYTHON_OBJECTS(X) \
     X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type) \
-    X(PyBool_Type) X(PyCell_Type) X(PyDict_Type) X(PyFloat_Type) X(PyLong_Type) X(PyTuple_Type)
+    X(PyBool_Type) X(PyCell_Type) X(PyDict_Type) X(PyFloat_Type) X(PyLong_Type) X(PyTuple_Type) \
+    X(PyList_Type) X(PySet_Type) X(_Py_TrueStruct)
 
 struct python_api {
     /* These have other names in 3.11. */

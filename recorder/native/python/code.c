@@ -89,11 +89,13 @@ code_facts python_facts_slowly(object *code, object *frame) {
     python_attribute_text(code, "co_qualname", name);
     uint64_t running = *file == '<' ? python_running(code) : 0;
     facts.flags = flags_of(code, cpython_rename(&python_layout, running, name, module, file), name, module);
+    facts.flags |= python_asyncio_role(name, module);
     uint32_t line = (uint32_t)python_attribute_number(code, "co_firstlineno");
     if (!(facts.flags & (CODE_HIDDEN | CODE_IMPORTS))) facts.code = python_define(name, module, file, line);
     if (facts.flags & CODE_AWAITS) traits[facts.code >> KIND_BITS] = IS_COROUTINE;
     /* An excluded coroutine is still followed, as it may hold a region across an await. */
-    if (!(facts.flags & (CODE_AWAITS | CODE_STARTS_TASK | CODE_RENAMES)) && named_is_excluded(facts.code)) {
+    bool followed = facts.flags & (CODE_AWAITS | CODE_STARTS_TASK | CODE_RENAMES | CODE_ROLE);
+    if (!followed && named_is_excluded(facts.code)) {
         facts.flags = CODE_EXCLUDED;
         python_has_excluded = true;
     }
@@ -140,6 +142,7 @@ void python_enter_slowly(object *code, object *frame, code_facts facts, enum ent
     self.awaited = 0;
     named_enter(facts.code | kind);
     if (facts.flags & CODE_CAPTURED && how == STARTS) python_capture_parameters(code, facts.code);
+    if (facts.flags & CODE_ROLE && how == STARTS) python_asyncio_observe(code, facts, true, NULL);
     if (facts.flags & (CODE_STARTS_TASK | CODE_RENAMES))
         python_threads_name(frame ? frame : py.PyEval_GetFrame(), facts.flags & CODE_RENAMES);
 }
@@ -166,6 +169,8 @@ void python_leave_slowly(object *code, object *frame, code_facts facts, object *
     /* 3.11 does not tell of a resumption after an awaitable that is written in C has caught an exception. */
     if (frame && facts.flags & CODE_AWAITS && !named_is_open(facts.code))
         python_enter_slowly(code, frame, facts, RESUMES);
+    if (facts.flags & CODE_ROLE && how != YIELDS)
+        python_asyncio_observe(code, facts, false, how == RETURNS ? value : NULL);
     if (facts.flags & CODE_CAPTURED && how != YIELDS)
         python_capture_result(code, facts.code, value, how == RAISES);
     if (how != YIELDS || !(facts.flags & (CODE_YIELDS | CODE_AWAITS))) return python_end(facts.code);

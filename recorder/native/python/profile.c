@@ -140,6 +140,7 @@ static void enter_running_frames(void) {
 static void give_way(void) {
     if (named_is_open(displaced)) return;
     if (recording_number()) count(COUNT_DISPLACED, 1);
+    python_asyncio_end_callback();
     python_end_all();
     named_enter(displaced);
 }

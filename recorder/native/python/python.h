@@ -27,6 +27,8 @@ enum {
     CODE_STARTS_TASK = 128, /* It is where a thread or a process of multiprocessing begins. */
     CODE_RENAMES = 256,     /* It sets the name of one. */
     CODE_CAPTURED = 512,    /* --args names it. */
+    CODE_FIRST_ROLE = 1024, /* These bits number the functions that asyncio.c observes. */
+    CODE_ROLE = 31 * CODE_FIRST_ROLE,
     CODE_UNSEEN = CODE_HIDDEN | CODE_EXCLUDED,
 };
 
@@ -92,6 +94,12 @@ void python_switch(uintptr_t from, uintptr_t to);
 
 /* suspended.c. Their codes were an earlier recording's. */
 void python_forget_suspended(void);
+
+/* asyncio.c. A role is for a code's flags. `result` is NULL unless the call returns. */
+uint16_t python_asyncio_role(const char *name, const char *module);
+void python_asyncio_observe(object *code, code_facts facts, bool starts, object *result);
+/* For when the end of the thread's step will not be heard of. */
+void python_asyncio_end_callback(void);
 
 /* greenlets.c */
 void python_greenlets_watch(bool fresh);

@@ -15,3 +15,22 @@ enum task_note {
     NOTE_ENDED,     /* An id, and a step_kind. */
     NOTE_DROPPED,   /* The id of a call that will never be resumed. */
 };
+
+/* The notes about asyncio, which formats/spool/libraries/event_loops.py reads. Objects go by address. */
+enum loop_note {
+    NOTE_SCHEDULED = NOTE_DROPPED + 1, /* A loop's handle or an executor's work item, and a scheduling. */
+    NOTE_TAKEN_UP, /* A work item. */
+    NOTE_RUNS,     /* A handle; its task, or 0; and for a timer, one more than the ns since its deadline. */
+    NOTE_RAN,      /* That task, and whether it is done. */
+    NOTE_EAGER,    /* A task that has taken its first step within its creator's, and whether it is done. */
+    NOTE_SETTLED,  /* A future that is done, by the cause of this callback if none is known. */
+    NOTE_GATHERS,  /* The future of a gather, and a child. */
+    NOTE_AWAITS,   /* A task group or a queue that is to be joined; or a pending gather, and true. */
+    NOTE_NEEDED,   /* A future that is done, and whether the task had it without being suspended. */
+    NOTE_SHARES,   /* A task group and its new task, or a queue whose task_done was called. */
+    NOTE_JOINED,   /* A task group or a queue. */
+    NOTE_PASSED,   /* A queue, an item, and whether that was taken out rather than put in. */
+    NOTE_GONE,     /* An address that no longer stands for what it did. */
+};
+
+enum scheduling { BY_CODE, BY_SELECTOR, BY_SUBMITTING };

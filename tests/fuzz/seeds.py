@@ -10,6 +10,7 @@ from functools import cache
 
 import otf2
 import zstandard
+from cmssw_jobs import SUMMARY, job
 from perfetto_traces import ANDROID, LEGACY, SAMPLED, SDK, compressed
 from support import ROOT
 from synthetic import add_events, add_samples, random_events
@@ -223,7 +224,7 @@ def _gprof(folder):
 
 def _timereport(folder):
     service = "TimeModule> 1 1 out Output 0.5\nTimeModule> 2 1 out Output 2.5e-05\n"
-    return _named(folder, "cmssw", "NEW", "OLD") + _saved(folder, service)
+    return _named(folder, "cmssw", "NEW", "OLD") + _saved(folder, service, job(1, 2).text + SUMMARY)
 
 
 def _perf_script(folder):

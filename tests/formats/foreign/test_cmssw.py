@@ -1,30 +1,13 @@
 import gzip
 
 import pytest
+from cmssw_jobs import BEGIN, CHATTER, COUNTS, NEW, TIMES
 from reports import figures, notices, opener
 
 from timeloom.formats.base.errors import TimeloomError
 
 opened = opener()
 
-COUNTS = """TrigReport ---------- Event  Summary ------------
-TrigReport Events total = 10 passed = 4 failed = 6
-TrigReport ---------- Module Summary ------------
-TrigReport    Visited   Executed     Passed     Failed      Error Name
-TrigReport         12         10          4          6          0 filter
-TrigReport          4          4          4          0          0 out
-"""
-NEW = f"""{COUNTS}
-TimeReport ------ Modules in End-Path: end ---[Real sec]----
-TimeReport   0.200000     0.500000  out
-TimeReport ---------- Module Summary ---[Real sec]----
-TimeReport  per event     per exec    per visit  Name
-TimeReport   0.000007     0.000007     0.000006  filter
-TimeReport   0.200000     0.500000     0.500000  out
-TimeReport  per event     per exec    per visit  Name
-
-T---Report end!
-"""
 OLD = f"""{COUNTS}
 TimeReport ---------- Module Summary ---[sec]----
 TimeReport             per event        per module-run      per module-visit
@@ -32,9 +15,6 @@ TimeReport        CPU       Real        CPU       Real        CPU       Real Nam
 TimeReport   0.100000   0.200000   0.250000   0.500000   0.250000   0.500000 out
 T---Report end!
 """
-TIMES = {"filter": 70_000, "out": 2 * 10**9}
-BEGIN = "Begin processing the 1st record. Run 1, Event 1, LumiSection 1\n"
-CHATTER = "a module has much to say\n" * 20_000
 
 SIZES = """File step4.root Events 400
 Branch Name | Average Uncompressed Size (Bytes/Event) | Average Compressed Size (Bytes/Event)

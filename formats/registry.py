@@ -55,7 +55,7 @@ FORMATS = {
     ),
     "gprof": Format("gprof", "gprof"),
     "opreport": Format("opreport text", "opreport.reader"),
-    "timereport": Format("CMSSW TimeReport", "timereport"),
+    "timereport": Format("CMSSW TimeReport", "cmssw.reader"),
     "edm-size": Format("CMSSW edmEventSize", "edm_size"),
     "perf-script": Format("perf script", "perf_script.reader"),
     "collapsed": Format("collapsed stacks", "collapsed.reader", "collapsed.writer", "*.folded *.collapsed"),

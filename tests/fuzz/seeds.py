@@ -224,7 +224,9 @@ def _gprof(folder):
 
 def _timereport(folder):
     service = "TimeModule> 1 1 out Output 0.5\nTimeModule> 2 1 out Output 2.5e-05\n"
-    return _named(folder, "cmssw", "NEW", "OLD") + _saved(folder, service, job(1, 2).text + SUMMARY)
+    return _named(folder, "cmssw", "NEW", "OLD") + _saved(
+        folder, service, job(1, 2).text + SUMMARY.replace("Events:  20", "Events:  2")
+    )
 
 
 def _perf_script(folder):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from timeloom.formats.build.builder import Builder
 from timeloom.formats.foreign.cmssw.totals import Totals
 from timeloom.formats.foreign.reading.figures import FIGURE
-from timeloom.formats.foreign.reading.notices import SKIPPED_LINES
+from timeloom.formats.foreign.reading.notices import NEGATIVE, SKIPPED_LINES
 from timeloom.formats.model import UNKNOWN, Metric, Notice
 
 SHARED = Notice(
     "cmssw_shared_memory",
     "The job had several threads, so a module's memory figures include what others took meanwhile.",
 )
-SHRANK = Notice("cmssw_shrank", "Modules that gave memory back have a negative VSIZE change: {count}.")
+SHRANK = Notice(NEGATIVE.name, "Modules that gave memory back have a negative VSIZE change: {count}.")
 
 SIZES = ("RSS", "VSIZE")
 
@@ -54,6 +54,13 @@ def check_of(rest: str) -> Check | None:
     return Check(label if kind in _OF_MODULES else "", (rss, vsize), (rss_rise, vsize_rise))
 
 
+def _is_another_job(bases: list[Decimal], last: Check) -> bool:
+    """Within a job, the service lowers one of its greatest sizes only as it raises the other."""
+    rows = list(zip(bases, last.sizes, last.rises, strict=True))
+    fell = any(base < size * (1 - _PRECISION) for base, size, _ in rows)
+    return fell and not any(base > max(size, size - rise) * (1 + _PRECISION) for base, size, rise in rows)
+
+
 class Memory:
     def __init__(self, builder: Builder, totals: Totals) -> None:
         self._builder, self._totals = builder, totals
@@ -84,10 +91,7 @@ class Memory:
         if not check.module:
             return
         bases = [size - rise for size, rise in zip(check.sizes, check.rises, strict=True)]
-        # Within a job, the service never lowers both.
-        if not self._last or all(
-            base < last * (1 - _PRECISION) for base, last in zip(bases, self._last.sizes, strict=True)
-        ):
+        if self._last is None or _is_another_job(bases, self._last):
             self._marks = bases.copy()
         self._last, module = check, self._totals.region(check.module)
         for place, name in enumerate(SIZES):
@@ -98,9 +102,12 @@ class Memory:
                 self._growth[name][self._totals.region(UNKNOWN.name)] += base - mark
             self._marks[place] = max(mark, base, size)
 
+    def begin_job(self) -> None:
+        self._last = None
+
     def take_report(self, rest: str) -> None:
         """What follows `MemoryReport>`. Its key events are not read, as none need have the greatest RSS."""
-        self._last = None
+        self.begin_job()
         if found := _PEAK.search(rest):
             self.jobs += found[1] == "virtual"
             self._saw(name := "VSIZE" if found[1] == "virtual" else "RSS", Decimal(found[2]))

@@ -101,6 +101,8 @@ class _Log:
             self.summary.follow(line)
         elif self.memory.in_summary:
             self.memory.follow(line)
+        if "Begin processing the 1st record" in line:
+            self.memory.begin_job()
         if not self.threaded and ("stream" in line or "threads" in line):
             self.threaded = bool(_THREADED.search(line))
 
@@ -139,7 +141,7 @@ def read(source: Source, builder: Builder) -> None:
             f"{unread * bool(log.timing_lines)}Let the job run to its end with "
             "`process.options.wantSummary = True`, or with the service Timing or SimpleMemoryCheck."
         )
-    if not all(metric.has_stacks or metric.whole_run for metric in builder.metrics):
+    if not all(metric.has_stacks for metric in builder.metrics):
         builder.drop_timeline()  # A window would be given figures that hold only for the whole job.
     if log.modules or log.events or log.dated:
         _read_events(source, timeline := Timeline(builder, totals, modules, events))

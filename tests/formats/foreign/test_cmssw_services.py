@@ -120,7 +120,10 @@ def test_growth_whose_line_is_missing_goes_to_no_module(opened):
 
 def test_each_job_of_a_log_grows_from_its_own_start(opened):
     made = job(4)
-    assert figures(opened(made.text * 2), "RSS growth") == made.growth["RSS"] + made.growth["RSS"]
+    alone = "".join(f"{line}\n" for line in made.lines if line.startswith("MemoryCheck:"))
+    assert figures(opened(alone * 2), "RSS growth") == made.growth["RSS"] + made.growth["RSS"]
+    other = BEGIN + check("b", "2000 0", "100 2")
+    assert figures(opened(check("a", "900 0", "500 1") + other)) == {"a": MIB, "b": 2 * MIB}
     trace = opened((made.text + SUMMARY) * 2)
     assert figures(trace, "job time")["event loop"] == 80 * SECOND and not trace.run.settings
     assert figures(trace, "peak RSS") == {"whole job": 1200 * MIB} and notices(trace)["timereport_jobs"] == 2

@@ -117,7 +117,7 @@ class Analysis:
     def unexplained(self) -> int:
         """The path's time in waits whose cause is unknown."""
         graph = self._graph
-        unknown = self._on_path & np.isin(graph.kinds, (Kind.BLOCKED, Kind.UNBORN, Kind.WAITING))
+        unknown = self._on_path & (graph.kinds >= Kind.BLOCKED)
         idle = int(self._table[tally.RAN, OUTSIDE]) * (
             not self._trace.is_recording and not graph.scheduled.any()
         )

@@ -31,7 +31,8 @@ class Kind(IntEnum):
     BLOCKED = 4  # For no known reason.
     UNBORN = 5  # Before the start of a thread that nobody is known to have started.
     WAITING = 6  # For another thread.
-    NOTHING = 7  # Between two threads, or on a lane outside its timers.
+    GUESSED = 7  # Blocked, and taken to be waiting for one.
+    NOTHING = 8  # Between two threads, or on a lane outside its timers.
 
 
 _OF_STATE = np.array(
@@ -59,7 +60,9 @@ def _walk(kinds: Kinds, joined: Flags, causes: Nodes, goal: int, on_path: Flags,
 def _lives(trace: Trace, window: tuple[int, int], needs: Needs, steps: TaskSteps) -> tuple[Axis, Needs, Ints]:
     """The axis, the needs that began a thread, and when each other thread began. Those stretch back."""
     starts, ends = trace.lifetimes
-    begins = np.isin(needs.why, (Why.START, Why.FLOW)) & (needs.waiting <= starts[needs.target])
+    begins = np.isin(needs.why, (Why.START, Why.FLOW)) & (
+        np.maximum(needs.waiting, needs.start) <= starts[needs.target]
+    )
     births = needs.where(begins & (needs.source != needs.target))
     tracks = trace.track_rows
     scheduled = np.bincount(tracks.thread[tracks.kind == TrackKind.STATES], minlength=starts.size) > 0
@@ -67,7 +70,7 @@ def _lives(trace: Trace, window: tuple[int, int], needs: Needs, steps: TaskSteps
     births = Needs.joined([births, in_window(unrecorded_starts(trace, born, scheduled), window)])
     births = births.where(np.argsort(births.start, kind="stable"))
     firsts, lasts = np.full(starts.size, window[0]), ends.clip(*window)
-    firsts[births.target] = np.minimum(births.start, starts[births.target])
+    firsts[births.target] = births.start
     laned = steps.where(steps.lane != NONE)
     np.maximum.at(lasts, laned.lane, laned.start)
     appeared = starts.clip(*window)
@@ -143,7 +146,8 @@ class Graph:
         self._paint(unborn, Kind.UNBORN)
         self.kinds[self.of_threads(trace.task_lanes)] = Kind.NOTHING
         self._paint(loops.timers, Kind.ASLEEP)
-        self._paint(waits, Kind.WAITING)
+        self._paint(waits, Kind.GUESSED)
+        self._paint(waits_of(axis, needs.where(needs.why != Why.GUESS)), Kind.WAITING)
         self.kinds[self.nodes(axis.lasts)] = Kind.NOTHING
 
         self.joined: Flags = np.append(False, self.kinds[:-1] != Kind.NOTHING)

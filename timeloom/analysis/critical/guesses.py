@@ -11,7 +11,7 @@ from timeloom.formats.query.trace import Trace
 
 _AT_ONCE = 1_000_000  # In ns, the most that a woken thread takes to run where a CPU is free.
 _SOON = 25_000_000  # Where none is, or where a process has first to give back its memory.
-_MANY_NAPS = 8  # A thread whose last sleep is so small a part of its life is taken to poll.
+_MANY_NAPS, _IDLE = 8, 0.9  # A thread that sleeps so often, and for so much of its life, may be polling.
 
 
 def _parents(trace: Trace) -> Ints:
@@ -108,19 +108,28 @@ def _woken_by_children(trace: Trace, axis: Axis, blocks: Spans, running: Spans, 
     return needs.where((found[0] != NONE) & needs.waited)
 
 
-def _told_to_stop(axis: Axis, ends: Needs, blocks: Spans, unexplained: Spans) -> tuple[Needs, Ints]:
-    """A thread that only ends because its joiner asks it to, be it by waking it or by a flag that it polls.
+def _told_to_stop(
+    axis: Axis, joins: Needs, blocks: Spans, unexplained: Spans, waits: Spans
+) -> tuple[Needs, Ints]:
+    """A helper that ends only because its joiner asks it to, by waking it or by a flag that it polls.
 
     Returns the needs, and the keys from which nothing earlier in those threads matters.
     """
-    last = np.searchsorted(blocks.ends, axis.keys(ends.source, ends.start), "right") - 1
-    since, until = (np.append(each, NONE)[last] - axis.shifts[ends.source] for each in blocks)
-    polls = _MANY_NAPS * (until - since) <= until - axis.starts[ends.source]
-    woken = unexplained.hold(since + axis.shifts[ends.source])
-    slack = np.where(polls, until - since + _AT_ONCE, _AT_ONCE * woken)
-    told = (since >= axis.starts[ends.source]) & (np.abs(until - ends.waiting) < slack)
-    told &= (ends.start - until < _AT_ONCE) & (since < ends.waiting)
-    needs = unwaited(Why.GUESS, ends.target, np.minimum(ends.waiting, until), ends.source, until)
+    helper, lives = joins.source, axis.ends - axis.starts
+    first, after = (np.searchsorted(blocks.ends, keys[helper], "right") for keys in (axis.firsts, axis.lasts))
+    since, until = (np.append(each, NONE)[after - 1] - axis.shifts[helper] for each in blocks)
+    waited = waits.around(axis.keys(joins.target, until))  # A joiner asks nothing while it waits.
+    asked = np.where(
+        waited == NONE, joins.waiting, np.append(waits.starts, 0)[waited] - axis.shifts[joins.target]
+    )
+    slept = np.append(0, np.cumsum(blocks.ends - blocks.starts))
+    naps, slept = after - first, slept[after] - slept[first]
+    polls = (naps >= _MANY_NAPS) & (slept >= _IDLE * lives[helper]) & ((until - since) * naps < 2 * slept)
+    woken = unexplained.hold(since + axis.shifts[helper])
+    told = np.abs(until - asked) < np.where(polls, slept // naps.clip(1) + _AT_ONCE, _AT_ONCE * woken)
+    told &= (naps > 0) & (since < asked) & (joins.start - until < _AT_ONCE)
+    told &= 2 * lives[helper] > lives[joins.target]
+    needs = unwaited(Why.GUESS, joins.target, np.minimum(asked, until), helper, until)
     needs = needs.changed(waiting=since).where(told)
     return needs, axis.keys(needs.target, needs.start)
 
@@ -142,7 +151,8 @@ def guessed_waits(
     left = blocks.where(~explained.hold(blocks.ends - 1) & ~accounted.hold(blocks.ends - 1))
     within = trace.thread_processes[needs.source] == trace.thread_processes[needs.target]
     joins = needs.where((needs.why == Why.END) & within & (needs.source != needs.target))
-    told, afresh = _told_to_stop(axis, joins, blocks.where(~explained.hold(blocks.ends - 1)), left)
+    known = waits_of(axis, needs)
+    told, afresh = _told_to_stop(axis, joins, blocks.where(~explained.hold(blocks.ends - 1)), left, known)
     left = left.where(~waits_of(axis, told).hold(left.starts))
     found = [told]
     late = ~needs.waited & np.isin(needs.why, (Why.END, Why.PIPE, Why.FLOW)) & (needs.source != needs.target)
@@ -151,5 +161,5 @@ def guessed_waits(
         found.append(waits)
         left = left.where(np.bincount(places, minlength=left.starts.size) == 0)
     if len(trace.processes) > 1:
-        found.append(_woken_by_children(trace, axis, left, running, waits_of(axis, needs)))
+        found.append(_woken_by_children(trace, axis, left, running, known))
     return Needs.joined(found), afresh

@@ -78,7 +78,7 @@ def _tally(
     while now < last or depth:
         at = now if event < 0 else times[event] + shift if event < codes.size else FOREVER
         until = min(at, stop)
-        if until > now and (on or kind < Kind.UNBORN):
+        if until > now and (on or kind < Kind.UNBORN or kind == Kind.GUESSED):
             name, own, by_samples = stack[depth, _NAME], stack[depth, _TRAITS], False
             if kind == Kind.UNBORN:
                 name = UNBORN

@@ -79,12 +79,12 @@ class Drain:
         # /proc may belong to another pid namespace than ours, so ask it who we are.
         self.address = f"/proc/{os.readlink('/proc/self')}/fd/{self.memory} {name}"
 
-    def start(self, commands: int = -1) -> None:
-        """`commands` is the descriptor of a CommandLog."""
+    def start(self, commands: int = -1, followed: bool = False) -> None:
+        """`commands` is the descriptor of a CommandLog. `followed` says that a sampler sees every thread."""
         policy = self.policy
         flags = policy.throttle * _C.POLICY_THROTTLE | policy.log * _C.POLICY_LOG
         flags |= policy.summarize * _C.POLICY_SUMMARIZE | policy.judged * _C.POLICY_FILTER
-        flags |= policy.patched * _C.POLICY_PATCH
+        flags |= policy.patched * _C.POLICY_PATCH | followed * _C.POLICY_FOLLOWED
         limit = UNLIMITED if policy.spool_limit is None else min(max(0, policy.spool_limit), UNLIMITED)
         kept, pipe = policy.keeping and policy.keeping.native(self._output, limit, self._while_running), -1
         if policy.shortest_trigger:

@@ -37,6 +37,8 @@ class ThreadEntry:
     since: int = -FOREVER
     name: str = ""
     exited: bool = False
+    born: int | None = None  # Only where its creator is known.
+    ended: int | None = None
     index: int = NONE  # In the trace, which has only the threads that are asked for.
     holds: int = 0  # How many sources may yet add to it, though it has exited.
     given: tuple[int, str] = (-FOREVER, "")  # The name that its runtime has for it, and since when.
@@ -116,6 +118,7 @@ class ProcessTable:
         self._builder, self._host = builder, host
         self.on_end: list[Callable[[int], None]] = []  # Each forgets what it knows of a thread.
         self.on_exit: Callable[[int, ThreadEntry], None] = lambda *_: None
+        self.on_birth: Callable[[ThreadEntry, ThreadEntry, int], None] = lambda *_: None  # Creator first.
         self._entries: dict[ProcessEntry, int] = {}  # With the key of each in `by_pid`.
         self._serials = count()
         self._by_index: dict[int, ThreadEntry] = {}
@@ -194,8 +197,12 @@ class ProcessTable:
         process, parent = self.include(entry), entry.parent
         process.start, process.end = (NONE if at is None else max(at, 0) for at in (entry.start, entry.end))
         process.command, process.exit_status = entry.command_at(FOREVER), entry.exit_status
-        if entry.main_thread.index == NONE:
-            process.name = entry.main_thread.name or "".join(process.command[:1]).rpartition("/")[2]
+        first = entry.main_thread
+        name = first.name or "".join(process.command[:1]).rpartition("/")[2]
+        if first.index == NONE:
+            process.name = name
+        elif not self._builder.threads[first.index].name:  # It only started or collected others.
+            self._builder.threads[first.index].name = name
         for thread in chain(*entry.threads.values()):
             if thread.index != NONE:
                 named = self._builder.threads[thread.index]

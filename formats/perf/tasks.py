@@ -72,7 +72,7 @@ class Tasks:
                 self._turn(pid, other, time, ENDED)
                 process.thread(other, time).exited = True
             self._turn(pid, tid, time, EXECED)
-            thread.exited, process.exited, process.end = False, False, None
+            thread.exited, process.exited, process.end, thread.ended = False, False, None, None
         return thread
 
     def _fork(self, misc: int, body: bytes, time: int) -> ThreadEntry:
@@ -87,7 +87,10 @@ class Tasks:
                 self.histories[pid].begin(time, self.histories[parent_pid].spaces[-1])
                 process.start = self._if_known(time)
         thread = process.thread(tid, time, new=process.thread(tid, time).exited)
-        thread.name = parent.thread(parent_tid, time).name
+        creator = parent.thread(parent_tid, time)
+        thread.name = creator.name
+        if self._all_threads and not misc & abi.MISC_COMM_EXEC and time >= 0 and parent_pid > 0:
+            self.processes.on_birth(creator, thread, time)
         self._turn(pid, tid, time, BORN)
         return thread
 
@@ -95,7 +98,7 @@ class Tasks:
         pid, tid = struct.unpack_from("<i4xi4x", body)
         process = self.processes.process(pid, time)
         thread = process.thread(tid, time)
-        thread.exited = True
+        thread.exited, thread.ended = True, time
         self._turn(pid, tid, time, ENDED)
         self._living[pid].discard(tid)
         self.processes.on_exit(time, thread)

@@ -13,7 +13,8 @@ HEADER = BLOCK_HEADER
 CLOCK = struct.Struct("=qqq")  # ticks, ns, settled
 BEGIN = struct.Struct("=qqII")  # stream, ticks, pid, tid
 BEGIN_IDS = struct.Struct("=qq")  # After that, from version 2: the thread's first stream, and its own tid
-PROCESS = struct.Struct("=qqIIIII4x")  # sequence, ticks, event, pid, parent, own pid, status
+SHORT_PROCESS = struct.Struct("=qqIIIII4x")  # sequence, ticks, event, pid, parent, own pid, status
+PROCESS = struct.Struct(SHORT_PROCESS.format + "qq")  # After those: tid, since
 EVENTS = struct.Struct("=qqq")  # stream, ticks, count
 END = struct.Struct("=qqq16s")  # stream, ticks, ending, name
 NAME = struct.Struct(f"=q{enums('arena.h').GIVEN_NAME_BYTES}s")  # stream, name

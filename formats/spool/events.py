@@ -20,13 +20,14 @@ from timeloom.formats.spool.folder import LONGEST_RUN
 from timeloom.formats.spool.instants import Instants
 from timeloom.formats.spool.kernels import DEPTH, SAW_INSTANTS, TIME, Integers, unpack_blocks
 from timeloom.formats.spool.notes import Context, Notes
-from timeloom.formats.spool.processes import Processes
+from timeloom.formats.spool.processes import Processes, Report
 from timeloom.formats.spool.trees import Trees
 from timeloom.formats.symbols.module import Frames
 from timeloom.formats.symbols.resolver import Symbols
 
 _C = enums("arena.h")
 _EVENTS = int(Kind.EVENTS)
+_OF_PROCESSES = Kind.PROCESSES, Kind.SHORT_PROCESSES
 _STEP_BYTES = 1 << 18
 _BATCH_BYTES = 1 << 14  # Of one thread's small blocks, which are read ahead and fed together.
 _MOST_AHEAD = 1 << 24
@@ -114,7 +115,8 @@ class EventFeed:
             Kind.TRANSFERS: partial(self._read_tree, read=self._trees.read_transfers),
             Kind.SPILLED: self._read_spilled,
             Kind.STOPPED: self._read_stopped,
-            Kind.PROCESSES: self._read_processes,
+            Kind.PROCESSES: partial(self._read_processes, form=blocks.PROCESS),
+            Kind.SHORT_PROCESSES: partial(self._read_processes, form=blocks.SHORT_PROCESS),
             Kind.NAME: self._read_name,
             Kind.PAST: self._read_past,
             Kind.RESUMED: lambda body: self._trees.read_resumed(body, self._regions),
@@ -219,7 +221,7 @@ class EventFeed:
         if kind not in self._readers:
             raise BadBlock
         # Only version 2 says enough of a thread to be matched with the kernel's records.
-        if kind == Kind.PROCESSES or (kind == Kind.BEGIN and len(body) > blocks.BEGIN.size):
+        if kind in _OF_PROCESSES or (kind == Kind.BEGIN and len(body) > blocks.BEGIN.size):
             now = int(self._clock.times[-1])
             if self._processes.catch_up(now) < now and self._growing:
                 return False
@@ -289,11 +291,13 @@ class EventFeed:
             return (UNKNOWN,), Location(address % 2**64)
         return self._symbols.module(*self._modules[module]).frames_at(address)
 
-    def _read_processes(self, body: memoryview) -> None:
-        records = sorted(blocks.PROCESS.iter_unpack(body))
-        times = self._clock.times_of(np.array([ticks for _, ticks, *_ in records], np.int64))
-        for (sequence, _, *fields), time in zip(records, times.tolist(), strict=True):
-            self._processes.add(sequence, time, *fields)
+    def _read_processes(self, body: memoryview, form: struct.Struct) -> None:
+        records = [Report(*fields) for fields in sorted(form.iter_unpack(body))]
+        ticks = np.array([(each.time, each.since or each.time) for each in records], np.int64).ravel()
+        for record, (time, since) in zip(
+            records, self._clock.times_of(ticks).reshape(-1, 2).tolist(), strict=True
+        ):
+            self._processes.add(record._replace(time=time, since=min(since, time) if record.since else None))
 
     def _read_begin(self, body: memoryview) -> None:
         number, ticks, pid, tid = blocks.BEGIN.unpack_from(body)

@@ -92,6 +92,10 @@ COUNTS = {
     _C.COUNT_LOST_PROCESS_RECORDS: Notice(
         "lost-process-records", "Starts and ends of processes that found no space: {count}."
     ),
+    _C.COUNT_LOST_THREAD_RECORDS: Notice(
+        "lost-thread-records",
+        "Starts and joins of threads that found no space, and that the critical path cannot follow: {count}.",
+    ),
 }
 # What goes on doing harm. Under `record --last`, the others count only if they fall in what is kept.
 _LASTING = {

@@ -17,7 +17,7 @@
 
 #include "processes.h"
 
-#define ARENA_MAGIC 0x09616e6572616c74u /* "tlarena", then the version of this layout. */
+#define ARENA_MAGIC 0x0a616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
@@ -105,6 +105,7 @@ enum count {
     COUNT_FOLDED_NAMES,
     COUNT_LOST_AT_START,
     COUNT_LOST_PROCESS_RECORDS,
+    COUNT_LOST_THREAD_RECORDS,
     COUNTS,
 };
 
@@ -113,7 +114,8 @@ enum policy {
     POLICY_LOG = 2,
     POLICY_SUMMARIZE = 4,
     POLICY_FILTER = 8,
-    POLICY_PATCH = 16
+    POLICY_PATCH = 16,
+    POLICY_FOLLOWED = 32, /* The kernel reports the starts and ends of threads. */
 };
 /* That of a module with a plan is TREATMENT_PATCH plus the recorder's descriptor of the plan. */
 enum treatment {

@@ -15,7 +15,12 @@ enum process_event {
     PROCESS_EXECUTING,
     PROCESS_EXEC_FAILED,
     PROCESS_EXITING,
-    PROCESS_REAPED, /* It has waited for a child. */
+    PROCESS_REAPED,    /* It has waited for a child. */
+    PROCESS_RAN_SHELL, /* The same for `system`, which does not say which child. */
+    PROCESS_SPAWNED,
+    PROCESS_JOINED,
+    PROCESS_THREAD_BEGAN, /* These two are left out where the kernel's records say as much. */
+    PROCESS_THREAD_ENDED,
 };
 
 /* A process that cannot learn its id in the recorder's namespace gets a serial number with this bit. */
@@ -25,10 +30,14 @@ enum { SERIAL_PID = 1 << 30 };
 struct process_record {
     uint64_t sequence, ticks;
     uint32_t event, pid;
-    uint32_t parent;  /* Only for the first three events. 0 if unknown. */
-    uint32_t own_pid; /* In the process's namespace. For PROCESS_REAPED, the child's in that namespace. */
+    /* For the first three events, or 0 if unknown. For a new thread, its id as the recorder sees it. */
+    uint32_t parent;
+    uint32_t own_pid; /* In the process's namespace, or that of the child or thread that it tells of. */
     uint32_t status;  /* As a shell gives it. */
     uint32_t command_size;
+    /* The thread that acted, by its id in its own namespace, and the ticks at which its call began, or 0.
+     * For a beginning, and for the exec of a vfork's child, these are the creator's. */
+    uint64_t tid, since;
 };
 
 enum { CELL_BYTES = 256, CELL_ROWS = 32, MOST_COMMAND_BYTES = 16000 };

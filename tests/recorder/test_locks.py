@@ -43,7 +43,7 @@ def test_every_kind_of_wait_points_to_the_thread_that_ended_it(scene):
 
 def test_an_uncontended_lock_logs_nothing(scene):
     ran = scene("uncontended")
-    assert (ran.events, ran.links, ran.threads) == (0, [], [])
+    assert (ran.events, ran.links, ran.flat) == (0, [], {})
 
 
 def test_a_wait_is_shared_out_among_its_holders(scene):
@@ -86,7 +86,7 @@ def test_both_versions_of_a_condition_reach_their_own_function(scene):
 
 def test_a_deadlock_shows_as_open_calls_and_names_the_holders(scene):
     ran = scene("deadlock", status=-signal.SIGKILL)
-    one, other = (thread.tid for thread in ran.threads)
+    one, other = (thread.tid for thread in ran.threads[:2])
     assert ran.flat == {"pthread_mutex_lock": 2}
     assert "marked unfinished: 2" in ran.warnings
     assert f"thread {one} for a lock that thread {other} held" in ran.warnings

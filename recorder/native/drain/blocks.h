@@ -20,10 +20,11 @@ enum block_kind {
     /* For a tree that did not fit, a tree_body whose rows are transfers: kind, the keys of the counted and of
      * the logged call, and ticks. */
     BLOCK_TRANSFERS,
-    BLOCK_PROCESSES, /* process_records, in no order and without their commands. */
+    BLOCK_SHORT_PROCESSES, /* As BLOCK_PROCESSES, without `tid` and `since`. No longer written. */
     BLOCK_NAME,
     BLOCK_RESUMED, /* A count of rows, each two varints: definition and resumptions. */
     BLOCK_PAST,    /* Earlier blocks are gone. It has their last counts. */
+    BLOCK_PROCESSES, /* process_records, in no order and without their commands. */
 };
 
 enum ending { ENDED_IN_ORDER, ENDED_ABRUPTLY, STILL_RUNNING };

@@ -87,6 +87,15 @@ static bool loads_probe(const struct start *start) {
     return false;
 }
 
+static int spawn(const struct start *start, char *const environment[]) {
+    pid_t own, *child = start->pid ? start->pid : &own;
+    uint64_t since = identity_ticks();
+    int failure = (start->way == SPAWN ? NEXT(posix_spawn) : NEXT(posix_spawnp))(
+        child, start->path, start->actions, start->attributes, start->arguments, environment);
+    if (!failure) identity_log_wait(PROCESS_SPAWNED, *child, 0, since);
+    return failure;
+}
+
 static int start_plainly(const struct start *start, char *const environment[]) {
     const char *path = start->path;
     char *const *arguments = start->arguments;
@@ -98,9 +107,7 @@ static int start_plainly(const struct start *start, char *const environment[]) {
         return NEXT(execveat)
                    ? NEXT(execveat)(start->folder, path, arguments, environment, start->flags)
                    : (int)syscall(SYS_execveat, start->folder, path, arguments, environment, start->flags);
-    default:
-        return (start->way == SPAWN ? NEXT(posix_spawn) : NEXT(posix_spawnp))(
-            start->pid, path, start->actions, start->attributes, arguments, environment);
+    default: return spawn(start, environment);
     }
 }
 
@@ -114,9 +121,9 @@ static int start_program(struct start start, char *const given[]) {
     errno = error;
     /* Any thread but the first changes its id in an exec, and so the kernel would not release its slot. */
     if (start.way < SPAWN) thread_finish(syscall(SYS_gettid) != getpid());
-    if (start.way < SPAWN) identity_log(PROCESS_EXECUTING, 0, 0, NULL);
+    if (start.way < SPAWN) identity_log(PROCESS_EXECUTING, 0, NULL);
     int result = start_plainly(&start, plan.kind ? entries : given);
-    if (start.way < SPAWN) identity_log(PROCESS_EXEC_FAILED, 0, 0, NULL);
+    if (start.way < SPAWN) identity_log(PROCESS_EXEC_FAILED, 0, NULL);
     if (start.way < SPAWN && self.slot && self.pid == (uint32_t)getpid()) self.slot->finished = 0;
     return result;
 }
@@ -225,14 +232,37 @@ static struct script amended_script(const char *command) {
 
 EXPORT int system(const char *command) {
     struct script script = amended_script(command);
+    uint64_t since = identity_ticks();
     int status = NEXT(system)(script.text ? script.text : command);
+    if (command && status != -1) exits_log_reaped(PROCESS_RAN_SHELL, 0, status, since);
     release(script.text, script.size);
     return status;
 }
 
+/* glibc keeps it after the FILE and a pointer to its methods. */
+static pid_t child_behind(FILE *pipe) {
+#ifdef __GLIBC__
+    pid_t child = pipe ? *(pid_t *)((void **)(pipe + 1) + 1) : 0;
+    return child > 0 ? child : 0;
+#else
+    return (void)pipe, 0;
+#endif
+}
+
 EXPORT FILE *popen(const char *command, const char *mode) {
     struct script script = amended_script(command);
+    uint64_t since = identity_ticks();
     FILE *pipe = NEXT(popen)(script.text ? script.text : command, mode);
+    if (child_behind(pipe)) identity_log_wait(PROCESS_SPAWNED, child_behind(pipe), 0, since);
     release(script.text, script.size);
     return pipe;
+}
+
+EXPORT int pclose(FILE *pipe) {
+    NEXT_ONCE(pclose);
+    pid_t child = child_behind(pipe);
+    uint64_t since = identity_ticks();
+    int status = next(pipe);
+    if (child && status != -1) exits_log_reaped(PROCESS_REAPED, child, status, since);
+    return status;
 }

@@ -7,15 +7,10 @@
 
 enum { BY_SIGNAL = 128 };
 
-#define NEXT_ONCE(name)                            \
-    static __typeof__(&name) _Atomic next;         \
-    linked_trust_libc();                           \
-    if (!next) next = (__typeof__(&name))linked_next(#name)
-
 #define EXIT(name)                                                  \
     EXPORT void name(int status) {                                  \
         NEXT_ONCE(name);                                            \
-        identity_log(PROCESS_EXITING, 0, (uint8_t)status, NULL);    \
+        identity_log(PROCESS_EXITING, (uint8_t)status, NULL);       \
         next(status);                                               \
         __builtin_unreachable();                                    \
     }
@@ -23,19 +18,20 @@ enum { BY_SIGNAL = 128 };
 EXIT(_exit)
 EXIT(_Exit)
 
-static pid_t reaped(pid_t child, const int *status) {
-    if (child <= 0) return child;
-    if (WIFEXITED(*status)) identity_log(PROCESS_REAPED, child, WEXITSTATUS(*status), NULL);
-    if (WIFSIGNALED(*status)) identity_log(PROCESS_REAPED, child, BY_SIGNAL + WTERMSIG(*status), NULL);
-    return child;
+void exits_log_reaped(enum process_event event, pid_t child, int status, uint64_t since) {
+    if (WIFEXITED(status)) identity_log_wait(event, child, WEXITSTATUS(status), since);
+    if (WIFSIGNALED(status)) identity_log_wait(event, child, BY_SIGNAL + WTERMSIG(status), since);
 }
 
-#define WAIT(name, parameters, arguments)      \
-    EXPORT pid_t name parameters {             \
-        NEXT_ONCE(name);                       \
-        int own;                               \
-        if (!status) status = &own;            \
-        return reaped(next arguments, status); \
+#define WAIT(name, parameters, arguments)                                       \
+    EXPORT pid_t name parameters {                                              \
+        NEXT_ONCE(name);                                                        \
+        int own;                                                                \
+        if (!status) status = &own;                                             \
+        uint64_t since = identity_ticks();                                      \
+        pid_t child = next arguments;                                           \
+        if (child > 0) exits_log_reaped(PROCESS_REAPED, child, *status, since); \
+        return child;                                                           \
     }
 
 WAIT(wait, (int *status), (status))
@@ -47,10 +43,11 @@ EXPORT int waitid(idtype_t type, id_t id, siginfo_t *info, int options) {
     NEXT_ONCE(waitid);
     siginfo_t own;
     if (!info) info = &own;
+    uint64_t since = identity_ticks();
     int result = next(type, id, info, options);
     if (result || !info->si_pid) return result;
     bool killed = info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED;
     if (killed || info->si_code == CLD_EXITED)
-        identity_log(PROCESS_REAPED, info->si_pid, info->si_status + killed * BY_SIGNAL, NULL);
+        identity_log_wait(PROCESS_REAPED, info->si_pid, info->si_status + killed * BY_SIGNAL, since);
     return 0;
 }

@@ -8,6 +8,7 @@ SECTIONS {
         */gil.c.o(.text .text.hot .text.unlikely)
         */children.c.o(.text .text.hot .text.unlikely)
         */exits.c.o(.text .text.hot .text.unlikely)
+        */probe/threads.c.o(.text .text.hot .text.unlikely)
         */loading.c.o(.text .text.hot .text.unlikely)
         HIDDEN(wrappers_end = .);
     }

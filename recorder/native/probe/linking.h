@@ -48,3 +48,9 @@ void *linked_next(const char *name);
 void linked_trust_libc(void);
 
 #pragma GCC visibility pop
+
+/* In one of the probe's wrappers, makes `next` what it stands in for. */
+#define NEXT_ONCE(name)                    \
+    static __typeof__(&name) _Atomic next; \
+    linked_trust_libc();                   \
+    if (!next) next = (__typeof__(&name))linked_next(#name)

@@ -114,9 +114,10 @@ struct thread {
     bool over_budget, lacks_cells, retired;
 
     uint32_t pid; /* The process to which `slot` belongs. */
+    uint32_t tid; /* In its own namespace, or 0. See threads.c. */
     uint32_t recording;
     uint32_t awaited; /* See python/steps.c. */
-    uint64_t unloads;
+    uint32_t unloads; /* The low half of their number. */
     uint64_t accounted;     /* The time before this has been given to a call. */
     uint32_t section_depth; /* Of the shadow stack, when the section opened. */
     uint32_t delegated;     /* The code of a call that another thread will end, or 0. */
@@ -182,7 +183,16 @@ void view_release(void *view, size_t size);
 /* identity.c. The first gives the process's id in its own namespace. */
 uint32_t identity_begin(enum process_event event, bool attaching);
 void identity_of_thread(struct slot *slot);
-void identity_log(enum process_event event, pid_t child, int status, char *const arguments[]);
+uint32_t identity_own_tid(void);
+uint64_t identity_ticks(void);
+void identity_before_fork(void);
+void identity_log(enum process_event event, int status, char *const arguments[]);
+/* A call that began at `since` has dealt with a child or a thread. */
+void identity_log_wait(enum process_event event, pid_t other, int status, uint64_t since);
+bool identity_follows_threads(void);
+/* Whether the recorder also needs to hear of this thread's end. */
+bool identity_thread_began(uint32_t creator, uint64_t since);
+void identity_thread_ended(void);
 
 /* process.c */
 void process_start(void);
@@ -194,6 +204,8 @@ void process_notice_fork(void);
 /* For the forks that run no handlers. */
 void process_check_fork(void);
 void process_watch_thread(void);
+/* The function for its end is then not given `&self`. */
+void process_watch_silent_thread(void);
 /* Whether a new program could still open the arena and load the probe. */
 bool process_can_pass_on(void);
 
@@ -310,6 +322,9 @@ extern _Atomic bool loading_bound_deeply;
 void loading_note_bypasses(void);
 /* Changes a word of a loaded object, even in a page that is read-only. */
 bool loading_overwrite(uintptr_t *word, uintptr_t value);
+
+/* exits.c. `status` is as `wait` gives it. */
+void exits_log_reaped(enum process_event event, pid_t child, int status, uint64_t since);
 
 /* startup.c */
 void startup_note_early_call(uintptr_t function);

@@ -73,13 +73,18 @@ void process_check_fork(void) {
     if (!process->pid) begin(PROCESS_FOUND, false);
 }
 
+static void before_fork(void) {
+    process_check_fork();
+    identity_before_fork();
+}
+
 static bool watch_process(void (*after_fork)(void), void (*after_thread)(void *)) {
     if (process != &unattached) return true;
     struct process *wiped = allocate(SMALL_BYTES + sizeof *wiped) /* A page of its own. */;
     if (!wiped || pthread_key_create(&thread_key, after_thread)) return false;
     madvise(wiped, sizeof *wiped, MADV_WIPEONFORK); /* For the forks that run no handlers. */
     process = wiped;
-    pthread_atfork(process_check_fork, NULL, after_fork);
+    pthread_atfork(before_fork, NULL, after_fork);
     return true;
 }
 
@@ -102,3 +107,5 @@ bool process_attach(const char *address, enum process_event event, void (*after_
 }
 
 void process_watch_thread(void) { pthread_setspecific(thread_key, &self); }
+
+void process_watch_silent_thread(void) { pthread_setspecific(thread_key, &thread_key); }

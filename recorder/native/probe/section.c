@@ -131,9 +131,9 @@ static void after_fork(void) {
     if (self.top != self.calls && !section_interrupted(sp)) section_catch_up(sp);
 }
 
-static void after_thread(void *unused) {
-    (void)unused;
-    thread_retire();
+static void after_thread(void *watched) {
+    if (watched == &self) thread_retire();
+    identity_thread_ended();
 }
 
 bool section_attach(const char *address, enum process_event event) {

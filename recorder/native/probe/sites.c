@@ -12,9 +12,9 @@ void sites_free(void) {
 
 bool sites_prepare(void) {
     uint64_t unloaded = unloads;
-    if (self.sites && self.unloads == unloaded) return true;
+    if (self.sites && self.unloads == (uint32_t)unloaded) return true;
     sites_free(); /* Other code may have taken the addresses of an unloaded library. */
-    self.unloads = unloaded;
+    self.unloads = (uint32_t)unloaded;
     self.site_mask = FIRST_SIZE - 1;
     self.site_count = 0;
     self.sites = allocate(table_bytes());

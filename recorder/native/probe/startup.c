@@ -40,7 +40,7 @@ EXPORT void timeloom_probe_detach(void) {
 
 static void log_exit(int status, void *unused) {
     (void)unused;
-    identity_log(PROCESS_EXITING, 0, (uint8_t)status, NULL);
+    identity_log(PROCESS_EXITING, (uint8_t)status, NULL);
 }
 
 /* Attach before the program can drop its privileges or clear its environment. The constructor of an
@@ -55,7 +55,7 @@ __attribute__((constructor(101))) static void at_start(int argument_count, char 
     self.in_section = false;
     self.busy = 0;
 #ifdef __GLIBC__ /* No other libc gives a constructor the arguments, or a handler the status. */
-    if (ready && argument_count) identity_log(PROCESS_COMMAND, 0, 0, arguments);
+    if (ready && argument_count) identity_log(PROCESS_COMMAND, 0, arguments);
     if (ready) on_exit(log_exit, NULL);
 #endif
     if (ready && early_count) log_early_calls();

@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -21,6 +22,7 @@ enum first_note {
     NOTES_OF_HEAP = 96,
     NOTES_OF_TASKS = 128,
     NOTES_OF_ARGUMENTS = 160,
+    NOTES_OF_NEEDS = 192,
 };
 enum { NOTES_EACH = 32, MOST_NOTE_VALUES = 8 };
 #define MOST_NOTE_WORDS (2 + NOTE_PIECES * MOST_NOTE_VALUES) /* In a ring, as arena.h lays them out. */
@@ -81,6 +83,12 @@ EXPORT void *timeloom_probe_find_local(const char *name, const void *caller);
         _Static_assert(sizeof values_ <= MOST_NOTE_VALUES * sizeof *values_, "too many"); \
         timeloom_probe_note(kind, values_, sizeof values_ / sizeof *values_);            \
     } while (0)
+
+/* The kernel's id of a thread is part of the id of its clock. It is 0 once the thread has ended. */
+static inline uint32_t tid_while_running(pthread_t thread) {
+    clockid_t clock;
+    return !thread || pthread_getcpuclockid(thread, &clock) ? 0 : (uint32_t)(~clock >> 3);
+}
 
 /* A row of a library's table. */
 struct wrapped {

@@ -279,7 +279,7 @@ class Recorder(ABC):
             if sampler:
                 sampling.callback(sampler.stop)
             if drain:
-                drain.start(commands.descriptor)
+                drain.start(commands.descriptor, followed=bool(sampler))
                 sampling.callback(drain.stop)  # After a failure too, it must not outlive that descriptor.
             header = self._header(use_tsc, origin or time.monotonic_ns())
             header.probed, header.pid = bool(listener), pid

@@ -29,6 +29,8 @@ SUITES = [
     "otf2_import",
     "mpi",
     "locks",
+    "critical_path",
+    "what_if",
     "heap",
     "diff",
     "sessions",

@@ -20,7 +20,8 @@ _WORTH_A_LINE = 0.001  # Of the duration.
 
 def _row_lines(result: CriticalPath, top: int | None) -> Iterator[str]:
     least = _WORTH_A_LINE * result.duration * (top is not None)
-    rows = [row for row in result.rows if row.on_path >= least or row.total >= 10 * least][:top]
+    ranked = {gain.name for gain in result.gains}
+    rows = [r for r in result.rows if r.on_path >= least or r.total >= 10 * least or r.name in ranked][:top]
     columns = [
         Column("on path", figures((row.on_path for row in rows), "ns")),
         Column("share", shares((row.on_path for row in rows), result.duration)),

@@ -13,6 +13,7 @@ from timeloom.analysis.critical.cores import own_costs
 from timeloom.analysis.critical.graph import Graph, Kind
 from timeloom.analysis.critical.names import FIXED, OUTSIDE, Names
 from timeloom.analysis.critical.needs import Why
+from timeloom.analysis.critical.ranking import NOTABLE, candidates
 from timeloom.analysis.critical.replay import WHOLE, Replay, Shares
 from timeloom.analysis.critical.results import CriticalPath, Gain, Row, Steps
 from timeloom.analysis.critical.sampled import sampled
@@ -32,9 +33,6 @@ ASSUMPTIONS = (
     " threads share the cores evenly, and that locks serve in turn."
 )
 
-_RANKED, _RANKED_OFF_PATH = 8, 3
-_WORTH_RANKING = 0.01  # Of the duration.
-_WRAPS = 10  # A function whose callees have so many times its own time is not ranked: they are.
 _WORTH_SAYING = 0.02  # Of the duration.
 _MOST_REPLAYS = 4  # At once. Each has its own copy of the graph's state.
 
@@ -80,38 +78,22 @@ class Analysis:
         )
         return table
 
-    @cached_property
-    def _ranked(self) -> list[int]:
-        """Names with time on the path, by that time, and then the others by their total."""
-        on_path, total = self._table[: tally.INCLUSIVE].sum(axis=0), self._table[tally.TOTAL]
-        order = np.lexsort((-total, -on_path))
-        shown = (on_path > 0) | (total >= _WORTH_RANKING * self.duration) & (
-            np.arange(total.size) >= len(FIXED)
-        )
-        ranked: list[int] = order[shown[order]].tolist()
-        return ranked
+    def _row(self, name: int) -> Row:
+        names = self._names
+        ran, preempted, slept, inclusive, total, by_samples = self._table[:, name].tolist()
+        exact = not by_samples and (names.logged[name] or not names.is_function(name))
+        basis = "estimated" if self._throttled.estimated[name] else "exact" if exact else "sampled"
+        return Row(names.texts[name], ran + preempted + slept, inclusive, slept, preempted, total, basis)
 
     @cached_property
     def rows(self) -> list[Row]:
-        rows = []
-        for name in self._ranked:
-            ran, preempted, slept, inclusive, total, by_samples = self._table[:, name].tolist()
-            sampled = by_samples or not (
-                self._names.logged[name] or self._names.is_process(name) or name < len(FIXED)
-            )
-            basis = "estimated" if self._throttled.estimated[name] else "sampled" if sampled else "exact"
-            rows.append(
-                Row(
-                    self._names.texts[name],
-                    ran + preempted + slept,
-                    inclusive,
-                    slept,
-                    preempted,
-                    total,
-                    basis,
-                )
-            )
-        return rows
+        """The names with time on the path, by that time, and then the notable others."""
+        on_path, total = self._table[: tally.INCLUSIVE].sum(axis=0), self._table[tally.TOTAL]
+        places, least = np.arange(total.size), NOTABLE * self.duration
+        calls = self._names.is_function(places) & (self._table[tally.INCLUSIVE] >= least)
+        shown = (on_path > 0) | calls | (places >= len(FIXED)) & (total >= least)
+        order = np.lexsort((-total, -on_path))
+        return list(map(self._row, order[shown[order]].tolist()))
 
     @cached_property
     def unexplained(self) -> int:
@@ -138,23 +120,9 @@ class Analysis:
     def _savings(self, changes: Sequence[Change]) -> Shares:
         return savings(self._trace, self._graph, self._names, self._sampled, self._throttled, changes)
 
-    def _candidates(self) -> list[int]:
-        on_path, total = self._table[: tally.INCLUSIVE].sum(axis=0), self._table[tally.TOTAL]
-        least, wraps = _WORTH_RANKING * self.duration, self._table[tally.INCLUSIVE] > _WRAPS * on_path
-        names = [
-            name
-            for name in self._ranked
-            if name >= len(FIXED) and not self._names.texts[name].startswith("[")
-        ]
-        leading = [name for name in names if on_path[name] >= least and not wraps[name]][:_RANKED]
-        others = [
-            n for n in names if on_path[n] < least <= total[n] and self._table[tally.INCLUSIVE, n] < total[n]
-        ]
-        return leading + sorted(others, key=lambda name: -total[name])[:_RANKED_OFF_PATH]
-
     def gains(self, faster: float = HALVED) -> list[Gain]:
-        """For the functions that lead the path, and the largest that are off it. The largest gain first."""
-        names = self._candidates()
+        """The largest first."""
+        names = candidates(self._trace, self._names, self._table, self.duration)
         lengths = self._predictions(list(self._savings([{name: faster} for name in names]))) if names else []
         gains = [
             Gain(self._names.texts[name], faster, self.duration - length, length)
@@ -210,7 +178,7 @@ class Analysis:
                 raise TimeloomError(f"a function cannot take {share:.0%} less time. Give from 0% to 100%.")
         predicted, doubts = self.predicted(what_if) if what_if else (None, [])
         gains = [] if what_if or faster is None else self.gains(faster)
-        notable = (row.basis for row in self.rows if row.on_path >= _WORTH_RANKING * self.duration)
+        notable = (row.basis for row in self.rows if row.on_path >= NOTABLE * self.duration)
         basis = "estimated" if what_if else max(notable, key=BASES.index, default="exact")
         return CriticalPath(
             self.scope.start, self.duration, predicted, basis, self.scope.call, dict(what_if or {}),

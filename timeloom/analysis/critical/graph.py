@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from timeloom.analysis.critical.axis import Axis, Spans, States
 from timeloom.analysis.critical.guesses import guessed_waits, unrecorded_starts, waits_of
-from timeloom.analysis.critical.needs import Needs, Pauses, Why, in_window, recorded_needs
-from timeloom.analysis.critical.tasks import Pieces, pieces_of
+from timeloom.analysis.critical.launchers import launchers
+from timeloom.analysis.critical.locks import Locks
+from timeloom.analysis.critical.needs import BEGINS, Needs, Pauses, Why, in_window, recorded_needs
+from timeloom.analysis.critical.tasks import hoisted, pieces_of
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import NONE, State, TrackKind
@@ -76,37 +78,11 @@ def _lives(trace: Trace, window: tuple[int, int], needs: Needs, steps: TaskSteps
     appeared = starts.clip(*window)
     appeared[births.target] = firsts[births.target]
     births = births.where(births.start <= firsts[births.target])
-    return Axis(firsts, lasts), births.changed(waiting=births.start, end=births.start), appeared
-
-
-class Locks:
-    """Holds in the order of their starts, as keys. `ids` number the locks of all processes."""
-
-    def __init__(self, trace: Trace, axis: Axis, holds: Holds, needs: Needs, loops: Pieces) -> None:
-        starts, ends = axis.keys(holds.thread, holds.start), axis.keys(holds.thread, holds.end)
-        ids, shared = trace.thread_processes[holds.thread] << 32 | holds.lock, holds.shared
-        # A wait that a known hold ended is replayed as a wait for the lock, whoever has it then.
-        waits = np.flatnonzero((needs.why == Why.LOCK) & needs.waited)
-        self.replayed = waits[np.isin(axis.keys(needs.source[waits], needs.start[waits]), ends)]
-        own = needs.where(self.replayed)
-        asked, got = axis.keys(own.target, own.start), axis.keys(own.target, own.end)
-        wanted, order = trace.thread_processes[own.target] << 32 | own.lock, np.argsort(starts)
-        taken = np.append(order, NONE)[np.searchsorted(starts[order], asked)]
-        known = (np.append(ids, NONE)[taken] == wanted) & (np.append(starts, 0)[taken] - got < _SAME_HOLD)
-        starts[taken[known]] = asked[known]
-        brief = np.minimum(np.maximum(got, asked + 1), axis.lasts[own.target])[~known]
-        starts = np.concatenate([starts, asked[~known], loops.starts])
-        ends = np.concatenate([ends, brief, loops.ends])
-        ids = np.concatenate([ids, wanted[~known], NONE - loops.threads])
-        shared = np.append(shared, np.zeros(starts.size - shared.size, np.int64))
-        kept = np.flatnonzero(starts < ends)
-        kept = kept[np.unique(ends[kept], return_index=True)[1]]  # A node takes one lock and frees one.
-        kept = kept[np.unique(starts[kept], return_index=True)[1]]
-        self.starts, self.ends, self.shared = starts[kept], ends[kept], shared[kept] != 0
-        self.ids = np.unique(ids[kept], return_inverse=True)[1]
-
-
-_SAME_HOLD = 20_000  # In ns, from the end of a wait for a lock to the start of its hold.
+    return (
+        Axis(firsts, lasts),
+        births.changed(waiting=births.start, end=births.start, subject=BEGINS),
+        appeared,
+    )
 
 
 class Graph:
@@ -120,7 +96,7 @@ class Graph:
         self.axis, states = axis, States(trace, axis)
         self.scheduled, blocks = states.known, states.spans(State.BLOCKED)
         loops = pieces_of(axis, steps, blocks)
-        needs = Needs.joined([needs, in_window(loops.needs, window)])
+        needs = Needs.joined([hoisted(axis, needs, loops), in_window(loops.needs, window)])
         asleep, accounted = _pauses(trace, axis, pauses)
         guessed, afresh = guessed_waits(trace, axis, needs, blocks, states.spans(State.RUNNING), accounted)
         needs = Needs.joined([needs, in_window(guessed, window), births])
@@ -153,7 +129,7 @@ class Graph:
         self.joined: Flags = np.append(False, self.kinds[:-1] != Kind.NOTHING)
         self.joined[self.nodes(afresh)] = False
         self.goals = self.nodes(goal_keys)
-        self._connect(needs, self.nodes(sources), self.nodes(targets), len(births), self.nodes(loops.afresh))
+        self._connect(trace, needs, self.nodes(sources), self.nodes(targets))
 
     def nodes(self, keys: Ints) -> Nodes:
         return np.searchsorted(self.keys, keys).astype(np.int32)
@@ -173,16 +149,22 @@ class Graph:
         """Only segments that are one of `only`, if that is given."""
         self.kinds[self.within(spans) & (np.logical_or.reduce(only) if only else True)] = kind
 
-    def _connect(self, needs: Needs, sources: Nodes, targets: Nodes, births: int, afresh: Nodes) -> None:
-        on_lane = np.isin(targets, afresh) & (self.kinds[targets] == Kind.ASLEEP) & (needs.why == Why.TASK)
-        binding = (needs.waited | (on_lane & (needs.start == needs.end))) & (sources != targets)
-        binding[len(needs) - births :] = True
+    def _connect(self, trace: Trace, needs: Needs, sources: Nodes, targets: Nodes) -> None:
+        binding = (needs.waited | (needs.subject == BEGINS)) & (sources != targets)
         self.causes: Nodes = np.full(self.keys.size, NONE, np.int32)
         self.whys: Kinds = np.full(self.keys.size, NONE, np.int8)
         self.causes[targets[binding]], self.whys[targets[binding]] = sources[binding], needs.why[binding]
         # Two moments that are one instant, and that each need the other, would wait for ever.
         kept = binding | (needs.start < needs.waiting)
-        kept[self.locks.replayed] = False
+        jobs, of_jobs = launchers(trace, needs)
+        kept[self.locks.replayed] = kept[of_jobs] = False
+        kept[jobs] = True
+        self.lacking: Nodes = (np.bincount(targets[kept], minlength=self.keys.size) + self.joined).astype(
+            np.int32
+        )
+        # Where launchers go on, in order. A job's edge leads to ~(the place of its launcher's first).
+        self.turns: Nodes = np.sort(targets[jobs])
+        targets[jobs] = ~np.searchsorted(needs.target[jobs], needs.target[jobs])
         order = np.flatnonzero(kept)[np.argsort(sources[kept], kind="stable")]
         self.targets = targets[order]  # Those of node i are from `edges[i]` until `edges[i + 1]`.
         self.edges = np.cumsum(np.bincount(sources[order] + 1, minlength=self.keys.size + 1), dtype=np.int32)

@@ -56,7 +56,7 @@ def _unrecorded_ends(trace: Trace, needs: Needs) -> tuple[Needs, Ints]:
     creators[needs.source[needs.why == Why.END]] = NONE
     threads = np.flatnonzero(creators != NONE)
     of_process = trace.thread_processes[threads] != trace.thread_processes[creators[threads]]
-    found = unwaited(Why.GUESS, threads, ends[threads], creators[threads], ends[threads])
+    found = unwaited(Why.END, threads, ends[threads], creators[threads], ends[threads])
     return found, np.where(of_process, _SOON, _AT_ONCE)
 
 

@@ -55,8 +55,8 @@ class Names:
         self.only_processes = by == "process"
         self.logged: Flags = np.bincount(self.of_region[trace.logged], minlength=len(self.texts)) > 0
 
-    def is_process(self, name: int) -> bool:
-        return name >= self._functions
+    def is_function(self, names: Ints | int) -> Flags:
+        return np.asarray((len(FIXED) <= names) & (names < self._functions))
 
     def meant_by(self, word: str) -> list[int]:
         """A function in any of its spellings, or a process; and else all that fit it as a pattern."""

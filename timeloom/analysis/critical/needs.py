@@ -36,6 +36,9 @@ _WHY[[LinkKind.MESSAGE, LinkKind.FLOW, LinkKind.COLLECTIVE]] = Why.MESSAGE, Why.
 _WHY[[LinkKind.LOCK, LinkKind.SIGNAL, LinkKind.READY]] = Why.LOCK, Why.SIGNAL, Why.RECEIVER
 
 
+BEGINS = -2  # Its target had nothing to wait in: a thread, or a task's timer, begins there.
+
+
 class Needs(Table):
     """As Dependencies. Where `waiting < start`, the target waited from the one until the other."""
 
@@ -45,7 +48,7 @@ class Needs(Table):
     target = Column()
     end = Column()
     waiting = Column()
-    lock = Column()  # Its tag.
+    subject = Column()  # A lock's tag, or BEGINS.
 
     @property
     def waited(self) -> Flags:
@@ -97,7 +100,7 @@ def _of_links(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses]:
 def _as_needs(links: Links) -> Needs:
     waiting = np.where(links.waiting == NONE, links.end, links.waiting)
     ends = links.source, links.start, links.target, links.end
-    return Needs(np.array([_WHY[links.kind], *ends, waiting, links.tag]))
+    return Needs(np.array([_WHY[links.kind], *ends, waiting, links.tag.clip(NONE)]))
 
 
 def _of_collectives(trace: Trace, parts: Collectives) -> Needs:

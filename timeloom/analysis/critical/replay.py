@@ -46,8 +46,8 @@ def _queue(locks: Nodes, holds: Nodes, hold: int) -> None:
 @kernel
 def _replay(
     kinds: Kinds, on_cpu: Flags, costs: NDArray[np.float32], saved: Shares, joined: Flags, edges: Nodes,
-    targets: Nodes, lacking: Nodes, takes: Nodes, frees: Nodes, locks: Nodes, holds: Nodes, is_goal: Flags,
-    cores: float,
+    targets: Nodes, turns: Nodes, lacking: Nodes, takes: Nodes, frees: Nodes, locks: Nodes, holds: Nodes,
+    is_goal: Flags, cores: float,
 ) -> float:  # fmt: skip
     """`lacking` counts what each node still needs. `takes` and `frees` have a hold, or NONE.
 
@@ -58,6 +58,7 @@ def _replay(
     ready = [np.int64(node) for node in range(kinds.size) if not lacking[node]]
     queued = [np.int64(hold) for hold in range(0)]
     woken = np.full(kinds.size, -np.inf)  # When an edge or a lock last let the node go on.
+    ended = np.zeros(turns.size, np.int64)  # Each launcher's jobs.
     while True:
         done = np.int64(NONE)  # A segment that has just ended.
         if len(ready):
@@ -75,6 +76,9 @@ def _replay(
                 return now
             for edge in range(edges[node], edges[node + 1]):
                 target = np.int64(targets[edge])
+                if target < 0:
+                    ended[~target] += 1
+                    target = np.int64(turns[~target + ended[~target] - 1])
                 woken[target] = now
                 lacking[target] -= 1
                 if not lacking[target]:
@@ -135,7 +139,6 @@ class Replay:
         self._graph, self._cores, self._costs = graph, cores, costs
         size, locks = graph.keys.size, graph.locks
         self._on_cpu = (graph.kinds <= Kind.PREEMPTED) & graph.of_threads(graph.scheduled)
-        self._lacking = (np.bincount(graph.targets, minlength=size) + graph.joined).astype(np.int32)
         self._takes, self._frees = np.full((2, size), NONE, np.int32)
         takers = graph.nodes(locks.starts)
         self._takes[takers] = self._frees[graph.nodes(locks.ends)] = np.arange(takers.size)
@@ -150,6 +153,6 @@ class Replay:
         locks = np.tile(np.array([0, 0, NONE, NONE], np.int32), (graph.locks.ids.max(initial=0) + 1, 1))
         return _replay(
             graph.kinds, self._on_cpu, self._costs, saved, graph.joined, graph.edges, graph.targets,
-            self._lacking.copy(), self._takes, self._frees, locks, self._holds.copy(), self._is_goal,
-            float(self._cores or np.inf),
+            graph.turns, graph.lacking.copy(), self._takes, self._frees, locks, self._holds.copy(),
+            self._is_goal, float(self._cores or np.inf),
         )  # fmt: skip

@@ -135,7 +135,7 @@ def savings(
         if not unlogged:
             continue
         left = 1 - row / WHOLE
-        if functions := {name: cut for name, cut in unlogged.items() if not names.is_process(name)}:
+        if functions := {name: cut for name, cut in unlogged.items() if names.is_function(name)}:
             left *= _in_samples(trace, graph, names, sampled, functions)
         of_threads = np.array([1 - unlogged.get(name, 0) for name in names.processes.tolist()])
         left *= np.where(graph.kinds == Kind.UNBORN, 1, graph.of_threads(of_threads))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from timeloom.analysis.critical.axis import Axis, Spans
-from timeloom.analysis.critical.needs import Needs, Why, unwaited
+from timeloom.analysis.critical.needs import BEGINS, Needs, Why, unwaited
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.model import NONE
 from timeloom.formats.store.schema import TaskSteps
@@ -67,6 +67,7 @@ def pieces_of(axis: Axis, steps: TaskSteps, blocks: Spans) -> Pieces:
     needs.start[others] = steps.ready[others]
     own = unwaited(Why.TASK, thread, steps.suspended, np.where(timed, steps.lane, thread), begins)
     own.end[sleeps] = own.waiting[sleeps] = steps.suspended[sleeps]
+    own.subject[sleeps] = BEGINS
     resumed = apart & (steps.suspended != NONE) & ~_cancelled_repeaters(axis, steps)
     lanes = steps.lane[sleeps]
     timers = axis.keys(lanes, steps.suspended[sleeps]), axis.keys(lanes, due[sleeps])
@@ -78,3 +79,13 @@ def pieces_of(axis: Axis, steps: TaskSteps, blocks: Spans) -> Pieces:
         axis.keys(thread, begins),
         axis.keys(thread, steps.end),
     )
+
+
+def hoisted(axis: Axis, needs: Needs, pieces: Pieces) -> Needs:
+    """What a step needs of earlier ones, it must have before it takes the loop."""
+    if pieces.starts.size:
+        places = Spans(pieces.starts, pieces.ends + 1).around(axis.keys(needs.target, needs.end))
+        begins = pieces.starts[places] - axis.shifts[needs.target]
+        early = (places != NONE) & ~needs.waited & (needs.start < begins)
+        needs.end[early] = needs.waiting[early] = begins[early]
+    return needs

@@ -308,14 +308,19 @@ class Metric:
         return self.unit == "ns" or bool(_CYCLES.fullmatch(self.name))
 
     @property
-    def whole_run(self) -> bool:
-        """Whether it has only totals, even in a trace with a timeline. Its samples are blocks of the heap."""
+    def of_heap(self) -> bool:
+        """Whether its samples are blocks of the heap."""
         return self.name in HEAP_METRICS and self.basis == "exact"
+
+    @property
+    def whole_run(self) -> bool:
+        """Whether it has only totals, even in a trace with a timeline."""
+        return self.of_heap or not self.has_stacks
 
     @property
     def counts(self) -> str:
         """What one of its samples is called."""
-        return "block" if self.whole_run else "sample"
+        return "block" if self.of_heap else "sample"
 
     def figure(self, stored: int) -> int | float:
         return stored if self.scale == 1 else stored / self.scale

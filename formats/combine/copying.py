@@ -17,6 +17,7 @@ from timeloom.formats.model import (
     KIND_BITS,
     KIND_MASK,
     LEAVE,
+    METRIC_KINDS,
     NONE,
     STATE_REGIONS,
     UNFINISHED,
@@ -57,7 +58,7 @@ from timeloom.formats.store.schema import (
 from timeloom.formats.store.table import INSTANTS
 
 HEAP_LEFT_OUT = Notice(
-    "heap-left-out", "The heap's metrics hold for the whole run, so this window lacks them."
+    "heap-left-out", "Some metrics, such as the heap's, hold for the whole run, so this window lacks them."
 )
 
 _Spans = TypeVar("_Spans", Counts, Amounts)
@@ -357,7 +358,7 @@ class Copy:
             track = self._trace.tracks[number]
             if track.kind == TrackKind.OFF_CPU:  # The builder derives it anew.
                 continue
-            if track.kind == TrackKind.SAMPLES and self._trace.metrics[track.metric].whole_run:
+            if track.kind in METRIC_KINDS and self._trace.metrics[track.metric].whole_run:
                 if self._selection.is_whole(self._trace):
                     self._totals(number, track, thread)
             elif self._trace.has_timeline:

@@ -92,7 +92,7 @@ def with_samples(trace: Trace, selection: Selection, by: str) -> Selection:
     """Only samples know their line and address."""
     if not is_logged(selection.chosen_metric(trace)):
         return selection
-    sampled = [metric.name for metric in trace.metrics if not is_logged(metric) and not metric.whole_run]
+    sampled = [metric.name for metric in trace.metrics if not is_logged(metric) and not metric.of_heap]
     if not sampled:
         raise TimeloomError(
             f"a profile by {by} needs samples, and {trace.path} has none. Record with sampling."

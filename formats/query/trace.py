@@ -275,7 +275,7 @@ class Trace:
     def default_metric(self) -> Metric | None:
         """`time`, unless all that was logged is wrapped library calls."""
         ranked = sorted(self.metrics, key=lambda metric: metric.name != TIME)
-        ranked = [metric for metric in ranked if not metric.whole_run] or ranked
+        ranked = [metric for metric in ranked if not metric.of_heap] or ranked
         if ranked[1:] and ranked[0].name == TIME and RegionKind.LIBRARY in self.kinds:
             own = ~np.isin(self.kinds, (RegionKind.LIBRARY, RegionKind.ARTIFICIAL))
             if not own[self.logged].any():

@@ -210,10 +210,12 @@ class Queries:
             unfold=bool(question.get("unfold")),
         )
         options = {**question.get("options", {}), "source_roots": self._source_roots}  # Never the browser's.
-        if not selection.chosen_metric(self.trace).whole_run:
+        metric = selection.chosen_metric(self.trace)
+        if not (metric.whole_run if self.trace.has_timeline else metric.of_heap):
             return panel.query(self.trace, selection, options)
         if panel.of_time:
-            usual = self.trace.default_metric
+            metrics = self.trace.default_metric, *self.trace.metrics
+            usual = next((each for each in metrics if each and not each.whole_run), metrics[0])
             return panel.query(self.trace, replace(selection, metric=usual.name if usual else None), options)
         return panel.query(self.trace, replace(selection, start=None, end=None), options) | {
             "whole_run": True

@@ -78,7 +78,8 @@ def contents(trace: Trace) -> str:
     if trace.links:
         calls += f", {counted(trace.links, 'link')}"
     if not trace.samples and trace.run.imported:
-        return f"{calls if trace.events or not trace.has_timeline else 'stacks'} of {threads}"
+        held = "totals" if trace.metrics and all(metric.whole_run for metric in trace.metrics) else "stacks"
+        return f"{calls if trace.events or not trace.has_timeline else held} of {threads}"
     return f"{calls} and {counted(trace.samples, 'sample')} of {threads}"
 
 

@@ -41,12 +41,16 @@ def _others(request: Request, chosen: Profile) -> list[Profile]:
     if request.by == "path":
         return []
     metrics = [m for m in trace.metrics if m.name != chosen.metric and m.form != "maxima"]
-    metrics = [metric for metric in metrics if metric.whole_run == (chosen.metric in HEAP_METRICS)]
+    metrics = [metric for metric in metrics if metric.of_heap == (chosen.metric in HEAP_METRICS)]
+    metrics = [metric for metric in metrics if not metric.whole_run or request.selection.is_whole(trace)]
     if trace.is_recording and chosen.metric == TIME:
         metrics = [metric for metric in metrics if metric not in (trace.cpu_metric, async_time())]
     elif trace.is_recording or request.by in ("line", "address"):
         metrics = [metric for metric in metrics if not is_logged(metric)]
     others = (other for metric in metrics if (other := request.profile(metric.name)).rows)
+    if trace.run.imported:
+        keys = {row.key for row in chosen.rows}
+        others = (other for other in others if any(row.key in keys for row in other.rows))
     return list(islice(others, _MOST_METRICS - 1))
 
 

@@ -17,6 +17,7 @@ from timeloom.formats.foreign.reading.regions import ORIGIN
 from timeloom.formats.foreign.writing.arguments import Arguments
 from timeloom.formats.foreign.writing.namesakes import origins
 from timeloom.formats.foreign.writing.tasks import thread_title
+from timeloom.formats.foreign.writing.totals_only import stackless_losses
 from timeloom.formats.model import (
     KIND_BITS,
     KIND_MASK,
@@ -258,4 +259,4 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
         if trace.run.command:
             members["metadata"] = {"command_line": shlex.join(trace.run.command)}
         file.write("},\n" + json.dumps(members).removeprefix("{") + "\n")
-    return list(events.losses)
+    return [*events.losses, *stackless_losses(trace, selection)]

@@ -141,8 +141,6 @@ def read(source: Source, builder: Builder) -> None:
             f"{unread * bool(log.timing_lines)}Let the job run to its end with "
             "`process.options.wantSummary = True`, or with the service Timing or SimpleMemoryCheck."
         )
-    if not all(metric.has_stacks for metric in builder.metrics):
-        builder.drop_timeline()  # A window would be given figures that hold only for the whole job.
     if log.modules or log.events or log.dated:
         _read_events(source, timeline := Timeline(builder, totals, modules, events))
         ran = max(log.summary.all_events, log.report.all_events)

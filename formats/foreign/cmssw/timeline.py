@@ -67,7 +67,7 @@ class Timeline:
         self._calls = defaultdict[int, list[int]](list)
         self._checks: list[tuple[int, list[int], int]] = []
         self._texts: list[str] = []
-        builder.note(END_TO_END, self._timed and builder.timeline)
+        builder.note(END_TO_END, self._timed)
         if events != NONE:
             self._lane = builder.new_thread(builder.process("", 0), None, Lane(LaneKind.ASYNC))
             builder.threads[self._lane].name = "events"
@@ -155,14 +155,14 @@ class Timeline:
         builder, thread = self._builder, self._totals.thread
         if len(self._texts) + len(self._calls[thread]) // 4 < least:
             return
-        strings = np.array(builder.strings(self._texts) if builder.timeline else [NONE] * len(self._texts))
+        strings = np.array(builder.strings(self._texts))
         for owner, metric in zip((thread, self._lane), self._metrics, strict=True):
             if rows := self._calls.pop(owner, None):
                 calls = np.array(rows, np.int64).reshape(-1, 4)
                 codes, arguments = np.full((len(calls), 2), LEAVE), np.full((len(calls), 2), NONE)
                 codes[:, 0], arguments[:, 0] = calls[:, 2] << KIND_BITS, strings[calls[:, 3]]
                 builder.add_events(owner, calls[:, :2].ravel(), codes.ravel(), metric, arguments.ravel())
-        if self._checks and builder.timeline:
+        if self._checks:
             times, sizes, texts = zip(*self._checks, strict=True)
             regions = [self._totals.region("memory check")] * len(times)
             builder.add_marks(thread, times, regions, strings[list(texts)])

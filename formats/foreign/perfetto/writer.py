@@ -20,6 +20,7 @@ from timeloom.formats.foreign.perfetto.packing import ABSENT, PacketSequence, Ta
 from timeloom.formats.foreign.perfetto.samples_out import SampleWriter
 from timeloom.formats.foreign.perfetto.tracks_out import MOST_CPUS, Tracks, thread_uuid
 from timeloom.formats.foreign.writing.arguments import Arguments
+from timeloom.formats.foreign.writing.totals_only import stackless_losses
 from timeloom.formats.model import (
     INHERIT,
     KIND_BITS,
@@ -250,4 +251,4 @@ def write(trace: Trace, selection: Selection, path: Path) -> list[str]:
     with path.open("wb") as file:
         export = _Export(trace, selection, file)
         export.write()
-    return list(export.losses)
+    return [*export.losses, *stackless_losses(trace, selection)]

@@ -44,3 +44,9 @@ def scale_losses(metrics: Iterable[Metric]) -> list[str]:
         for metric in metrics
         if metric.scale != 1
     ]
+
+
+def stackless_losses(trace: Trace, selection: Selection) -> list[str]:
+    """For a format that holds only a timeline."""
+    names = [m.name for m in trace.metrics if not m.has_stacks and selection.metric in (None, m.name)]
+    return [f"These metrics have no times, so they are left out: {', '.join(names)}."] if names else []

@@ -1,13 +1,16 @@
 import gzip
+import json
 import random
 
 import pytest
-from cmssw_jobs import BEGIN, CHATTER, MIB, NEW, SUMMARY, TIMES, job
+from cmssw_jobs import BEGIN, CHATTER, MIB, NEW, SUMMARY, TIMES, heading, job
 from reports import figures, notices, opener
+from support import in_process, printed
 
 from timeloom.analysis.calls.calls import calls
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.foreign.cmssw import timeline, totals
+from timeloom.formats.opening import open_any
 
 opened = opener()
 
@@ -43,8 +46,8 @@ def test_modules_have_their_true_time_and_their_true_part_of_the_greatest_size(o
 
 @pytest.mark.parametrize("streams", [1, 4])
 def test_each_call_has_its_duration_and_its_events_number_but_no_date(opened, streams):
-    made = job(1, streams=streams, memory=False)
-    trace = opened(made.text)
+    made = job(1, streams=streams)
+    trace = opened(made.text + NEW + SUMMARY)
     assert {label: durations(trace, label) for label in made.calls} == made.calls
     assert durations(trace, "whole event") == made.events
     slowest = calls(trace, "tracks").slowest[0]
@@ -165,3 +168,60 @@ def test_other_output_between_any_two_lines_changes_no_figure(opened):
     text = "".join(f"{line}\n" + f"{chance.choice(noise)}\n" * (chance.random() < 0.2) for line in lines)
     clean, noisy = opened("\n".join(lines) + "\n"), opened(gzip.compress(text.encode()))
     assert [figures(noisy, name) for name in metrics(clean)] == [figures(clean, n) for n in metrics(clean)]
+
+
+def readings(tmp_path, text):
+    """The time, event, RSS and VSIZE of each, once the counter is seen to agree."""
+    (log := tmp_path / "job.log").write_text(text)
+
+    def rows(sql):
+        answer = json.loads(printed("query", log, sql, "--format", "json"))
+        return [tuple(row.values()) for row in answer["rows"]]
+
+    columns = ", ".join(f"extract_arg(arg_set_id, '{key}') as {key}" for key in ("event", "rss", "vsize"))
+    found = rows(f"select ts, {columns} from slice where name = 'memory check' order by ts, id")
+    assert sorted(rows("select ts, value from counter")) == sorted((r[0], v) for r in found for v in r[2:])
+    return found
+
+
+def test_readings_with_no_timing_lines_follow_their_headings_even_folded_ones(tmp_path):
+    made = job(1, timing=False)
+    assert readings(tmp_path, made.text) == [(n * SECOND, *each) for n, each in enumerate(made.readings)]
+
+
+def test_the_end_of_summer_time_does_not_move_readings(tmp_path):
+    stamps = "27-Oct-2024 02:59:50 CEST", "27-Oct-2024 02:00:20 CET"
+    text = "".join(f"%MSG-w MemoryCheck:  source {stamp} x\n" + check("a", "9 0", "5 1") for stamp in stamps)
+    assert [time for time, *_ in readings(tmp_path, text)] == [0, 30 * SECOND]
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_reading_after_an_event_lies_at_its_end_whichever_service_prints_first(tmp_path, first):
+    text = ""
+    for event in (1, 2):
+        reading = f"{heading('PostModule', event)}\nMemoryCheck: event : VSIZE 9 0 RSS {event} 0\n%MSG\n"
+        text += reading * first + f"TimeEvent> {event} 7 2\n" + reading * (not first)
+    assert readings(tmp_path, text) == [(2 * n * SECOND, n, n * MIB, 9 * MIB) for n in (1, 2)]
+
+
+def test_each_reading_of_a_job_with_several_streams_keeps_its_event(tmp_path):
+    made = job(1, streams=4)
+    assert sorted(row[1:] for row in readings(tmp_path, made.text)) == sorted(made.readings)
+
+
+def test_totals_survive_a_copy_and_are_never_given_for_a_window(tmp_path):
+    (log := tmp_path / "job.log").write_text(job(1).text + NEW + SUMMARY)
+    in_process("convert", log, "--thread", 0, "-o", tmp_path / "copy.h5")
+    in_process("convert", log, "--from", "1s", "-o", tmp_path / "cut.h5")
+    with open_any(tmp_path / "copy.h5") as copy, open_any(tmp_path / "cut.h5") as cut:
+        assert figures(copy) == TIMES and copy.has_timeline
+        assert metrics(cut) == ["Timing service", "event time"]
+    assert "only for the whole run" in in_process("profile", log, "--from", "1s", status=2).stderr
+    assert "tracks" in printed("profile", log, "--from", "1s", "--metric", "Timing service")
+    for name in ("out.json", "out.pftrace"):
+        assert "left out: real time, RSS growth" in in_process("convert", log, "-o", tmp_path / name).stderr
+
+
+def test_the_table_of_modules_has_no_column_for_the_whole_job(tmp_path):
+    (log := tmp_path / "job.log").write_text(NEW + SUMMARY[SUMMARY.index("TimeReport>") :])
+    assert "job time, exact" not in printed("profile", log)

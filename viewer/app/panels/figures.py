@@ -67,7 +67,8 @@ def subject(trace: Trace, options: dict[str, Any], ranked: Ints) -> tuple[int | 
 def companion(trace: Trace, selection: Selection) -> Selection | None:
     """The same in a metric of the other sort: a sampled one for `time`, or `time` for a sampled one."""
     timed = selection.chosen_metric(trace).name == TIME
-    others = (m for m in trace.metrics if (m.name == TIME) != timed and m != async_time() and not m.whole_run)
+    known = (m for m in trace.metrics if not (m.whole_run if trace.has_timeline else m.of_heap))
+    others = (m for m in known if (m.name == TIME) != timed and m != async_time())
     return next((replace(selection, metric=m.name) for m in others), None)
 
 

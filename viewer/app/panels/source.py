@@ -125,7 +125,7 @@ def query(trace: Trace, selection: Selection, options: dict[str, Any]) -> dict[s
             f"Calling lines have {counted(inlined, scale.metric.counts)} of inlined functions "
             "that have rows of their own."
         )
-    elif not samples and scale.metric.whole_run:
+    elif not samples and scale.metric.of_heap:
         notes.append("None of these blocks was allocated by this function itself.")
     elif not samples:
         notes.append(

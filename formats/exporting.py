@@ -54,6 +54,11 @@ def format_for(path: Path, format_name: str | None = None) -> str:
     return format_name
 
 
+def refuse_binary(format_name: str, binary: Path | None) -> None:
+    if binary and not getattr(load(WRITERS[format_name]), "READS_BINARY", False):
+        raise TimeloomError(f"{format_name} is written from the trace alone. Drop --binary.")
+
+
 def refuse_output(path: Path, format_name: str, force: bool) -> None:
     """Fail before a long import if `path` could not be written after it."""
     if not getattr(load(WRITERS[format_name]), "PUBLISHES", False):
@@ -92,10 +97,16 @@ def within_module(trace: "Trace", selection: "Selection", module: str | None) ->
 
 
 def export(
-    trace: "Trace", selection: "Selection", path: Path, format_name: str | None = None, force: bool = False
+    trace: "Trace",
+    selection: "Selection",
+    path: Path,
+    format_name: str | None = None,
+    force: bool = False,
+    binary: Path | None = None,
 ) -> list[str]:
-    """Returns sentences on what the format could not carry."""
+    """Returns sentences on what the format could not carry. `binary` is a copy of the module that ran."""
     format_name = format_for(path, format_name)
+    refuse_binary(format_name, binary)
     refuse_output(path, format_name, force)
     selection.chosen_metric(trace)  # Refuses one that the trace lacks.
     selection = replace(selection, unfold=True)  # Other tools have their own ways to fold.
@@ -103,4 +114,4 @@ def export(
     if getattr(writer, "PUBLISHES", False):
         return list(writer.write(trace, selection, path, force))
     with output_file(path, force) as temporary:
-        return list(writer.write(trace, selection, temporary))
+        return list(writer.write(trace, selection, temporary, *[binary] * bool(binary)))

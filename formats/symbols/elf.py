@@ -115,6 +115,26 @@ def read_elf(source: Path | bytes) -> Elf | None:
         return None
 
 
+class TableRow(NamedTuple):
+    """A row of .symtab that the file itself defines."""
+
+    name: str
+    kind: Literal["file", "function", "other"]
+    is_local: bool
+    start: int
+    size: int
+
+
+def read_symbol_table(path: Path) -> tuple[list[TableRow], set[str]]:
+    """The rows in their own order, data too; and the names of all the file's sections."""
+    try:
+        with path.open("rb") as stream:
+            reader = _Reader(stream)
+            return reader.table_rows(), set(reader.sections)
+    except _UNREADABLE:
+        return [], set()
+
+
 def most_unpacked(size: int) -> int:
     """The most that a compressed section of this size is believed to hold."""
     return max(_SMALL_SECTION, _MOST_GROWTH * size)
@@ -247,6 +267,15 @@ class _Reader:
         data = self._data(header)
         rows = np.frombuffer(data, layout, len(data) // layout.itemsize)
         return rows, self._data(self.headers[header.sh_link]) if header and data else b""
+
+    def table_rows(self) -> list[TableRow]:
+        rows, strings = self._table(".symtab")
+        kinds: dict[int, Literal["file", "function"]] = {_FILE: "file", _FUNCTION: "function"}
+        return [
+            TableRow(_text(strings, at), kinds.get(info & 15, "other"), not info >> 4, start, size)
+            for at, info, index, start, size in rows[["name", "info", "in", "value", "size"]].tolist()
+            if index
+        ]
 
     def _symbols(self, section: str) -> list[Symbol]:
         rows, strings = self._table(section)

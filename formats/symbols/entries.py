@@ -44,6 +44,7 @@ class Tag(IntEnum):
     CLASS = 0x02
     ENUMERATION = 0x04
     PARAMETER = 0x05
+    LEXICAL_BLOCK = 0x0B
     MEMBER = 0x0D
     POINTER = 0x0F
     REFERENCE = 0x10
@@ -212,22 +213,26 @@ class Entry:
     def _address(self, index: int) -> int:
         return self._indexed("debug_addr", Attribute.ADDR_BASE, index, 8)
 
+    def _place(self, name: Attribute, base: int = 0) -> int:
+        """An address. One that is given as a plain number counts from `base`."""
+        if (value := self.values.get(name)) is None:
+            return base
+        if value.form in _INDEXED_ADDRESSES:
+            return self._address(value.number)
+        return value.number if value.form == Form.ADDRESS else base + self.number(name)
+
     @property
     def _low(self) -> int:
-        value = self.values.get(Attribute.LOW_PC)
-        return (
-            0
-            if not value
-            else self._address(value.number)
-            if value.form in _INDEXED_ADDRESSES
-            else value.number
-        )
+        return self._place(Attribute.LOW_PC)
+
+    def ranges(self) -> list[tuple[int, int]]:
+        """The start and the end of each stretch of its code."""
+        if Attribute.RANGES not in self.values:
+            return [(low := self._low, self._place(Attribute.HIGH_PC, low))]
+        return [(start, end) for start, end, _ in self.listed(Attribute.RANGES)]
 
     def starts(self) -> list[int]:
-        """Of the stretches of its code."""
-        if Attribute.RANGES not in self.values:
-            return [self._low]
-        return [start for start, _, _ in self.listed(Attribute.RANGES)]
+        return [start for start, _ in self.ranges()]
 
     def listed(self, name: Attribute) -> Iterator[tuple[int, int, bytes]]:
         """The start, the end and any expression of each item in a list of ranges or of locations."""

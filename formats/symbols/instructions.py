@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import capstone
 
@@ -18,7 +18,10 @@ _PROCESSORS = {
     "EM_AARCH64": (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
 }
 _LONGEST_FUNCTION = 4 << 20
-_LEAVES = re.compile(r"(notrack |bnd )?(call.?|jmp.?|j[a-z]{1,3}|bl?|b\...|[ct]bn?z)")
+_LEAVES = re.compile(r"(notrack |bnd )?(call.?|jmp.?|j[a-z]{1,3}|bl?r?|b\...|[ct]bn?z)")
+_BRANCH = re.compile(rf"{_LEAVES.pattern} +(.*)")
+_CALLS, _JUMPS = re.compile(r"call|bl"), re.compile(r"jmp.?|br?")
+_RETURNS = re.compile(r"(repz? |bnd )?(ret|ud2|udf|brk|hlt)")
 _TARGET = re.compile(r"#?(0x[0-9a-f]+)$")
 UNDECODED = "(not decoded)"
 
@@ -29,13 +32,33 @@ class Instruction(NamedTuple):
     text: str
 
 
+class Branch(NamedTuple):
+    """An instruction after which another than the next may run."""
+
+    kind: Literal["call", "jump", "conditional", "return"]
+    target: int | None  # None unless the instruction itself says.
+
+
+def branch_of(instruction: Instruction) -> Branch | None:
+    if _RETURNS.match(instruction.text):
+        return Branch("return", None)
+    if not (found := _BRANCH.match(instruction.text)):
+        return None
+    operands = found[3].partition(" <")[0]
+    direct = not operands.startswith("*") and _TARGET.search(operands)
+    target = int(direct[1], 16) if direct else None
+    if _CALLS.match(found[2]):
+        return Branch("call", target)
+    return Branch("jump" if _JUMPS.fullmatch(found[2]) else "conditional", target)
+
+
 class Code:
     """`elf` has been read from a file."""
 
-    def __init__(self, path: str, elf: Elf) -> None:
+    def __init__(self, path: str, elf: Elf, module: Module | None = None) -> None:
         if elf.machine not in _PROCESSORS:
             raise TimeloomError(f"The code of {path} is for a processor that cannot be disassembled.")
-        self.module, self._elf = Module(path, elf), elf
+        self.module, self._elf = module or Module(path, elf), elf
         self._processor = _PROCESSORS[elf.machine]
         self._decoded = lru_cache(256)(self._decode)
 
@@ -48,6 +71,10 @@ class Code:
         instructions = self.function_at(address)
         place = bisect_right(instructions, address, key=lambda instruction: instruction.address) - 1
         return instructions[place] if place >= 0 and address < instructions[place].end else None
+
+    def within(self, extent: range) -> list[Instruction]:
+        """Of a stretch that begins with an instruction."""
+        return self._decoded(extent)
 
     def _bytes(self, extent: range) -> bytes:
         assert self._elf.path

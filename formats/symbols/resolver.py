@@ -14,6 +14,7 @@ from timeloom.formats.symbols.elf import Elf, read_elf
 from timeloom.formats.symbols.module import STUBS, Module
 
 VDSO = "[vdso]"
+REBUILT = "module-rebuilt"  # With a path, the name of a notice.
 _DELETED = " (deleted)"
 _KERNEL_BUILD_ID_DIGITS = 40  # perf's records hold no more, and old ones pad to this with zeros.
 
@@ -105,6 +106,9 @@ class Symbols:
     def _described(self, path: str, elf: Elf | None, build_id: str) -> Module:
         module = Module(path, elf)
         if known := (elf.build_id if elf else build_id):
+            if not same_build(self.notes.run.build_ids.get(path) or known, known):
+                text = f"More than one build of {path} ran, so their addresses and lines do not agree."
+                self.notes.note(Notice(f"{REBUILT}:{path}", text))
             self.notes.run.build_ids[path] = known
         if module.lines and not module.lines.readable:
             text = f"The debug information of {path} is unreadable: it has no lines or inlined frames."

@@ -43,6 +43,7 @@ class Attribute(IntEnum):
     BIT_SIZE = 0x0D
     STMT_LIST = 0x10
     LOW_PC = 0x11
+    HIGH_PC = 0x12
     LANGUAGE = 0x13
     COMP_DIR = 0x1B
     CONST_VALUE = 0x1C
@@ -54,6 +55,7 @@ class Attribute(IntEnum):
     CALLING_CONVENTION = 0x36
     COUNT = 0x37
     DATA_MEMBER_LOCATION = 0x38
+    DECL_LINE = 0x3B
     DECLARATION = 0x3C
     ENCODING = 0x3E
     EXTERNAL = 0x3F
@@ -62,8 +64,10 @@ class Attribute(IntEnum):
     TYPE = 0x49
     VIRTUALITY = 0x4C
     RANGES = 0x55
+    CALL_LINE = 0x59
     SIGNATURE = 0x69
     DATA_BIT_OFFSET = 0x6B
+    LINKAGE_NAME = 0x6E
     STR_OFFSETS_BASE = 0x72
     ADDR_BASE = 0x73
     RNGLISTS_BASE = 0x74
@@ -73,12 +77,14 @@ class Attribute(IntEnum):
     DELETED = 0x8A
     DEFAULTED = 0x8B
     LOCLISTS_BASE = 0x8C
+    MIPS_LINKAGE_NAME = 0x2007
     GNU_VECTOR = 0x2107
     GNU_ALL_CALL_SITES = 0x2117
     GNU_DWO_NAME = 0x2130
     GNU_DWO_ID = 0x2131
     GNU_RANGES_BASE = 0x2132
     GNU_ADDR_BASE = 0x2133
+    GNU_DISCRIMINATOR = 0x2136
     GNU_LOCVIEWS = 0x2137
 
 

@@ -12,7 +12,14 @@ from timeloom.commands.progress import importing, working
 from timeloom.commands.traces import open_trace
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import format_size
-from timeloom.formats.exporting import export, format_for, output_file, refuse_output, within_module
+from timeloom.formats.exporting import (
+    export,
+    format_for,
+    output_file,
+    refuse_binary,
+    refuse_output,
+    within_module,
+)
 from timeloom.formats.registry import HDF5, WRITERS
 
 if TYPE_CHECKING:
@@ -71,6 +78,12 @@ def _write_trace(
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @click.option("--metric", metavar="NAME", help="The metric to export. `timeloom info` lists them.")
 @click.option("--module", metavar="NAME", help="Keep only this executable, library or Python package.")
+@click.option(
+    "--binary",
+    type=PATH,
+    metavar="FILE",
+    help="For autofdo and bolt: the executable or library to write the profile of, wherever it ran.",
+)
 @click.option("--job", metavar="NAME", help="Of a session folder's jobs, this one and not the newest.")
 @part_options
 @filter_options
@@ -81,6 +94,7 @@ def command(
     force: bool,
     metric: str | None,
     module: str | None,
+    binary: Path | None,
     job: str | None,
     part: Part,
     filter_file: Path | None,
@@ -97,10 +111,12 @@ def command(
       timeloom convert run.h5 -o part.json --from 2s --until 3s --exclude 'std::*'
       timeloom convert perf.data -o run.h5
       timeloom convert session/ -o all.h5
+      timeloom convert run.h5 -o app.afdo --to autofdo
     """
     if output == Path("-"):
         raise TimeloomError("OUT cannot be stdout, as it appears whole or not at all. Name a file.")
     to = format_for(output, to)
+    refuse_binary(to, binary)
     refuse_output(output, to, force)
     from timeloom.formats.filters import load_filter
 
@@ -115,7 +131,11 @@ def command(
         return
     with _open(files, job) as trace, working(f"writing {output.name}"):
         selection = choose(trace)
-        warnings = [*trace.warnings, *selection.warnings, *export(trace, selection, output, to, force)]
+        warnings = [
+            *trace.warnings,
+            *selection.warnings,
+            *export(trace, selection, output, to, force, binary),
+        ]
     size = f", {format_size(output.stat().st_size)}" if output.is_file() and to != "otf2" else ""
     say(f"wrote {output} ({to}{size})")
     warn_all(warnings)

@@ -1,0 +1,1 @@
+"""Profiles from which a compiler or a binary optimiser makes a faster program."""

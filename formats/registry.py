@@ -26,6 +26,8 @@ FORMATS = {
     HDF5: Format("timeloom", None, "own_trace", "*.h5 *.hdf5"),
     "otf2": Format("OTF2", "otf2.reader", "otf2.writer", "*.otf2"),
     "csv": Format("flat profile", None, "flat_csv", "*.csv"),
+    "autofdo": Format("clang's sample profile", None, "feedback.autofdo", "*.afdo"),
+    "bolt": Format("BOLT's fdata", None, "feedback.bolt", "*.fdata"),
     "perf-data": Format("perf.data", "perf_data"),
     "pstats": Format("pstats", "pstats.reader", "pstats.writer", "*.pstats *.prof"),
     "igprof": Format("IgProf", "igprof"),

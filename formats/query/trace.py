@@ -365,6 +365,11 @@ class Trace:
         ]
 
     @property
+    def has_true_starts(self) -> bool:
+        """Not where a file gave only durations, which its reader laid end to end."""
+        return not any(notice.name.endswith("_end_to_end") for notice in self.notices)
+
+    @property
     def complete(self) -> bool:
         return not any(notice.missing for notice in self.notices)
 

@@ -96,7 +96,8 @@ def _efficiencies(useful: Ints, runtime: int) -> tuple[float | None, float | Non
 
 def absence(trace: Trace) -> str:
     """Why there are no rows."""
-    return "No thread has any time here." if trace.duration else "This file holds no times of threads."
+    timed = trace.duration and trace.has_true_starts
+    return "No thread has any time here." if timed else "This file holds no times of threads."
 
 
 def breakdown(trace: Trace, selection: Selection | None = None, by: str | None = None) -> Breakdown:
@@ -104,7 +105,7 @@ def breakdown(trace: Trace, selection: Selection | None = None, by: str | None =
     if by not in (None, "thread", "rank"):
         raise TimeloomError(f"cannot break down by {by!r}. Choose thread or rank.")
     among = range(len(threads)) if selection.threads is None else selection.threads
-    chosen = [index for index in among if not threads[index].lane]
+    chosen = [index for index in among if not threads[index].lane] * trace.has_true_starts
     ranked = [index for index in chosen if threads[index].rank is not None]
     if by == "rank" and not ranked:
         raise TimeloomError(f"no thread here belongs to an MPI rank of {trace.path}. Break down by thread.")

@@ -1,5 +1,7 @@
 /* Two threads take turns, and each turn makes 50 calls: `handoffs TURNS`. So each wait has 100 events. */
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 
@@ -25,6 +27,8 @@ void *player(void *side) {
 int main(int argc, char **argv) {
     pthread_t other;
     count = argc > 1 ? atol(argv[1]) / 2 : 1000;
+    /* Else a woken thread may run at once, and be done before the other has begun to wait. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     sem_init(&turns[0], 0, 1);
     sem_init(&turns[1], 0, 0);
     pthread_create(&other, NULL, player, (void *)1);

@@ -103,7 +103,7 @@ class Analysis:
         idle = int(self._table[tally.RAN, OUTSIDE]) * (
             not self._trace.is_recording and not graph.scheduled.any()
         )
-        return int(np.diff(graph.keys)[unknown[:-1]].sum()) + idle
+        return graph.length(unknown) + idle
 
     @cached_property
     def _replay(self) -> tuple[int | None, Replay]:

@@ -145,6 +145,9 @@ class Graph:
         found: Flags = np.cumsum(changes[:-1], dtype=np.int8) > 0
         return found
 
+    def length(self, segments: Flags) -> int:
+        return int(np.diff(self.keys).sum(where=segments[:-1]))
+
     def _paint(self, spans: Spans, kind: Kind, *only: Flags) -> None:
         """Only segments that are one of `only`, if that is given."""
         self.kinds[self.within(spans) & (np.logical_or.reduce(only) if only else True)] = kind

@@ -62,7 +62,9 @@ def scope_of(trace: Trace, selection: Selection, call: str | None = None) -> Sco
         remedy = "" if trace.run.imported else " Record without --summarize."
         raise TimeloomError(f"{trace.path} holds totals and no timeline, so it has no critical path.{remedy}")
     if not trace.has_true_starts:
-        raise TimeloomError(f"{trace.path} says how long things took and not when, so it has no critical path.")
+        raise TimeloomError(
+            f"{trace.path} says how long things took and not when, so it has no critical path."
+        )
     if call is not None:
         return _slowest_call(trace, selection, call)
     start, end = selection.window

@@ -8,6 +8,7 @@ from timeloom.analysis.critical.calls import all_stretches
 from timeloom.analysis.critical.graph import Graph, Kind, Kinds, Nodes
 from timeloom.analysis.critical.names import BLOCKED, CODE, OUTSIDE, OWN, UNBORN, UNSAMPLED, WAIT, Names
 from timeloom.analysis.critical.sampled import Sampled
+from timeloom.analysis.critical.steps import StepList
 from timeloom.formats.base.arrays import FOREVER, Flags, Ints
 from timeloom.formats.base.jit import kernel
 from timeloom.formats.model import KIND_BITS, LEAVE, NONE, TrackKind
@@ -18,58 +19,23 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import repeats
 
 # The columns of the table of names. The first three are time on the path.
-RAN, PREEMPTED, SLEPT, INCLUSIVE, TOTAL, BY_SAMPLES, _OPEN, _SINCE, _SHARE, _STAMP, _COLUMNS = range(11)
+RAN, PREEMPTED, SLEPT, INCLUSIVE, TOTAL, BY_SAMPLES, _OPEN, _SINCE, _COLUMNS = range(9)
 # Those of the stack: the call's name, the nearest of the user's, and its traits with any caller's CODE.
 _NAME, _USER, _TRAITS = range(3)
-# What the steps carry from block to block. A run has one name, and a mixture is a series of brief runs.
-_COUNT, _RUN, _RUN_START, _RUN_END, _MIXED_START, _LEADER = range(6)
-_STEPS = 1000  # A run that has this part of the path is a step of its own.
-
-
-@kernel
-def _emit(state: Ints, steps: Ints, start: int, end: int, name: int) -> None:
-    count = state[_COUNT]
-    if count and steps[count - 1, 1] == start and steps[count - 1, 2] == name:
-        steps[count - 1, 1] = end
-    else:
-        steps[count, 0], steps[count, 1], steps[count, 2], state[_COUNT] = start, end, name, count + 1
-
-
-@kernel
-def _end_run(state: Ints, table: Ints, steps: Ints, grain: int, leaves: bool) -> None:
-    """A mixture takes the name that had most of it. `leaves` says that the path goes elsewhere now."""
-    name, start, end = state[_RUN], state[_RUN_START], state[_RUN_END]
-    if name == NONE:
-        return
-    if end - start < grain:
-        if state[_LEADER] == NONE:
-            state[_MIXED_START], state[_LEADER] = start, name
-        if table[name, _STAMP] != state[_MIXED_START]:
-            table[name, _STAMP], table[name, _SHARE] = state[_MIXED_START], 0
-        table[name, _SHARE] += end - start
-        if table[name, _SHARE] > table[state[_LEADER], _SHARE]:
-            state[_LEADER] = name
-        if not leaves:
-            return
-    if state[_LEADER] != NONE:
-        _emit(state, steps, state[_MIXED_START], end if end - start < grain else start, state[_LEADER])
-        state[_LEADER] = NONE
-    if end - start >= grain:
-        _emit(state, steps, start, end, name)
-    state[_RUN] = NONE
 
 
 @kernel
 def _tally(
     now: int, last: int, shift: int, opened: Ints, times: Ints, codes: Ints, fallback: int, label: int,
     keys: Ints, kinds: Kinds, on_path: Flags, stacks: Nodes, turns: Ints, later: Ints, leaves: Ints,
-    names: Ints, traits: Ints, table: Ints, by_stack: Ints, state: Ints, steps: Ints, grain: int,
-) -> None:  # fmt: skip
+    names: Ints, traits: Ints, table: Ints, by_stack: Ints, runs: Ints,
+) -> int:  # fmt: skip
     """`fallback` names work outside all calls that has no sample. `label`, unless NONE, names it instead.
 
     Work counts to the innermost function. Time off the CPU counts to the nearest of the user's own.
+    Returns how many `runs` of the path it has listed.
     """
-    stack, depth, clock = np.empty((opened.size + codes.size + 1, 3), np.int64), 0, 0
+    stack, depth, clock, count = np.empty((opened.size + codes.size + 1, 3), np.int64), 0, 0, 0
     stack[0, _NAME], stack[0, _USER], stack[0, _TRAITS] = NONE, NONE, 0
     segment, turn = int(np.searchsorted(keys, now, "right")) - 1, np.searchsorted(turns, now, "right")
     node = later[turn - 1] if turn and turns[turn - 1] > keys[segment] else stacks[segment]
@@ -97,10 +63,7 @@ def _tally(
                     table[name, BY_SAMPLES] += until - now
                 else:
                     clock += until - now
-                if name != state[_RUN] or now != state[_RUN_END]:
-                    _end_run(state, table, steps, grain, now != state[_RUN_END])
-                    state[_RUN], state[_RUN_START] = name, now
-                state[_RUN_END] = until
+                runs[count, 0], runs[count, 1], runs[count, 2], count = now, until, name, count + 1
         now = max(now, until)
         if now < last and at >= stop:
             if stop == turns[turn]:
@@ -124,6 +87,7 @@ def _tally(
             table[name, _OPEN] -= 1
             if not table[name, _OPEN]:
                 table[name, INCLUSIVE] += clock - table[name, _SINCE]
+    return count
 
 
 @dataclass(frozen=True)
@@ -144,28 +108,29 @@ def _leaves(trace: Trace, names: Names) -> Ints:
 
 def tally(trace: Trace, graph: Graph, on_path: Flags, sampled: Sampled, names: Names) -> Tally:
     table = np.zeros((len(names.texts), _COLUMNS), np.int64)
-    table[:, _STAMP] = NONE
     leaves, tracks = _leaves(trace, names), trace.track_rows
-    by_stack, state = np.zeros(leaves.size, np.int64), np.array([0, NONE, 0, 0, 0, NONE])
-    grain = int(np.diff(graph.keys)[on_path[:-1]].sum()) // _STEPS + 1
-    visits = np.count_nonzero(on_path[1:] & ~on_path[:-1]) + 1
-    steps = np.empty((visits + 2 * _STEPS, 3), np.int64)
+    by_stack, visits = np.zeros(leaves.size, np.int64), np.count_nonzero(on_path[1:] & ~on_path[:-1]) + 1
+    steps = StepList(graph.length(on_path), int(visits), len(names.texts))
     logs = np.bincount(tracks.thread[tracks.kind == TrackKind.REGIONS], minlength=trace.thread_count) > 0
     fallbacks = np.where(logs | (trace.cpu_metric is None), OUTSIDE, UNSAMPLED).tolist()
     labels = np.where(names.by_process, names.processes, NONE).tolist()
     traits = names.traits * (not names.only_processes)
     for thread, first, last, shift, opened, times, codes in all_stretches(trace, graph.axis):
         if first < last:
-            _tally(
+            changes = sum(
+                int(np.ptp(keys.searchsorted([first, last]))) for keys in (graph.keys, sampled.keys)
+            )
+            runs = np.empty((codes.size + changes + 1, 3), np.int64)
+            count = _tally(
                 first, last, shift, opened, times, codes, fallbacks[thread], labels[thread], graph.keys,
                 graph.kinds, on_path, sampled.stacks, sampled.keys, sampled.later, leaves, names.of_region,
-                traits, table, by_stack, state, steps, grain,
+                traits, table, by_stack, runs,
             )  # fmt: skip
-    _end_run(state, table, steps, grain, True)
+            steps.add(runs[:count])
     if by_stack.any():
         tree, places = trace.stacks.part(used := np.flatnonzero(by_stack))
         own, called = np.zeros((1, len(tree)), np.int64), names.of_region[tree.region]
         own[0, places] = by_stack[used]
         outermost = ~repeats(tree.parent, called)
         np.add.at(table[:, INCLUSIVE], called[outermost], tree.subtree_sums(own)[0, outermost])
-    return Tally(table[:, :_OPEN].T, steps[: state[_COUNT]].T)
+    return Tally(table[:, :_OPEN].T, steps.finish())

@@ -36,7 +36,7 @@ from timeloom.formats.opening import open_any, open_merged
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
 from timeloom.formats.query.selection import Selection
-from timeloom.formats.registry import WRITERS
+from timeloom.formats.registry import WRITERS, load
 from timeloom.formats.store.schema import Members, Receives, Sends
 from timeloom.viewer.reports.calls import calls_lines
 from timeloom.viewer.reports.html.report import Options, report
@@ -177,6 +177,7 @@ DEARER = {
 } | {
     f"export {'all' if whole else 'a cut'} to {to}": partial(exported, to=to, whole=whole)
     for to in WRITERS
+    if not getattr(load(WRITERS[to]), "READS_BINARY", False)  # These traces come from no program.
     for whole in (True, False)
 }
 

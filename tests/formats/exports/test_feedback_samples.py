@@ -17,7 +17,7 @@ from feedback import (
     refusal,
     sample_profile,
 )
-from support import in_process, require, run, timeloom_json
+from support import in_process, require, rows_by_name, run, timeloom_json
 
 import timeloom
 
@@ -134,13 +134,17 @@ def test_probes_and_instrumentation_draw_warnings_and_a_run_without_samples_is_r
     assert "Drop --binary" in refusal(patched, tmp_path / "q.json", "--binary", program)
 
     command = sys.executable, "-m", "timeloom"
-    run(*command, "instrument", "gcc", "-O2", "-g", FOLDER / "parts.c", "-o", tmp_path / "parts")
-    said = converted(recorded(tmp_path, "./parts", SHORT), tmp_path / "p.fdata")[1]
-    assert "parts is instrumented" in said
-    run(*command, "record", "--no-sample", "-o", tmp_path / "logged.h5", "--", tmp_path / "parts", 10)
+    run(*command, "instrument", "gcc", "-O2", "-g", FOLDER / "in_region.c", "-o", tmp_path / "logs")
+    text, said = converted(trace := recorded(tmp_path, "./logs"), tmp_path / "p.fdata")
+    assert "logs is instrumented" in said
+    in_region = rows_by_name(timeloom_json("profile", trace, "--metric", "cpu-clock"))["phase"]
+    assert by_function(text)["hidden"] == pytest.approx(in_region["exclusive_samples"], abs=3)
+    assert in_region["exclusive_samples"] > 20
+    run(*command, "record", "--no-sample", "-o", tmp_path / "logged.h5", "--", tmp_path / "logs")
     assert "has no samples" in refusal(tmp_path / "logged.h5", tmp_path / "q.fdata")
 
 
+@pytest.mark.long
 def test_an_interpreter_that_hides_behind_python_is_refused_with_a_remedy_that_works(tmp_path):
     command = sys.executable, "-c", "sum(i * i for i in range(3_000_000))"
     assert "--no-instrument --no-python-stacks" in refusal(recorded(tmp_path, *command), tmp_path / "p.fdata")

@@ -18,6 +18,7 @@ SUITES = [
     "flight",
     "sampling",
     "real_programs",
+    "compilers",
     "patching",
     "native_arguments",
     "python",

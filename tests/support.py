@@ -16,7 +16,17 @@ from timeloom.commands import cli
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
 TIMELOOM = Path(sys.executable).with_name("timeloom")
-READING_VERBS = {"profile", "calls", "info", "breakdown", "imbalance", "waits", "messages", "query"}
+READING_VERBS = {
+    "critical-path",
+    "profile",
+    "calls",
+    "info",
+    "breakdown",
+    "imbalance",
+    "waits",
+    "messages",
+    "query",
+}
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -40,6 +40,7 @@ READING = {
     "calls",
     "query",
     "info",
+    "critical-path",
     "breakdown",
     "imbalance",
     "waits",

@@ -169,6 +169,7 @@ class Machine:
                 thread = builder.thread("host", 1, tid)
                 add_events(builder, thread, events)
                 builder.add_states(thread, *zip(*states, strict=True))
+            builder.threads[0].process.exit_status = 0
             builder.add_orderings(Dependencies.of_rows(self.needs))
             if told:
                 builder.add_links(Links.of_rows(self.links))

@@ -9,6 +9,7 @@ from timeloom.formats.base.version import __version__
 __all__ = [
     "Breakdown",
     "Calls",
+    "CriticalPath",
     "Diff",
     "Imbalance",
     "Messages",
@@ -29,6 +30,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from timeloom.analysis.calls.calls import Calls
+    from timeloom.analysis.critical.results import CriticalPath
     from timeloom.analysis.diff.changes import Diff
     from timeloom.analysis.parallel.breakdown import Breakdown
     from timeloom.analysis.parallel.imbalance import Imbalance
@@ -42,6 +44,7 @@ else:
     _HOMES = {
         "Calls": "analysis.calls.calls",
         "Diff": "analysis.diff.changes",
+        "CriticalPath": "analysis.critical.results",
         "Breakdown": "analysis.parallel.breakdown",
         "Imbalance": "analysis.parallel.imbalance",
         "Messages": "analysis.parallel.traffic",

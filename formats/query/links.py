@@ -20,9 +20,9 @@ def link_blocks(trace: Trace, window: tuple[int, int]) -> list[int]:
     return blocks
 
 
-def link_block(trace: Trace, block: int) -> Links:
+def link_block(trace: Trace, block: int, cached: bool = True) -> Links:
     blocks = trace.link_index
-    links = trace.store.take(Links, [(block * LINK_BLOCK, int(blocks.count[block]))])
+    links = trace.store.take(Links, [(block * LINK_BLOCK, int(blocks.count[block]))], cached=cached)
     inside = blocks.earliest[block] <= links.earliest.min() and links.latest.max() <= blocks.latest[block]
     trace.store.check(inside, "a link lies beyond its block")
     return links

@@ -23,6 +23,7 @@ from small_blocks import add_waits, building, random_life, wanted
 from synthetic import add_samples, random_events, write_trace
 
 from timeloom.analysis.calls.calls import calls
+from timeloom.analysis.critical.critical import critical_path
 from timeloom.analysis.parallel.imbalance import imbalance
 from timeloom.analysis.parallel.traffic import traffic
 from timeloom.analysis.parallel.waits import waits
@@ -31,14 +32,15 @@ from timeloom.formats.build.builder import Builder
 from timeloom.formats.combine.sum_trace import as_trace
 from timeloom.formats.combine.sums import Scope, sum_of
 from timeloom.formats.exporting import export
-from timeloom.formats.model import NONE, Counter, Location, Metric, Notice, Region, TrackKind
+from timeloom.formats.model import NONE, Counter, Location, Metric, Need, Notice, Region, TrackKind
 from timeloom.formats.opening import open_any, open_merged
 from timeloom.formats.profiles.profile import profile
 from timeloom.formats.query.search import matching_pixels, next_match, stacks_with
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.registry import WRITERS, load
-from timeloom.formats.store.schema import Members, Receives, Sends
+from timeloom.formats.store.schema import Dependencies, Holds, Members, Receives, Sends, TaskSteps
 from timeloom.viewer.reports.calls import calls_lines
+from timeloom.viewer.reports.critical import critical_lines
 from timeloom.viewer.reports.html.report import Options, report
 from timeloom.viewer.reports.info import info_lines, info_record
 from timeloom.viewer.reports.parallel import imbalance_lines, traffic_lines, waits_lines
@@ -68,6 +70,11 @@ def write_timeline(path):
         clock = builder.metric(Metric("cpu-clock", "ns", "sampled"))
         add_samples(
             builder, builder.thread("host", 10, 12), clock, [(t, 90, "ab") for t in range(0, 900, 90)]
+        )
+        builder.add_orderings(Dependencies.of_rows([[Need.END, 1, 90, 0, 120, 100]]))
+        builder.add_orderings(Holds.of_rows([[0, 130, 150, 0, 0]]))
+        builder.add_orderings(
+            TaskSteps.of_rows([[0, 160, 170, NONE, NONE, 155, 0], [0, 190, 200, 1, 170, 180, NONE]])
         )
         builder.add_operations(Sends.of_rows([[7, 0, 5, 1, 0, 0, 100, NONE, caller, 8]]))
         builder.add_operations(Receives.of_rows([[7, 5, 0, 1, 0, 0, 300, 200, caller, 8]]))
@@ -165,6 +172,7 @@ USES = {
     "search": search,
     **{f"{kind} rows": partial(rasters, kind=kind) for kind in ROW_KINDS},
     "overview": lambda trace: activity(trace, 40) if trace.has_timeline else None,
+    "critical path": lambda trace: list(critical_lines(critical_path(trace), 10, 10)),
     "waits": lambda trace: list(waits_lines(waits(trace, Selection(), (), 2), 10)),
     "messages": lambda trace: list(traffic_lines(traffic(trace), False, 10)),
     "imbalance": lambda trace: list(imbalance_lines(imbalance(trace, Selection(), None, None, 10))),

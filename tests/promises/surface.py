@@ -26,6 +26,7 @@ EXAMPLES = {
     + [[RANKS, "--by", "process"]],
     "calls": [[TOUR, "worker"], [TOUR, "worker", "--tree"]],
     "query": [[TOUR, "select name from slice"]],
+    "critical-path": [[TOUR], [TOUR, "--call", "worker", "--what-if", "spin=50%"]],
     "breakdown": [[TOUR], [RANKS]],
     "imbalance": [[TOUR], [TOUR, "--region", "main"]],
     "waits": [[TOUR, "--kind", "lock", "--kind", "io", "--kind", "condition"], [RANKS]],

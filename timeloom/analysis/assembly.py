@@ -1,6 +1,5 @@
 """The instructions on which samples landed, read from the modules that a trace names."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,9 +17,9 @@ from timeloom.formats.query.trace import Trace
 from timeloom.formats.symbols.elf import read_elf
 from timeloom.formats.symbols.instructions import Code, Instruction
 from timeloom.formats.symbols.module import user_site
+from timeloom.formats.symbols.recorded import ANYWHERE, possible_files, refuse_other_addresses
 from timeloom.formats.symbols.resolver import same_build
 
-ANYWHERE = (Path("/"),)  # The roots for a terminal, where only the files' own reader sees them.
 _WHOLE_UP_TO = 400  # Instructions. Of a longer function, only the hot ones and their neighbours are listed.
 _HOT, _CONTEXT = 200, 8
 _WIDEST = 400
@@ -53,22 +52,10 @@ def _read(path: str, file: Path, build_id: str, changed: int) -> Code | None:
 
 
 def _code(trace: Trace, path: str, roots: Sequence[Path]) -> Code:
-    """A trace may be a stranger's. Only a build id, or a place under a root, entitles it to a file's code."""
-    run, named = trace.run, Path(path)
-    if run.imported not in ("", "perf-data"):
-        raise TimeloomError(f"Addresses from {run.imported} cannot be matched to machine code.")
-    if any(notice.name == "mixed_builds" for notice in trace.notices):
-        raise TimeloomError("The traces in this one ran different builds, so their addresses do not agree.")
-    build_id = run.build_ids.get(path, "")
-    tails = (root.joinpath(*named.parts[at:]) for root in roots for at in range(1, len(named.parts)))
-    for file in (named, *tails) if build_id else (named,):
-        try:
-            changed = file.stat().st_ctime_ns
-        except (OSError, ValueError):
-            continue
-        untouched = run.host == os.uname().nodename and changed <= (run.started or 0)
-        entitled = build_id or (untouched and any(map(file.resolve().is_relative_to, roots)))
-        if entitled and (code := _read(path, file, build_id, changed)):
+    refuse_other_addresses(trace)
+    build_id = trace.run.build_ids.get(path, "")
+    for file, changed in possible_files(trace, path, roots):
+        if code := _read(path, file, build_id, changed):
             return code
     if build_id:
         raise TimeloomError(f"The build of {path} that ran is not on this machine, or under a source root.")

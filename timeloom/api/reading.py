@@ -302,6 +302,7 @@ class Trace:
         threads: Threads = (),
         ranks: Threads = (),
         module: str | None = None,
+        binary: AnyPath | None = None,
         force: bool = False,
     ) -> list[str]:
         """As `timeloom convert`. Returns sentences on what the format could not carry."""
@@ -309,7 +310,8 @@ class Trace:
 
         module, to = optional(text, "module", module), optional(text, "to", to)
         selection = within_module(self._trace, self._select(metric, start, end, threads, ranks), module)
-        return export(self._trace, selection, arguments.path("path", path), to, force)
+        copy = optional(arguments.path, "binary", binary)
+        return export(self._trace, selection, arguments.path("path", path), to, force, copy)
 
     def show(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from timeloom.analysis.assembly import ANYWHERE, Annotated, Listings
+from timeloom.analysis.assembly import Annotated, Listings
 from timeloom.analysis.calls.names import spellings
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import printable, short_name
@@ -11,6 +11,7 @@ from timeloom.formats.base.units import format_value
 from timeloom.formats.model import Metric
 from timeloom.formats.profiles.profile import with_samples
 from timeloom.formats.query.selection import module_name
+from timeloom.formats.symbols.recorded import ANYWHERE
 from timeloom.viewer.reports.columns import Column, aligned
 from timeloom.viewer.reports.request import Request
 

@@ -159,6 +159,8 @@ class Analysis:
                 "The trace has no thread states, so a wait that was not logged looks like work. Record"
                 " without --no-sample."
             )
+        if self.scope.cut:
+            found.append("The trace ends before the program does. For one request's path, use --call.")
         if self.unexplained > _WORTH_SAYING * self.duration:
             options = self._missing_options()
             remedy = "The file does not say." if run.imported else "It is no call that timeloom can log."

@@ -29,16 +29,22 @@ def _within_block(trace: Trace, block: int, starts: Ints, ends: Ints) -> tuple[I
     return np.where(idle, times[before], arrivals), arrivals
 
 
-def flow_waits(trace: Trace, targets: Ints, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+def flow_waits(trace: Trace, sources: Ints, targets: Ints, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """For each flow, since when its target had been idle, and when it went on.
 
     A flow that ends in a slice which began after the flow did is what that slice waited for, from the end of
-    the slice before. One that ends in the midst of other work kept nobody waiting.
+    the slice before, or from the last flow that its thread started. One that ends in the midst of other work
+    kept nobody waiting.
     """
     waiting, arrivals, tracks = ends.copy(), ends.copy(), call_tracks(trace)
+    sent = dict(grouped(sources))
     for thread, own in grouped(targets):
         if tracks[thread] != NONE:
             for block, near in blocks_touching(trace, int(tracks[thread]), ends[own], ends[own]):
                 rows = own[near]
                 waiting[rows], arrivals[rows] = _within_block(trace, block, starts[rows], ends[rows])
+        if thread in sent:
+            times = np.append(0, np.sort(starts[sent[thread]]))
+            latest = times[np.searchsorted(times, np.minimum(starts[own], arrivals[own]), "right") - 1]
+            waiting[own] = np.maximum(waiting[own], latest)
     return waiting, arrivals

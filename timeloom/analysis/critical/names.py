@@ -10,7 +10,7 @@ from timeloom.analysis.activity import is_own
 from timeloom.analysis.calls.names import spellings
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import PROBE, UNLOGGED, RegionKind
+from timeloom.formats.model import PROBE, UNLOGGED, RegionKind, TrackKind
 from timeloom.formats.profiles.waiting import waiting_regions
 from timeloom.formats.query.trace import Trace
 
@@ -49,7 +49,7 @@ class Names:
         self.processes = np.array([self._labels[label] for label in labels], np.int64)[trace.thread_processes]
         ranks = np.array([process.rank is not None for process in trace.processes], np.bool_)
         programs = {label for label, rank in zip(labels, ranks, strict=True) if not rank}
-        many = by is None and len(programs) >= _MANY_PROGRAMS and trace.cpu_metric is not None
+        many = by is None and len(programs) >= _MANY_PROGRAMS and TrackKind.STATES in trace.track_rows.kind
         # For each thread, whether its process stands for what it does outside logged calls; or always.
         self.by_process: Flags = (many & ~ranks | (by == "process"))[trace.thread_processes]
         self.only_processes = by == "process"

@@ -9,6 +9,7 @@ from timeloom.formats.base.arrays import FOREVER, Flags, Ints, joined
 from timeloom.formats.model import NONE, LinkKind, Need, TrackKind
 from timeloom.formats.query import occurrences
 from timeloom.formats.query.links import collectives_within, link_block, link_blocks
+from timeloom.formats.query.nests import grouped
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.store.schema import Collectives, Dependencies, Links, Role
@@ -83,7 +84,7 @@ def _of_links(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses]:
     """Block by block, since a link has twice the columns."""
     found, locks, pauses = [], [], []
     for block in link_blocks(trace, window):
-        links = link_block(trace, block)
+        links = link_block(trace, block, cached=False)
         own = links.where(links.kind == LinkKind.BLOCKED)
         pauses.append(Pauses(np.array([own.target, own.waiting, own.end, own.region])))
         needs = _as_needs(links)
@@ -119,13 +120,36 @@ def _of_collectives(trace: Trace, parts: Collectives) -> Needs:
     return needs.where(~last & (takers.role != Role.GIVES) & (at <= takers.end))
 
 
+def _calls(trace: Trace, wanted: Flags) -> Ints:
+    """Rows of thread, start, end and depth, in the order of their starts."""
+    calls = occurrences.all_calls(trace, Selection().tracks(trace, TrackKind.REGIONS), wanted, (0, FOREVER))
+    calls = calls[:, np.argsort(calls[occurrences.START], kind="stable")]
+    rows = calls[[occurrences.TRACK, occurrences.START, occurrences.END, occurrences.DEPTH]]
+    rows[0] = trace.track_rows.thread[rows[0]]
+    return rows
+
+
+def _of_forks(trace: Trace) -> Needs:
+    """For a trace that has OpenMP's regions and not who forked them, which is taken to be the main thread."""
+    threads, starts, ends, depths = _calls(trace, np.array([region.is_parallel for region in trace.regions]))
+    found = []
+    for main, own in grouped(trace.thread_mains[threads]):
+        forks, shares = own[threads[own] == main], own[(threads[own] != main) & (depths[own] == 0)]
+        if forks.size:
+            forks = forks[ends[forks] == np.maximum.accumulate(ends[forks])]  # The outermost.
+            shares = shares[np.argsort(threads[shares], kind="stable")]
+            forked = starts[forks[np.searchsorted(ends[forks], starts[shares]).clip(None, forks.size - 1)]]
+            idle = np.where(np.diff(threads[shares], prepend=NONE) == 0, np.roll(ends[shares], 1), 0)
+            needs = unwaited(Why.START, np.full(shares.size, main), forked, threads[shares], starts[shares])
+            found.append(needs.changed(waiting=idle))
+    return Needs.joined(found)
+
+
 def _of_finalizing(trace: Trace) -> Needs:
     """Ranks wait for each other in MPI_Finalize, by means that are not logged."""
-    wanted = np.array([region.name == "MPI_Finalize" for region in trace.regions])
-    calls = occurrences.all_calls(trace, Selection().tracks(trace, TrackKind.REGIONS), wanted, (0, FOREVER))
-    calls = calls[:, np.argsort(calls[occurrences.START])]
-    starts, ends = calls[occurrences.START], calls[occurrences.END]
-    threads = trace.track_rows.thread[calls[occurrences.TRACK]]
+    threads, starts, ends, _ = _calls(
+        trace, np.array([region.name == "MPI_Finalize" for region in trace.regions])
+    )
     last = np.searchsorted(starts, ends) - 1  # To arrive before each one left.
     waits = unwaited(Why.BARRIER, threads[last], starts[last], threads, starts[last]).changed(waiting=starts)
     early = last > np.arange(last.size)
@@ -146,7 +170,7 @@ def recorded_needs(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses
     reach = window[0], window[1] + 1
     linked, pauses = _of_links(trace, reach)
     if (flows := np.flatnonzero(linked.why == Why.FLOW)).size:
-        ends = linked.target[flows], linked.start[flows], linked.end[flows]
+        ends = linked.source[flows], linked.target[flows], linked.start[flows], linked.end[flows]
         linked.waiting[flows], linked.end[flows] = flow_waits(trace, *ends)
     stated = trace.store.read(Dependencies).matrix
     found = [
@@ -154,5 +178,6 @@ def recorded_needs(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses
         np.vstack([stated, np.full(stated.shape[1], NONE)]),
         _of_collectives(trace, collectives_within(trace, reach, None)).matrix,
         _of_finalizing(trace).matrix,
+        *([] if stated.size else [_of_forks(trace).matrix]),
     ]
     return in_window(Needs(joined(found, len(Needs.numbers))), window), pauses

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import eq
 from typing import NamedTuple, overload
 
 from timeloom.analysis.activity import Who
 from timeloom.formats.base.arrays import Ints
+
+_BATCH = 10_000  # Steps.
 
 
 @dataclass(slots=True)
@@ -73,11 +76,11 @@ class Steps(Sequence[Step]):
         for first in range(0, len(self), _BATCH):
             yield from self[first : first + _BATCH]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and all(map(eq, self, other))
+
     def __repr__(self) -> str:
         return f"<{len(self):,} steps>"
-
-
-_BATCH = 10_000
 
 
 @dataclass(slots=True)

@@ -21,10 +21,11 @@ class Sampled:
 
 
 def _samples(trace: Trace, graph: Graph) -> Ints:
-    """Rows of key and stack, in order."""
+    """Rows of key and stack, in order. Without states, a sample could be taken to stand for a sleep."""
     metrics = [index for index, metric in enumerate(trace.metrics) if metric is trace.cpu_metric]
     axis, found = graph.axis, []
-    for thread, block in blocks_on(trace, axis, track_of_each_thread(trace, TrackKind.SAMPLES, metrics)):
+    tracks = track_of_each_thread(trace, TrackKind.SAMPLES, metrics)[graph.scheduled]
+    for thread, block in blocks_on(trace, axis, tracks):
         rows = trace.index.samples(block)
         rows = rows.where((rows.time >= axis.starts[thread]) & (rows.time < axis.ends[thread]))
         found.append(np.array([rows.time + axis.shifts[thread], rows.stack]))

@@ -7,7 +7,7 @@ import numpy as np
 from timeloom.analysis.calls.calls import find_calls
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.base.errors import TimeloomError
-from timeloom.formats.model import NONE
+from timeloom.formats.model import NONE, TrackKind
 from timeloom.formats.query import occurrences
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
@@ -23,6 +23,7 @@ class Scope:
     threads: Ints
     ends: Ints
     call: str | None = None  # The function's name, if it is one call.
+    cut: bool = False  # Whether it ends while the program runs on.
 
     @property
     def window(self) -> tuple[int, int]:
@@ -49,8 +50,10 @@ def _slowest_call(trace: Trace, selection: Selection, name: str) -> Scope:
 def _finishers(trace: Trace) -> Ints:
     """A program is over when its first process is, whatever threads and children that leaves."""
     threads, ends = np.flatnonzero(~trace.task_lanes), trace.lifetimes[1]
-    if trace.run.imported:
-        return threads
+    if trace.run.imported:  # A thread with one slice or less is mostly a title, or marks the end.
+        rows = trace.track_rows
+        working = np.intersect1d(threads, rows.thread[(rows.count > 2) & (rows.kind <= TrackKind.STATES)])
+        return working if working.size else threads
     roots = np.array([process.parent is None for process in trace.processes])[trace.thread_processes]
     mains = trace.thread_mains[threads]
     found: Ints = threads[roots[threads] & ((mains == threads) | (ends[threads] > ends[mains] + _LINGERS))]
@@ -65,6 +68,11 @@ def scope_of(trace: Trace, selection: Selection, call: str | None = None) -> Sco
         raise TimeloomError(
             f"{trace.path} says how long things took and not when, so it has no critical path."
         )
+    if trace.samples and not np.isin(trace.track_rows.kind, (TrackKind.REGIONS, TrackKind.STATES)).any():
+        raise TimeloomError(
+            f"{trace.path} has samples and no thread states, so work cannot be told from waiting. `timeloom"
+            " record` and `perf record --switch-events` keep them."
+        )
     if call is not None:
         return _slowest_call(trace, selection, call)
     start, end = selection.window
@@ -77,4 +85,8 @@ def scope_of(trace: Trace, selection: Selection, call: str | None = None) -> Sco
         raise TimeloomError(f"no thread of {trace.path} is alive there, so there is no path.")
     start = max(start, int(starts[alive].min()))
     threads = threads[np.argsort(-ends[threads].clip(None, end), kind="stable")]
-    return Scope(start, threads, ends[threads].clip(None, end))
+    known = not trace.run.imported and trace.store.version > 1  # Whether a process that ended has its status.
+    finished = not known or trace.threads[threads[0]].process.exit_status is not None
+    return Scope(
+        start, threads, ends[threads].clip(None, end), cut=not finished and selection.threads is None
+    )

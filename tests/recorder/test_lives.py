@@ -2,32 +2,16 @@
 
 import sys
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
-from support import lacking, long, require, run, timeloom, timeloom_json
+from needing import needs_in
+from support import lacking, long, require, run, timeloom_json
 
 from timeloom.formats.model import Need
 from timeloom.formats.query.trace import Trace
-from timeloom.formats.store.schema import Dependencies
 
 HOOKS = "-finstrument-functions"
 WAYS = pytest.mark.parametrize("options", [[], ["--no-sample"]], ids=["sampled", "logged"])
-
-
-def needs_in(path, *command, options=(), **more):
-    """What the program printed, and the trace's dependencies, with threads in place of their indices."""
-    done = timeloom("record", "-o", path / "run.h5", *options, "--", *command, **more)
-    with Trace(path / "run.h5") as trace:
-        rows = [
-            SimpleNamespace(
-                kind=Need(kind), source=trace.threads[source], start=start,
-                target=trace.threads[target], end=end, waiting=waiting,
-            )
-            for kind, source, start, target, end, waiting in trace.store.read(Dependencies).matrix.T.tolist()
-        ]  # fmt: skip
-    assert all(max(row.start, row.waiting) <= row.end for row in rows)
-    return done.stdout, rows
 
 
 def told(output):

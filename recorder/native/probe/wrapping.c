@@ -76,6 +76,15 @@ void timeloom_probe_leave_remotely(uint64_t handle, uint64_t ticks) {
         atomic_compare_exchange_strong(&arena->slots[handle % MAX_SLOTS].remote_leave, &open, ticks << 1);
 }
 
+uint64_t timeloom_probe_delegated_end(void) {
+    uint64_t handle = self.delegated && self.slot && self.pid == process->pid ? self.slot->remote_leave : 0;
+    return handle & 1 ? 0 : handle >> 1;
+}
+
+uint32_t timeloom_probe_tid(void) { return LIKELY(self.tid) ? self.tid : identity_own_tid(); }
+
+bool timeloom_probe_overwrite(uintptr_t *word, uintptr_t value) { return loading_overwrite(word, value); }
+
 /* The library stays open if it has the function, so that the address stays good. */
 static void *find_in(const char *path, const char *name) {
     void *library = path && *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;

@@ -8,6 +8,7 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -57,6 +58,13 @@ EXPORT void timeloom_probe_entered(uint32_t code, uint64_t ticks);
  * timeloom_probe_leave_remotely. Until then events are slow. A code of 0 takes the call back. */
 EXPORT uint64_t timeloom_probe_delegate_leave(uint32_t code);
 EXPORT void timeloom_probe_leave_remotely(uint64_t handle, uint64_t ticks);
+/* The ticks that the other thread gave, until this one's next event; or 0. */
+EXPORT uint64_t timeloom_probe_delegated_end(void);
+
+/* The thread's id in its own namespace, with no system call. */
+EXPORT uint32_t timeloom_probe_tid(void);
+/* Changes a word of a loaded object, even in a page that is read-only. */
+EXPORT bool timeloom_probe_overwrite(uintptr_t *word, uintptr_t value);
 
 /* The clock of the events, and how many of its ticks pass in a time. */
 EXPORT uint64_t timeloom_probe_ticks(void);

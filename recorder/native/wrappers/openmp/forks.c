@@ -7,10 +7,8 @@
 
 enum { MOST_FRAMES = 256, STEP_BITS = 10, STACK_BITS = 10 };
 
-#define GOLDEN UINT64_C(0x9e3779b97f4a7c15)
-
 /* The kernel zeroes this in the child of a fork, whose thread has noted nothing yet. */
-static LOCAL struct noted {
+struct noted {
     uint32_t era, tid;
     uint64_t joined;
     uintptr_t readable[KNOWN_PAGES], frames[MOST_FRAMES];
@@ -19,30 +17,34 @@ static LOCAL struct noted {
         uintptr_t address;
         struct step step;
     } steps[1 << STEP_BITS];
-} *noted;
+};
 
-void forks_rest(void) {
-    if (noted) munmap(noted, sizeof *noted);
-    noted = NULL;
+void forks_rest(struct belongings *own) {
+    if (own->noted) munmap(own->noted, sizeof *own->noted);
+    own->noted = NULL;
 }
 
-static bool is_ready(void) {
+/* The thread's, or NULL. */
+static struct noted *own_noted(void) {
+    struct belongings *own = belongings();
+    if (!own) return NULL;
     uint32_t era = timeloom_probe_recording() + objects_unloaded;
-    if (__builtin_expect(noted && noted->era == era, 1)) return true;
+    if (__builtin_expect(own->noted && own->noted->era == era, 1)) return own->noted;
     int error = errno;
-    forks_rest();
-    void *memory = mmap(NULL, sizeof *noted, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory != MAP_FAILED) {
-        madvise(memory, sizeof *noted, MADV_WIPEONFORK);
-        noted = memory;
+    forks_rest(own);
+    struct noted *noted =
+        mmap(NULL, sizeof *noted, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (noted != MAP_FAILED) {
+        madvise(noted, sizeof *noted, MADV_WIPEONFORK);
+        own->noted = noted;
         noted->era = era, noted->tid = (uint32_t)syscall(SYS_gettid);
     }
     errno = error;
-    return noted;
+    return own->noted;
 }
 
 /* Past the outermost frame, `pc` is UINTPTR_MAX. */
-static bool to_caller(struct frame *frame) {
+static bool to_caller(struct noted *noted, struct frame *frame) {
 #ifdef __x86_64__
     __typeof__(*noted->steps) *known = &noted->steps[frame->pc * GOLDEN >> (64 - STEP_BITS)];
     if (known->address != frame->pc) known->step = step_at(known->address = frame->pc);
@@ -59,7 +61,8 @@ static bool to_caller(struct frame *frame) {
 }
 
 __attribute__((noinline)) uint64_t note_fork(unsigned depth) {
-    if (!timeloom_probe_recording() || !is_ready()) return 0;
+    struct noted *noted = timeloom_probe_recording() ? own_noted() : NULL;
+    if (!noted) return 0;
     const uintptr_t *base = __builtin_frame_address(0);
     struct frame frame = {(uintptr_t)CALLER() - 1, (uintptr_t)(base + 2), base[0]};
     uint64_t hash = 0;
@@ -67,7 +70,7 @@ __attribute__((noinline)) uint64_t note_fork(unsigned depth) {
     do {
         hash = (hash ^ hash >> 29 ^ frame.pc) * GOLDEN;
         noted->frames[count++] = frame.pc;
-    } while (to_caller(&frame) && frame.pc != UINTPTR_MAX && count < MOST_FRAMES);
+    } while (to_caller(noted, &frame) && frame.pc != UINTPTR_MAX && count < MOST_FRAMES);
 
     uint64_t stack = hash >> (64 - STACK_BITS);
     if (noted->stacks[stack] != hash) {
@@ -83,7 +86,8 @@ __attribute__((noinline)) uint64_t note_fork(unsigned depth) {
 }
 
 void note_join(uint64_t forker) {
-    if (!forker || !is_ready() || noted->joined == forker) return;
+    struct noted *noted = forker ? own_noted() : NULL;
+    if (!noted || noted->joined == forker) return;
     noted->joined = forker;
     NOTE(NOTE_JOINED, forker >> 32, (uint32_t)forker);
 }

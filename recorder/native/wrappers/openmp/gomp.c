@@ -3,6 +3,8 @@
 
 typedef uintptr_t word;
 
+enum { HAS_DEPENDS = 1 << 3, NO_GROUP = 1 << 11 }; /* Among the flags of a task. */
+
 #define WORDS_1(T) T a
 #define WORDS_2(T) WORDS_1(T), T b
 #define WORDS_3(T) WORDS_2(T), T c
@@ -54,6 +56,7 @@ static struct team *prepare_team(struct module module, body *function, void *dat
     EXPORT word name(body *function, void *data, WORDS_##n(word)) {                        \
         notice_unloads();                                                                  \
         FIND(name, function, function, data, WORDS_##n());                                 \
+        follow_locks(module.runtime, (const void *)function);                              \
         struct team *team = prepare_team(module, function, data, a);                       \
         if (!team) share_begin(NULL, 0, true);                                             \
         if (team && AT_##name == AT_GOMP_parallel_reductions) team->first_word = *(void **)data; \
@@ -73,11 +76,29 @@ static struct team *prepare_team(struct module module, body *function, void *dat
         return result;                                                                    \
     }
 
-#define WRAP_task(name, n)                                             \
-    EXPORT word name(body *function, void *data, WORDS_##n(word)) {    \
-        FIND(name, function, function, data, WORDS_##n());             \
-        return real(logged_task(function), data, WORDS_##n());         \
+#define CREATE(name, n, may_move, depends, before, after, ...)                                      \
+    EXPORT word name(body *function, void *data, WORDS_##n(word)) {                                 \
+        FIND(name, function, function, data, WORDS_##n());                                          \
+        struct copying task;                                                                        \
+        task.function = function, task.data = data, task.copy = (copier *)a;                        \
+        task.size = b, task.alignment = c;                                                          \
+        before;                                                                                     \
+        char space[task_plan(&task, may_move, depends) + 1];                                        \
+        task_prepare(&task, space);                                                                 \
+        word result =                                                                               \
+            real(task.function, task.data, (word)task.copy, task.size, task.alignment, __VA_ARGS__); \
+        task_handed_over(&task);                                                                    \
+        after;                                                                                      \
+        return result;                                                                              \
     }
+
+#define WRAP_task(name, n) \
+    CREATE(name, n, (uint8_t)d || e & HAS_DEPENDS, e & HAS_DEPENDS ? (void **)f : NULL, , , d, e, f, g, h)
+
+/* A taskloop waits for its tasks itself. */
+#define WRAP_taskloop(name, n)                                                            \
+    CREATE(name, n, true, NULL, if (!(d & NO_GROUP)) (group_begin(), tasks_wait_begin(0)), \
+           if (!(d & NO_GROUP)) (tasks_wait_end(0, TASKGROUP, NULL), group_end()), d, e, f, g, h, i)
 
 #define AROUND(name, n, before, after)     \
     EXPORT word name(WORDS_##n(word)) {    \
@@ -88,9 +109,14 @@ static struct team *prepare_team(struct module module, body *function, void *dat
         return result;                     \
     }
 
-#define WAIT(name, n, construct)                                  \
-    AROUND(name, n, uint32_t code = region_at(construct, SITE()); \
-           timeloom_probe_enter(code), timeloom_probe_leave(code))
+#define WAIT(name, n, construct, before, only, after)                     \
+    AROUND(name, n, before; uint32_t code = region_at(construct, SITE()); \
+           tasks_wait_begin(code), tasks_wait_end(code, construct, only); after)
+
+#define EXCLUDE(name, n, lock)                                   \
+    AROUND(name, n, uint32_t code = region_at(CRITICAL, SITE()); \
+           uint64_t since = timeloom_probe_enter_timed(code), \
+           exclusion_taken(lock, since); timeloom_probe_leave(code))
 
 #define WRAP_end(name, n) AROUND(name, n, barrier_begin_closing(), share_end())
 #define WRAP_loop(name, n) AROUND(name, n, work_begin(FOR, SITE()), )
@@ -99,9 +125,14 @@ static struct team *prepare_team(struct module module, body *function, void *dat
 #define WRAP_implicit(name, n) \
     AROUND(name, n, work_end(); barrier_begin(IMPLICIT_BARRIER, SITE()), barrier_end())
 #define WRAP_barrier(name, n) AROUND(name, n, barrier_begin(BARRIER, SITE()), barrier_end())
-#define WRAP_taskwait(name, n) WAIT(name, n, TASKWAIT)
-#define WRAP_taskgroup(name, n) WAIT(name, n, TASKGROUP)
-#define WRAP_critical(name, n) WAIT(name, n, CRITICAL)
+#define WRAP_taskwait(name, n) WAIT(name, n, TASKWAIT, , NULL, )
+#define WRAP_depend(name, n)                                                                               \
+    WAIT(name, n, TASKWAIT, struct origin only; if (origin_begin(&only)) read_depends(&only, (void **)a), \
+         &only, )
+#define WRAP_grouping(name, n) AROUND(name, n, group_begin(), )
+#define WRAP_taskgroup(name, n) WAIT(name, n, TASKGROUP, , NULL, group_end())
+#define WRAP_critical(name, n) EXCLUDE(name, n, (word)module.runtime)
+#define WRAP_named(name, n) EXCLUDE(name, n, a)
 
 #define WRAP(shape, name, n) WRAP_##shape(name, n)
 WRAPPED(WRAP)

@@ -55,18 +55,27 @@
     X(barrier, GOMP_barrier, 0)                                   \
     X(barrier, GOMP_barrier_cancel, 0)                            \
     X(task, GOMP_task, 8)                                         \
-    X(task, GOMP_taskloop, 9)                                     \
-    X(task, GOMP_taskloop_ull, 9)                                 \
+    X(taskloop, GOMP_taskloop, 9)                                 \
+    X(taskloop, GOMP_taskloop_ull, 9)                             \
     X(taskwait, GOMP_taskwait, 0)                                 \
-    X(taskwait, GOMP_taskwait_depend, 1)                          \
+    X(depend, GOMP_taskwait_depend, 1)                            \
+    X(grouping, GOMP_taskgroup_start, 0)                          \
     X(taskgroup, GOMP_taskgroup_end, 0)                           \
     X(critical, GOMP_critical_start, 0)                           \
-    X(critical, GOMP_critical_name_start, 1)
+    X(named, GOMP_critical_name_start, 1)
 
 #define CALLED(X) X(, omp_get_thread_num, ) X(, omp_get_num_threads, ) X(, omp_get_max_threads, )
 
+/* See gomp_locks.c. The names that end in `_` are Fortran's. */
+#define REDIRECTED(X)                                                                     \
+    X(TAKES, omp_set_lock, ) X(TAKES, omp_set_lock_, )                                    \
+    X(TAKES, omp_set_nest_lock, ) X(TAKES, omp_set_nest_lock_, )                          \
+    X(GIVES, omp_unset_lock, ) X(GIVES, omp_unset_lock_, )                                \
+    X(GIVES, omp_unset_nest_lock, ) X(GIVES, omp_unset_nest_lock_, )                      \
+    X(GIVES, GOMP_critical_name_end, ) X(GIVES_UNNAMED, GOMP_critical_end, )
+
 #define INDEX(shape, name, words) AT_##name,
-enum entry { WRAPPED(INDEX) CALLED(INDEX) ENTRIES };
+enum entry { WRAPPED(INDEX) CALLED(INDEX) REDIRECTED(INDEX) ENTRIES };
 
 typedef void body(void *);
 
@@ -87,5 +96,25 @@ static inline struct range own_range(void) {
 struct module module_of(const void *code);
 void *entry_of(const struct runtime *runtime, enum entry entry);
 
+/* gomp_locks.c */
+void follow_locks(const struct runtime *runtime, const void *code);
+
 /* tasks.c */
-body *logged_task(body *task);
+typedef void copier(void *block, void *data);
+/* What libgomp makes a task of. */
+struct copying {
+    body *function;
+    void *data;
+    copier *copy;
+    size_t size, alignment;
+    /* The rest is ours. */
+    copier *programs_copy;
+    size_t offset;
+    struct copying *outer;
+    struct origin origin;
+};
+void read_depends(struct origin *origin, void **depends);
+/* The bytes that `task_prepare` needs. `may_move` says whether another thread could run the task. */
+size_t task_plan(struct copying *task, bool may_move, void **depends);
+void task_prepare(struct copying *task, char *space);
+void task_handed_over(const struct copying *task);

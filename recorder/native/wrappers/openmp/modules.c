@@ -1,7 +1,7 @@
 /* Questions about loaded objects. None takes the lock that dlopen holds while it runs constructors, since a
  * constructor may be waiting for the worker that asks. */
 #include "../../probe/linking.h"
-#include "openmp.h"
+#include "gomp.h"
 
 _Atomic uint32_t objects_unloaded;
 
@@ -12,13 +12,6 @@ static int read_unloads(struct dl_phdr_info *info, size_t size, void *unused) {
 }
 
 void notice_unloads(void) { dl_iterate_phdr(read_unloads, NULL); }
-
-struct object {
-    const void *address;
-    struct range range;
-    uintptr_t base;
-    const ElfW(Dyn) *dynamic;
-};
 
 static int match(struct dl_phdr_info *info, size_t size, void *argument) {
     (void)size;
@@ -35,7 +28,7 @@ static int match(struct dl_phdr_info *info, size_t size, void *argument) {
     return 1;
 }
 
-static struct object object_at(const void *address) {
+struct object object_at(const void *address) {
     struct object object = {.address = address};
     dl_iterate_phdr(match, &object);
     return object;
@@ -53,7 +46,8 @@ const void *binding_of(const void *address, const char *prefix, bool *imports) {
          linked_import((struct linked){object.base, object.dynamic}, &position, &import);) {
         if (!starts_with(import.name, prefix)) continue;
         *imports = true;
-        if (*import.slot && !holds(object.range, *import.slot)) return *import.slot;
+        if (*import.slot && !holds(object.range, *import.slot) && !holds(own_range(), *import.slot))
+            return *import.slot;
     }
     return NULL;
 }

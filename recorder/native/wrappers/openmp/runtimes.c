@@ -8,7 +8,7 @@
 #include "gomp.h"
 
 #define NAME(shape, name, words) #name,
-static const char names[][56] = {WRAPPED(NAME) CALLED(NAME)};
+static const char names[][56] = {WRAPPED(NAME) CALLED(NAME) REDIRECTED(NAME)};
 
 static const struct runtime *_Atomic runtimes;
 static const struct runtime *_Atomic linked; /* Loaded with the program, so that every object binds to it. */
@@ -69,7 +69,8 @@ struct module module_of(const void *code) {
     if (share && share->team.module.runtime &&
         (holds(share->team.module.range, code) || holds(own_range(), code)))
         return share->team.module;
-    struct recent_modules *recent = recent_modules();
+    struct belongings *own = belongings();
+    struct recent_modules *recent = own ? &own->recent : NULL;
     if (recent && recent->unloaded != objects_unloaded)
         *recent = (struct recent_modules){.unloaded = objects_unloaded};
     for (int index = 0; recent && index < RECENT_MODULES; index++)

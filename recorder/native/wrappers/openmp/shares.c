@@ -6,7 +6,8 @@
 #include "../../python/torch.h"
 #include "openmp.h"
 
-enum { DEEPEST = 8, MOST_WORKERS = 1023, SITE_BITS = 6, CLOSING_BARRIER = 0 };
+enum { DEEPEST = 8, MOST_WORKERS = 1023, SITE_BITS = 6, CLOSING_BARRIER = 0, HEARD = 64 };
+enum { SHORTEST_SERIAL_NS = 2000 }; /* Less between two regions is the runtime's own time. */
 
 static const char names[][24] = {
     [PARALLEL] = "!$omp parallel",
@@ -36,7 +37,12 @@ static LOCAL struct member {
     struct share shares[DEEPEST];
     struct team teams[DEEPEST]; /* Those that this thread has started. */
     struct site sites[2 << SITE_BITS];
-    struct recent_modules recent;
+    struct belongings belongings;
+    uint32_t serial;
+    struct heard {
+        uint32_t tid;
+        uint64_t given;
+    } heard[HEARD]; /* The latest that this thread is known to follow, of some others. */
     struct handles handles[DEEPEST];
 } *member;
 static LOCAL unsigned depth;
@@ -55,7 +61,8 @@ enum logging openmp_logging(void) {
 }
 
 static void after_thread(void *memory) {
-    forks_rest();
+    forks_rest(&member->belongings);
+    records_rest(&member->belongings);
     munmap(memory, sizeof *member);
     member = NULL;
 }
@@ -73,14 +80,25 @@ static bool is_member(void) {
     return member;
 }
 
-struct recent_modules *recent_modules(void) { return is_member() ? &member->recent : NULL; }
+struct belongings *belongings(void) { return is_member() ? &member->belongings : NULL; }
+
+uint32_t next_serial(void) { return ++member->serial; }
+
+void note_need(enum need need, uint32_t tid, uint64_t given, uint64_t idle) {
+    if (tid == timeloom_probe_tid() || !is_member()) return;
+    struct heard *heard = &member->heard[tid % HEARD];
+    bool is_new = heard->tid != tid || given >= heard->given + timeloom_probe_ticks_in(NEED_SLACK_NS);
+    if (!is_new && !is_wait(idle, given)) return;
+    *heard = (struct heard){tid, given};
+    NOTE(need, tid, given, idle);
+}
 
 uint32_t region_at(enum construct construct, const void *place) {
     uint32_t recording = timeloom_probe_recording();
     if (!recording || !is_member()) return 0;
     uint32_t era = recording + objects_unloaded;
     uint64_t key = (uint64_t)(uintptr_t)place << 4 | construct;
-    struct site *pair = &member->sites[2 * (key * 0x9e3779b97f4a7c15u >> (64 - SITE_BITS))];
+    struct site *pair = &member->sites[2 * (key * GOLDEN >> (64 - SITE_BITS))];
     for (int way = 0; way < 2; way++)
         if (pair[way].key == key && pair[way].era == era) return pair[way].code;
     uint32_t code = timeloom_probe_define("OpenMP", names[construct], place);
@@ -114,7 +132,8 @@ struct team *team_open(const void *place, bool has_workers) {
         NOTE(NOTE_UNLOGGED, 0);
         return NULL;
     }
-    member->teams[depth] = (struct team){.id = next_id(), .place = place, .handles = &member->handles[depth]};
+    member->teams[depth] = (struct team){
+        .id = next_id(), .primary = timeloom_probe_tid(), .place = place, .handles = &member->handles[depth]};
     if ((member->teams[depth].code = torch_construct(names[PARALLEL])))
         member->teams[depth].closing_code = torch_construct(names[IMPLICIT_BARRIER]);
     member->handles[depth].count = 0;
@@ -122,15 +141,33 @@ struct team *team_open(const void *place, bool has_workers) {
     return &member->teams[depth];
 }
 
+static uint32_t code_of(const struct team *team) {
+    return team->code ? team->code : region_at(PARALLEL, team->place);
+}
+
+/* A worker has been idle since its last team was done, or if nobody said when, since its own share was. */
+static void worker_begin(struct share *share, uint64_t last_arrival) {
+    const struct team *team = &share->team;
+    uint64_t released = timeloom_probe_delegated_end();
+    note_join(team->forker);
+    uint64_t now = timeloom_probe_enter_timed(share->code = code_of(team));
+    bool at_once = released && team->id < released + timeloom_probe_ticks_in(SHORTEST_SERIAL_NS);
+    if (!at_once || is_wait(released, now))
+        NOTE(NEED_START, team->primary, team->id, released ? released : last_arrival);
+}
+
 void share_begin(const struct team *team, uint32_t size, bool primary) {
     if (!primary) depth = 0; /* A worker is in no other team, though it never heard its last one end. */
     if (depth++ >= DEEPEST || !is_member()) return;
     struct share *share = &member->shares[depth - 1];
+    uint64_t last_arrival = share->idle_since;
     share->size = 0;
     if (!team) return;
-    *share = (struct share){.team = *team, .size = size, .primary = primary};
-    if (!primary) note_join(team->forker);
-    timeloom_probe_enter(share->code = team->code ? team->code : region_at(PARALLEL, team->place));
+    *share = (struct share){.team = *team, .running = &share->implicit, .size = size, .primary = primary};
+    if (primary)
+        timeloom_probe_enter(share->code = code_of(team));
+    else
+        worker_begin(share, last_arrival);
 }
 
 void share_end(void) {
@@ -139,6 +176,17 @@ void share_end(void) {
     work_end();
     if (share && !share->delegated) timeloom_probe_leave(share->code);
     depth -= depth > 0;
+}
+
+/* A runtime that shuts down wakes its workers and joins them. They have been idle until then. */
+void member_end(void) {
+    static _Atomic uint64_t dismissed;
+    static _Atomic uint32_t dismisser;
+    uint64_t released = timeloom_probe_delegated_end();
+    if (released && dismissed > released) NOTE(NEED_START, dismisser, dismissed, released);
+    if (released || !member || !member->teams[0].id) return;
+    dismisser = timeloom_probe_tid();
+    dismissed = timeloom_probe_ticks();
 }
 
 static void note_wait(const struct share *share, uint32_t kind) {
@@ -200,19 +248,28 @@ void barrier_end(void) {
 
 /* A task that a barrier runs is work. So the barrier's region is left for it, and holds nothing
  * but waiting. */
-void task_begin(uint32_t code, bool resumed) {
+void task_begin(struct task *task) {
     struct share *share = share_current();
-    if (share && !share->tasks++ && share->barrier) {
+    bool pauses = share && !share->tasks++ && share->barrier;
+    if (pauses) {
         if (share->delegated) timeloom_probe_delegate_leave(0);
         note_wait(share, NOTE_PAUSED);
         timeloom_probe_leave(share->barrier);
     }
-    timeloom_probe_enter(resumed ? code | INHERIT : code);
+    if (share) task->below = share->running, share->running = task;
+    if (share && !task->started) ordering_begin(task, pauses ? share->idle_since : task->below->idle);
+    timeloom_probe_enter(task->started ? task->code | INHERIT : task->code);
+    task->started = true;
 }
 
-void task_end(uint32_t code) {
+void task_end(struct task *task, bool finished) {
     struct share *share = share_current();
-    timeloom_probe_leave(code);
+    timeloom_probe_leave(task->code);
+    if (finished && task->origin) ordering_end(task->origin);
+    if (share && share->running == task) {
+        share->running = task->below;
+        if (task->below->idle) task->below->idle = timeloom_probe_ticks();
+    }
     if (!share || !share->tasks || --share->tasks || !share->barrier) return;
     timeloom_probe_enter(share->barrier | INHERIT);
     share->idle_since = timeloom_probe_ticks();

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from timeloom.analysis.calls.tails import Tail
+from timeloom.analysis.critical.results import Gain, Row
 from timeloom.analysis.diff.changes import Change, Diff, mostly_waiting
+from timeloom.analysis.gains import Ranking
 from timeloom.analysis.memory import Allocations, Growth
 from timeloom.analysis.parallel.breakdown import Breakdown
 from timeloom.analysis.parallel.imbalance import Imbalance
@@ -27,6 +29,8 @@ _NOTICEABLE = 0.01  # Of the run's duration.
 _COSTLY = 0.05  # Of the run's duration.
 _UNEVEN = 0.2  # Of the busiest member's work.
 _EFFICIENT = 0.8  # The parallel efficiency that the POP Centre of Excellence takes for acceptable.
+_WORTH_IT = 0.02  # Of the run's duration, for a gain.
+_ENTRIES = ("_start", "main", "<module>")  # To make one faster is to make the whole program so.
 _WAITING = {
     "lock": "for locks",
     "late-sender": "for messages that were sent late",
@@ -276,10 +280,71 @@ def uneven_work(trace: Trace, result: Imbalance, busiest: int) -> Iterator[Findi
             yield Finding("Imbalance", "imbalance", [named(row.name), text], result.basis, "caution")
 
 
+def _does_it(row: Row) -> bool:
+    return 2 * row.on_path >= row.inclusive
+
+
+def _first_choice(gains: Sequence[tuple[Gain, Row]]) -> Gain:
+    """A caller gains what its callees do, so one that does the work itself is the better advice."""
+    specific = [(gain, row) for gain, row in gains if _does_it(row) or row.name not in _ENTRIES] or gains
+    best = specific[0][0]
+    least = max(best.gain / 3, _WORTH_IT * (best.gain + best.predicted))
+    return next((gain for gain, row in specific if _does_it(row) and gain.gain >= least), best)
+
+
+def _advice(ranked: Ranking) -> list[str]:
+    whole, first = ranked.duration, _first_choice(ranked.gains)
+    if first.gain < _WORTH_IT * whole:
+        little = f" would gain only {first.gain / whole:.1%} of the run."
+        return ["No single function holds the run up: halving ", named(first.name), little]
+    parts = [
+        "Make ",
+        named(first.name),
+        f" faster: if it took half the time, the run would take about {format_time(first.predicted)} instead"
+        f" of {format_time(whole)}, a gain of {first.gain / whole:.0%}.",
+    ]
+    others = [
+        [named(gain.name), f" ({gain.gain / whole:.0%})"]
+        for gain, row in ranked.gains
+        if gain is not first and gain.gain >= _WORTH_IT * whole and _does_it(row)
+    ][:2]
+    if others:
+        parts += [" Next come " if others[1:] else " Next comes ", *listed(others), "."]
+    for gain, row in ranked.gains:
+        if row is ranked.largest and gain.gain < _NOTICEABLE * whole:
+            little = "under 1%" if gain.gain >= _NOTICEABLE * whole / 10 else "nothing"
+            time = f" has the most time, {format_time(row.total)} on all threads,"
+            parts += [" ", named(row.name), f"{time} but halving it would gain {little}."]
+    return parts
+
+
+def worth_fixing(ranked: Ranking) -> Iterator[Finding]:
+    """The gains are those of halving."""
+    topic, section, unsure = (
+        "Critical path",
+        "critical",
+        "This trace cannot tell for sure what to make faster. ",
+    )
+    if ranked.astray:
+        parts = [unsure, " ".join(ranked.gaps)]
+        if ranked.gains and not ranked.blind and 2 * ranked.unexplained < ranked.duration:
+            first = _first_choice(ranked.gains)
+            guess = f" might gain {first.gain / ranked.duration:.0%}."
+            parts += [" Going by the rest, halving ", named(first.name), guess]
+        yield Finding(topic, section, parts, "estimated", "caution")
+    elif ranked.doubts:
+        gain = next(gain for gain, _ in ranked.gains if gain.name in ranked.doubts)
+        lengths = f"{format_time(gain.predicted)} instead of {format_time(ranked.duration)}"
+        doubt = f" took half the time, the run might take {lengths}. {ranked.doubts[gain.name]}"
+        yield Finding(topic, section, [unsure, "If ", named(gain.name), doubt], "estimated", "caution")
+    elif ranked.gains:
+        yield Finding(topic, section, [*_advice(ranked), *(f" {gap}" for gap in ranked.gaps)], "estimated")
+
+
 def by_importance(findings: Sequence[Finding]) -> list[Finding]:
     """A comparison is what was asked for, so it leads. Then the whole job, what is wrong, and the caveats."""
-    tones, leading = ["bad", "caution", "plain", "good"], {"changes": 0, "breakdown": 1}
+    tones, leading = ["bad", "caution", "plain", "good"], {"changes": 0, "critical": 1, "breakdown": 2}
     return sorted(
         findings,
-        key=lambda each: (leading.get(each.section, 2), each.topic == "Caveat", tones.index(each.tone)),
+        key=lambda each: (leading.get(each.section, 3), each.topic == "Caveat", tones.index(each.tone)),
     )

@@ -61,7 +61,7 @@ def command(
     rules = load_rules(rules_file) if rules_file else None
     with workers(jobs, scheduler) as readers, working(f"writing {output.name}"):
         findings = write_report(
-            file, output, base, rules, template, title, force, selection, importing, readers
+            file, output, base, rules, template, title, force, selection, importing, readers, gains=True
         )
     print_lines(findings)
     say(f"wrote {output} ({format_size(output.stat().st_size)})")

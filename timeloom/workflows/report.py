@@ -80,6 +80,7 @@ def write_report(
     watch: Watcher = nullcontext,
     workers: Workers | None = None,
     home: str = "",
+    gains: bool = False,
 ) -> list[str]:
     """Returns the main findings as sentences. `path` and `base` are each a file or a folder of runs."""
     refuse_existing(output, force)
@@ -100,7 +101,7 @@ def write_report(
             diff = compare(old, new)
         trace.notices.update({Notice("unreadable_run", text): 1 for text in left_out(failures)})
         names = [each.absolute().name for each in (path, base or path)]
-        options = Options(title or names[0], selection, rules, custom, diff, names[1], len(runs), home)
+        options = Options(title or names[0], selection, rules, custom, diff, names[1], len(runs), home, gains)
         page, findings = report(trace, options)
     with whole_file(output, force) as temporary:
         temporary.write_text(page, "utf-8")

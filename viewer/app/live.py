@@ -145,16 +145,16 @@ class Live(Queries):
         source_roots: Sequence[Path],
         progress: Callable[[], Progress],
     ) -> None:
-        super().__init__(trace, source_roots)
+        super().__init__(trace, source_roots, growing=reached is not None)
         self.progress = progress
         self._lock = threading.Lock()
-        self._first = _Edition(0, Queries(trace, source_roots), reached)
+        self._first = _Edition(0, Queries(trace, source_roots, growing=reached is not None), reached)
         self._latest = self._first.hold()
         self._tabs: set[_Tab] = set()
 
     def publish(self, trace: Trace, reached: int | None) -> None:
         """`reached` is the time up to which it lacks nothing, or None if it is the finished trace."""
-        queries = Queries(trace, self._source_roots)
+        queries = Queries(trace, self._source_roots, growing=reached is not None)
         with self._lock:
             earlier, self._latest = self._latest, _Edition(self._latest.number + 1, queries, reached)
         earlier.release()

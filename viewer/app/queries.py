@@ -11,6 +11,7 @@ from bokeh.document import Document
 
 from timeloom.analysis.activity import shown_id, thread_label, who
 from timeloom.analysis.findings import clipped
+from timeloom.analysis.gains import may_branch
 from timeloom.formats.base.text import shell_words
 from timeloom.formats.model import TIME, Region
 from timeloom.formats.query.selection import Selection
@@ -18,7 +19,8 @@ from timeloom.formats.query.trace import Trace
 from timeloom.viewer.app import linking, search
 from timeloom.viewer.app.channel import Answer, Query, Question, width_of
 from timeloom.viewer.app.comparison import Comparison
-from timeloom.viewer.app.panels import PANELS, changes
+from timeloom.viewer.app.critical import Paths
+from timeloom.viewer.app.panels import PANELS, changes, gains
 from timeloom.viewer.app.panels.panel import Panel
 from timeloom.viewer.reports.processes import process_facts
 from timeloom.viewer.timeline import extents
@@ -33,7 +35,8 @@ from timeloom.viewer.timeline.tracks import ThreadTracks
 OVERVIEW_WIDTH = 400
 _HOVERED = 240  # Characters of a command. The outline holds that of every process.
 _HEAP = "heap-peak"
-_CHANGES = {"name": "changes", "title": "Changes", "view": "changes", "whole": True}
+_GAINS = f"panel.{gains.TAB['name']}"
+_CHANGES = {"name": "changes", "title": "Changes", "view": "changes", "whole": "Whole runs"}
 
 
 def _window(question: Question) -> Window:
@@ -59,6 +62,7 @@ class Queries:
 
     With the runs of a `base`, the viewer compares `trace` and its `repeats` with them.
     The caller keeps all of these open. `home` is the team server's page about them.
+    A trace is `growing` if it is one edition of a recording in progress.
     """
 
     def __init__(
@@ -68,6 +72,7 @@ class Queries:
         base: Sequence[Trace] = (),
         repeats: Sequence[Trace] = (),
         home: str | None = None,
+        growing: bool = False,
     ) -> None:
         self.trace, self._home = trace, home
         self._comparison = Comparison(base, [trace, *repeats]) if base else None
@@ -77,6 +82,7 @@ class Queries:
         self.processes = process_rows(trace, self.kinds, self._work.idle)
         self._tracks = ThreadTracks(trace)
         self._activity: Answer | None = None
+        paths = Paths(trace, growing)
         self.channels: dict[str, Query] = {
             "outline": self.outline,
             "overview": self.overview,
@@ -86,6 +92,8 @@ class Queries:
             "pointer": self.pointer,
             "arrows": self.arrows,
             "arrows.end": partial(linking.call_at_end, self._tracks),
+            "path": lambda question: paths.on_screen(_window(question), question),
+            _GAINS: paths.panel,
             **{name: partial(query, trace) for name, query in search.QUERIES.items()},
             **{f"panel.{name}": partial(self.panel, panel) for name, panel in PANELS.items()},
         }
@@ -116,7 +124,7 @@ class Queries:
             {"name": name, "title": each.title, "view": each.view}
             for name, each in PANELS.items()
             if each.suits(trace)
-        ]
+        ] + [gains.TAB] * may_branch(trace)
         cpu = dict(
             zip(
                 trace.processes,
@@ -222,12 +230,12 @@ class Queries:
         }
 
     def warm_up_questions(self) -> list[tuple[str, Question]]:
-        """Questions that between them run every kernel, so that no user's first zoom waits for one."""
+        """Questions that run every kernel but the critical path's, so that no first zoom waits for one."""
         window = {"start": 1, "end": max(self.trace.duration // 2, 2), "width": 64}
         rows = [
             {"kind": kind, "key": row.key, "first": 0, "last": 2}
             for own in list(self.processes.values())[:4]
             for kind, row in own[:4]
         ]
-        panels = [(name, window) for name in self.channels if name.startswith("panel.")]
+        panels = [(name, window) for name in self.channels if name.startswith("panel.") and name != _GAINS]
         return [("timeline", {**window, "rows": rows}), ("overview", {}), *panels]

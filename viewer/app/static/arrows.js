@@ -123,7 +123,8 @@ export function showArrows(state, outline, timeline, openChannel) {
       all ? `Arrows: ${count || "none here"}` : `Arrows: ${count} of ${totalOf(answer)}`
   }
 
-  timeline.overlays.push((context, scene) => {
+  // Below all else, so that they are dimmed beside the critical path.
+  timeline.overlays.unshift((context, scene) => {
     tell()
     shapes = []
     if (!wanted) return

@@ -5,6 +5,7 @@ import {Channel} from "./channel.js"
 import {choices} from "./choices.js"
 import {byId, pressed} from "./dom.js"
 import {showFailure, showHeader} from "./header.js"
+import {callOf} from "./path.js"
 
 const PAUSE = 250  // ms between an answer and the next question.
 const LATE = 5e9  // ns behind, from which the page draws attention to it.
@@ -35,7 +36,7 @@ function moveOn(state, outline, fresh, regions) {
   const thread = (old) => token(`t${old}`) === undefined ? null : Number(token(`t${old}`).slice(1))
   const region = (old) => regions === null || old === null ? old : regions[old] >= 0 ? regions[old] : null
   const usual = state.metric === (outline.usual_metric || null)
-  const {call, highlight} = state, threads = [...state.threads]
+  const calls = {call: state.call, path: callOf(state.path)}, {highlight} = state, threads = [...state.threads]
 
   Object.assign(outline, fresh)
   Channel.edition = fresh.edition
@@ -45,9 +46,9 @@ function moveOn(state, outline, fresh, regions) {
     const moved = threads.map(thread).filter((each) => each !== null)
     if (moved.join() !== threads.join()) state.set("threads", new Set(moved))
     state.set("highlight", region(highlight))
-    if (call !== null) {
+    for (const [field, call] of Object.entries(calls).filter(([, each]) => each !== null)) {
       Object.assign(call, {thread: thread(call.thread), region: region(call.region)})
-      if (call.thread === null || call.region === null) state.set("call", null)
+      if (call.thread === null || call.region === null) state.set(field, null)
     }
     if (usual || !fresh.metrics.some(([name]) => name === state.metric)) state.set("metric", fresh.usual_metric || null)
     state.renumber = regions && region

@@ -14,6 +14,7 @@ import {Layout} from "./layout.js"
 import {followRecording} from "./live.js"
 import {tieOverview} from "./overview.js"
 import {showPanels} from "./panels.js"
+import {lightPath} from "./path.js"
 import {offerPeaks} from "./peaks.js"
 import {watchFile} from "./replaced.js"
 import {tieSearch} from "./search.js"
@@ -78,6 +79,7 @@ async function start() {
     timeline.visitPeak = offerPeaks(state, timeline, openChannel)
     followPointer(state, timeline, openChannel)
     tieOverview(session, state, openChannel)
+    lightPath(state, outline, timeline, openChannel)
     tieSearch(state, timeline, openChannel)
     let linked = false
     const link = () => {

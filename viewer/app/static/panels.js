@@ -1,5 +1,5 @@
 // The panels beside the timeline. The one in front follows the range, the metric and the chosen threads,
-// unless it is about `whole` runs.
+// unless it has a title for the `whole` that it is about.
 //
 // A module in views/ exports a View (views/parts.js). It keeps what it wants its query to know in `options`,
 // calls `refresh()` when they change, and gets each answer through `show(answer, question)`.
@@ -40,12 +40,12 @@ export async function showPanels(outline, state, openChannel) {
       if (panel !== front) return
       view.show(answer, question)
       kernel.button.hidden = !answer.kernel
-      showScope(outline, question, answer.whole_run)
+      showScope(outline, question, whole, answer.whole_run)
       settled()
     }, (sentence, question) => {
       if (panel !== front) return
       delete view.options.download
-      showScope(outline, question)
+      showScope(outline, question, whole)
       view.fill(element("p", {class: "note", role: "alert"}, sentence))
       settled()
     })
@@ -120,10 +120,10 @@ export async function showPanels(outline, state, openChannel) {
 }
 
 /** Says what the figures on screen are of, which for a moment is not what the timeline shows. */
-function showScope(outline, {start, end, threads, duration, metric}, wholeRun) {
+function showScope(outline, {start, end, threads, duration, metric}, title, wholeRun) {
   const range = byId("range")
-  if (threads === undefined) {
-    range.replaceChildren(element("b", {}, "Whole runs"), element("span", {}, "whatever the timeline shows"))
+  if (title) {
+    range.replaceChildren(element("b", {}, title), element("span", {}, "whatever the timeline shows"))
     range.title = ""
     byId("threads").textContent = "all threads"
     byId("all-threads").hidden = true

@@ -19,6 +19,7 @@ export class State {
     this.highlight = null  // A region.
     this.selection = null  // {start, end} in whole ns. The panels sum it in place of the window.
     this.call = null  // {thread, start, end, depth, region}: the slice whose details are shown.
+    this.path = null  // The critical path that is lit: see path.js.
     this.peak = null  // {id, time}: the row whose peak is marked.
     this.visited = null  // Where the timeline was last sent: see `visit`.
     this.search = ""

@@ -1,7 +1,7 @@
 // Light or dark: the system's choice until the user makes one. Gives theme.css's colours to canvases.
 
 const SWATCHES = 31
-const NAMED = ["surface", "raised", "line", "grid", "text", "faint", "accent", "mute", "curve"]
+const NAMED = ["surface", "raised", "line", "grid", "text", "faint", "accent", "mute", "curve", "path"]
 
 export const css = ([red, green, blue]) => `rgb(${red} ${green} ${blue})`
 export const mix = (from, to, share) => from.map((value, i) => Math.round(value + (to[i] - value) * share))

@@ -17,6 +17,7 @@ from timeloom.viewer.reports.html import parallel, profiles
 from timeloom.viewer.reports.html.blocks import LEVEL, Note, Section
 from timeloom.viewer.reports.html.changes import changes
 from timeloom.viewer.reports.html.context import context
+from timeloom.viewer.reports.html.critical import worth_fixing
 from timeloom.viewer.reports.html.custom import UserTemplate
 from timeloom.viewer.reports.html.latencies import latencies
 from timeloom.viewer.reports.html.memory import memory
@@ -36,6 +37,7 @@ class Options:
     base: str = ""  # What the base of `diff` is called.
     runs: int = 1  # Of which the trace is the median.
     home: str = ""  # The address of the index of a suite that it is part of.
+    gains: bool = False  # Whether to follow a parallel run's critical path, which can take seconds.
 
 
 def _selections(trace: Trace, chosen: Selection) -> list[Selection]:
@@ -72,15 +74,19 @@ def _origin(trace: Trace, runs: int) -> list[str]:
     return list(filter(None, [file, *map(clipped, (run.imported, run.host, started))]))
 
 
-def _sections(trace: Trace, chosen: Selection, flats: list[tuple[Selection, Ranked]]) -> list[Section]:
+def _sections(
+    trace: Trace, chosen: Selection, flats: list[tuple[Selection, Ranked]], gains: bool
+) -> list[Section]:
     costly = [selection for selection, _ in flats]
     overview, tails = timeline(trace), latencies(trace)
     concurrency = [*parallel.waiting(trace), *(parallel.uneven(trace, chosen.metric) if flats else ())]
+    critical = list(worth_fixing(trace)) if gains else []
     if chosen.renaming is not None or chosen.folds:
-        for section in (overview, tails, *concurrency):
+        for section in (*critical, overview, tails, *concurrency):
             if not section.absent:
                 section.blocks.append(Note("Functions appear here as recorded, whatever the rules say."))
     return [
+        *critical,
         *parallel.time_by_kind(trace),
         overview,
         profiles.flat(trace, flats),
@@ -103,7 +109,7 @@ def report(trace: Trace, options: Options) -> tuple[str, list[Finding]]:
     warnings = [*chosen.warnings, *(warning for _, flat in flats for warning in flat.profile.warnings)]
     flats = [(selection, flat) for selection, flat in flats if flat.lines]
     sections = [changes(options.diff, options.base, warnings)] if options.diff else []
-    sections += [*_sections(trace, chosen, flats), quality(trace, warnings)]
+    sections += [*_sections(trace, chosen, flats, options.gains), quality(trace, warnings)]
     findings = by_importance([finding for section in sections for finding in section.findings])
     if options.template:
         sections[-1:-1] = options.template.sections(context(trace, chosen, title, findings, options.diff))

@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, quote
 
 from bokeh.document import Document
@@ -71,6 +72,10 @@ class _Socket(WSHandler):
         self.set_nodelay(True)
         super().open()
         self.application.sockets.add(self)
+
+    def on_message(self, fragment: str | bytes) -> Any:
+        # A browser goes on sending until it hears of a close. Tornado logs a task that the exit then cancels.
+        return super().on_message(fragment) if self.ws_connection else None
 
     def on_close(self) -> None:
         self.application.sockets.discard(self)

@@ -1,5 +1,6 @@
 """What the report says to make faster, for runs of a made-up machine."""
 
+import json
 import subprocess
 import sys
 
@@ -81,3 +82,15 @@ def test_one_thread_s_report_and_a_suite_s_do_not_even_load_the_analysis(tmp_pat
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert "timeloom.analysis.gains" in modules and "timeloom.analysis.critical.graph" not in modules
     assert 'id="critical"' not in (tmp_path / "out.html").read_text()
+
+
+def test_an_imported_file_that_explains_little_of_its_path_does_not_open_with_it(tmp_path):
+    slices = [(1, 0, 10), (2, 20, 10), (2, 990, 10)]
+    events = [{"ph": "X", "name": "work", "pid": 1, "tid": t, "ts": ts, "dur": dur} for t, ts, dur in slices]
+    flow = {"name": "post", "cat": "c", "id": 1, "pid": 1}
+    events += [flow | {"ph": "s", "tid": 1, "ts": 5}, flow | {"ph": "f", "bp": "e", "tid": 2, "ts": 20}]
+    (tmp_path / "run.json").write_text(json.dumps(events))
+    findings = write_report(tmp_path / "run.json", tmp_path / "out.html", gains=True)
+    assert (
+        "faster" not in " ".join(findings) and "The file does not say" in (tmp_path / "out.html").read_text()
+    )

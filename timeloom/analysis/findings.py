@@ -327,7 +327,7 @@ def worth_fixing(ranked: Ranking) -> Iterator[Finding]:
     )
     if ranked.astray:
         parts = [unsure, " ".join(ranked.gaps)]
-        if ranked.gains and not ranked.blind and 2 * ranked.unexplained < ranked.duration:
+        if ranked.gains and not ranked.mostly_unknown:
             first = _first_choice(ranked.gains)
             guess = f" might gain {first.gain / ranked.duration:.0%}."
             parts += [" Going by the rest, halving ", named(first.name), guess]

@@ -38,6 +38,10 @@ class Ranking:
         return self.blind or self.unexplained > _MUCH * self.duration
 
     @property
+    def mostly_unknown(self) -> bool:
+        return self.blind or 2 * self.unexplained >= self.duration
+
+    @property
     def cautions(self) -> list[str]:
         doubts = (
             f"The gain of {short_name(name)[:100]} is in doubt. {why}" for name, why in self.doubts.items()

@@ -74,4 +74,5 @@ def worth_fixing(trace: Trace) -> Iterator[Section]:
         ]
     lengths = f"{format_time(ranked.duration)} long, of which {format_time(ranked.unexplained)}"
     content.append(Note(f"The path is {lengths} is unexplained. See timeloom critical-path for its steps."))
-    yield Section("critical", "Critical path", content, list(findings.worth_fixing(ranked)))
+    hopeless = trace.run.imported and ranked.mostly_unknown  # There is no advice, and no option to name.
+    yield Section("critical", "Critical path", content, [] if hopeless else [*findings.worth_fixing(ranked)])

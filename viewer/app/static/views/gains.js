@@ -43,7 +43,7 @@ export default class Gains extends View {
       element("span", {class: "faint"}, "Less time"),
       switcher("faster", this.options.faster, SHARES, choose),
       ...callOf(state.path) ? [element("button", {"data-focus": "run", click: () => state.set("path", RUN)}, "Whole run")] : [],
-      element("button", {"aria-pressed": String(lit), "data-focus": "light", click: () => state.set("path", lit ? null : RUN)}, "Light the path"))
+      element("button", {"aria-pressed": String(lit), "data-focus": "light", click: () => state.set("path", lit ? null : RUN)}, "Light path"))
   }
 
   #goTo({thread, start, end}) {

@@ -29,7 +29,7 @@ class Ranking:
     gains: list[tuple[Gain, Row]]  # The largest first.
     largest: Row | None  # By its own time on all threads.
     gaps: list[str]  # What the path could not follow, and which option would tell.
-    blind: bool  # Whether waits may have been taken for work.
+    blind: bool  # Whether waits may have been taken for work, or the trace's end for the program's.
     doubts: dict[str, str]  # By name, why its gain could be much larger.
 
     @property
@@ -88,7 +88,7 @@ def ranking(trace: Trace, analysis: "Analysis", faster: float) -> Ranking:
     named = (row for row in result.rows if not row.name.startswith("["))
     general, unlinked = set(trace.warnings), not wait_records(trace)
     gaps = [_NO_WAITS] if unlinked else [text for text in result.warnings if text not in general]
-    blind = unlinked or not (trace.run.imported or _has_states(trace))
+    blind = unlinked or analysis.scope.cut or not (trace.run.imported or _has_states(trace))
     found = Ranking(
         result.duration, result.basis, result.cores, result.unexplained, gains,
         max(named, key=lambda row: row.total, default=None), gaps, blind, {},

@@ -31,7 +31,8 @@ def report(tmp_path):
 
 def test_the_first_finding_says_what_to_make_faster_and_what_not(tmp_path):
     path = Machine(TWO_PATHS).write(tmp_path / "run.h5")
-    assert timeloom("report", path, "-o", tmp_path / "out.html").stdout.splitlines()[0] == (
+    first, second, *_ = timeloom("report", path, "-o", tmp_path / "out.html").stdout.splitlines()
+    assert second.startswith("This assumes") and first == (
         "Make prepare faster: if it took half the time, the run would take about 500.0 ms instead of"
         " 600.0 ms, a gain of 17%. Next comes decode (8%). poll_disk has the most time, 700.0 ms on all"
         " threads, but halving it would gain nothing. (estimated)"

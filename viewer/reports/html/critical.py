@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from timeloom.analysis import findings
-from timeloom.analysis.findings import clipped
+from timeloom.analysis.findings import Finding, clipped
 from timeloom.analysis.gains import Ranking, may_branch, ranking, regions_by_name, wait_records
 from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.units import counted, format_time
@@ -75,4 +75,7 @@ def worth_fixing(trace: Trace) -> Iterator[Section]:
     lengths = f"{format_time(ranked.duration)} long, of which {format_time(ranked.unexplained)}"
     content.append(Note(f"The path is {lengths} is unexplained. See timeloom critical-path for its steps."))
     hopeless = trace.run.imported and ranked.mostly_unknown  # There is no advice, and no option to name.
-    yield Section("critical", "Critical path", content, [] if hopeless else [*findings.worth_fixing(ranked)])
+    found = [] if hopeless else list(findings.worth_fixing(ranked))
+    if ranked.gains and not ranked.mostly_unknown:  # Findings are also printed, without their sections.
+        found.append(Finding("Assumptions", "critical", [ASSUMPTIONS], "estimated"))
+    yield Section("critical", "Critical path", content, found)

@@ -15,9 +15,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "pipes.h"
 #include "processes.h"
 
-#define ARENA_MAGIC 0x0a616e6572616c74u /* "tlarena", then the version of this layout. */
+#define ARENA_MAGIC 0x0b616e6572616c74u /* "tlarena", then the version of this layout. */
 #define ARENA_VARIABLE "TIMELOOM_ARENA" /* Its value is "PATH MEMFD-NAME". */
 
 enum {
@@ -255,6 +256,7 @@ struct arena {
     _Atomic uint64_t counts[COUNTS];
     pthread_mutex_t draining; /* Held by the drain for as long as it lives. */
     struct process_log process_log;
+    struct pipes pipes;
 
     /* A process maps the rest only once it has something to log. */
     _Atomic bool has_interpreter;

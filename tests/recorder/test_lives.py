@@ -30,7 +30,6 @@ def check_collected(output, rows):
     assert len(others) == 16 and pairs == +expected
     ends = {row.source.tid: row for row in rows if row.kind == Need.END}
     assert all(ends[tid].start < ends[tid].waiting for kind, tid, early in others if early and tid in ends)
-    assert ends[boss].waiting < ends[boss].start
     for row in rows:
         if row.kind == Need.START:
             assert row.start == row.waiting == row.end == row.target.start

@@ -68,6 +68,7 @@ def test_a_reader_follows_the_writer_that_ran_on_another_thread(scene):
 
 
 @both
+@pytest.mark.alone
 @pytest.mark.parametrize("name", ["critical", "named", "lock"])
 def test_a_wait_for_a_lock_names_its_holder(scene, name):
     (row,) = (row for row in scene(name) if row.kind == Need.SIGNAL)

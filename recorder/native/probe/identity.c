@@ -117,6 +117,13 @@ void identity_of_thread(struct slot *slot) {
     slot->tid = outer_tid(slot->own_tid);
 }
 
+uint64_t identity_task(void) {
+    int error = errno;
+    uint32_t tid = self.slot && self.pid == process->pid ? self.slot->tid : outer_tid(identity_own_tid());
+    errno = error;
+    return (uint64_t)known.pid << 32 | tid;
+}
+
 static bool is_known(void) { return recordings && !switched_off && process->pid; }
 
 /* Only an exec makes a system call here, since a sandbox may allow little but the exit itself. The child of a

@@ -121,7 +121,7 @@ void named_enter_since(uint32_t code, uintptr_t sp, uint64_t time) {
 
 void named_enter_slowly(uint32_t code, uintptr_t sp) { named_enter_since(code, sp, NOW); }
 
-void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp) {
+void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp, uint64_t early) {
     if (!arena || !may_log(UINT32_MAX, sp)) return;
     struct section section;
     bool logs = section_open(&section, sp) && !self.stopped;
@@ -129,7 +129,7 @@ void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp) {
     if (logs && self.unattended)
         stop_all_logging(arena);
     else if (logs)
-        stream_log_words(codes, length, NOW);
+        stream_log_words(codes, length, early == NOW ? NOW : stream_last_time(early));
     section_close(&section);
 }
 

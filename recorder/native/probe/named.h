@@ -27,7 +27,7 @@ bool named_is_excluded(uint32_t code);
 bool named_is_captured(uint32_t code); /* By --args. */
 bool named_is_open(uint32_t code);
 void named_enter_since(uint32_t code, uintptr_t sp, uint64_t time);
-void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp);
+void named_log_slowly(const uint32_t *codes, size_t length, uintptr_t sp, uint64_t early);
 void named_enter_slowly(uint32_t code, uintptr_t sp);
 void named_leave_slowly(uint32_t code, enum step_kind step, uintptr_t sp);
 

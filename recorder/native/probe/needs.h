@@ -9,7 +9,9 @@
 enum need {
     NEED_START = NOTES_OF_NEEDS,
     NEED_END,
-    NEED_DATA, /* The id is as the recorder sees it, and so is a fourth value, that of its process. */
+    /* Its note is an early one. The id is as the recorder sees it, and two more values follow: the id
+     * of the other's process, and the ticks of the end. */
+    NEED_DATA,
     NEED_SIGNAL,
 };
 

@@ -35,6 +35,7 @@ struct note {
     size_t count;
     uintptr_t sp;
     bool done;
+    uint64_t early;
 };
 
 SLOW void note_slowly(const void *argument) {
@@ -44,7 +45,7 @@ SLOW void note_slowly(const void *argument) {
     uint32_t codes[MOST_NOTE_WORDS];
     size_t length = put_note(words, SIZE_MAX, 0, 0, note->kind, note->values, note->count);
     for (size_t index = 0; index < length; index++) codes[index] = (uint32_t)(words[index] >> 32);
-    named_log_slowly(codes, length, note->sp);
+    named_log_slowly(codes, length, note->sp, note->early);
 }
 
 void timeloom_probe_note(uint32_t kind, const uint64_t *values, size_t count) {
@@ -56,11 +57,16 @@ void timeloom_probe_note(uint32_t kind, const uint64_t *values, size_t count) {
         set_busy(0);
     }
     if (UNLIKELY(!done || self.generation == STALE)) {
-        struct note note = {kind, values, count, sp, done};
+        struct note note = {kind, values, count, sp, done, NOW};
         if (patching.keeping_vectors)
             patching.keeping_vectors(note_slowly, &note);
         else
             note_slowly(&note);
     }
+    NO_TAIL_CALL();
+}
+
+void timeloom_probe_note_early(uint32_t kind, const uint64_t *values, size_t count, uint64_t since) {
+    note_slowly(&(struct note){kind, values, count, STACK_POINTER(), false, since});
     NO_TAIL_CALL();
 }

@@ -184,6 +184,7 @@ void view_release(void *view, size_t size);
 uint32_t identity_begin(enum process_event event, bool attaching);
 void identity_of_thread(struct slot *slot);
 uint32_t identity_own_tid(void);
+uint64_t identity_task(void);
 uint64_t identity_ticks(void);
 void identity_before_fork(void);
 void identity_log(enum process_event event, int status, char *const arguments[]);
@@ -258,6 +259,8 @@ struct slot *stream_take_free_slot(void);
 bool stream_open(void);
 uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time);
 uint64_t stream_log(uint32_t code, uint64_t time);
+/* That of its last event, if it has one. */
+uint64_t stream_last_time(uint64_t otherwise);
 void stream_log_instant(uint32_t code, bool has_value, uint64_t value);
 void stream_finish(void);
 void stream_close(void);

@@ -162,6 +162,11 @@ uint64_t stream_log_words(const uint32_t *codes, size_t length, uint64_t time) {
 
 uint64_t stream_log(uint32_t code, uint64_t time) { return stream_log_words(&code, 1, time); }
 
+uint64_t stream_last_time(uint64_t otherwise) {
+    uint64_t head = self.slot->head;
+    return head ? (uint64_t)self.epoch << 32 | (uint32_t)self.ring[(head - 1) & self.ring_mask] : otherwise;
+}
+
 void stream_log_instant(uint32_t code, bool has_value, uint64_t value) {
     uint64_t pieces[] = {code >> KIND_BITS, value & PIECE_MASK, value >> PIECE_BITS & PIECE_MASK,
                          value >> 2 * PIECE_BITS << 1 | has_value};

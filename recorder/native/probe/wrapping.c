@@ -83,6 +83,10 @@ uint64_t timeloom_probe_delegated_end(void) {
 
 uint32_t timeloom_probe_tid(void) { return LIKELY(self.tid) ? self.tid : identity_own_tid(); }
 
+uint64_t timeloom_probe_task(void) { return identity_task(); }
+
+struct pipes *timeloom_probe_pipes(void) { return identity_follows_threads() ? &arena->pipes : NULL; }
+
 bool timeloom_probe_overwrite(uintptr_t *word, uintptr_t value) { return loading_overwrite(word, value); }
 
 /* The library stays open if it has the function, so that the address stays good. */

@@ -63,6 +63,10 @@ EXPORT uint64_t timeloom_probe_delegated_end(void);
 
 /* The thread's id in its own namespace, with no system call. */
 EXPORT uint32_t timeloom_probe_tid(void);
+/* `pid << 32 | tid`, as the recorder sees them. */
+EXPORT uint64_t timeloom_probe_task(void);
+/* In the arena, or NULL where no dependencies are logged. */
+EXPORT struct pipes *timeloom_probe_pipes(void);
 /* Changes a word of a loaded object, even in a page that is read-only. */
 EXPORT bool timeloom_probe_overwrite(uintptr_t *word, uintptr_t value);
 
@@ -72,6 +76,9 @@ EXPORT uint64_t timeloom_probe_ticks_in(uint64_t nanoseconds);
 
 /* Puts values among the thread's events, all or none. A summary has no events, and so no notes. */
 EXPORT void timeloom_probe_note(uint32_t kind, const uint64_t *values, size_t count);
+/* The same with the time of the thread's last event, or else `since`, so that timeloom_probe_entered can
+ * still go back before now. This is slow. */
+EXPORT void timeloom_probe_note_early(uint32_t kind, const uint64_t *values, size_t count, uint64_t since);
 
 /* The id of the module that holds an address, or 0, and the address as that module counts. This is slow, and
  * its answer holds until the number of unloaded libraries changes. */

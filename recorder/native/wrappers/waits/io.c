@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <time.h>
 
-#include "waits.h"
+#include "pipes.h"
 
 enum { BLOCKING_NS = 50000, NONE = -1 };
 
@@ -17,25 +17,22 @@ enum { BLOCKING_NS = 50000, NONE = -1 };
 #define ON_FILE(X, name, ...) X(int, name, name, (__VA_ARGS__), NONE, a)
 #define OPENS(X, name, region, ...) X(int, name, region, (__VA_ARGS__), NONE, result)
 #define WAITS(X, name, region, ...) X(int, name, region, (__VA_ARGS__), NONE, NONE)
-#define ITEMS(X, name, region) X(size_t, name, region, (void *, size_t, size_t, FILE *), result *b, number(d))
+#define ITEMS(X, name, region) \
+    X(size_t, name, region, (void *, size_t, size_t, FILE *), result * b, descriptor_of(d))
 #define CHECKED_ITEMS(X, name) \
-    X(size_t, name, fread, (void *, size_t, size_t, size_t, FILE *), result * c, number(e))
+    X(size_t, name, fread, (void *, size_t, size_t, size_t, FILE *), result * c, descriptor_of(e))
 #define LINE(X, name, file, ...) \
-    X(char *, name, fgets, (__VA_ARGS__), result ? strlen(result) : 0, number(file))
-#define TEXT(X, name) X(int, name, fputs, (char *, FILE *), result < 0 ? NONE : (ssize_t)strlen(a), number(b))
+    X(char *, name, fgets, (__VA_ARGS__), result ? strlen(result) : 0, descriptor_of(file))
+#define TEXT(X, name) \
+    X(int, name, fputs, (char *, FILE *), result < 0 ? NONE : (ssize_t)strlen(a), descriptor_of(b))
 
 #define CALLS(X)                                                                          \
-    MOVES(X, read, read, void *, size_t)                                                  \
-    MOVES(X, __read_chk, read, void *, size_t, size_t)                                    \
-    MOVES(X, write, write, void *, size_t)                                                \
     MOVES(X, pread, pread, void *, size_t, long)                                          \
     MOVES(X, pread64, pread, void *, size_t, off64_t)                                     \
     MOVES(X, __pread_chk, pread, void *, size_t, long, size_t)                            \
     MOVES(X, __pread64_chk, pread, void *, size_t, off64_t, size_t)                       \
     MOVES(X, pwrite, pwrite, void *, size_t, long)                                        \
     MOVES(X, pwrite64, pwrite, void *, size_t, off64_t)                                   \
-    MOVES(X, readv, readv, void *, int)                                                   \
-    MOVES(X, writev, writev, void *, int)                                                 \
     MOVES(X, preadv, preadv, void *, int, long)                                           \
     MOVES(X, preadv64, preadv, void *, int, off64_t)                                      \
     MOVES(X, preadv2, preadv2, void *, int, long, int)                                    \
@@ -44,17 +41,6 @@ enum { BLOCKING_NS = 50000, NONE = -1 };
     MOVES(X, pwritev64, pwritev, void *, int, off64_t)                                    \
     MOVES(X, pwritev2, pwritev2, void *, int, long, int)                                  \
     MOVES(X, pwritev64v2, pwritev2, void *, int, off64_t, int)                            \
-    MOVES(X, send, send, void *, size_t, int)                                             \
-    MOVES(X, sendto, sendto, void *, size_t, int, void *, socklen_t)                      \
-    MOVES(X, sendmsg, sendmsg, void *, int)                                               \
-    MOVES(X, recv, recv, void *, size_t, int)                                             \
-    MOVES(X, __recv_chk, recv, void *, size_t, size_t, int)                               \
-    MOVES(X, recvfrom, recvfrom, void *, size_t, int, void *, void *)                     \
-    MOVES(X, __recvfrom_chk, recvfrom, void *, size_t, size_t, int, void *, void *)       \
-    MOVES(X, recvmsg, recvmsg, void *, int)                                               \
-    MOVES(X, sendfile, sendfile, int, void *, size_t)                                     \
-    MOVES(X, sendfile64, sendfile, int, void *, size_t)                                   \
-    MOVES(X, splice, splice, void *, int, void *, size_t, unsigned)                       \
     MOVES(X, copy_file_range, copy_file_range, void *, int, void *, size_t, unsigned)     \
     X(int, sendmmsg, sendmmsg, (int, struct mmsghdr *, unsigned, int), total(b, result), a) \
     X(int, recvmmsg, recvmmsg, (int, struct mmsghdr *, unsigned, int, void *), total(b, result), a) \
@@ -97,12 +83,34 @@ enum { BLOCKING_NS = 50000, NONE = -1 };
     LINE(X, __fgets_unlocked_chk, d, char *, size_t, int, FILE *)                         \
     TEXT(X, fputs)                                                                        \
     TEXT(X, fputs_unlocked)                                                               \
-    X(ssize_t, getdelim, getdelim, (void *, void *, int, FILE *), result, number(d))      \
-    X(ssize_t, __getdelim, getdelim, (void *, void *, int, FILE *), result, number(d))    \
-    X(int, fflush, fflush, (FILE *), NONE, number(a))                                     \
-    X(int, fflush_unlocked, fflush, (FILE *), NONE, number(a))                            \
-    X(FILE *, fopen, fopen, (char *, char *), NONE, number(result))                       \
-    X(FILE *, fopen64, fopen, (char *, char *), NONE, number(result))
+    X(ssize_t, getdelim, getdelim, (void *, void *, int, FILE *), result, descriptor_of(d))      \
+    X(ssize_t, __getdelim, getdelim, (void *, void *, int, FILE *), result, descriptor_of(d))    \
+    X(int, fflush, fflush, (FILE *), NONE, descriptor_of(a))                                     \
+    X(int, fflush_unlocked, fflush, (FILE *), NONE, descriptor_of(a))                            \
+    X(FILE *, fopen, fopen, (char *, char *), NONE, descriptor_of(result))                       \
+    X(FILE *, fopen64, fopen, (char *, char *), NONE, descriptor_of(result))
+
+/* These may move bytes through a pipe. The last column has the descriptor and the size of each flow, with 1
+ * for a size that is not at hand. A peek takes nothing. */
+#define FLOWING(X)                                                                                          \
+    X(ssize_t, read, read, (int, void *, size_t), IN(a, c))                                                 \
+    X(ssize_t, __read_chk, read, (int, void *, size_t, size_t), IN(a, c))                                   \
+    X(ssize_t, write, write, (int, void *, size_t), OUT(a, c))                                              \
+    X(ssize_t, readv, readv, (int, void *, int), IN(a, 1))                                                  \
+    X(ssize_t, writev, writev, (int, void *, int), OUT(a, 1))                                               \
+    X(ssize_t, send, send, (int, void *, size_t, int), OUT(a, c))                                           \
+    X(ssize_t, sendto, sendto, (int, void *, size_t, int, void *, socklen_t), OUT(a, c))                    \
+    X(ssize_t, sendmsg, sendmsg, (int, void *, int), OUT(a, 1))                                             \
+    X(ssize_t, recv, recv, (int, void *, size_t, int), IN(a, TAKES(d, c)))                                  \
+    X(ssize_t, __recv_chk, recv, (int, void *, size_t, size_t, int), IN(a, TAKES(e, c)))                    \
+    X(ssize_t, recvfrom, recvfrom, (int, void *, size_t, int, void *, void *), IN(a, TAKES(d, c)))          \
+    X(ssize_t, __recvfrom_chk, recvfrom, (int, void *, size_t, size_t, int, void *, void *),               \
+      IN(a, TAKES(e, c)))                                                                                   \
+    X(ssize_t, recvmsg, recvmsg, (int, void *, int), IN(a, TAKES(c, 1)))                                    \
+    X(ssize_t, sendfile, sendfile, (int, int, void *, size_t), OUT(a, 1))                                   \
+    X(ssize_t, sendfile64, sendfile, (int, int, void *, size_t), OUT(a, 1))                                 \
+    X(ssize_t, splice, splice, (int, void *, int, void *, size_t, unsigned), IN(a, 1) OUT(c, 1))
+#define TAKES(flags, size) (flags & (MSG_PEEK | MSG_OOB) ? 0 : size)
 
 /* These take a mode only with certain flags. The last column is the parameter that holds the flags. */
 #define VARIADIC(X)                                  \
@@ -114,22 +122,19 @@ enum { BLOCKING_NS = 50000, NONE = -1 };
 #define INDEX(type, symbol, ...) ROW_##symbol,
 #define SYMBOL(type, symbol, ...) {.name = #symbol},
 #define REGION(type, symbol, region, ...) {.library = "I/O", .name = #region},
-enum { CALLS(INDEX) VARIADIC(INDEX) ROWS };
-static struct wrapped symbols[] = {CALLS(SYMBOL) VARIADIC(SYMBOL)},
-                      regions[] = {CALLS(REGION) VARIADIC(REGION)};
+enum { CALLS(INDEX) FLOWING(INDEX) VARIADIC(INDEX) ROWS };
+static struct wrapped symbols[] = {CALLS(SYMBOL) FLOWING(SYMBOL) VARIADIC(SYMBOL)},
+                      regions[] = {CALLS(REGION) FLOWING(REGION) VARIADIC(REGION)};
 #define REAL(name) ((__typeof__(&wrap_##name))real_of(&symbols[ROW_##name]))
 
 static uint64_t blocking_ticks; /* 0 while nothing is logged. */
 
 __attribute__((constructor)) static void start(void) {
     for (size_t index = 0; index < ROWS; index++) real_of(&symbols[index]);
-    if (wanted("io")) blocking_ticks = timeloom_probe_ticks_in(BLOCKING_NS);
-}
-
-static int number(FILE *file) {
-    int error = errno, descriptor = file ? fileno_unlocked(file) : NONE;
-    errno = error;
-    return descriptor;
+    if (!wanted("io")) return;
+    blocking_ticks = timeloom_probe_ticks_in(BLOCKING_NS);
+    follow_pipes();
+    follow_stdio();
 }
 
 static int64_t total(const struct mmsghdr *messages, int count) {
@@ -161,17 +166,31 @@ static void log_call(size_t row, uint64_t since, int64_t bytes, int64_t descript
 #define PARAMETERS(...) LIST(PARAMETER, __VA_ARGS__)
 #define ARGUMENTS(...) LIST(ARGUMENT, __VA_ARGS__)
 
-#define TIMED(type, name, arguments, bytes, descriptor)                                            \
+#define TIMED(type, name, arguments, bytes, descriptor, before, after)                             \
     if (!blocking_ticks) return REAL(name) arguments;                                              \
     uint64_t since = timeloom_probe_ticks();                                                       \
+    before;                                                                                        \
     type result = REAL(name) arguments;                                                            \
-    if (UNLIKELY((int64_t)(timeloom_probe_ticks() - since) >= (int64_t)blocking_ticks))            \
-        log_call(ROW_##name, since, (int64_t)(bytes), descriptor);                                 \
+    bool blocked = (int64_t)(timeloom_probe_ticks() - since) >= (int64_t)blocking_ticks;           \
+    after;                                                                                         \
+    if (UNLIKELY(blocked)) log_call(ROW_##name, since, (int64_t)(bytes), descriptor);              \
     return result;
 
 #define CALL(type, name, region, types, bytes, descriptor) \
-    WRAPPER(type, name, (PARAMETERS types)) { TIMED(type, name, (ARGUMENTS types), bytes, descriptor) }
+    WRAPPER(type, name, (PARAMETERS types)) { TIMED(type, name, (ARGUMENTS types), bytes, descriptor, , ) }
 CALLS(CALL)
+
+#define FLOW(way, number, most) flow_begin(flows + way, way, number, most, since);
+#define IN(number, most) FLOW(READS, number, most)
+#define OUT(number, most) FLOW(WRITES, number, most)
+#define FLOWING_CALL(type, name, region, types, begin)                                        \
+    WRAPPER(type, name, (PARAMETERS types)) {                                                 \
+        struct flow flows[2];                                                                 \
+        flows[READS].pipe = flows[WRITES].pipe = NULL;                                        \
+        TIMED(type, name, (ARGUMENTS types), result, a, begin,                                \
+              flow_end(flows + READS, result); flow_end(flows + WRITES, result))              \
+    }
+FLOWING(FLOWING_CALL)
 
 #define OPEN(type, name, region, types, flags)                                                      \
     WRAPPER(type, name, (PARAMETERS types, ...)) {                                                  \
@@ -179,6 +198,6 @@ CALLS(CALL)
         va_start(rest, flags);                                                                      \
         mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
         va_end(rest);                                                                               \
-        TIMED(type, name, (ARGUMENTS types, mode), NONE, result)                                    \
+        TIMED(type, name, (ARGUMENTS types, mode), NONE, result, , )                                \
     }
 VARIADIC(OPEN)

@@ -24,6 +24,7 @@ enum first_note {
     NOTES_OF_TASKS = 128,
     NOTES_OF_ARGUMENTS = 160,
     NOTES_OF_NEEDS = 192,
+    NOTES_OF_GIL = 224,
 };
 enum { NOTES_EACH = 32, MOST_NOTE_VALUES = 8 };
 #define MOST_NOTE_WORDS (2 + NOTE_PIECES * MOST_NOTE_VALUES) /* In a ring, as arena.h lays them out. */

@@ -7,6 +7,10 @@ from probing import SUMMARIZED, logged
 from pythons import EACH_VERSION, TRACE, logged_unchanged, python
 from support import PROGRAMS, ROOT, missing, printed, rows_by_name, run, timeloom, timeloom_json
 
+from timeloom.formats.model import Need
+from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Dependencies
+
 NAMES = PROGRAMS / "python_names.py"
 CONTENDING = """if True:
     import threading, time
@@ -51,6 +55,20 @@ def test_waiting_for_the_gil_is_no_work_of_the_function_that_waits(tmp_path, ver
     rows = rows_by_name(timeloom_json("profile", tmp_path / "t.h5", "--metric", "time"))
     wait = rows["waiting for the GIL"]
     assert wait["waiting"] == wait["exclusive"] > 0.2 * rows["spin"]["inclusive"]
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.14"])
+def test_a_wait_for_the_gil_depends_on_the_thread_that_let_it_go(tmp_path, version):
+    calls, _ = logged(tmp_path, python(version), "-c", CONTENDING)
+    with Trace(tmp_path / TRACE) as trace:
+        rows = trace.store.read(Dependencies)
+    rows = rows.where(rows.kind == Need.SIGNAL)
+    assert 10 < 0.9 * calls.flat["waiting for the GIL"] < len(rows) <= calls.flat["waiting for the GIL"]
+    assert (rows.waiting <= rows.start).all() and (rows.start <= rows.end).all()
+    for _, source, start, target, *_ in rows.matrix.T.tolist():
+        # A thread that waits has no GIL to let go of.
+        assert source != target
+        assert not ((rows.target == source) & (rows.waiting < start) & (start < rows.start)).any()
 
 
 @pytest.mark.parametrize("version", ["3.13t", "3.14t"])

@@ -2,7 +2,9 @@
  * else in the process is affected, and a thread that finds the GIL free pays for one test.
  *
  * A thread waits in slices of pthread_cond_timedwait until it has the GIL, and then signals that it has. One
- * that was made to give it up waits for that signal. All this runs without the GIL. */
+ * that was made to give it up waits for that signal. All this runs without the GIL.
+ *
+ * A wait's one note has the tid of the thread whose signal ended it, the ticks of that, and its own start. */
 #include <string.h>
 
 #include "../probe/linking.h"
@@ -10,21 +12,38 @@
 
 static struct wrapped waiting = {.library = "Python", .name = "waiting for the GIL"};
 static _Thread_local uint32_t open_wait __attribute__((tls_model("initial-exec")));
+static _Thread_local uint64_t waiting_since __attribute__((tls_model("initial-exec")));
 static uintptr_t runtime, runtime_size; /* _PyRuntime, whose only conditions are the GIL's. */
+
+/* The latest signal while any thread waited: a tid above the low bits of its ticks. Two mutexes guard the
+ * signals, so both are in one word. */
+enum { TICK_BITS = 42 };
+#define TICK_MASK ((UINT64_C(1) << TICK_BITS) - 1)
+static _Atomic uint64_t latest_signal;
+static _Atomic uint32_t waiters;
 
 static __typeof__(pthread_cond_timedwait) *plain_timedwait;
 static __typeof__(pthread_cond_wait) *plain_wait;
 static __typeof__(pthread_cond_signal) *plain_signal;
 
+static bool is_of_gil(const void *condition) { return (uintptr_t)condition - runtime < runtime_size; }
+
 static void begin(const pthread_cond_t *condition) {
-    if (!open_wait && python_logging && (uintptr_t)condition - runtime < runtime_size)
-        timeloom_probe_enter(open_wait = wrapped_code(&waiting));
+    if (open_wait || !python_logging || !is_of_gil(condition)) return;
+    if (!(open_wait = wrapped_code(&waiting))) return;
+    waiting_since = timeloom_probe_enter_timed(open_wait);
+    waiters++;
 }
 
 static void end(void) {
     uint32_t code = open_wait;
+    if (LIKELY(!code)) return;
     open_wait = 0;
-    if (UNLIKELY(code)) timeloom_probe_leave(code);
+    waiters--;
+    uint64_t signal = latest_signal, now = timeloom_probe_ticks(), age = (now - signal) & TICK_MASK;
+    if (signal && age <= now - waiting_since)
+        NOTE(NOTES_OF_GIL, signal >> TICK_BITS, now - age, waiting_since);
+    timeloom_probe_leave(code);
 }
 
 static int on_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex, const struct timespec *until) {
@@ -41,6 +60,8 @@ static int on_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
 
 static int on_signal(pthread_cond_t *condition) {
     end();
+    if (UNLIKELY(waiters) && is_of_gil(condition))
+        latest_signal = (uint64_t)syscall(SYS_gettid) << TICK_BITS | (timeloom_probe_ticks() & TICK_MASK);
     return plain_signal(condition);
 }
 

@@ -121,7 +121,7 @@ class EventLoops:
         if thread in self._running:
             self._ran(thread, time, 0, 0, 0)
         cause = self._causes.pop(handle, None)
-        if lateness:
+        if lateness > 0:
             cause = NONE, max(time - lateness + 1, cause[1] if cause else 0)
         elif not cause:
             cause = NONE, time

@@ -83,11 +83,13 @@ def _whole_waits(parts: Needs) -> Needs:
 def _of_links(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses]:
     """Block by block, since a link has twice the columns."""
     found, locks, pauses = [], [], []
+    joins = np.array([*(region.name in ("pthread_join", "thrd_join") for region in trace.regions), False])
     for block in link_blocks(trace, window):
         links = link_block(trace, block, cached=False)
         own = links.where(links.kind == LinkKind.BLOCKED)
         pauses.append(Pauses(np.array([own.target, own.waiting, own.end, own.region])))
         needs = _as_needs(links)
+        needs.why[joins[links.region] & (links.kind == LinkKind.SIGNAL)] = Why.END
         found.append(needs.where(~np.isin(links.kind, (LinkKind.BLOCKED, LinkKind.LOCK))))
         locks.append(needs.where(links.kind == LinkKind.LOCK))
         # The last to reach a barrier needed all the others too. Those of MPI have a table of their own.

@@ -40,7 +40,7 @@ def test_every_file_of_the_manual_is_reached_from_the_readme():
 def test_the_commands_and_options_that_the_prose_names_exist(page):
     context = click.Context(cli.timeloom)
     for span in spans(page):
-        if match := re.match(r"(timeloom )?([a-z]+)((?: .*)?)", span):
+        if match := re.match(r"(timeloom )?([a-z][a-z-]*)((?: .*)?)", span):
             command = cli.timeloom.get_command(context, match[2]) if match[2] in cli.VERBS else None
             assert command or not match[1], span
             if command:

@@ -114,4 +114,11 @@ def test_waits_with_no_known_cause_are_owned_up_to_with_the_options_that_tell(tm
 
 def test_a_prediction_that_rests_on_such_waits_says_how_far_off_it_could_be(tmp_path):
     result = predicted(tmp_path / "run.h5", Machine(TWO_PATHS), {"decode": 0.5}, told=False)
-    assert round(result.predicted / MS) == 450 and "as little as 400.0 ms" in result.warnings[0]
+    assert round(result.predicted / MS) == 450 and "could gain 100.0 ms" in result.warnings[0]
+    gains = predicted(tmp_path / "ranked.h5", Machine(TWO_PATHS), None, told=False).gains
+    assert {gain.name: round(gain.at_most / MS) for gain in gains if gain.at_most} == {"decode": 100}
+
+
+def test_of_two_threads_that_end_at_one_instant_neither_gains_alone(tmp_path):
+    machine = Machine(side_by_side([call("left", 40)], [call("right", 40)]))
+    assert [gain.gain for gain in predicted(tmp_path / "run.h5", machine, None).gains] == [0, 0]

@@ -63,7 +63,7 @@ def test_a_path_that_is_mostly_unexplained_gives_the_option_and_no_advice(report
 def test_a_gain_that_hangs_on_unexplained_waits_is_said_to_be_in_doubt(report):
     findings, page = report(side_by_side(POLL, [call("decode", 40)]), told=False)
     assert findings[0].startswith("This trace cannot tell for sure") and "Make" not in findings[0]
-    assert "as little as 20.00 ms. Record with --locks --io" in findings[0]
+    assert "decode could gain 20.00 ms. Record with --locks --io" in findings[0]
     assert "The gain of decode is in doubt" in page
 
 

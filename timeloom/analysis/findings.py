@@ -30,7 +30,6 @@ _COSTLY = 0.05  # Of the run's duration.
 _UNEVEN = 0.2  # Of the busiest member's work.
 _EFFICIENT = 0.8  # The parallel efficiency that the POP Centre of Excellence takes for acceptable.
 _WORTH_IT = 0.02  # Of the run's duration, for a gain.
-_ENTRIES = ("_start", "main", "<module>")  # To make one faster is to make the whole program so.
 _WAITING = {
     "lock": "for locks",
     "late-sender": "for messages that were sent late",
@@ -286,10 +285,9 @@ def _does_it(row: Row) -> bool:
 
 def _first_choice(gains: Sequence[tuple[Gain, Row]]) -> Gain:
     """A caller gains what its callees do, so one that does the work itself is the better advice."""
-    specific = [(gain, row) for gain, row in gains if _does_it(row) or row.name not in _ENTRIES] or gains
-    best = specific[0][0]
+    best = gains[0][0]
     least = max(best.gain / 3, _WORTH_IT * (best.gain + best.predicted))
-    return next((gain for gain, row in specific if _does_it(row) and gain.gain >= least), best)
+    return next((gain for gain, row in gains if _does_it(row) and gain.gain >= least), best)
 
 
 def _advice(ranked: Ranking) -> list[str]:

@@ -1,13 +1,11 @@
 """A critical path's gains as advice: each beside its name's times, and with the reasons to doubt them."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from timeloom.analysis.critical.results import Gain, Row
-from timeloom.formats.base.errors import TimeloomError
 from timeloom.formats.base.names import short_name
 from timeloom.formats.model import TrackKind
 from timeloom.formats.query.trace import Trace
@@ -30,7 +28,7 @@ class Ranking:
     largest: Row | None  # By its own time on all threads.
     gaps: list[str]  # What the path could not follow, and which option would tell.
     blind: bool  # Whether waits may have been taken for work, or the trace's end for the program's.
-    doubts: dict[str, str]  # By name, why its gain could be much larger.
+    doubts: dict[str, str]  # For the best gain and the path's longest name: why it could be much larger.
 
     @property
     def astray(self) -> bool:
@@ -70,28 +68,19 @@ def regions_by_name(trace: Trace) -> dict[str, int]:
     return {trace.regions[index].name: index for index in np.argsort(trace.logged, kind="stable").tolist()}
 
 
-def _doubts(analysis: "Analysis", gains: list[tuple[Gain, Row]]) -> dict[str, str]:
-    """Each takes a pass over the trace, so only the best gain and the path's longest name are checked."""
-    found = {}
-    longest = max(gains, key=lambda each: each[1].on_path)[0]
-    for name, faster in {gain.name: gain.faster for gain in (gains[0][0], longest)}.items():
-        with suppress(TimeloomError):  # The name also spells another function.
-            if warnings := analysis.predicted({name: faster})[1]:
-                found[name] = " ".join(warnings)
-    return found
-
-
 def ranking(trace: Trace, analysis: "Analysis", faster: float) -> Ranking:
     result = analysis.result(faster=faster)
     rows = {row.name: row for row in reversed(result.rows)}
     gains = [(gain, rows[gain.name]) for gain in result.gains]
     named = (row for row in result.rows if not row.name.startswith("["))
-    general, unlinked = set(trace.warnings), not wait_records(trace)
-    gaps = [_NO_WAITS] if unlinked else [text for text in result.warnings if text not in general]
+    unlinked = not wait_records(trace)
+    gaps = [_NO_WAITS] if unlinked else [text for text in analysis.warnings() if text not in trace.warnings]
     blind = unlinked or analysis.scope.cut or not (trace.run.imported or _has_states(trace))
     found = Ranking(
         result.duration, result.basis, result.cores, result.unexplained, gains,
         max(named, key=lambda row: row.total, default=None), gaps, blind, {},
     )  # fmt: skip
-    sure = not gains or trace.run.logs_locks
-    return found if sure or found.astray else replace(found, doubts=_doubts(analysis, gains))
+    if not gains or found.astray:
+        return found
+    leading = gains[0][0], max(gains, key=lambda each: each[1].on_path)[0]
+    return replace(found, doubts={gain.name: text for gain in leading for text in analysis.doubt([gain])})

@@ -67,11 +67,13 @@ def _what_if_lines(result: CriticalPath) -> Iterator[str]:
             f" {shares([gain], result.duration)[0]} ({cores})"
         )
     else:
+        doubted = any(gain.at_most for gain in result.gains)
         yield f"if one of these took {_percent(result.gains[0].faster)} less time ({cores}):"
         yield from aligned(
             [
                 Column("gain", figures((gain.gain for gain in result.gains), "ns")),
                 Column("share", shares((gain.gain for gain in result.gains), result.duration)),
+                *[Column("or up to", figures((gain.at_most for gain in result.gains), "ns"))] * doubted,
                 Column("then", figures((gain.predicted for gain in result.gains), "ns")),
                 Column("name", [short_name(gain.name) for gain in result.gains], left=True),
             ]

@@ -20,8 +20,9 @@ from timeloom.analysis.critical.sampled import sampled
 from timeloom.analysis.critical.savings import Change, savings
 from timeloom.analysis.critical.scope import Scope, scope_of
 from timeloom.analysis.critical.throttled import Throttled
-from timeloom.formats.base.arrays import Ints
+from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.errors import TimeloomError
+from timeloom.formats.base.names import short_name, some
 from timeloom.formats.base.units import format_time
 from timeloom.formats.model import BASES, NONE
 from timeloom.formats.query.selection import Selection
@@ -110,47 +111,57 @@ class Analysis:
         cores, costs = own_costs(self._graph, self._trace.run.cpus)
         return cores, Replay(self._graph, cores, costs)
 
-    def _predictions(self, saved: Sequence[Shares], unchanged: Shares | None = None) -> list[int]:
-        """A replay is a little off the run, so each is scaled as one with no change would have to be."""
-        unchanged = np.zeros(self._graph.keys.size, np.uint16) if unchanged is None else unchanged
+    def _lengths(self, saved: Shares, idle: Flags) -> list[int]:
+        """The segments that are `idle` take no time. A replay is a little off the run, so each is scaled as
+        one with no change would have to be."""
+        replay, unchanged = self._replay[1], (idle * WHOLE).astype(np.uint16)
         with ThreadPoolExecutor(min(_MOST_REPLAYS, len(os.sched_getaffinity(0)))) as workers:
-            base, *lengths = workers.map(self._replay[1].length, [unchanged, *saved])
+            base, *lengths = workers.map(
+                lambda row: replay.length(np.maximum(row, unchanged)), [unchanged, *saved]
+            )
         return [min(self.duration, round(self.duration * length / (base or 1))) for length in lengths]
-
-    def _savings(self, changes: Sequence[Change]) -> Shares:
-        return savings(self._trace, self._graph, self._names, self._sampled, self._throttled, changes)
-
-    def gains(self, faster: float = HALVED) -> list[Gain]:
-        """The largest first."""
-        names = candidates(self._trace, self._names, self._table, self.duration)
-        lengths = self._predictions(list(self._savings([{name: faster} for name in names]))) if names else []
-        gains = [
-            Gain(self._names.texts[name], faster, self.duration - length, length)
-            for name, length in zip(names, lengths, strict=True)
-        ]
-        return sorted(gains, key=lambda gain: -gain.gain)
 
     def _missing_options(self) -> str:
         run = self._trace.run
         options = [] if run.imported else [*["--locks"] * (not run.logs_locks), *["--io"] * (not run.logs_io)]
         return " ".join(options)
 
-    def predicted(self, what_if: Mapping[str, float]) -> tuple[int, list[str]]:
-        """The duration if all these took their shares less time, and a warning if it could be much less."""
-        change = {name: share for word, share in what_if.items() for name in self._names.meant_by(word)}
-        (saved,) = self._savings([change])
-        (length,) = self._predictions([saved])
+    def _gains(self, changes: Mapping[str, Change], faster: float) -> list[Gain]:
+        saved = savings(
+            self._trace, self._graph, self._names, self._sampled, self._throttled, [*changes.values()]
+        )
         unknown = (self._graph.kinds == Kind.BLOCKED) & ~self._on_path
-        if self._trace.run.logs_locks or not (options := self._missing_options()) or not unknown.any():
-            return length, []
-        elastic = np.where(unknown, WHOLE, 0).astype(np.uint16)
-        (least,) = self._predictions([np.maximum(saved, elastic)], elastic)
+        lengths = least = self._lengths(saved, np.zeros_like(unknown))
+        if "--locks" in self._missing_options() and unknown.any():
+            least = self._lengths(saved, unknown)
+        gains = []
+        for name, length, soonest in zip(changes, lengths, least, strict=True):
+            in_doubt = length - soonest > _WORTH_SAYING * self.duration
+            most = self.duration - soonest if in_doubt else None
+            gains.append(Gain(name, faster, self.duration - length, length, most))
+        return gains
+
+    def gains(self, faster: float = HALVED) -> list[Gain]:
+        """The largest first."""
+        names = candidates(self._trace, self._names, self._table, self.duration)
+        gains = (
+            self._gains({self._names.texts[name]: {name: faster} for name in names}, faster) if names else []
+        )
+        return sorted(gains, key=lambda gain: -gain.gain)
+
+    def doubt(self, gains: Sequence[Gain]) -> list[str]:
+        """A warning, if any of them could be much larger."""
+        more = [
+            f"{short_name(gain.name)[:100]} could gain {format_time(gain.at_most)}"
+            for gain in gains
+            if gain.at_most
+        ]
         text = (
             "Threads off the path were blocked for no known reason, and are taken to sleep just as long. If"
-            f" they were waiting for other threads, it could take as little as {format_time(least)}."
-            f" Record with {options} to tell."
+            f" they were waiting for other threads, {some(more, 3)}."
+            f" Record with {self._missing_options()} to tell."
         )
-        return length, [text] * (length - least > _WORTH_SAYING * self.duration)
+        return [text] if more else []
 
     def warnings(self) -> list[str]:
         found, run = self._trace.warnings, self._trace.run
@@ -178,8 +189,12 @@ class Analysis:
         for share in (*(what_if or {}).values(), faster or 0):
             if not 0 <= share <= 1:
                 raise TimeloomError(f"a function cannot take {share:.0%} less time. Give from 0% to 100%.")
-        predicted, doubts = self.predicted(what_if) if what_if else (None, [])
-        gains = [] if what_if or faster is None else self.gains(faster)
+        predicted, gains = None, [] if what_if or faster is None else self.gains(faster)
+        doubts = self.doubt(gains)
+        if what_if:
+            change = {name: share for word, share in what_if.items() for name in self._names.meant_by(word)}
+            (gain,) = self._gains({"this change": change}, 0)
+            predicted, doubts = gain.predicted, self.doubt([gain])
         notable = (row.basis for row in self.rows if row.on_path >= NOTABLE * self.duration)
         basis = "estimated" if what_if else max(notable, key=BASES.index, default="exact")
         return CriticalPath(

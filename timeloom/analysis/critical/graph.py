@@ -157,8 +157,9 @@ class Graph:
         self.causes: Nodes = np.full(self.keys.size, NONE, np.int32)
         self.whys: Kinds = np.full(self.keys.size, NONE, np.int8)
         self.causes[targets[binding]], self.whys[targets[binding]] = sources[binding], needs.why[binding]
-        # Two moments that are one instant, and that each need the other, would wait for ever.
-        kept = binding | (needs.start < needs.waiting)
+        # Moments of one instant could each need the other, and wait for ever.
+        tied = needs.start >= needs.waiting
+        kept = binding | ~tied | ~np.isin(sources, targets[tied])
         jobs, of_jobs = launchers(trace, needs)
         kept[self.locks.replayed] = kept[of_jobs] = False
         kept[jobs] = True

@@ -16,7 +16,7 @@ from timeloom.formats.query.trace import Trace
 
 FIXED = (UNLOGGED.name, "[blocked]", "[not started]", "[unsampled]", PROBE.name)
 OUTSIDE, BLOCKED, UNBORN, UNSAMPLED, OURS = range(len(FIXED))
-# What a region is, as bits.
+# What a region is, as bits. One that is OWN, as the user's functions and MPI's are, keeps its time asleep.
 CODE, OWN, WAIT = 1, 2, 4
 GROUPINGS = ("function", "process")
 
@@ -28,7 +28,8 @@ def _traits(trace: Trace) -> Ints:
     waits = waiting_regions(trace)
     code = ~np.isin(trace.kinds, (RegionKind.LIBRARY, RegionKind.ARTIFICIAL)) & ~waits
     own = np.array([is_own(region) and not _INSTALLED.search(region.file) for region in trace.regions])
-    traits: Ints = CODE * code + OWN * (own & code) + WAIT * waits
+    in_mpi = np.array([region.name.startswith("MPI_") for region in trace.regions])
+    traits: Ints = CODE * code + OWN * (own & code | in_mpi) + WAIT * waits
     return traits
 
 

@@ -174,6 +174,10 @@ def recorded_needs(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses
     if (flows := np.flatnonzero(linked.why == Why.FLOW)).size:
         ends = linked.source[flows], linked.target[flows], linked.start[flows], linked.end[flows]
         linked.waiting[flows], linked.end[flows] = flow_waits(trace, *ends)
+    if trace.is_recording:  # MPI sleeps there while it waits for its launcher.
+        edges = np.array([r.name in ("MPI_Init", "MPI_Init_thread", "MPI_Finalize") for r in trace.regions])
+        threads, starts, stops, _ = _calls(trace, edges)
+        pauses = Pauses.joined([pauses, Pauses.of(thread=threads, start=starts, end=stops)])
     stated = trace.store.read(Dependencies).matrix
     found = [
         linked.matrix,

@@ -32,6 +32,7 @@ class Gain:
     faster: float
     gain: int
     predicted: int
+    at_most: int | None = None  # Where waits with no known cause could make the gain much larger.
 
 
 class Step(NamedTuple):

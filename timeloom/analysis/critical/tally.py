@@ -33,6 +33,7 @@ def _tally(
     """`fallback` names work outside all calls that has no sample. `label`, unless NONE, names it instead.
 
     Work counts to the innermost function. Time off the CPU counts to the nearest of the user's own.
+    `by_stack` gets each sampled stack's time on the path where calls named it, and where the stack did.
     Returns how many `runs` of the path it has listed.
     """
     stack, depth, clock, count = np.empty((opened.size + codes.size + 1, 3), np.int64), 0, 0, 0
@@ -58,8 +59,8 @@ def _tally(
             table[name, TOTAL] += until - now
             if on:
                 table[name, RAN if kind == Kind.RUNNING else PREEMPTED + (kind > Kind.WAKING)] += until - now
+                by_stack[int(by_samples), node] += until - now
                 if by_samples:
-                    by_stack[node] += until - now
                     table[name, BY_SAMPLES] += until - now
                 else:
                     clock += until - now
@@ -109,7 +110,10 @@ def _leaves(trace: Trace, names: Names) -> Ints:
 def tally(trace: Trace, graph: Graph, on_path: Flags, sampled: Sampled, names: Names) -> Tally:
     table = np.zeros((len(names.texts), _COLUMNS), np.int64)
     leaves, tracks = _leaves(trace, names), trace.track_rows
-    by_stack, visits = np.zeros(leaves.size, np.int64), np.count_nonzero(on_path[1:] & ~on_path[:-1]) + 1
+    by_stack, visits = (
+        np.zeros((2, leaves.size + 1), np.int64),
+        np.count_nonzero(on_path[1:] & ~on_path[:-1]) + 1,
+    )
     steps = StepList(graph.length(on_path), int(visits), len(names.texts))
     logs = np.bincount(tracks.thread[tracks.kind == TrackKind.REGIONS], minlength=trace.thread_count) > 0
     fallbacks = np.where(logs | (trace.cpu_metric is None), OUTSIDE, UNSAMPLED).tolist()
@@ -127,10 +131,13 @@ def tally(trace: Trace, graph: Graph, on_path: Flags, sampled: Sampled, names: N
                 traits, table, by_stack, runs,
             )  # fmt: skip
             steps.add(runs[:count])
-    if by_stack.any():
-        tree, places = trace.stacks.part(used := np.flatnonzero(by_stack))
-        own, called = np.zeros((1, len(tree)), np.int64), names.of_region[tree.region]
-        own[0, places] = by_stack[used]
+    if (used := np.flatnonzero(by_stack[:, :NONE].any(axis=0))).size:
+        tree, places = trace.stacks.part(used)
+        own, called = np.zeros((2, len(tree)), np.int64), names.of_region[tree.region]
+        own[:, places] = by_stack[:, used]
+        by_calls, by_samples = tree.subtree_sums(own)
         outermost = ~repeats(tree.parent, called)
-        np.add.at(table[:, INCLUSIVE], called[outermost], tree.subtree_sums(own)[0, outermost])
+        np.add.at(
+            table[:, INCLUSIVE], called[outermost], (by_samples + by_calls * ~names.logged[called])[outermost]
+        )
     return Tally(table[:, :_OPEN].T, steps.finish())

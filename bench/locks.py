@@ -1,6 +1,7 @@
 """What `record --locks` adds to a lock that nobody else wants."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from bench.measure import PROGRAMS, Bench, Result, medians
@@ -22,5 +23,6 @@ def _compare(bench: Bench, program: Path, lock: str, company: str) -> Result:
 def measure(bench: Bench) -> Iterator[Result]:
     program = bench.build("uncontended", "gcc", PROGRAMS / "uncontended.c", "-pthread")
     # glibc leaves out a mutex's atomic instructions until the process starts a thread.
-    for lock, company in (("mutex", "threaded"), ("mutex", "alone"), ("rwlock", "threaded")):
+    yield _compare(bench, program, "mutex", "alone")
+    for lock, company in product(("mutex", "rwlock"), ("threaded", "watched")):
         yield _compare(bench, program, lock, company)

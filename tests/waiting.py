@@ -32,8 +32,28 @@ def links_in(path):
         ]
 
 
+def rows_in(path, table):
+    """Holds or dependencies, by their ends, with threads as objects."""
+    with Trace(path) as trace:
+        rows, columns = trace.store.read(table).matrix.T.tolist(), table.numbers
+        found = [
+            SimpleNamespace(
+                **{
+                    c.name: trace.threads[n] if c.of == "threads" else n
+                    for c, n in zip(columns, row, strict=True)
+                }
+            )
+            for row in rows
+        ]
+    return sorted(found, key=lambda row: row.end)
+
+
+def part(thread):
+    return "main" if thread.tid == thread.pid else thread.name
+
+
 def waited(folder, parts, *command, **options):
     with draining(folder) as (spool, drain):
         environment = with_probe(os.environ, drain.address, ["waits"]) | {"TIMELOOM_WAITS": parts}
         output = run(*command, env=environment, cwd=folder, **options).stdout
-    return SimpleNamespace(**vars(built(spool)), links=links_in(spool.trace), output=output)
+    return SimpleNamespace(**vars(built(spool)), links=links_in(spool.trace), path=spool.trace, output=output)

@@ -1,4 +1,5 @@
-/* Locks and unlocks a free lock: `uncontended ROUNDS mutex|rwlock alone|threaded`. */
+/* Locks and unlocks a free lock: `uncontended ROUNDS mutex|rwlock alone|threaded|watched`.
+   A watched lock has been waited for once. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,10 +11,21 @@ static pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
 
 static void *nothing(void *unused) { return unused; }
 
+static void *give_up(void *unused) {
+    pthread_mutex_timedlock(&mutex, &(struct timespec){0});
+    pthread_rwlock_timedrdlock(&rwlock, &(struct timespec){0});
+    return unused;
+}
+
 int main(int count, char **words) {
     if (count != 4) return 2;
     pthread_t thread;
     if (*words[3] == 't' && !pthread_create(&thread, NULL, nothing, NULL)) pthread_join(thread, NULL);
+    if (*words[3] == 'w') {
+        pthread_mutex_lock(&mutex), pthread_rwlock_wrlock(&rwlock);
+        if (!pthread_create(&thread, NULL, give_up, NULL)) pthread_join(thread, NULL);
+        pthread_mutex_unlock(&mutex), pthread_rwlock_unlock(&rwlock);
+    }
     long rounds = atol(words[1]);
     uint64_t start = now_ns();
     if (*words[2] == 'm')

@@ -228,11 +228,74 @@ static void versions(void) {
     LOCK(), assert(pthread_cond_timedwait(C, M, in_ms(CLOCK_REALTIME, 1)) == ETIMEDOUT), UNLOCK();
 }
 
+#define HOLD(take, release) assert(!take), usleep(1000), release
+static void holds(void) {
+    HOLD(pthread_mutex_lock(M), UNLOCK());
+    RUN(lock, LOCK(), , , mutex, (usleep(1000), UNLOCK()))
+    HOLD(pthread_mutex_lock(M), UNLOCK());
+    HOLD(pthread_mutex_trylock(M), UNLOCK());
+    HOLD(pthread_mutex_lock(&s->other), pthread_mutex_unlock(&s->other));
+    HOLD(pthread_mutex_lock(M), HOLD(!pthread_cond_timedwait(C, M, in_ms(CLOCK_REALTIME, 1)), UNLOCK()));
+    RUN(rdlock, WRITE(), , , rwlock, (usleep(1000), DONE()))
+    HOLD(pthread_rwlock_rdlock(RW), (READ(), DONE(), usleep(1000), DONE()));
+    HOLD(pthread_rwlock_trywrlock(RW), DONE());
+    make_mutex(PTHREAD_MUTEX_RECURSIVE, 0, 0, 0);
+    HOLD(pthread_mutex_lock(M), (LOCK(), UNLOCK(), usleep(1000), UNLOCK()));
+}
+
+/* Long holds of one lock among very many short ones of another, both of which have been waited for. */
+static void mixed(void) {
+    RUN(lock, LOCK(), , , mutex, UNLOCK())
+    RUN(rdlock, WRITE(), , , rwlock, DONE())
+    for (int round = 0; round < 20; round++) {
+        for (int i = 0; i < 50000; i++) LOCK(), UNLOCK();
+        HOLD(pthread_rwlock_rdlock(RW), DONE());
+    }
+}
+
+static pthread_barrier_t barrier;
+THREAD(arriving, pthread_barrier_wait(&barrier))
+static void barriers(void) {
+    pthread_barrier_init(&barrier, NULL, 3);
+    for (int round = 0; round < 2; round++) {
+        pthread_t one = start(arriving), other;
+        until_asleep(0, &barrier, sizeof barrier), other = start(arriving);
+        until_asleep(0, &barrier, sizeof barrier), pthread_barrier_wait(&barrier);
+        finish(one), finish(other);
+    }
+}
+
+static void timeouts(void) {
+    LOCK(), assert(pthread_cond_timedwait(C, M, in_ms(CLOCK_REALTIME, 2)) == ETIMEDOUT);
+    assert(cnd_timedwait(C11_C, C11_M, in_ms(CLOCK_REALTIME, 2)) == thrd_timedout), UNLOCK();
+    assert(sem_timedwait(&s->semaphore, in_ms(CLOCK_REALTIME, 2)) && errno == ETIMEDOUT);
+}
+
+/* Two threads take turns with a lock that is made of a semaphore, and then with one made of a condition. */
+static int taken;
+static void turns(void) {
+    for (int i = 0; i < 20; i++) sem_wait(&s->semaphore), usleep(100), sem_post(&s->semaphore), usleep(900);
+    for (int i = 0; i < 20; i++) {
+        for (LOCK(); taken;) pthread_cond_wait(C, M);
+        taken = 1, UNLOCK(), usleep(100);
+        LOCK(), taken = 0, pthread_cond_signal(C), UNLOCK(), usleep(900);
+    }
+}
+THREAD(turner, turns())
+static void homemade(void) {
+    taken = 1;
+    pthread_t thread = start(turner);
+    ASLEEP(0, semaphore), sem_post(&s->semaphore), ASLEEP(0, condition);
+    LOCK(), taken = 0, pthread_cond_signal(C), UNLOCK();
+    turns(), finish(thread);
+}
+
 int main(int count, char **words) {
     s = mmap(NULL, sizeof *s, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     sem_init(&s->semaphore, 0, 0);
 #define SCENE(name) if (count > 1 && !strcmp(words[1], #name)) return name(), 0;
     SCENE(every) SCENE(uncontended) SCENE(holders) SCENE(kinds) SCENE(processes) SCENE(cancellation)
-    SCENE(join) SCENE(deadlock) SCENE(crowd) SCENE(versions)
+    SCENE(join) SCENE(deadlock) SCENE(crowd) SCENE(versions) SCENE(holds) SCENE(mixed) SCENE(barriers)
+    SCENE(timeouts) SCENE(homemade)
     return 2;
 }

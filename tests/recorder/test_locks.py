@@ -3,22 +3,21 @@
 import signal
 import sys
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from support import PROGRAMS, require, run, timeloom
-from waiting import links_in, waited
+from waiting import links_in, part, rows_in, waited
 
+from timeloom.analysis.parallel.waits import waits
 from timeloom.formats.model import LinkKind
 from timeloom.formats.query.trace import Trace
+from timeloom.formats.store.schema import Holds
 
 
 @pytest.fixture
 def scene(build, tmp_path):
     return lambda name, **options: waited(tmp_path, "locks", build("waits.c", "-pthread"), name, **options)
-
-
-def part(thread):
-    return "main" if thread.tid == thread.pid else thread.name
 
 
 def blame(ran):
@@ -56,9 +55,9 @@ def test_a_wait_is_shared_out_among_its_holders(scene):
 def test_each_type_of_mutex_gives_the_same_results_as_without_wrappers(scene, build):
     run(build("waits.c", "-pthread"), "kinds")
     ran = scene("kinds")
-    *waits, (waiter, _, _) = blame(ran)
+    *earlier, (waiter, _, _) = blame(ran)
     timed_out = ("impatient", "pthread_mutex_timedlock", "main")
-    assert waits == [timed_out, *[("lock_waiter", "pthread_mutex_lock", "main")] * 3]
+    assert earlier == [timed_out, *[("lock_waiter", "pthread_mutex_lock", "main")] * 3]
     assert waiter == "main" != part(ran.links[-1].source)  # The holder died, and so never let go.
 
 
@@ -78,6 +77,46 @@ def test_a_join_points_to_the_thread_that_ended(scene):
     (link,) = scene("join").links
     assert (link.kind, link.region) == (LinkKind.SIGNAL, "pthread_join")
     assert part(link.target) == "main" != part(link.source)
+
+
+def test_a_barrier_points_to_the_last_to_arrive(scene):
+    ran = scene("barriers")
+    assert ran.flat == {"pthread_barrier_wait": 6} and not ran.warnings
+    assert blame(ran) == [("arriving", "pthread_barrier_wait", "main")] * 4
+    assert {link.kind for link in ran.links} == {LinkKind.COLLECTIVE}
+    assert list(Counter(link.start for link in ran.links).values()) == [2, 2]
+
+
+def test_a_wait_for_a_signal_that_times_out_is_a_sleep(scene):
+    ran = scene("timeouts")
+    assert blame(ran) == [("main", f"{kind}_timedwait", "main") for kind in ("pthread_cond", "cnd", "sem")]
+    assert all(link.kind == LinkKind.BLOCKED and link.waiting < link.start == link.end for link in ran.links)
+    with Trace(ran.path) as trace:
+        assert [(kind.kind, kind.waits) for kind in waits(trace).kinds] == [("sleep", 3)]
+
+
+def test_every_long_hold_is_kept_once_its_lock_has_been_waited_for(scene):
+    ran = scene("holds")
+    for_mutex, sleep, for_rwlock = ran.links
+    holds = [hold for hold in rows_in(ran.path, Holds) if part(hold.thread) == "main"]
+    mutex, writer, reader = (for_mutex.tag, 0), (for_rwlock.tag, 0), (for_rwlock.tag, 1)
+    assert [(hold.lock, hold.shared) for hold in holds] == [*[mutex] * 5, writer, reader, writer, mutex]
+    assert all(hold.end - hold.start >= 1_000_000 for hold in holds)
+    assert min(holds[n].end - holds[n].start for n in (6, 8)) >= 2_000_000  # Those that were taken twice.
+    assert all(one.end <= following.start for one, following in pairwise(holds))
+    assert (holds[0].end, holds[5].end) == (for_mutex.start, for_rwlock.start)
+    assert holds[3].end <= sleep.waiting and sleep.end <= holds[4].start
+
+
+def test_short_holds_are_left_out_and_do_not_hide_the_long_ones_of_another_lock(scene):
+    holds = [hold for hold in rows_in(scene("mixed").path, Holds) if part(hold.thread) == "main"]
+    assert sum(hold.shared for hold in holds) == 20
+    assert all(hold.end - hold.start > 4500 for hold in holds)
+
+
+def test_the_holds_of_a_contended_mutex_never_overlap(scene):
+    holds = rows_in(scene("crowd").path, Holds)
+    assert holds and all(one.end <= following.start for one, following in pairwise(holds))
 
 
 def test_both_versions_of_a_condition_reach_their_own_function(scene):

@@ -89,12 +89,13 @@ class Holds:
     def take(self, thread: int, time: int) -> None:
         self._taken[thread] = time
 
-    def release(self, thread: int, time: int, by_reader: bool) -> None:
-        """A thread that was not seen to take the lock has had it for as long as it can have."""
-        earliest = self._last_write if by_reader else self.last_release
-        self._rows.extend((self._start(thread, earliest, time), time, thread, by_reader))
+    def release(self, thread: int, time: int, by_reader: bool) -> int:
+        """Gives the hold's start. A thread that was not seen to take the lock had it as long as it can."""
+        start = self._start(thread, self._last_write if by_reader else self.last_release, time)
+        self._rows.extend((start, time, thread, by_reader))
         self._taken.pop(thread, None)
         self._last_write = self._last_write if by_reader else time
+        return start
 
     def _start(self, thread: int, earliest: int, time: int) -> int:
         return min(time, max(earliest, self._taken.get(thread, 0)))

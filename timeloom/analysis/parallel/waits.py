@@ -97,9 +97,9 @@ def absence(trace: Trace) -> str:
         return "This trace holds totals and no timeline, so it has no waits. Record without --summarize."
     if trace.run.imported:
         return "The imported file holds no waits."
-    if language := {"go": "Go", "rust": "Rust"}.get(language_of(trace)):
+    if language_of(trace) == "go":
         return (
-            f"No waits were logged here. {language}'s own locks go straight to the kernel, so they cannot be."
+            "No waits were logged here. Go's own locks go straight to the kernel, so they cannot be."
             " The timeline shows when each thread was blocked."
         )
     return (

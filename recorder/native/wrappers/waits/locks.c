@@ -1,10 +1,13 @@
-/* Mutexes, read-write locks, conditions, semaphores and joins. A wrapper first tries without waiting, and
- * logs only if that fails. Who holds a lock is read from the fields that glibc keeps for debuggers. */
+/* Mutexes, read-write locks, conditions, semaphores, joins, barriers and onces. A wrapper first tries without
+ * waiting, and logs only if that fails. Who holds a lock is read from the fields that glibc keeps for
+ * debuggers. */
 #include <semaphore.h>
 #include <sys/syscall.h>
 #include <threads.h>
 #include <unistd.h>
 
+#include "holds.h"
+#include "queues.h"
 #include "waiters.h"
 
 typedef const struct timespec *deadline;
@@ -51,14 +54,20 @@ typedef const struct timespec *deadline;
     X(pthread_cond_broadcast, signal_all)     \
     X(cnd_signal, signal_one)                 \
     X(cnd_broadcast, signal_all)              \
-    X(sem_post, signal_one)
+    X(sem_post, post)                         \
+    X(pthread_cond_destroy, watch_end)        \
+    X(cnd_destroy, watch_end)                 \
+    X(sem_destroy, watch_end)
 
-/* These are not wrapped, but must come from the same library as the locks that they try. */
-#define TRIES(X)             \
-    X(pthread_mutex_trylock) \
-    X(mtx_trylock) X(pthread_rwlock_tryrdlock) X(pthread_rwlock_trywrlock) X(sem_trywait)
+#define TRIES(X)                                           \
+    X(pthread_mutex_trylock, pthread_mutex_t, mutex)       \
+    X(mtx_trylock, pthread_mutex_t, mtx)                   \
+    X(pthread_rwlock_tryrdlock, pthread_rwlock_t, reading) \
+    X(pthread_rwlock_trywrlock, pthread_rwlock_t, writing) \
+    X(sem_trywait, sem_t, semaphore)
 
-#define ALL(X) ACQUIRING(X) CONDITIONS(X) JOINS(X) RELEASING(X) TRIES(X)
+#define ALL(X) \
+    ACQUIRING(X) CONDITIONS(X) JOINS(X) RELEASING(X) TRIES(X) X(pthread_barrier_wait, ) X(pthread_once, )
 #define INDEX(name, ...) ROW_##name,
 #define ROW(function, ...) {.library = "pthread", .name = #function},
 enum { ALL(INDEX) ROWS };
@@ -82,13 +91,8 @@ static bool valid(clockid_t clock, deadline by) {
            by->tv_nsec < 1000000000;
 }
 
-static enum outcome posix_outcome(int result) {
-    if (!result || result == EOWNERDEAD) return SUCCEEDED;
-    return result == ETIMEDOUT || result == EINTR ? GAVE_UP : REFUSED;
-}
-
 static enum outcome c11_outcome(int result) {
-    return result == thrd_success ? SUCCEEDED : result == thrd_timedout ? GAVE_UP : REFUSED;
+    return result == thrd_success ? SUCCEEDED : result == thrd_timedout ? TIMED_OUT : REFUSED;
 }
 
 static enum outcome errno_outcome(int result) { return posix_outcome(result ? errno : 0); }
@@ -159,19 +163,38 @@ static bool semaphore_try(sem_t *it, int *result) {
 #define cancellable_sort semaphore_sort
 #define cancellable_outcome semaphore_outcome
 
-/* A thread that takes a lock while others wait is to blame only from then on. */
-static inline int mutex_taken(pthread_mutex_t *it, int result) {
-    if (UNLIKELY(awaited(it)) && !result && PEEK(it, __count) <= 1) NOTE(NOTE_TAKEN, (uintptr_t)it);
-    return result;
+/* How a thread came by a lock. */
+enum taking { AT_ONCE, AFTER_WAITING, FROM_CONDITION };
+
+/* A thread that takes a lock while others wait is to blame only from then on. The end of its own wait says
+ * as much. */
+__attribute__((noinline)) static void note_lock(const void *it, struct watch *found, bool shared,
+                                                enum taking taking) {
+    bool waiting = awaited(it);
+    if (waiting && taking != AFTER_WAITING) NOTE(NOTE_TAKEN, (uintptr_t)it);
+    if (!found) return;
+    if (waiting || taking != AT_ONCE || !hold_goes_untimed(it, found)) hold_begin(it, found, shared);
+    if (consumes && taking != FROM_CONDITION) queue_locked(it);
 }
 
-static inline int reading_taken(pthread_rwlock_t *it, int result) {
-    if (UNLIKELY(awaited(it)) && !result) NOTE(NOTE_TAKEN, (uintptr_t)it);
-    return result;
+/* A family's `taken` follows every success. */
+static inline void mutex_taken(pthread_mutex_t *it, enum taking taking) {
+    struct watch *found = watch_of(it);
+    if (UNLIKELY(found || awaited(it)) && PEEK(it, __count) <= 1) note_lock(it, found, false, taking);
+}
+
+static inline void rwlock_taken(pthread_rwlock_t *it, bool shared, enum taking taking) {
+    struct watch *found = watch_of(it);
+    if (UNLIKELY(found || awaited(it))) note_lock(it, found, shared, taking);
+}
+
+static inline void semaphore_taken(sem_t *it, enum taking taking) {
+    struct watch *found = watch_of(it);
+    if (UNLIKELY(found)) queue_decremented(found, it, taking != AT_ONCE);
 }
 #define mtx_taken mutex_taken
-#define writing_taken reading_taken
-#define semaphore_taken(it, result) (result)
+#define reading_taken(it, taking) rwlock_taken(it, true, taking)
+#define writing_taken(it, taking) rwlock_taken(it, false, taking)
 #define cancellable_taken semaphore_taken
 
 /* The parts are kept apart, so that the common cases need no large frame. */
@@ -180,17 +203,20 @@ static inline int reading_taken(pthread_rwlock_t *it, int result) {
     __attribute__((noinline)) static int wait_in_##name parameters {                         \
         struct wait wait;                                                                    \
         int holder = family##_holder(it);                                                    \
+        watch(it);                                                                           \
         wait_begin(&wait, &rows[ROW_##name], it, family##_sort(it, holder), holder);         \
         int result = REAL(name) arguments;                                                   \
         enum outcome outcome = family##_outcome(result);                                     \
-        wait_end(&wait, outcome, outcome == GAVE_UP ? family##_holder(it) : 0);              \
+        wait_end(&wait, outcome, outcome == TIMED_OUT ? family##_holder(it) : 0);            \
+        if (outcome == SUCCEEDED) family##_taken(it, AFTER_WAITING);                         \
         return result;                                                                       \
     }                                                                                        \
     __attribute__((noinline)) static int try_in_##name parameters {                          \
         int result;                                                                          \
         if (UNLIKELY(!logging || !(is_valid))) return REAL(name) arguments;                  \
-        if (LIKELY(family##_try(it, &result))) return family##_taken(it, result);            \
-        return wait_in_##name arguments;                                                     \
+        if (UNLIKELY(!family##_try(it, &result))) return wait_in_##name arguments;           \
+        if (LIKELY(!result)) family##_taken(it, AT_ONCE);                                    \
+        return result;                                                                       \
     }                                                                                        \
     int wrap_##name parameters {                                                             \
         if (logging && family##_idle(it))                                                    \
@@ -199,32 +225,43 @@ static inline int reading_taken(pthread_rwlock_t *it, int result) {
     }
 ACQUIRING(ACQUIRE)
 
+#define ATTEMPT(name, type, family)               \
+    WRAPPER(int, name, (type * it)) {             \
+        int result = REAL(name)(it);              \
+        if (!result) family##_taken(it, AT_ONCE); \
+        return result;                            \
+    }
+TRIES(ATTEMPT)
+
 /* A note comes before the release itself, and so before the end of any wait that it ends. */
-__attribute__((noinline)) static void note_unlock(pthread_mutex_t *it) {
+__attribute__((noinline)) static void note_unlock(pthread_mutex_t *it, bool waiting) {
     int kind = PEEK(it, __kind), type = kind & TYPE;
     bool checked = kind & PROTOCOL || type == PTHREAD_MUTEX_RECURSIVE || type == PTHREAD_MUTEX_ERRORCHECK;
-    if (checked && (mutex_holder(it) != syscall(SYS_gettid) || PEEK(it, __count) > 1)) return;
-    NOTE(NOTE_RELEASE, (uintptr_t)it, false);
+    if (checked && PEEK(it, __count) > 1) return;
+    if (checked && !hold_is_timed(it) && (!waiting || mutex_holder(it) != syscall(SYS_gettid))) return;
+    hold_end(it, false, waiting);
 }
 
 /* Waiters of other processes show only in the futex word. The note makes this thread known to the trace. */
 static inline void release_mutex(pthread_mutex_t *it) {
-    if (UNLIKELY(awaited(it) ||
-                 (PEEK(it, __kind) & SHARED && logging && (PEEK(it, __lock) == 2 || PEEK(it, __lock) < 0))))
-        note_unlock(it);
+    bool waiting = awaited(it) ||
+                   (PEEK(it, __kind) & SHARED && logging && (PEEK(it, __lock) == 2 || PEEK(it, __lock) < 0));
+    if (UNLIKELY(waiting || holding.count)) note_unlock(it, waiting);
 }
 
 static inline void release_rwlock(pthread_rwlock_t *it) {
-    if (UNLIKELY(awaited(it))) NOTE(NOTE_RELEASE, (uintptr_t)it, !reading_holder(it));
+    bool waiting = awaited(it);
+    if (UNLIKELY(waiting || holding.count)) hold_end(it, !reading_holder(it), waiting);
 }
 
-static inline void signal_one(void *it) {
-    if (awaited(it)) NOTE(NOTE_SIGNAL, (uintptr_t)it, false);
+static inline void note_signal(void *it, bool to_all, bool of_semaphore) {
+    struct watch *found = watch_of(it);
+    if (found) queue_signalled(found, of_semaphore);
+    if (awaited(it)) NOTE(NOTE_SIGNAL, (uintptr_t)it, to_all);
 }
-
-static inline void signal_all(void *it) {
-    if (awaited(it)) NOTE(NOTE_SIGNAL, (uintptr_t)it, true);
-}
+#define signal_one(it) note_signal(it, false, false)
+#define signal_all(it) note_signal(it, true, false)
+#define post(it) note_signal(it, false, true)
 
 #define RELEASE(name, note)          \
     WRAPPER(int, name, (void *it)) { \
@@ -233,16 +270,21 @@ static inline void signal_all(void *it) {
     }
 RELEASING(RELEASE)
 
+/* The mutex's holds lie outside the wait. It is watched because libc hides any wait to have it back. */
 #define SPREAD(...) __VA_ARGS__
 #define CONDITION(name, parameters, arguments, outcome)                          \
     WRAPPER(int, name, (void *it, pthread_mutex_t *mutex SPREAD parameters)) {   \
         if (!logging) return REAL(name)(it, mutex SPREAD arguments);             \
         struct wait wait;                                                        \
-        wait_begin(&wait, &rows[ROW_##name], it, FOR_SIGNAL, 0);                 \
+        watch(mutex);                                                            \
+        queue_emptied(watch(it), mutex);                                         \
+        bool logged = wait_enter(&wait, &rows[ROW_##name], it);                  \
         release_mutex(mutex);                                                    \
+        if (logged) wait_note(&wait, FOR_SIGNAL, 0);                             \
         int result = REAL(name)(it, mutex SPREAD arguments);                     \
-        if (outcome(result) != REFUSED) mutex_taken(mutex, 0);                   \
         wait_end(&wait, outcome(result), 0);                                     \
+        if (outcome(result) != REFUSED) mutex_taken(mutex, FROM_CONDITION);      \
+        if (outcome(result) == SUCCEEDED) queue_woken(watch_of(it));             \
         return result;                                                           \
     }
 CONDITIONS(CONDITION)
@@ -264,3 +306,42 @@ static int running_tid(pthread_t thread) {
         return result;                                                         \
     }
 JOINS(JOIN)
+
+/* glibc's barrier begins with its arrivals, the start of its round, and its size. */
+WRAPPER(int, pthread_barrier_wait, (unsigned *it)) {
+    if (!logging) return REAL(pthread_barrier_wait)(it);
+    struct wait wait;
+    wait_begin(&wait, &rows[ROW_pthread_barrier_wait], it, FOR_BARRIER, (int)it[2]);
+    int result = REAL(pthread_barrier_wait)(it);
+    wait_end(&wait, result > 0 ? REFUSED : SUCCEEDED, 0);
+    return result;
+}
+
+/* Bits of glibc's pthread_once_t. */
+enum { RUNNING = 1, DONE = 2 };
+
+struct once {
+    void (*routine)(void);
+    struct wait wait;
+};
+static PER_THREAD struct once *next_once;
+
+/* A thread that waited runs the routine itself if the first to try was cancelled or threw. */
+static void run_once(void) {
+    struct once *once = next_once;
+    wait_close(&once->wait, GAVE_UP, 0);
+    once->routine();
+    if (awaited(once->wait.address)) NOTE(NOTE_SIGNAL, (uintptr_t)once->wait.address, true);
+}
+
+WRAPPER(int, pthread_once, (pthread_once_t * it, void (*routine)(void))) {
+    int state = __atomic_load_n(it, __ATOMIC_RELAXED);
+    if (LIKELY(state & DONE) || !logging) return REAL(pthread_once)(it, routine);
+    struct once once = {routine, {.address = it}}, *interrupted = next_once;
+    if (state & RUNNING) wait_open(&once.wait, &rows[ROW_pthread_once], it, FOR_SIGNAL);
+    next_once = &once;
+    int result = REAL(pthread_once)(it, run_once);
+    next_once = interrupted;
+    wait_close(&once.wait, SUCCEEDED, 0);
+    return result;
+}

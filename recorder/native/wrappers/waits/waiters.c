@@ -1,5 +1,8 @@
 #include "waiters.h"
 
+#include "holds.h"
+#include "queues.h"
+
 /* What glibc's own waits use. Unlike pthread_cleanup_push these need no libgcc_s, and longjmp runs them too.
  */
 void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *), void *argument);
@@ -13,9 +16,15 @@ _Atomic uint64_t buckets[1 << BUCKET_BITS];
 static void after_fork(void) {
     for (size_t index = 0; index < sizeof buckets / sizeof *buckets; index++)
         if (buckets[index]) buckets[index] = 0;
+    watches_clear();
+    holding.count = 0;
 }
 
-void waiters_start(void) { pthread_atfork(NULL, NULL, after_fork); }
+void waiters_start(void) {
+    holds_start();
+    queues_start();
+    pthread_atfork(NULL, NULL, after_fork);
+}
 
 static void arrive(const void *address) {
     _Atomic uint64_t *bucket = bucket_of(address);
@@ -30,27 +39,45 @@ static void depart(const void *address) {
     while (!atomic_compare_exchange_weak(bucket, &old, (old & COUNT_MASK) > 1 ? old - 1 : 0)) {}
 }
 
-static void close_call(const struct wait *wait, enum outcome outcome, int holder) {
+/* The code is 0 when the probe itself is the caller. */
+static bool enter(struct wait *wait, struct wrapped *function, const void *address) {
+    wait->address = address;
+    if (!(wait->code = wrapped_code(function))) return false;
+    arrive(address);
+    timeloom_probe_enter(wait->code);
+    return true;
+}
+
+void wait_note(const struct wait *wait, enum sort sort, int holder) {
+    NOTE(NOTE_WAIT, (uintptr_t)wait->address, sort, wait->code, (uint32_t)holder);
+}
+
+void wait_open(struct wait *wait, struct wrapped *function, const void *address, enum sort sort) {
+    if (enter(wait, function, address)) wait_note(wait, sort, 0);
+}
+
+void wait_close(struct wait *wait, enum outcome outcome, int holder) {
+    if (!wait->code) return;
     depart(wait->address);
     NOTE(NOTE_WAITED, (uintptr_t)wait->address, outcome, (uint32_t)holder);
     timeloom_probe_leave(wait->code);
+    wait->code = 0;
 }
 
-static void abandon(void *wait) { close_call(wait, GAVE_UP, 0); }
+static void abandon(void *wait) { wait_close(wait, GAVE_UP, 0); }
 
-/* The code is 0 when the probe itself is the caller. */
+bool wait_enter(struct wait *wait, struct wrapped *function, const void *address) {
+    if (!enter(wait, function, address)) return false;
+    _pthread_cleanup_push(&wait->cleanup, abandon, wait);
+    return true;
+}
+
 void wait_begin(struct wait *wait, struct wrapped *function, const void *address, enum sort sort,
                 int holder) {
-    wait->address = address;
-    if (!(wait->code = wrapped_code(function))) return;
-    arrive(address);
-    timeloom_probe_enter(wait->code);
-    NOTE(NOTE_WAIT, (uintptr_t)address, sort, wait->code, (uint32_t)holder);
-    _pthread_cleanup_push(&wait->cleanup, abandon, wait);
+    if (wait_enter(wait, function, address)) wait_note(wait, sort, holder);
 }
 
 void wait_end(struct wait *wait, enum outcome outcome, int holder) {
-    if (!wait->code) return;
-    _pthread_cleanup_pop(&wait->cleanup, 0);
-    close_call(wait, outcome, holder);
+    if (wait->code) _pthread_cleanup_pop(&wait->cleanup, 0);
+    wait_close(wait, outcome, holder);
 }

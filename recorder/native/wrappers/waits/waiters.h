@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "waits.h"
+#include "watches.h"
 
 /* A bucket has an address in its high bits and a count of waiters in the low ones; it is 0 without any.
  * While two addresses share it, the address is 0 and stands for all. */
@@ -23,11 +23,22 @@ void waiters_start(void);
 /* Opens the call. It is closed by wait_end, or when cancellation or longjmp leaves the frame of `wait`. */
 void wait_begin(struct wait *wait, struct wrapped *function, const void *address, enum sort sort, int holder);
 void wait_end(struct wait *wait, enum outcome outcome, int holder);
+/* wait_begin in two steps. Whatever is slow about a thread's first event is over after the first. */
+bool wait_enter(struct wait *wait, struct wrapped *function, const void *address);
+void wait_note(const struct wait *wait, enum sort sort, int holder);
+/* For a call that an exception may leave, which would not take the cleanup off glibc's list. */
+void wait_open(struct wait *wait, struct wrapped *function, const void *address, enum sort sort);
+void wait_close(struct wait *wait, enum outcome outcome, int holder);
 
 #pragma GCC visibility pop
 
+static inline enum outcome posix_outcome(int result) {
+    if (!result || result == EOWNERDEAD) return SUCCEEDED;
+    return result == ETIMEDOUT ? TIMED_OUT : result == EINTR ? GAVE_UP : REFUSED;
+}
+
 static inline _Atomic uint64_t *bucket_of(const void *address) {
-    return &buckets[(uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15u >> (64 - BUCKET_BITS)];
+    return &buckets[hash_of(address, BUCKET_BITS)];
 }
 
 static inline uint64_t address_bits(const void *address) {

@@ -14,18 +14,35 @@
     EXPORT type wrap_##name parameters __asm__(#name); \
     type wrap_##name parameters
 
-/* formats/spool/libraries/waits.py reads these. */
+/* formats/spool/libraries/waits.py reads these. In place of a holder, a futex has its bits and a barrier its
+ * size. */
 enum note {
-    NOTE_WAIT = NOTES_OF_WAITS, /* address, sort, code, holder's tid */
+    NOTE_WAIT = NOTES_OF_WAITS, /* address, sort, code, holder's tid; of a futex also its caller's place */
     NOTE_WAITED,                /* address, outcome, holder's tid */
-    NOTE_RELEASE,               /* address, whether a reader's */
+    NOTE_RELEASE,               /* address, whether a reader's, whether untimed, first ticks if long */
     NOTE_SIGNAL,                /* address, whether to all */
     NOTE_BLOCKED,               /* code, ticks at entry, bytes, descriptor */
     NOTE_TAKEN,                 /* address */
+    NOTE_WAKE,                  /* futex, most to wake, bits */
+    NOTE_REQUEUE,               /* futex, most to wake, most to move, futex to move them to */
+    NOTE_WOKE_NOBODY,           /* futex: takes back the thread's last wake */
+    NOTE_MOVED_NOBODY,          /* both futexes: takes back its last requeue */
+    NOTE_PUT,                   /* watch, number of the signal */
+    NOTE_GOT,                   /* watch, signals used up before this run of takes, signals since, take */
 };
-/* The holder of a shared mutex may be in another process. */
-enum sort { FOR_LOCK, FOR_SHARED_MUTEX, FOR_READING, FOR_SIGNAL, FOR_THREAD };
-enum outcome { SUCCEEDED, GAVE_UP, REFUSED };
+/* The holder of a shared mutex may be in another process. The reader tells which futexes are locks. */
+enum sort {
+    FOR_LOCK,
+    FOR_SHARED_MUTEX,
+    FOR_READING,
+    FOR_SIGNAL,
+    FOR_THREAD,
+    FOR_BARRIER,
+    FOR_FUTEX,
+    FOR_FUTEX_LOCK,
+};
+enum outcome { SUCCEEDED, GAVE_UP, REFUSED, TIMED_OUT };
+enum { LONG_HOLD_NS = 5000 };
 
 #pragma GCC visibility push(hidden)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from probing import THROTTLED, logged
 from pythons import TRACE, WITH_TIMELOOM, python
-from support import PROGRAMS, TIMELOOM, long, timeloom
+from support import PROGRAMS, TIMELOOM, long, run, timeloom
 
 import timeloom as api
 from timeloom.formats.model import NONE, Need
@@ -148,6 +148,27 @@ def test_a_job_needs_its_submitter_and_a_gather_needs_each_job(tmp_path, interpr
     assert ended.source == worker and time <= ended.start < steps["both"].ready
 
 
+@pytest.mark.parametrize("ending", ["pool.shutdown()", "pass"])
+def test_an_idle_worker_ends_because_its_pool_shuts_down(tmp_path, interpreter, ending):
+    program = f"""if True:
+        from concurrent.futures import ThreadPoolExecutor
+        from timeloom import mark
+        pool = ThreadPoolExecutor()
+        pool.submit(mark, "job").result()
+        mark("last")
+        {ending}
+    """
+    logged(tmp_path, *WITH_TIMELOOM, interpreter, "-c", program)
+    steps = Steps(tmp_path / TRACE)
+    (main, time), (worker, _) = steps.marks["last"], steps.marks["job"]
+    (told,) = (
+        need
+        for need in steps.needs
+        if (need.kind, need.target, need.waiting) == (Need.SIGNAL, worker, need.end) and need.start > time
+    )
+    assert told.source == main
+
+
 def test_an_item_needs_its_put_and_a_join_needs_each_worker(tmp_path, interpreter):
     steps = steps_of(tmp_path, interpreter, "queues")
     assert steps.needed(Need.SIGNAL) == {("put a", "got a"), ("put b", "got b")}
@@ -169,6 +190,22 @@ def test_loops_in_turn_and_on_threads_have_every_step_though_throttled(tmp_path,
     assert len(table) == 5 * (1000 + 501 + 2)
     assert np.count_nonzero(table.suspended == NONE) == 5 * (500 + 1 + 2)
     assert (table.waker == table.thread).all() and len(set(table.thread)) == 4
+
+
+def test_a_recording_that_stops_within_a_step_does_not_keep_its_task(tmp_path):
+    program = """if True:
+        import asyncio, gc, timeloom, weakref
+        async def main():
+            with timeloom.recording("t.h5"):
+                await asyncio.sleep(0.001)
+                timeloom.mark("slept")
+            return weakref.ref(asyncio.current_task())
+        task = asyncio.run(main())
+        gc.collect()
+        assert task() is None
+    """
+    run(sys.executable, "-c", program, cwd=tmp_path)
+    assert Steps(tmp_path / "t.h5")["slept"].waker == NONE
 
 
 def test_a_servers_requests_are_made_ready_by_its_sockets(tmp_path):

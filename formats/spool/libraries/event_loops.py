@@ -16,6 +16,7 @@ from timeloom.formats.store.schema import Dependencies, TaskSteps
 _C = enums("python/task_notes.h", NOTES_OF_TASKS=0)
 Note = _C.enum("loop_note", "NOTE_")
 _BY_CODE, _BY_SELECTOR, _BY_SUBMITTING = map(int, _C.enum("scheduling"))
+_ALL_EXECUTORS = 0  # In place of an address, when the interpreter exits.
 _MOST_SHARES = 1 << 17  # A server's task group or queue may never be joined.
 
 _Moment = tuple[int, int]  # A thread, or NONE for a timer or I/O; and a time.
@@ -113,8 +114,11 @@ class EventLoops:
         else:
             self._causes[handle] = NONE if how == _BY_SELECTOR else thread, time
 
-    def _taken_up(self, thread: int, time: int, work: int, _: int, __: int) -> None:
-        if submitted := self._causes.pop(work, None):
+    def _taken_up(self, thread: int, time: int, address: int, ends: int, _: int) -> None:
+        if ends:
+            if told := [self._causes[key] for key in (address, _ALL_EXECUTORS) if key in self._causes]:
+                self._depend(Need.SIGNAL, max(told, key=lambda cause: cause[1]), thread, time)
+        elif submitted := self._causes.pop(address, None):
             self._depend(Need.START, submitted, thread, time)
 
     def _runs(self, thread: int, time: int, handle: int, address: int, lateness: int) -> None:

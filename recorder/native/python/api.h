@@ -50,6 +50,10 @@ struct type { /* PyTypeObject */
     void (*finalize)(object *);
 };
 
+struct weak_reference { /* PyWeakReference */
+    object *target;
+};
+
 struct closure_cell { /* PyCellObject */
     object *content;
 };
@@ -155,7 +159,7 @@ struct thread_state;
 #define PYTHON_OBJECTS(X) \
     X(_PyRuntime) X(_Py_NoneStruct) X(PyCFunction_Type) X(PyMethodDescr_Type) X(PyType_Type) \
     X(PyBool_Type) X(PyCell_Type) X(PyDict_Type) X(PyFloat_Type) X(PyLong_Type) X(PyTuple_Type) \
-    X(PyList_Type) X(PySet_Type) X(_Py_TrueStruct)
+    X(PyList_Type) X(PySet_Type) X(_Py_TrueStruct) X(_PyWeakref_RefType)
 
 struct python_api {
     /* These have other names in 3.11. */

@@ -38,6 +38,13 @@ OBSERVER(scheduled) { NOTE(NOTE_SCHEDULED, address(frame, 0), BY_CODE); }
 OBSERVER(polled) { NOTE(NOTE_SCHEDULED, address(frame, 1), BY_SELECTOR); }
 OBSERVER(submitted) { NOTE(NOTE_SCHEDULED, address(frame, 0), BY_SUBMITTING); }
 OBSERVER(taken_up) { NOTE(NOTE_TAKEN_UP, address(frame, 0)); }
+OBSERVER(exits) { NOTE(NOTE_SCHEDULED, 0, BY_SUBMITTING); }
+
+OBSERVER(dismissed) {
+    object *executor = parameter(frame, 0);
+    if (executor && python_type(executor) == py._PyWeakref_RefType)
+        NOTE(NOTE_TAKEN_UP, (uintptr_t)BODY(weak_reference, executor)->target, true);
+}
 
 /* One more than the ns since a timer's deadline, or 0 for another handle. */
 static uint64_t lateness(object *handle) {
@@ -123,6 +130,8 @@ OBSERVER(spawned) {
     if (result && futures_watch(result)) NOTE(NOTE_SHARES, address(frame, 0), (uintptr_t)result);
 }
 
+static const char EXECUTORS[] = "concurrent.futures.thread"; /* They need no asyncio. */
+
 static const struct {
     const char *module, *name;
     observer *at_start, *at_end;
@@ -143,8 +152,11 @@ static const struct {
     {"asyncio.queues", "Queue.get_nowait", NULL, got},
     {"asyncio.queues", "Queue.task_done", NULL, task_done},
     {"asyncio.queues", "Queue.join", joins, joined},
-    {"concurrent.futures.thread", "_WorkItem.__init__", submitted, NULL},
-    {"concurrent.futures.thread", "_WorkItem.run", taken_up, NULL},
+    {EXECUTORS, "_WorkItem.__init__", submitted, NULL},
+    {EXECUTORS, "_WorkItem.run", taken_up, NULL},
+    {EXECUTORS, "ThreadPoolExecutor.shutdown", submitted, NULL},
+    {EXECUTORS, "_python_exit", exits, NULL},
+    {EXECUTORS, "_worker", NULL, dismissed},
 };
 _Static_assert(sizeof ROLES / sizeof *ROLES <= CODE_ROLE / CODE_FIRST_ROLE, "a role must fit in the flags");
 
@@ -158,7 +170,7 @@ uint16_t python_asyncio_role(const char *name, const char *module) {
 void python_asyncio_observe(object *code, code_facts facts, bool starts, object *result) {
     size_t index = (facts.flags & CODE_ROLE) / CODE_FIRST_ROLE - 1;
     observer *observe = starts ? ROLES[index].at_start : ROLES[index].at_end;
-    if (!observe || !(observe == submitted || observe == taken_up || futures_found())) return;
+    if (!observe || !(ROLES[index].module == EXECUTORS || futures_found())) return;
     uint64_t frame = python_running(code);
     if (frame) observe(frame, result);
 }

@@ -114,6 +114,7 @@ __attribute__((constructor)) static void await_interpreter(void) {
 /* Needs the GIL. */
 EXPORT void timeloom_python_stop(void) {
     if (!py.version) return;
+    python_asyncio_end_callback();
     if (python_logging && py.version >= PYTHON_3_12)
         python_monitoring_stop();
     else if (python_logging)

@@ -18,8 +18,9 @@ enum task_note {
 
 /* The notes about asyncio, which formats/spool/libraries/event_loops.py reads. Objects go by address. */
 enum loop_note {
-    NOTE_SCHEDULED = NOTE_DROPPED + 1, /* A loop's handle or an executor's work item, and a scheduling. */
-    NOTE_TAKEN_UP, /* A work item. */
+    /* A loop's handle, a work item, an executor that shuts down or 0 for all of them; and a scheduling. */
+    NOTE_SCHEDULED = NOTE_DROPPED + 1,
+    NOTE_TAKEN_UP, /* A work item; or an executor whose worker ends, and true. */
     NOTE_RUNS,     /* A handle; its task, or 0; and for a timer, one more than the ns since its deadline. */
     NOTE_RAN,      /* That task, and whether it is done. */
     NOTE_EAGER,    /* A task that has taken its first step within its creator's, and whether it is done. */

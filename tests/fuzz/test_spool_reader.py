@@ -75,7 +75,7 @@ def read(spool):
     build_trace(spool, spool.trace, force=True)
     with Trace(spool.trace) as trace:
         closing_summary(trace)
-        figures = [trace.duration, trace.events, trace.samples, trace.threads, trace.tracks, trace.run]
+        figures = [trace.duration, trace.events, trace.samples, repr(trace.threads), trace.tracks, trace.run]
         figures += [batch.matrix.tolist() for batch in link_batches(trace, (0, FOREVER))]
         assert 0 <= trace.duration < FOREVER
         for metric in trace.metrics:

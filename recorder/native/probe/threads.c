@@ -32,6 +32,7 @@ static struct launch *launch_prepare(void (*routine)(void), void *argument) {
 
 static void launch_free(struct launch *launch) {
     int error = errno;
+    launch->argument = NULL; /* A leak checker would take it for the program's. */
     if ((uintptr_t)launch - (uintptr_t)launches < sizeof launches)
         launch->taken = false;
     else

@@ -20,6 +20,8 @@ def told(output):
 
 def check_collected(output, rows):
     (_, boss, _), *others = told(output)
+    # --locks adds the program's semaphore.
+    rows = [row for row in rows if row.kind != Need.SIGNAL or row.source.pid != row.target.pid]
     pairs = Counter((row.kind, row.source.tid, row.target.tid) for row in rows)
     main = rows[0].source.pid
     expected = Counter([(Need.START, main, boss), (Need.END, boss, main)])

@@ -4,6 +4,7 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
+#include "own.h"
 #include "waiters.h"
 
 #if defined(__x86_64__) || defined(__aarch64__)
@@ -60,23 +61,16 @@ static long requeue(PARAMETERS) {
     return moved;
 }
 
-struct place {
-    const void *caller;
-    uint64_t era, module, offset;
-};
-
 /* The caller's name says whether a futex is one of Rust's locks. Finding its module can take the loader's
  * lock, which is not safe inside an allocator, so only a wait of the form that those locks use is placed. */
 static struct place place_of(const void *caller, int operation, long timeout, uint32_t bits) {
-    enum { PLACES = 4 };
-    static PER_THREAD struct place places[PLACES];
-    static PER_THREAD unsigned oldest;
-    if (operation != FUTEX_WAIT_BITSET_PRIVATE || timeout || ~bits) return (struct place){0};
+    if (operation != FUTEX_WAIT_BITSET_PRIVATE || timeout || ~bits || !has_own()) return (struct place){0};
+    struct place *places = own->places;
     struct place place = {caller, timeloom_probe_unloads() << 32 | timeloom_probe_recording(), 0, 0};
     for (size_t index = 0; index < PLACES; index++)
         if (places[index].caller == caller && places[index].era == place.era) return places[index];
     place.module = timeloom_probe_locate((const char *)caller - 1, &place.offset);
-    return places[oldest++ % PLACES] = place;
+    return places[own->oldest_place++ % PLACES] = place;
 }
 
 static long wait_for(const void *caller, uint32_t bits, PARAMETERS) {

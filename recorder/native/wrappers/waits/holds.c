@@ -6,7 +6,6 @@
 enum { DENSE_NS = 1000, STREAK = 16, UNTIMED = 512 };
 enum { LEAST_PATIENCE = 64, PATIENCE_IN_LONG = 4, MOST_PATIENCE = 1 << 20 };
 
-PER_THREAD struct holding holding;
 static uint64_t long_ticks = 1, streak_ticks;
 
 void holds_start(void) {
@@ -15,8 +14,8 @@ void holds_start(void) {
 }
 
 static struct hold *hold_of(const void *lock) {
-    for (uint32_t index = holding.count; index--;)
-        if (holding.holds[index].lock == lock) return &holding.holds[index];
+    for (uint32_t index = own->holding.count; index--;)
+        if (own->holding.holds[index].lock == lock) return &own->holding.holds[index];
     return NULL;
 }
 
@@ -24,13 +23,16 @@ bool hold_is_timed(const void *lock) { return hold_of(lock); }
 
 /* A lock that another thread released is still listed here. It goes when it is taken again, or for room. */
 void hold_begin(const void *lock, struct watch *watch, bool shared) {
+    if (!has_own()) return;
     struct hold *hold = hold_of(lock);
     if (hold && shared) {
         hold->depth++;
         return;
     }
-    if (!hold)
-        hold = &holding.holds[holding.count < MOST_HELD ? holding.count++ : hash_of(lock, 8) % MOST_HELD];
+    if (!hold) {
+        uint32_t *count = &own->holding.count;
+        hold = &own->holding.holds[*count < MOST_HELD ? (*count)++ : hash_of(lock, 8) % MOST_HELD];
+    }
     *hold = (struct hold){lock, timeloom_probe_ticks(), 1, (uint32_t)(watch - watches)};
 }
 
@@ -42,16 +44,16 @@ static void count_long(struct watch *watch, uint64_t ticks) {
 static void count_short(struct watch *watch, uint64_t now) {
     uint64_t patience = GET(watch->patience);
     if (patience) PUT(watch->patience, patience - 1);
-    if (++holding.streak < STREAK) return;
-    holding.untimed = now - holding.streak_start < streak_ticks ? UNTIMED : 0;
-    holding.streak = 0, holding.streak_start = now;
+    if (++own->holding.streak < STREAK) return;
+    own->holding.untimed = now - own->holding.streak_start < streak_ticks ? UNTIMED : 0;
+    own->holding.streak = 0, own->holding.streak_start = now;
 }
 
 /* The ticks at which the hold began, or 0 if it was short or goes on. */
 static uint64_t close_hold(struct hold *hold) {
     if (--hold->depth) return 0;
     struct hold closed = *hold;
-    *hold = holding.holds[--holding.count];
+    *hold = own->holding.holds[--own->holding.count];
     uint64_t now = timeloom_probe_ticks();
     bool is_long = (int64_t)(now - closed.since) >= (int64_t)long_ticks;
     if (is_long)

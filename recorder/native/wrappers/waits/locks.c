@@ -174,7 +174,7 @@ __attribute__((noinline)) static void note_lock(const void *it, struct watch *fo
     if (waiting && taking != AFTER_WAITING) NOTE(NOTE_TAKEN, (uintptr_t)it);
     if (!found) return;
     if (waiting || taking != AT_ONCE || !hold_goes_untimed(it, found)) hold_begin(it, found, shared);
-    if (consumes && taking != FROM_CONDITION) queue_locked(it);
+    if (own->consumes && taking != FROM_CONDITION) queue_locked(it);
 }
 
 /* A family's `taken` follows every success. */
@@ -242,16 +242,19 @@ __attribute__((noinline)) static void note_unlock(pthread_mutex_t *it, bool wait
     hold_end(it, false, waiting);
 }
 
+/* The loader can call an allocator, and so its locks, before `own` has a value. */
+static inline bool times_a_hold(void) { return logging && own->holding.count; }
+
 /* Waiters of other processes show only in the futex word. The note makes this thread known to the trace. */
 static inline void release_mutex(pthread_mutex_t *it) {
     bool waiting = awaited(it) ||
                    (PEEK(it, __kind) & SHARED && logging && (PEEK(it, __lock) == 2 || PEEK(it, __lock) < 0));
-    if (UNLIKELY(waiting || holding.count)) note_unlock(it, waiting);
+    if (UNLIKELY(waiting || times_a_hold())) note_unlock(it, waiting);
 }
 
 static inline void release_rwlock(pthread_rwlock_t *it) {
     bool waiting = awaited(it);
-    if (UNLIKELY(waiting || holding.count)) hold_end(it, !reading_holder(it), waiting);
+    if (UNLIKELY(waiting || times_a_hold())) hold_end(it, !reading_holder(it), waiting);
 }
 
 static inline void note_signal(void *it, bool to_all, bool of_semaphore) {
@@ -324,11 +327,10 @@ struct once {
     void (*routine)(void);
     struct wait wait;
 };
-static PER_THREAD struct once *next_once;
 
 /* A thread that waited runs the routine itself if the first to try was cancelled or threw. */
 static void run_once(void) {
-    struct once *once = next_once;
+    struct once *once = own->next_once;
     wait_close(&once->wait, GAVE_UP, 0);
     once->routine();
     if (awaited(once->wait.address)) NOTE(NOTE_SIGNAL, (uintptr_t)once->wait.address, true);
@@ -336,12 +338,12 @@ static void run_once(void) {
 
 WRAPPER(int, pthread_once, (pthread_once_t * it, void (*routine)(void))) {
     int state = __atomic_load_n(it, __ATOMIC_RELAXED);
-    if (LIKELY(state & DONE) || !logging) return REAL(pthread_once)(it, routine);
-    struct once once = {routine, {.address = it}}, *interrupted = next_once;
+    if (LIKELY(state & DONE) || !logging || !has_own()) return REAL(pthread_once)(it, routine);
+    struct once once = {routine, {.address = it}}, *interrupted = own->next_once;
     if (state & RUNNING) wait_open(&once.wait, &rows[ROW_pthread_once], it, FOR_SIGNAL);
-    next_once = &once;
+    own->next_once = &once;
     int result = REAL(pthread_once)(it, run_once);
-    next_once = interrupted;
+    own->next_once = interrupted;
     wait_close(&once.wait, SUCCEEDED, 0);
     return result;
 }

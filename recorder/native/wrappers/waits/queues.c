@@ -1,20 +1,8 @@
 /* formats/spool/libraries/queues.py pairs the notes. */
 #include "queues.h"
 
-enum { ROLES = 6, GAP_NS = 50000 };
+enum { GAP_NS = 50000 };
 
-/* A thread's part in a queue. It is a consumer if it waited or took before it signalled. */
-struct role {
-    struct watch *watch;
-    uint64_t identity;
-    const void *mutex; /* A consumer's, or its semaphore. NULL for a producer. */
-    uint64_t noted, noted_take;
-    uint32_t takes, signals; /* A consumer's own, since it last waited. */
-    bool has_signalled;
-};
-
-PER_THREAD bool consumes;
-static PER_THREAD struct role roles[ROLES];
 static uint64_t gap_ticks;
 
 void queues_start(void) { gap_ticks = timeloom_probe_ticks_in(GAP_NS); }
@@ -30,10 +18,10 @@ static uint64_t worth(const struct role *role) {
 }
 
 static struct role *role_in(struct watch *watch, const void *mutex) {
-    struct role *role, *least = roles;
-    for (role = roles; role < roles + ROLES; role++)
+    struct role *role, *least = own->roles;
+    for (role = own->roles; role < own->roles + ROLES; role++)
         if (role->watch == watch && is_current(role)) return role;
-    for (role = roles + 1; role < roles + ROLES; role++)
+    for (role = own->roles + 1; role < own->roles + ROLES; role++)
         if (worth(role) < worth(least)) least = role;
     *least = (struct role){.watch = watch, .identity = GET(watch->identity), .mutex = mutex};
     return least;
@@ -48,7 +36,7 @@ static bool note_is_due(struct role *role) {
 
 /* A semaphore that one thread both takes and posts is a lock or a pool, whose turns have no fixed order. */
 void queue_signalled(struct watch *watch, bool of_semaphore) {
-    if (GET(watch->is_lock)) return;
+    if (GET(watch->is_lock) || !has_own()) return;
     struct role *role = role_in(watch, NULL);
     if (role->mutex) {
         role->signals++, role->has_signalled = true;
@@ -61,7 +49,7 @@ void queue_signalled(struct watch *watch, bool of_semaphore) {
 
 /* The posts that are left are taken to be the newest. */
 void queue_decremented(struct watch *watch, sem_t *semaphore, bool waited) {
-    if (GET(watch->is_lock)) return;
+    if (GET(watch->is_lock) || !has_own()) return;
     struct role *role = role_in(watch, semaphore);
     if (!role->mutex) PUT(watch->is_lock, true);
     if (!role->mutex || waited || !note_is_due(role)) return;
@@ -72,9 +60,10 @@ void queue_decremented(struct watch *watch, sem_t *semaphore, bool waited) {
 }
 
 void queue_emptied(struct watch *condition, const void *mutex) {
+    if (!has_own()) return;
     struct role *role = role_in(condition, mutex);
     if (!role->mutex) return;
-    consumes = true;
+    own->consumes = true;
     role->mutex = mutex, role->takes = role->signals = 0, role->noted_take = 0;
     PUT(condition->used, GET(condition->signals)), PUT(condition->takes, 0);
 }
@@ -87,7 +76,7 @@ static uint64_t count_take(struct role *role) {
 }
 
 void queue_woken(struct watch *condition) {
-    for (struct role *role = roles; condition && role < roles + ROLES; role++)
+    for (struct role *role = own->roles; condition && role < own->roles + ROLES; role++)
         if (role->watch == condition && role->mutex && is_current(role)) count_take(role);
 }
 
@@ -109,6 +98,6 @@ static void note_take(struct role *role) {
 }
 
 void queue_locked(const void *mutex) {
-    for (struct role *role = roles; role < roles + ROLES; role++)
+    for (struct role *role = own->roles; role < own->roles + ROLES; role++)
         if (role->mutex == mutex && is_current(role)) note_take(role);
 }

@@ -4,11 +4,9 @@
 
 #include <semaphore.h>
 
-#include "watches.h"
+#include "own.h"
 
 #pragma GCC visibility push(hidden)
-
-extern PER_THREAD bool consumes; /* Whether the thread has ever waited for a condition. */
 
 void queues_start(void);
 void queue_signalled(struct watch *watch, bool of_semaphore);

@@ -17,10 +17,11 @@ static void after_fork(void) {
     for (size_t index = 0; index < sizeof buckets / sizeof *buckets; index++)
         if (buckets[index]) buckets[index] = 0;
     watches_clear();
-    holding.count = 0;
+    if (own->holding.count) own->holding.count = 0;
 }
 
 void waiters_start(void) {
+    own_start();
     holds_start();
     queues_start();
     pthread_atfork(NULL, NULL, after_fork);
@@ -28,9 +29,9 @@ void waiters_start(void) {
 
 static void arrive(const void *address) {
     _Atomic uint64_t *bucket = bucket_of(address);
-    uint64_t old = *bucket, own = address_bits(address), count;
+    uint64_t old = *bucket, bits = address_bits(address), count;
     do count = old & COUNT_MASK;
-    while (!atomic_compare_exchange_weak(bucket, &old, (!old || old - count == own ? own : 0) + count + 1));
+    while (!atomic_compare_exchange_weak(bucket, &old, (!old || old - count == bits ? bits : 0) + count + 1));
 }
 
 static void depart(const void *address) {

@@ -26,8 +26,6 @@ void watches_clear(void);
 
 #pragma GCC visibility pop
 
-/* libc takes these out of every thread's stack, so they are small. */
-#define PER_THREAD _Thread_local __attribute__((tls_model("initial-exec")))
 #define GET(place) atomic_load_explicit(&(place), memory_order_relaxed)
 #define PUT(place, value) atomic_store_explicit(&(place), value, memory_order_relaxed)
 

@@ -1,6 +1,8 @@
 """`record --locks` ties each item that was taken without a wait to the moment when it was put."""
 
 import random
+import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from support import long
 from waiting import rows_in, waited
 
 from timeloom.formats.base.arrays import FOREVER
-from timeloom.formats.model import Need, TrackKind
+from timeloom.formats.model import LinkKind, Need, TrackKind
 from timeloom.formats.query import occurrences
 from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
@@ -41,6 +43,36 @@ def test_a_slow_consumer_needs_each_item_to_have_been_put(build, tmp_path, style
 
 def test_a_lock_that_is_made_of_a_semaphore_or_a_condition_fixes_no_order(build, tmp_path):
     assert not signals_in(waited(tmp_path, "locks", build("waits.c", "-pthread"), "homemade").path)
+
+
+THREADS = """
+import threading, time
+def naps():
+    for _ in range(100):
+        sum(range(40_000)), time.sleep(0.0005)
+threads = [threading.Thread(target=naps) for _ in range(2)]
+for thread in threads:
+    thread.start()
+sum(n for n in range(2_000_000))
+"""
+
+
+def test_the_gil_is_no_queue(tmp_path):
+    ran = waited(tmp_path, "locks", sys.executable, "-c", THREADS)
+    assert any(link.region == "pthread_cond_timedwait" for link in ran.links)
+    assert not [row for row in signals_in(ran.path) if row.waiting == row.end]
+
+
+def test_a_wait_in_slices_needs_its_signal_from_the_first(build, tmp_path):
+    ran = waited(tmp_path, "locks", build("impatient.c", "-pthread"))
+    slices = [link for link in ran.links if link.region == "pthread_cond_timedwait"]
+    assert len(slices) > 1 and {link.kind for link in slices[:-1]} == {LinkKind.BLOCKED}
+    # A thread that is held up between two slices begins anew.
+    breaks = [later for one, later in pairwise(slices) if later.waiting - one.end > 100_000]
+    first, last = [slices[0], *breaks][-1], slices[-1]
+    expected = [(last.source.tid, last.start, last.end, first.waiting)]
+    found = [(row.source.tid, row.start, row.end, row.waiting) for row in signals_in(ran.path)]
+    assert found == expected * (first is not last and last.kind == LinkKind.SIGNAL)
 
 
 def test_a_take_needs_the_last_noted_put_up_to_its_own():

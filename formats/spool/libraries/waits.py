@@ -7,13 +7,13 @@ import numpy as np
 
 from timeloom.formats.base.arrays import FOREVER, Ints, joined
 from timeloom.formats.base.c_enums import enums
-from timeloom.formats.model import NONE, LinkKind, Notice
+from timeloom.formats.model import NONE, LinkKind, Need, Notice
 from timeloom.formats.spool.blocks import BadBlock
 from timeloom.formats.spool.libraries.holders import Allowance
 from timeloom.formats.spool.libraries.queues import Queues
 from timeloom.formats.spool.libraries.waiters import Awaited, Signal, Wait
 from timeloom.formats.spool.notes import Context
-from timeloom.formats.store.schema import Holds, Links
+from timeloom.formats.store.schema import Dependencies, Holds, Links
 
 UNEXPLAINED = Notice(
     "unexplained_waits", "Waits whose holder or signaller was not seen are blamed on no thread: {count}."
@@ -25,6 +25,7 @@ CROWDED = Notice(
 )
 
 _AT_ONCE = 20_000  # In ns. No sleeping thread could have woken and taken the lock.
+_AT_ONCE_AGAIN = 100_000  # In ns. A thread that waits again so soon has only checked a flag or the clock.
 _MOST_ROWS = 1 << 16
 _MOST_NAMED = 8  # Waits that never ended.
 _COLUMNS = 8
@@ -65,6 +66,8 @@ class Reader:
         self._rows: list[tuple[int, ...]] = []
         self._holds: list[tuple[int, ...]] = []  # Those whose start only a wait shows.
         self._moved: dict[tuple[int, int], int] = {}  # By thread and first futex: where a requeue put it.
+        self._timeouts: dict[int, tuple[Wait, int]] = {}  # By thread: the first in a row, and the last end.
+        self._needs: list[tuple[int, ...]] = []
         self._requeues: dict[int, Signal] = {}  # Each thread's last.
         self._queues = Queues(context.builder)
         self._is_lock = lru_cache(1 << 12)(self._is_in_a_lock)
@@ -212,13 +215,7 @@ class Reader:
     def _end(self, awaited: Awaited, wait: Wait, end: int, outcome: int, last_holder: int) -> None:
         succeeded = outcome == Outcome.SUCCEEDED
         if wait.sort in _LINK_KINDS:
-            if succeeded:
-                self._link(_LINK_KINDS[wait.sort], _act(awaited.signaller(wait), end), wait, end, awaited.tag)
-            elif outcome == Outcome.TIMED_OUT:
-                self._link(LinkKind.BLOCKED, (end, wait.thread), wait, end, NONE)
-            if awaited.signals:
-                oldest = min((other.since for other in awaited.waits.values()), default=FOREVER)
-                awaited.signals = [signal for signal in awaited.signals if signal.time >= oldest]
+            self._end_for_signal(awaited, wait, end, outcome)
         elif wait.sort == Sort.BARRIER:
             if succeeded and (last := _act(awaited.last_to_arrive(wait), end))[1] != wait.thread:
                 self._link(LinkKind.COLLECTIVE, last, wait, end, awaited.tag)
@@ -240,6 +237,24 @@ class Reader:
             if succeeded:
                 awaited.holds.take(wait.thread, end)
             awaited.holds.forget_before(next(iter(awaited.waits.values()), wait).since)
+
+    def _end_for_signal(self, awaited: Awaited, wait: Wait, end: int, outcome: int) -> None:
+        """The slices of a wait that times out and begins again are sleeps, but an earlier signal would have
+        cut them short. A dependency says so."""
+        earlier, timed_out = self._timeouts.pop(wait.thread, (wait, wait.since))
+        if earlier.address != wait.address or wait.since - timed_out > _AT_ONCE_AGAIN:
+            earlier = wait
+        if outcome == Outcome.SUCCEEDED:
+            start, source = _act(awaited.signaller(wait), end)
+            self._link(_LINK_KINDS[wait.sort], (start, source), wait, end, awaited.tag)
+            if earlier is not wait and source != NONE:
+                self._needs.append((Need.SIGNAL, source, start, wait.thread, end, earlier.since))
+        elif outcome == Outcome.TIMED_OUT:
+            self._link(LinkKind.BLOCKED, (end, wait.thread), wait, end, NONE)
+            self._timeouts[wait.thread] = earlier, end
+        if awaited.signals:
+            oldest = min((other.since for other in awaited.waits.values()), default=FOREVER)
+            awaited.signals = [signal for signal in awaited.signals if signal.time >= oldest]
 
     def _blame_holders(self, awaited: Awaited, wait: Wait, end: int, held: _Act | None = None) -> None:
         """While the lock was free between two holders, the wait points to its own thread."""
@@ -272,6 +287,9 @@ class Reader:
         if self._holds:
             self._builder.add_orderings(Holds.of_rows(self._holds))
             self._holds.clear()
+        if self._needs:
+            self._builder.add_orderings(Dependencies.of_rows(self._needs))
+            self._needs.clear()
 
     def finish(self) -> None:
         self.settle(FOREVER)

@@ -5,7 +5,17 @@ enum { GAP_NS = 50000 };
 
 static uint64_t gap_ticks;
 
-void queues_start(void) { gap_ticks = timeloom_probe_ticks_in(GAP_NS); }
+/* Its only conditions are the GIL's, one of which is signalled just as a queue's would be. */
+extern char _PyRuntime[] __attribute__((weak, visibility("default")));
+static uintptr_t runtime_size;
+
+void queues_start(void) {
+    gap_ticks = timeloom_probe_ticks_in(GAP_NS);
+    Dl_info found;
+    const ElfW(Sym) *symbol = NULL;
+    if (_PyRuntime && dladdr1(_PyRuntime, &found, (void **)&symbol, RTLD_DL_SYMENT) && symbol)
+        runtime_size = symbol->st_size;
+}
 
 static bool is_current(const struct role *role) {
     return role->watch && role->identity == GET(role->watch->identity);
@@ -60,7 +70,8 @@ void queue_decremented(struct watch *watch, sem_t *semaphore, bool waited) {
 }
 
 void queue_emptied(struct watch *condition, const void *mutex) {
-    if (!has_own()) return;
+    if ((uintptr_t)mutex - (uintptr_t)_PyRuntime < runtime_size) PUT(condition->is_lock, true);
+    if (GET(condition->is_lock) || !has_own()) return;
     struct role *role = role_in(condition, mutex);
     if (!role->mutex) return;
     own->consumes = true;
@@ -81,7 +92,7 @@ void queue_woken(struct watch *condition) {
 }
 
 /* A consumer signals the condition hardly ever, or else each time, if it also stands for room. One that does
- * so every other time takes and gives back: the condition is part of a lock, such as the GIL. */
+ * so every other time takes and gives back: the condition is part of a lock. */
 static bool acts_as_lock(const struct role *role) {
     uint64_t takes = role->takes, signals = role->signals;
     if (!signals) return role->has_signalled && takes < 2;

@@ -30,6 +30,7 @@ SUITES = [
     "otf2_import",
     "mpi",
     "locks",
+    "needs",
     "critical_path",
     "what_if",
     "heap",
@@ -60,4 +61,5 @@ def main() -> int:
     return bool(misses)
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

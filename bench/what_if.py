@@ -22,6 +22,9 @@ CASES = [
     ("contended_lock.c", [1000], _WAITS, "outside inside watch"),
     ("more_than_cores.c", [], [], "first longest"),
     ("uneven_team.c", [], [], "serial heavy light tail_short tail_long"),
+    ("omp_needs.c", [], [], "serial long_task short_task"),
+    ("two_children.c", [], [], "plan compile document"),
+    ("piped.c", [], _WAITS, "produce consume"),
     ("uneven_ring.c", [], [], "compute assist write_out"),
     ("async_orders.py", ["fan_out"], [], "prepare parse_big parse_medium parse_small audit combine"),
     ("async_orders.py", ["workers"], [], "produce handle report"),
@@ -35,7 +38,12 @@ def _programs(bench: Bench, source: str) -> Iterator[tuple[str, list[object]]]:
         yield "logged", [sys.executable, PROGRAMS / source]
         return
     compiler, launch = ("mpicc.openmpi", _MPI) if "ring" in source else ("gcc", [])
-    flags = [PROGRAMS / source, "-pthread", *["-fopenmp"] * ("team" in source)]
+    flags = [
+        PROGRAMS / source,
+        "-pthread",
+        "-w",
+        *["-fopenmp"] * ("omp.h" in (PROGRAMS / source).read_text()),
+    ]
     yield "logged", [*launch, bench.build("logged", "timeloom", "instrument", compiler, *flags)]
     yield "sampled", [*launch, bench.build("plain", compiler, *flags)]
 

@@ -60,7 +60,7 @@ class Copies:
             if changed.isdecimal() and int(changed) <= time <= copy.stat().st_mtime_ns:
                 fitting.append(copy)
         if not deleted and _unchanged_since(Path(path), time):
-            status = os.stat(path)
+            status = Path(path).stat()
             if all(copy.name == copy_name(path, status.st_ctime_ns) for copy in fitting):
                 return Path(path)
         return fitting[0] if len(fitting) == 1 else None

@@ -1,4 +1,4 @@
-"""asyncio programs with known critical paths. `async_orders.py HALVED [CASE]` prints the ms that it took.
+"""asyncio programs with known critical paths. `async_orders.py HALVED [CASE]` prints how long it took.
 
 HALVED names a function that is really made twice as fast, or is `-`. Work is a fixed amount of CPU time.
 
@@ -114,4 +114,4 @@ async def executor():
 
 start = time.perf_counter()
 asyncio.run(globals()[sys.argv[2] if len(sys.argv) > 2 else "fan_out"]())
-print(round((time.perf_counter() - start) * 1000, 1))
+print(f"loop {time.perf_counter() - start:.4f} s")

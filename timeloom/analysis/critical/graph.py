@@ -96,7 +96,9 @@ class Graph:
         self.axis, states = axis, States(trace, axis)
         self.scheduled, blocks = states.known, states.spans(State.BLOCKED)
         loops = pieces_of(axis, steps, blocks)
-        needs = Needs.joined([hoisted(axis, needs, loops), in_window(loops.needs, window)])
+        needs = Needs.joined(
+            [hoisted(axis, _without_lulls(axis, needs), loops), in_window(loops.needs, window)]
+        )
         asleep, accounted = _pauses(trace, axis, pauses)
         guessed, afresh = guessed_waits(trace, axis, needs, blocks, states.spans(State.RUNNING), accounted)
         needs = Needs.joined([needs, in_window(guessed, window), births])
@@ -181,6 +183,18 @@ class Graph:
         )
         count = _walk(self.kinds, self.joined, self.causes, int(self.goals[0]), on_path, hops)
         return on_path, hops[:count]
+
+
+def _without_lulls(axis: Axis, needs: Needs) -> Needs:
+    """A thread that idles in a barrier until it gets a task waited for that task, and not for the barrier."""
+    tasks = needs.where(needs.why == Why.START)
+    if not (
+        lulls := np.flatnonzero((needs.why == Why.BARRIER) & needs.waited & (needs.start == needs.end))
+    ).size:
+        return needs
+    fetching = Spans.union(axis.keys(tasks.target, tasks.waiting), axis.keys(tasks.target, tasks.end))
+    middles = axis.keys(needs.target[lulls], (needs.waiting[lulls] + needs.end[lulls]) // 2)
+    return needs.where(np.delete(np.arange(len(needs)), lulls[fetching.hold(middles)]))
 
 
 def _distinct(keys: Ints) -> Ints:

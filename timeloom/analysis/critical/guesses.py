@@ -155,7 +155,8 @@ def guessed_waits(
     told, afresh = _told_to_stop(axis, joins, blocks.where(~explained.hold(blocks.ends - 1)), left, known)
     left = left.where(~waits_of(axis, told).hold(left.starts))
     found = [told]
-    late = ~needs.waited & np.isin(needs.why, (Why.END, Why.PIPE, Why.FLOW)) & (needs.source != needs.target)
+    late = np.isin(needs.why, (Why.END, Why.PIPE, Why.FLOW)) | (needs.why == Why.SIGNAL) & ~within
+    late &= ~needs.waited & (needs.source != needs.target)
     for candidates, patience in ((needs.where(late), _SOON), _unrecorded_ends(trace, needs)):
         waits, places = _through_blocks(axis, candidates, left, patience)
         found.append(waits)

@@ -8,9 +8,10 @@ from functools import partial
 
 from bench.measure import PROGRAMS, Bench, Result, medians
 
-ROUNDS = 5
+ROUNDS = 3
 _WAITS = ["--locks", "--io"]
 _ENVIRONMENT = os.environ | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+_SLEEPERS = "poll_disk", "watch"  # They get no samples.
 _MPI = ["mpirun.openmpi", "--oversubscribe", "-np", "2"]
 
 # The source, its arguments after the halved function, the options to record with, and the functions to halve.
@@ -58,7 +59,7 @@ def _errors(
 
     real = medians(ROUNDS, **{name: partial(seconds, name) for name in ["none", *names]})
     predicted: dict[str, list[float]] = {name: [] for name in names}
-    for _ in range(3):
+    for _ in range(ROUNDS):
         loop = bench.record(*options, "--", *command, "none", *arguments, env=_ENVIRONMENT).loop
         for name, gains in predicted.items():
             result = bench.json("critical-path", "run.h5", "--what-if", f"{name}=50%")
@@ -69,7 +70,8 @@ def _errors(
 def measure(bench: Bench) -> Iterator[Result]:
     for source, arguments, options, names in CASES:
         for seen, command in _programs(bench, source):
-            gains = _errors(bench, command, arguments, options, names.split())
+            halved = [name for name in names.split() if seen == "logged" or name not in _SLEEPERS]
+            gains = _errors(bench, command, arguments, options, halved)
             pairs = ", ".join(f"{name} {ours:.1f}/{real:.1f}" for name, (ours, real) in gains.items())
             title = " ".join(map(str, [source, *arguments, *options]))
             worst = max(abs(ours - real) for ours, real in gains.values())

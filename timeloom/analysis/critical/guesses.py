@@ -134,6 +134,17 @@ def _told_to_stop(
     return needs, axis.keys(needs.target, needs.start)
 
 
+def _woken_by_ranks(trace: Trace, axis: Axis, blocks: Spans) -> Needs:
+    """MPI keeps threads that sleep until their rank has something to tell its launcher."""
+    threads, mains = axis.threads(blocks.starts), trace.thread_mains
+    slept = np.bincount(threads, blocks.ends - blocks.starts, trace.thread_count)
+    helps = np.array([thread.rank is not None for thread in trace.threads]) & (mains != np.arange(mains.size))
+    helps &= slept > _IDLE * (axis.ends - axis.starts)
+    since, until = (keys - axis.shifts[threads] for keys in blocks)
+    needs = unwaited(Why.GUESS, mains[threads], until, threads, until).changed(waiting=since)
+    return needs.where(helps[threads] & (until <= axis.ends[mains[threads]]))
+
+
 def waits_of(axis: Axis, needs: Needs) -> Spans:
     waited = needs.where(needs.waited)
     return Spans.union(axis.keys(waited.target, waited.waiting), axis.keys(waited.target, waited.start))
@@ -161,6 +172,8 @@ def guessed_waits(
         waits, places = _through_blocks(axis, candidates, left, patience)
         found.append(waits)
         left = left.where(np.bincount(places, minlength=left.starts.size) == 0)
+    found.append(_woken_by_ranks(trace, axis, left))
     if len(trace.processes) > 1:
+        left = left.where(~waits_of(axis, found[-1]).hold(left.starts))
         found.append(_woken_by_children(trace, axis, left, running, known))
     return Needs.joined(found), afresh

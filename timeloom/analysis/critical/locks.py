@@ -28,9 +28,9 @@ class Locks:
         known = (np.append(ids, NONE)[taken] == wanted) & (np.append(starts, 0)[taken] - got < _SAME_HOLD)
         starts[taken[known]] = asked[known]
         brief = np.minimum(np.maximum(got, asked + 1), axis.lasts[own.target])[~known]
-        starts = np.concatenate([starts, asked[~known], loops.starts])
-        ends = np.concatenate([ends, brief, loops.ends])
-        ids = np.concatenate([ids, wanted[~known], NONE - loops.threads])
+        starts = np.concatenate([starts, asked[~known], loops.turns[1]])
+        ends = np.concatenate([ends, brief, loops.turns[2]])
+        ids = np.concatenate([ids, wanted[~known], NONE - loops.turns[0]])
         shared = np.append(shared, np.zeros(starts.size - shared.size, np.int64))
         kept = np.flatnonzero(starts < ends)
         kept = kept[np.unique(ends[kept], return_index=True)[1]]  # A node takes one lock and frees one.

@@ -21,9 +21,8 @@ class Pieces:
     needs: Needs
     afresh: Ints  # The keys at which a piece or a timer begins, with no regard for what its row has before.
     timers: Spans  # On lanes.
-    threads: Ints  # These three say when a loop's thread was taken, in keys.
-    starts: Ints
-    ends: Ints
+    spans: Spans  # The pieces. They may touch.
+    turns: Ints  # Rows of thread, first key and last key: when a loop was taken.
 
 
 def _cancelled_repeaters(axis: Axis, steps: TaskSteps) -> Flags:
@@ -71,21 +70,26 @@ def pieces_of(axis: Axis, steps: TaskSteps, blocks: Spans) -> Pieces:
     resumed = apart & (steps.suspended != NONE) & ~_cancelled_repeaters(axis, steps)
     lanes = steps.lane[sleeps]
     timers = axis.keys(lanes, steps.suspended[sleeps]), axis.keys(lanes, due[sleeps])
+    spans = Spans(axis.keys(thread, begins), axis.keys(thread, steps.end))
+    # A timer's task runs only after the loop has gone round twice: to see the timer, and to run it.
+    long = timers[1] - timers[0] > 4
+    rounds = [
+        (thread[sleeps][long], timers[1][long] - early, timers[1][long] - early + 1) for early in (4, 2)
+    ]
     return Pieces(
         Needs.joined([needs.where(apart | others), own.where(resumed)]),
         np.append((begins + shift)[apart], timers[0]),
         Spans.union(*timers),
-        thread,
-        axis.keys(thread, begins),
-        axis.keys(thread, steps.end),
+        spans,
+        np.hstack([(thread, *spans), *rounds]),
     )
 
 
 def hoisted(axis: Axis, needs: Needs, pieces: Pieces) -> Needs:
     """What a step needs of earlier ones, it must have before it takes the loop."""
-    if pieces.starts.size:
-        places = Spans(pieces.starts, pieces.ends + 1).around(axis.keys(needs.target, needs.end))
-        begins = pieces.starts[places] - axis.shifts[needs.target]
+    if pieces.spans.starts.size:
+        places = Spans(pieces.spans.starts, pieces.spans.ends + 1).around(axis.keys(needs.target, needs.end))
+        begins = pieces.spans.starts[places] - axis.shifts[needs.target]
         early = (places != NONE) & ~needs.waited & (needs.start < begins)
         needs.end[early] = needs.waiting[early] = begins[early]
     return needs

@@ -88,8 +88,8 @@ def test_the_path_goes_through_mpirun_to_the_slow_rank(tmp_path, build, mpi_for_
 def test_a_tasks_timer_and_its_work_are_on_the_path_and_a_forgotten_tasks_are_not(tmp_path):
     run = Recorded(tmp_path, "--", sys.executable, PROGRAMS / "async_orders.py", "-", "fan_out")
     assert "task" in run.causes and run.rows["fetch"]["blocked"] > 0.05e9
-    assert run.gain("audit") < 0.004 and run.gain("combine") > 0.015
-    assert 0.01 < run.gain("parse_big") < 0.035  # Of its 40 ms, the next task's timer takes some back.
+    assert run.gain("audit") < 0.02 and run.gain("combine") == about(run.on_path("combine") / 2)
+    assert 0.03 < run.gain("parse_big") < run.on_path("parse_big") / 2  # Another task's timer then leads.
 
 
 def test_a_build_is_held_up_by_named_jobs_and_fills_its_slots_anew(tmp_path):

@@ -43,6 +43,7 @@ EVERYTHING = ("-e", "cpu-clock:u", "-F", "10000", "--locks", "--io", "--heap")
 PATCHES = ("--no-sample", "--probe", "step")
 UPROBES = (*PATCHES, "--no-instrument")
 PYTHON = ("/usr/bin/python3", "-I", "-S", "squares.py")
+ONLY_RELAY = ("--no-sample", "--exclude", "*", "--include", "race", "--include", "leg")
 FLIGHT = ("-e", "cpu-clock:u", "--last", "1s", "--args", "serve", "--args", "answer")
 RANKS = ("mpirun.mpich", "-disable-auto-cleanup", "-np", "2")
 
@@ -97,6 +98,7 @@ def make_traces(folder):
         "tour.h5": record(*EVERYTHING, "-o", "tour.h5", "--", "./tour"),
         "summary.h5": only(record("--summarize", "--no-sample", "-o", "summary.h5", "./tour"), "calls"),
         "python.h5": record("--no-sample", "-o", "python.h5", "--", *PYTHON),
+        "relay.h5": record(*ONLY_RELAY, "-o", "relay.h5", "--", *PYTHON[:-1], "relay.py"),
         "session": record("--no-sample", "--session-dir", "session", "--", "./exchange", under=RANKS),
     }
     printed("convert", "session", "-o", "merged.h5")

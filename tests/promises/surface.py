@@ -43,7 +43,7 @@ _INTERNAL = {
     f"Profile.{name}"
     for name in ["by", "columns", "each_record", "facts", "row_count", "rows[].key", "rows[].region"]
 }
-_MAPS = {"settings", "notices", "events", "labels"}  # Their keys are data.
+_MAPS = {"what_if", "settings", "notices", "events", "labels"}  # Their keys are data.
 
 
 def _function(name, function):

@@ -11,8 +11,7 @@
 #include "python.h"
 
 static struct wrapped waiting = {.library = "Python", .name = "waiting for the GIL"};
-static _Thread_local uint32_t open_wait __attribute__((tls_model("initial-exec")));
-static _Thread_local uint64_t waiting_since __attribute__((tls_model("initial-exec")));
+static _Thread_local uint64_t waiting_since __attribute__((tls_model("initial-exec"))); /* Or 0. */
 static uintptr_t runtime, runtime_size; /* _PyRuntime, whose only conditions are the GIL's. */
 
 /* The latest signal while any thread waited: a tid above the low bits of its ticks. Two mutexes guard the
@@ -29,21 +28,22 @@ static __typeof__(pthread_cond_signal) *plain_signal;
 static bool is_of_gil(const void *condition) { return (uintptr_t)condition - runtime < runtime_size; }
 
 static void begin(const pthread_cond_t *condition) {
-    if (open_wait || !python_logging || !is_of_gil(condition)) return;
-    if (!(open_wait = wrapped_code(&waiting))) return;
-    waiting_since = timeloom_probe_enter_timed(open_wait);
+    if (waiting_since || !python_logging || !is_of_gil(condition)) return;
+    uint32_t code = wrapped_code(&waiting);
+    if (!code) return;
+    waiting_since = timeloom_probe_enter_timed(code);
     waiters++;
 }
 
 static void end(void) {
-    uint32_t code = open_wait;
-    if (LIKELY(!code)) return;
-    open_wait = 0;
+    uint64_t since = waiting_since;
+    if (LIKELY(!since)) return;
+    waiting_since = 0;
     waiters--;
     uint64_t signal = latest_signal, now = timeloom_probe_ticks(), age = (now - signal) & TICK_MASK;
-    if (signal && age <= now - waiting_since)
-        NOTE(NOTES_OF_GIL, signal >> TICK_BITS, now - age, waiting_since);
-    timeloom_probe_leave(code);
+    if (signal && age <= now - since) NOTE(NOTES_OF_GIL, signal >> TICK_BITS, now - age, since);
+    uint32_t code = wrapped_code(&waiting);
+    if (code) timeloom_probe_leave(code);
 }
 
 static int on_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex, const struct timespec *until) {

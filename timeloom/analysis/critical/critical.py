@@ -69,7 +69,7 @@ class Analysis:
         moved = table[tally.RAN] - table[tally.BY_SAMPLES].clip(None, table[tally.RAN])
         ran, below = self._throttled.shared_out(moved)
         table[tally.RAN] += ran - moved
-        table[tally.TOTAL] = self._throttled.shared_out(table[tally.TOTAL])[0]
+        table[tally.TOTAL] += self._throttled.shared_out(table[tally.ALL_RAN])[0] - table[tally.ALL_RAN]
         table[tally.INCLUSIVE] += below
         firsts, lasts, _ = self._tally.steps
         np.add.at(table[tally.INCLUSIVE], names.processes[graph.axis.threads(firsts)], lasts - firsts)
@@ -81,7 +81,7 @@ class Analysis:
 
     def _row(self, name: int) -> Row:
         names = self._names
-        ran, preempted, slept, inclusive, total, by_samples = self._table[:, name].tolist()
+        ran, preempted, slept, inclusive, total, by_samples, _ = self._table[:, name].tolist()
         exact = not by_samples and (names.logged[name] or not names.is_function(name))
         basis = "estimated" if self._throttled.estimated[name] else "exact" if exact else "sampled"
         return Row(names.texts[name], ran + preempted + slept, inclusive, slept, preempted, total, basis)
@@ -91,7 +91,7 @@ class Analysis:
         """The names with time on the path, by that time, and then the notable others."""
         on_path, total = self._table[: tally.INCLUSIVE].sum(axis=0), self._table[tally.TOTAL]
         places, least = np.arange(total.size), NOTABLE * self.duration
-        calls = self._names.is_function(places) & (self._table[tally.INCLUSIVE] >= least)
+        calls = (self._names.logged | self._names.advisable) & (self._table[tally.INCLUSIVE] >= least)
         shown = (on_path > 0) | calls | (places >= len(FIXED)) & (total >= least)
         order = np.lexsort((-total, -on_path))
         return list(map(self._row, order[shown[order]].tolist()))

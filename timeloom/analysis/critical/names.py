@@ -21,6 +21,7 @@ CODE, OWN, WAIT = 1, 2, 4
 GROUPINGS = ("function", "process")
 
 _MANY_PROGRAMS = 3
+_NO_ADVICE = re.compile(r"^(_start|main|<module>)$|\+0x")  # The whole program, or a function with no name.
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|^<")
 
 
@@ -55,6 +56,10 @@ class Names:
         self.by_process: Flags = (many & ~ranks | (by == "process"))[trace.thread_processes]
         self.only_processes = by == "process"
         self.logged: Flags = np.bincount(self.of_region[trace.logged], minlength=len(self.texts)) > 0
+        named = np.array([not _NO_ADVICE.search(region.name) for region in trace.regions])
+        whole = named & ((trace.kinds != RegionKind.INLINED) | trace.logged)
+        # Whether it is worth naming for what its callees do.
+        self.advisable: Flags = np.bincount(self.of_region, (self.traits & OWN) * whole, len(self.texts)) > 0
 
     def is_function(self, names: Ints | int) -> Flags:
         return np.asarray((len(FIXED) <= names) & (names < self._functions))

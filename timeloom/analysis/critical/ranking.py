@@ -1,20 +1,17 @@
 """Which names are worth a replay each."""
 
-import re
-
 import numpy as np
 
 from timeloom.analysis.critical import tally
-from timeloom.analysis.critical.names import OWN, Names
+from timeloom.analysis.critical.names import Names
 from timeloom.formats.base.arrays import Flags, Ints
-from timeloom.formats.model import NONE, RegionKind
+from timeloom.formats.model import NONE
 from timeloom.formats.query.trace import Trace
 
 NOTABLE = 0.01  # Of the duration.
 
 _DOERS, _CALLERS, _OFF_PATH = 6, 5, 3  # How many of each.
 _NEARLY = 0.9
-_NO_ADVICE = re.compile(r"^(_start|main|<module>)$|\+0x")  # The whole program, or a function with no name.
 
 
 def _passes_on(trace: Trace, names: Names, inclusive: Ints, kept: Flags) -> Flags:
@@ -44,10 +41,7 @@ def candidates(trace: Trace, names: Names, table: Ints, duration: int) -> list[i
     )
     least, real = NOTABLE * duration, np.array([not text.startswith("[") for text in names.texts])
     doers = real & (on_path >= least) & (on_path >= (1 - _NEARLY) * inclusive)
-    named = np.array([not _NO_ADVICE.search(region.name) for region in trace.regions])
-    whole = (trace.kinds != RegionKind.INLINED) | trace.logged
-    own = np.bincount(names.of_region, (names.traits & OWN) * (named & whole), real.size) > 0
-    callers = real & own & ~doers & (inclusive >= least) & (inclusive < _NEARLY * duration)
+    callers = real & names.advisable & ~doers & (inclusive >= least) & (inclusive < _NEARLY * duration)
     callers &= ~_passes_on(trace, names, inclusive, doers | callers)
     off_path = real & (inclusive < least) & (total >= least)
     return [

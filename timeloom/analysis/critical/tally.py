@@ -18,8 +18,8 @@ from timeloom.formats.query.selection import Selection
 from timeloom.formats.query.trace import Trace
 from timeloom.formats.query.trees import repeats
 
-# The columns of the table of names. The first three are time on the path.
-RAN, PREEMPTED, SLEPT, INCLUSIVE, TOTAL, BY_SAMPLES, _OPEN, _SINCE, _COLUMNS = range(9)
+# The columns of the table of names. The first three are time on the path. ALL_RAN is a part of TOTAL.
+RAN, PREEMPTED, SLEPT, INCLUSIVE, TOTAL, BY_SAMPLES, ALL_RAN, _OPEN, _SINCE, _COLUMNS = range(10)
 # Those of the stack: the call's name, the nearest of the user's, and its traits with any caller's CODE.
 _NAME, _USER, _TRAITS = range(3)
 
@@ -57,6 +57,7 @@ def _tally(
                 by_samples = node != NONE and leaves[node] != NONE
                 name = leaves[node] if by_samples else name if depth else fallback
             table[name, TOTAL] += until - now
+            table[name, ALL_RAN] += (until - now) * (kind == Kind.RUNNING and not by_samples)
             if on:
                 table[name, RAN if kind == Kind.RUNNING else PREEMPTED + (kind > Kind.WAKING)] += until - now
                 by_stack[int(by_samples), node] += until - now
@@ -93,7 +94,7 @@ def _tally(
 
 @dataclass(frozen=True)
 class Tally:
-    table: Ints  # For each name, the columns from RAN to BY_SAMPLES.
+    table: Ints  # For each name, the columns from RAN to ALL_RAN.
     steps: Ints  # Rows of first key, last key and name, in the order of keys.
 
 

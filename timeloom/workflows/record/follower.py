@@ -3,6 +3,7 @@
 import gc
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -103,6 +104,22 @@ class Follower:
         self._child.close(_POLL_SECONDS)
 
 
+class _GivingWay:
+    """An import hook that waits while no core is free.
+
+    Idle priority is not enough: the kernel is slow to move a new process to a core that this one has.
+    """
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent, self._cores = parent, os.cpu_count() or 1
+
+    def find_spec(self, *_: object) -> None:
+        with suppress(OSError):
+            while int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) > self._cores:
+                if self._parent.is_calling(_POLL_SECONDS / 4):
+                    break
+
+
 def _follow(parent: Parent, folder: Path, limit: int | None) -> None:
     def wait_for_more(seconds: float) -> bool:
         if not parent.is_calling(seconds):
@@ -111,6 +128,7 @@ def _follow(parent: Parent, folder: Path, limit: int | None) -> None:
         return False
 
     gc.disable()  # Imports make many objects and no garbage.
+    sys.meta_path.insert(0, _GivingWay(parent))
     from timeloom.formats.base.jit import compile_quietly
     from timeloom.formats.spool.reader import build_trace
 

@@ -28,8 +28,7 @@ struct symbol {
     uint16_t counts; /* A bit for each position that holds a 64-bit count. */
 };
 
-/* The code of the thread's call that is under way. */
-static _Thread_local __attribute__((tls_model("initial-exec"))) uint32_t inside;
+_Thread_local struct mpi_thread mpi_thread __attribute__((tls_model("initial-exec")));
 
 /* Whether MPI is calling itself from a function that is not wrapped, as its file I/O does. */
 static bool is_internal(const struct call *call) {
@@ -47,8 +46,8 @@ static bool is_internal(const struct call *call) {
 }
 
 static void leave(void) {
-    timeloom_probe_leave(inside);
-    inside = 0;
+    timeloom_probe_leave(mpi_thread.inside);
+    mpi_thread.inside = 0;
 }
 
 /* The unwinder calls this when an error handler throws, or the thread is cancelled. The compiler's own
@@ -118,7 +117,7 @@ static word handle(struct call *call) {
 
 static __attribute__((noinline)) word logged(struct call *call) {
     __asm__ volatile(".cfi_personality 0x1b, mpi_personality");
-    inside = call->code;
+    mpi_thread.inside = call->code;
     call->entered = timeloom_probe_enter_timed(call->code);
     word result = handle(call);
     leave();
@@ -135,7 +134,7 @@ static word dispatch(struct symbol symbol, word *arguments, const void *caller) 
         return narrowed(symbol, arguments, caller);
     }
     struct call call = {symbol.function, real, caller, arguments, symbol.variant & LARGE, 0, 0};
-    if (!inside && (call.code = wrapped_code_of(&known->defined, "MPI", symbol.function->name)) &&
+    if (!mpi_thread.inside && (call.code = wrapped_code_of(&known->defined, "MPI", symbol.function->name)) &&
         !(symbol.variant & PROFILING && is_internal(&call)))
         return logged(&call);
     /* An attribute's callback may free a communicator, whose handle must not keep its meaning. */

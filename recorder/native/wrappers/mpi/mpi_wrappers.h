@@ -162,6 +162,18 @@ struct communicator *communicator_of(const struct call *);
 void communicator_release(struct communicator *);
 word derive(struct call *), duplicate(struct call *), bridge(struct call *), dissolve(struct call *);
 
+/* libc takes this out of every thread's stack, so it has no padding. */
+struct mpi_thread {
+    /* A receive that follows MPI_Probe does not wait: the probe has done so. */
+    struct __attribute__((packed)) {
+        uint64_t comm, address, entered;
+        uint32_t code;
+    } probed;
+    uint32_t inside; /* The code of the call that is under way. */
+};
+extern _Thread_local struct mpi_thread mpi_thread
+    __attribute__((tls_model("initial-exec"), visibility("hidden")));
+
 /* operations.c */
 
 struct operation {

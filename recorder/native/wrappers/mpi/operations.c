@@ -3,11 +3,7 @@
 
 enum { ANY = -1 };
 
-/* A receive that follows MPI_Probe does not wait: the probe has done so. */
-static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
-    uint64_t comm, address, entered;
-    uint32_t code;
-} probed;
+#define PROBED (mpi_thread.probed)
 
 static uint64_t pair(int low, int high) { return (uint64_t)(uint32_t)high << 32 | (uint32_t)low; }
 
@@ -53,9 +49,9 @@ static void note_received(const struct call *call, const struct communicator *co
     struct arrival got = read_status(status, 0);
     if (got.source < 0) return;
     uint64_t from = address(comm, got.source, got.tag);
-    if (probed.code && probed.comm == comm->id && probed.address == from) {
-        NOTE(RECEIVED, comm->noted, from, got.bytes, call->entered, probed.code, probed.entered);
-        probed.code = 0;
+    if (PROBED.code && PROBED.comm == comm->id && PROBED.address == from) {
+        NOTE(RECEIVED, comm->noted, from, got.bytes, call->entered, PROBED.code, PROBED.entered);
+        PROBED.code = 0;
     } else if (call->function->polls) {
         NOTE(RECEIVED, comm->noted, from, got.bytes, call->entered, call->code, (uint64_t)-1);
     } else {
@@ -90,8 +86,8 @@ void operation_complete(struct operation *operation, const struct call *call, wo
     if (got.cancelled) return operation_end(operation, WITHDRAWN);
     uint64_t from = address(operation->comm, got.source, got.tag);
     uint32_t code = call->code;
-    if (probed.code && probed.comm == operation->comm->id && probed.address == from)
-        code = probed.code, waiting = probed.entered, probed.code = 0;
+    if (PROBED.code && PROBED.comm == operation->comm->id && PROBED.address == from)
+        code = PROBED.code, waiting = PROBED.entered, PROBED.code = 0;
     NOTE(COMPLETED, operation->comm->noted, from, got.bytes, operation->posted, code, waiting);
 }
 
@@ -152,9 +148,9 @@ word probe(struct call *call) {
     if (!comm) return result;
     struct arrival got = read_status(ARGUMENT(call, status), 0);
     uint64_t from = address(comm, got.source, got.tag);
-    if (!probed.code || probed.comm != comm->id || probed.address != from)
-        probed.comm = comm->id, probed.address = from, probed.entered = call->entered,
-        probed.code = call->code;
+    if (!PROBED.code || PROBED.comm != comm->id || PROBED.address != from)
+        PROBED.comm = comm->id, PROBED.address = from, PROBED.entered = call->entered,
+        PROBED.code = call->code;
     return result;
 }
 

@@ -292,15 +292,9 @@ RELEASING(RELEASE)
     }
 CONDITIONS(CONDITION)
 
-/* The kernel's id of a thread is part of the id of its clock. It is 0 once the thread has ended. */
-static int running_tid(pthread_t thread) {
-    clockid_t clock;
-    return !thread || pthread_getcpuclockid(thread, &clock) ? 0 : ~clock >> 3;
-}
-
 #define JOIN(name, outcome)                                                    \
     WRAPPER(int, name, (pthread_t thread, void *value)) {                      \
-        int tid = logging ? running_tid(thread) : 0;                           \
+        int tid = logging ? (int)tid_while_running(thread) : 0;                           \
         if (!tid) return REAL(name)(thread, value);                            \
         struct wait wait;                                                      \
         wait_begin(&wait, &rows[ROW_##name], (void *)thread, FOR_THREAD, tid); \

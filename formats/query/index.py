@@ -139,9 +139,11 @@ class Index:
         rows = self.summaries(summary, nodes)  # First, as it checks the extents.
         return nodes.repeat(self._extent(summary)[1][nodes]), rows
 
-    def block(self, table: type[_Timed], block: int) -> _Timed:
-        """A block's rows, with their true times."""
-        rows = self._store.take(table, [(int(self.nodes.first[block]), int(self.count[block]))])
+    def block(self, table: type[_Timed], block: int, cached: bool = True) -> _Timed:
+        """A block's rows, with their true times. One pass over all blocks would only fill the cache."""
+        rows = self._store.take(
+            table, [(int(self.nodes.first[block]), int(self.count[block]))], cached=cached
+        )
         rows.time[:1] += self.start[block]
         np.cumsum(rows.time, out=rows.time)
         # No delta reaches FOREVER, so a sum passes the block's end before it can wrap round.
@@ -152,8 +154,8 @@ class Index:
             )
         return rows
 
-    def events(self, block: int) -> Events:
-        return self.block(Events, block)
+    def events(self, block: int, cached: bool = True) -> Events:
+        return self.block(Events, block, cached)
 
     def samples(self, block: int) -> Samples:
         return self.block(Samples, block)

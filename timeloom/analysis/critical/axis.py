@@ -91,7 +91,7 @@ class States:
         tracks = track_of_each_thread(trace, TrackKind.STATES, [NONE])
         keys, states = [np.array([NONE])], [np.array([NONE], np.int8)]
         for thread, block in blocks_on(trace, axis, tracks):
-            events, opened = trace.index.events(block), trace.index.stack(block)[:1, 0]
+            events, opened = trace.index.events(block, cached=False), trace.index.stack(block)[:1, 0]
             times = np.concatenate([trace.index.start[[block]], events.time, trace.index.end[[block]]])
             found = np.concatenate([of_code[opened, 0] if opened.size else [NONE], of_code.flat[events.code]])
             found = np.append(found, NONE if times[-1] <= axis.ends[thread] else found[-1])

@@ -37,7 +37,7 @@ def call_tracks(trace: Trace) -> Ints:
 def _stretch(trace: Trace, axis: Axis, thread: int, block: int) -> Stretch:
     index = trace.index
     first, last = axis.keys(thread, np.array([index.start[block], index.end[block]])).tolist()
-    opened, events = np.ascontiguousarray(index.stack(block)[:, REGION]), index.events(block)
+    opened, events = np.ascontiguousarray(index.stack(block)[:, REGION]), index.events(block, cached=False)
     return Stretch(thread, first, last, int(axis.shifts[thread]), opened, events.time, events.code)
 
 

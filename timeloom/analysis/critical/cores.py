@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from timeloom.analysis.critical.graph import Graph, Kind
 from timeloom.formats.base.arrays import Ints
 from timeloom.formats.base.jit import kernel
-from timeloom.formats.profiles.ledger import Reals
+from timeloom.formats.profiles.ledger import Reals, ratio
 
 _RUNNING, _PREEMPTED, _WAKING = int(Kind.RUNNING), int(Kind.PREEMPTED), int(Kind.WAKING)
 
+_BATCH = 1 << 18  # Segments.
 _BLIP = 0.005  # Of the time at work. Two CPUs' switches can seem to overlap for so long.
 _QUEUED = 0.1  # If threads wait for so much of the time in which the most run, there was no core left.
 
@@ -54,6 +55,14 @@ def _cores(levels: Ints, allowed: int | None) -> int | None:
     return allowed and max(allowed, most)
 
 
+def _lost_by(times: Ints, changes: Ints, lost: Reals) -> Reals:
+    """As `np.interp`, which would copy all the changes."""
+    after = np.searchsorted(changes, times).clip(1, changes.size - 1)
+    left = ratio(changes[after] - times, changes[after] - changes[after - 1])
+    found: Reals = lost[after] - left * (lost[after] - lost[after - 1])
+    return found
+
+
 def own_costs(graph: Graph, allowed: int | None) -> tuple[int | None, NDArray[np.float32]]:
     """The cores, or None if they never ran short; and for each segment its ns.
 
@@ -63,12 +72,14 @@ def own_costs(graph: Graph, allowed: int | None) -> tuple[int | None, NDArray[np
     levels, lost = np.zeros((2, graph.scheduled.size + 1), np.int64), np.empty(changes.size)
     _sweep(changes, 0, levels, lost)
     cores = _cores(levels, allowed) if changes.size else None
-    costs = np.diff(graph.keys, append=graph.keys[-1]).astype(np.float32)
+    costs = np.zeros(graph.keys.size, np.float32)
+    np.subtract(graph.keys[1:], graph.keys[:-1], out=costs[:-1], casting="unsafe")
     costs[graph.kinds >= Kind.WAITING] = 0
     if cores:
         _sweep(changes, cores, levels, lost)
         nodes = np.flatnonzero((graph.kinds == Kind.PREEMPTED) | (graph.kinds == Kind.WAKING))
         changes >>= 3
-        since, until = (np.interp(graph.axis.times(graph.keys[n]), changes, lost) for n in (nodes, nodes + 1))
-        costs[nodes] = until - since
+        for part in np.array_split(nodes, nodes.size // _BATCH + 1):
+            times = graph.axis.times(graph.keys[np.array([part, part + 1])])
+            costs[part] = np.diff(_lost_by(times, changes, lost), axis=0)[0]
     return cores, costs

@@ -111,10 +111,10 @@ class Analysis:
         cores, costs = own_costs(self._graph, self._trace.run.cpus)
         return cores, Replay(self._graph, cores, costs)
 
-    def _lengths(self, saved: Shares, idle: Flags) -> list[int]:
+    def _lengths(self, replay: Replay, saved: Shares, idle: Flags) -> list[int]:
         """The segments that are `idle` take no time. A replay is a little off the run, so each is scaled as
         one with no change would have to be."""
-        replay, unchanged = self._replay[1], (idle * WHOLE).astype(np.uint16)
+        unchanged = idle * np.uint16(WHOLE)
         with ThreadPoolExecutor(min(_MOST_REPLAYS, len(os.sched_getaffinity(0)))) as workers:
             base, *lengths = workers.map(
                 lambda row: replay.length(np.maximum(row, unchanged)), [unchanged, *saved]
@@ -127,13 +127,14 @@ class Analysis:
         return " ".join(options)
 
     def _gains(self, changes: Mapping[str, Change], faster: float) -> list[Gain]:
+        replay = self._replay[1]  # First, as making it takes much memory for a moment.
         saved = savings(
             self._trace, self._graph, self._names, self._sampled, self._throttled, [*changes.values()]
         )
         unknown = (self._graph.kinds == Kind.BLOCKED) & ~self._on_path
-        lengths = least = self._lengths(saved, np.zeros_like(unknown))
+        lengths = least = self._lengths(replay, saved, np.zeros_like(unknown))
         if "--locks" in self._missing_options() and unknown.any():
-            least = self._lengths(saved, unknown)
+            least = self._lengths(replay, saved, unknown)
         gains = []
         for name, length, soonest in zip(changes, lengths, least, strict=True):
             in_doubt = length - soonest > _WORTH_SAYING * self.duration

@@ -92,6 +92,11 @@ def test_a_tasks_timer_and_its_work_are_on_the_path_and_a_forgotten_tasks_are_no
     assert 0.03 < run.gain("parse_big") < run.on_path("parse_big") / 2  # Another task's timer then leads.
 
 
+def test_an_executors_idle_worker_holds_nothing_up(tmp_path):
+    run = Recorded(tmp_path, "--", sys.executable, PROGRAMS / "async_orders.py", "-", "executor")
+    assert run.gain("combine") == about(run.on_path("combine") / 2) and run.gain("compress") > 0.1
+
+
 def test_a_build_is_held_up_by_named_jobs_and_fills_its_slots_anew(tmp_path):
     (tmp_path / "Makefile").write_text(MAKEFILE)
     run = Recorded(tmp_path, "--", require("make"), "-j2")

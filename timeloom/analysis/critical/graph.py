@@ -10,7 +10,7 @@ from timeloom.analysis.critical.axis import Axis, Spans, States
 from timeloom.analysis.critical.guesses import guessed_waits, unrecorded_starts, waits_of
 from timeloom.analysis.critical.launchers import launchers
 from timeloom.analysis.critical.locks import Locks
-from timeloom.analysis.critical.needs import BEGINS, Needs, Pauses, Why, in_window, recorded_needs
+from timeloom.analysis.critical.needs import BEGINS, BY_CHANCE, Needs, Pauses, Why, in_window, recorded_needs
 from timeloom.analysis.critical.tasks import hoisted, pieces_of
 from timeloom.formats.base.arrays import Flags, Ints
 from timeloom.formats.base.jit import kernel
@@ -163,7 +163,7 @@ class Graph:
         tied = needs.start >= needs.waiting
         kept = binding | ~tied | ~np.isin(sources, targets[tied])
         jobs, of_jobs = launchers(trace, needs)
-        kept[self.locks.replayed] = kept[of_jobs] = False
+        kept[self.locks.replayed] = kept[of_jobs | (needs.subject == BY_CHANCE)] = False
         kept[jobs] = True
         self.lacking: Nodes = (np.bincount(targets[kept], minlength=self.keys.size) + self.joined).astype(
             np.int32

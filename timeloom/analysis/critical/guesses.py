@@ -166,7 +166,9 @@ def guessed_waits(
     told, afresh = _told_to_stop(axis, joins, blocks.where(~explained.hold(blocks.ends - 1)), left, known)
     left = left.where(~waits_of(axis, told).hold(left.starts))
     found = [told]
-    late = np.isin(needs.why, (Why.END, Why.PIPE, Why.FLOW)) | (needs.why == Why.SIGNAL) & ~within
+    # With --locks, a wait for a signal of the same process would have been logged.
+    late = (needs.why == Why.SIGNAL) & ~(within & trace.run.logs_locks)
+    late |= np.isin(needs.why, (Why.END, Why.PIPE, Why.FLOW))
     late &= ~needs.waited & (needs.source != needs.target)
     for candidates, patience in ((needs.where(late), _SOON), _unrecorded_ends(trace, needs)):
         waits, places = _through_blocks(axis, candidates, left, patience)

@@ -38,6 +38,10 @@ _WHY[[LinkKind.LOCK, LinkKind.SIGNAL, LinkKind.READY]] = Why.LOCK, Why.SIGNAL, W
 
 
 BEGINS = -2  # Its target had nothing to wait in: a thread, or a task's timer, begins there.
+BY_CHANCE = (
+    -3
+)  # A thread lent the GIL for a moment. A replay would have it lent at another point of its work.
+_LENT = 1_000_000  # In ns. Threads that both want the GIL hold it for several times as long.
 
 
 class Needs(Table):
@@ -49,7 +53,7 @@ class Needs(Table):
     target = Column()
     end = Column()
     waiting = Column()
-    subject = Column()  # A lock's tag, or BEGINS.
+    subject = Column()  # A lock's tag, BEGINS or BY_CHANCE.
 
     @property
     def waited(self) -> Flags:
@@ -178,12 +182,18 @@ def recorded_needs(trace: Trace, window: tuple[int, int]) -> tuple[Needs, Pauses
         edges = np.array([r.name in ("MPI_Init", "MPI_Init_thread", "MPI_Finalize") for r in trace.regions])
         threads, starts, stops, _ = _calls(trace, edges)
         pauses = Pauses.joined([pauses, Pauses.of(thread=threads, start=starts, end=stops)])
-    stated = trace.store.read(Dependencies).matrix
+    stated = trace.store.read(Dependencies)
+    lent = (
+        (stated.kind == Need.SIGNAL)
+        & (stated.waiting < stated.start)
+        & (stated.start - stated.waiting < _LENT)
+    )
+    lent &= any(region.name == "waiting for the GIL" for region in trace.regions)
     found = [
         linked.matrix,
-        np.vstack([stated, np.full(stated.shape[1], NONE)]),
+        np.vstack([stated.matrix, np.where(lent, BY_CHANCE, NONE)]),
         _of_collectives(trace, collectives_within(trace, reach, None)).matrix,
         _of_finalizing(trace).matrix,
-        *([] if stated.size else [_of_forks(trace).matrix]),
+        *([] if stated else [_of_forks(trace).matrix]),
     ]
     return in_window(Needs(joined(found, len(Needs.numbers))), window), pauses

@@ -57,6 +57,8 @@ int main() {
 #pragma omp task depend(depobj : first) depend(mutexinoutset : detached)
         chain[0]++;
 #pragma omp taskwait depend(in : chain[0])
+        // With many tasks pending, libgomp would run the next at once, and wait for its event for ever.
+#pragma omp taskwait
         omp_event_handle_t event;
 #pragma omp task detach(event) shared(detached)
         detached = 1;

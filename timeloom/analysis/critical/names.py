@@ -50,7 +50,7 @@ class Names:
         # For each thread, the name of its process.
         self.processes = np.array([self._labels[label] for label in labels], np.int64)[trace.thread_processes]
         ranks = np.array([process.rank is not None for process in trace.processes], np.bool_)
-        programs = {label for label, rank in zip(labels, ranks, strict=True) if not rank}
+        programs = {tuple(each.command) or each.name for each in trace.processes if each.rank is None}
         many = by is None and len(programs) >= _MANY_PROGRAMS and TrackKind.STATES in trace.track_rows.kind
         # For each thread, whether its process stands for what it does outside logged calls; or always.
         self.by_process: Flags = (many & ~ranks | (by == "process"))[trace.thread_processes]

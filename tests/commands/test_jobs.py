@@ -62,7 +62,7 @@ def test_a_breakdown_has_each_ranks_own_times_and_the_efficiencies_that_follow(b
     assert "Its ranks are: 0, 1." in timeloom("waits", trace, "--rank", 2, status=2).stderr
     timeloom("report", trace, "-o", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert re.findall(r'<section id="(\w+)"', page)[:2] == ["findings", "breakdown"]
+    assert re.findall(r'<section id="(\w+)"', page)[:3] == ["findings", "critical", "breakdown"]
 
 
 def test_threads_have_their_locks_their_io_and_their_sleep_apart(build, tmp_path):

@@ -46,8 +46,9 @@ def check(spool, output, threads, case):
             }
             for index, thread in enumerate(trace.threads)
         }
-        assert counted == counted_by_program(output) | {"crowd": {}}, case  # It only starts the others.
-        assert len(trace.threads) == threads + 1 and trace.complete, case
+        starter = {"crowd": {}} if trace.has_timeline else {}  # It logs nothing.
+        assert counted == counted_by_program(output) | starter, case
+        assert len(trace.threads) == threads + len(starter) and trace.complete, case
         assert any("handler" in calls for calls in counted.values()), case
         notices = {notice.name for notice in trace.notices}
     shutil.rmtree(spool.folder)

@@ -71,6 +71,9 @@ async def outside():
     loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
 
     def later(name, act):
+        suspended = threading.Event()  # The loop runs a callback only between steps.
+        loop.call_soon_threadsafe(suspended.set)
+        suspended.wait()
         time.sleep(0.05)
         mark(name)
         act()

@@ -52,10 +52,6 @@ def may_branch(trace: Trace) -> bool:
     return trace.has_timeline and trace.thread_count > 1 and trace.has_true_starts
 
 
-def _has_states(trace: Trace) -> bool:
-    return bool((trace.track_rows.kind == TrackKind.STATES).any())
-
-
 def wait_records(trace: Trace) -> int:
     """How many changes of state and waits a path is built from. Its memory follows them."""
     tracks = trace.track_rows
@@ -75,7 +71,11 @@ def ranking(trace: Trace, analysis: "Analysis", faster: float) -> Ranking:
     named = (row for row in result.rows if not row.name.startswith("["))
     unlinked = not wait_records(trace)
     gaps = [_NO_WAITS] if unlinked else [text for text in analysis.warnings() if text not in trace.warnings]
-    blind = unlinked or analysis.scope.cut or not (trace.run.imported or _has_states(trace))
+    blind = (
+        unlinked
+        or analysis.scope.cut
+        or not (trace.run.imported or TrackKind.STATES in trace.track_rows.kind)
+    )
     found = Ranking(
         result.duration, result.basis, result.cores, result.unexplained, gains,
         max(named, key=lambda row: row.total, default=None), gaps, blind, {},

@@ -133,7 +133,7 @@ class Analysis:
         )
         unknown = (self._graph.kinds == Kind.BLOCKED) & ~self._on_path
         lengths = least = self._lengths(replay, saved, np.zeros_like(unknown))
-        if "--locks" in self._missing_options() and unknown.any():
+        if not (self._trace.run.imported or self._trace.run.logs_locks) and unknown.any():
             least = self._lengths(replay, saved, unknown)
         gains = []
         for name, length, soonest in zip(changes, lengths, least, strict=True):
@@ -183,24 +183,22 @@ class Analysis:
             )
         return found
 
-    def result(
-        self, what_if: Mapping[str, float] | None = None, faster: float | None = HALVED
-    ) -> CriticalPath:
-        """Without `what_if`, the gains are ranked for `faster`, unless that is None."""
-        for share in (*(what_if or {}).values(), faster or 0):
+    def result(self, what_if: Mapping[str, float] | None = None, faster: float = HALVED) -> CriticalPath:
+        """Without `what_if`, the gains are ranked for `faster`."""
+        for share in (*(what_if or {}).values(), faster):
             if not 0 <= share <= 1:
                 raise TimeloomError(f"a function cannot take {share:.0%} less time. Give from 0% to 100%.")
-        predicted, gains = None, [] if what_if or faster is None else self.gains(faster)
-        doubts = self.doubt(gains)
         if what_if:
             change = {name: share for word, share in what_if.items() for name in self._names.meant_by(word)}
-            (gain,) = self._gains({"this change": change}, 0)
-            predicted, doubts = gain.predicted, self.doubt([gain])
+            tried = self._gains({"this change": change}, 0)
+        else:
+            tried = self.gains(faster)
+        predicted, gains = (tried[0].predicted, []) if what_if else (None, tried)
         notable = (row.basis for row in self.rows if row.on_path >= NOTABLE * self.duration)
         basis = "estimated" if what_if else max(notable, key=BASES.index, default="exact")
         return CriticalPath(
             self.scope.start, self.duration, predicted, basis, self.scope.call, dict(what_if or {}),
-            self._replay[0] if what_if or gains else None, self.unexplained, self.warnings() + doubts,
+            self._replay[0] if tried else None, self.unexplained, self.warnings() + self.doubt(tried),
             self.rows, gains, self.steps,
         )  # fmt: skip
 
@@ -211,7 +209,7 @@ def critical_path(
     what_if: Mapping[str, float] | None = None,
     call: str | None = None,
     by: str | None = None,
-    faster: float | None = HALVED,
+    faster: float = HALVED,
 ) -> CriticalPath:
     """Of the selection, or of the slowest `call` in it."""
     return Analysis(trace, scope_of(trace, selection or Selection(), call), by).result(what_if, faster)

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from timeloom.analysis.critical.axis import Axis, Spans, States
+from timeloom.analysis.critical.axis import Axis, Spans, States, track_of_each_thread
 from timeloom.analysis.critical.guesses import guessed_waits, unrecorded_starts, waits_of
 from timeloom.analysis.critical.launchers import launchers
 from timeloom.analysis.critical.locks import Locks
@@ -66,8 +66,7 @@ def _lives(trace: Trace, window: tuple[int, int], needs: Needs, steps: TaskSteps
         np.maximum(needs.waiting, needs.start) <= starts[needs.target]
     )
     births = needs.where(begins & (needs.source != needs.target))
-    tracks = trace.track_rows
-    scheduled = np.bincount(tracks.thread[tracks.kind == TrackKind.STATES], minlength=starts.size) > 0
+    scheduled = track_of_each_thread(trace, TrackKind.STATES, [NONE]) != NONE
     born = np.bincount(births.target, minlength=starts.size) > 0
     births = Needs.joined([births, in_window(unrecorded_starts(trace, born, scheduled), window)])
     births = births.where(np.argsort(births.start, kind="stable"))

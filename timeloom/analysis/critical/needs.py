@@ -38,9 +38,7 @@ _WHY[[LinkKind.LOCK, LinkKind.SIGNAL, LinkKind.READY]] = Why.LOCK, Why.SIGNAL, W
 
 
 BEGINS = -2  # Its target had nothing to wait in: a thread, or a task's timer, begins there.
-BY_CHANCE = (
-    -3
-)  # A thread lent the GIL for a moment. A replay would have it lent at another point of its work.
+BY_CHANCE = -3  # A thread lent the GIL for a moment. A replay would lend it at another point of its work.
 _LENT = 1_000_000  # In ns. Threads that both want the GIL hold it for several times as long.
 
 
